@@ -1,0 +1,1 @@
+"""The bench: flies scenarios against a board over a serial link."""

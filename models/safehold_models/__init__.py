@@ -1,0 +1,1 @@
+"""Example missions, and the seeded scripts that train their networks."""

@@ -1,0 +1,1 @@
+"""The ground side: reads a mission, searches for proofs, checks them and signs the bundle."""

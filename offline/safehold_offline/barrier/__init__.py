@@ -1,0 +1,1 @@
+"""Search: barrier certificates and the split trees that prove them."""

@@ -1,0 +1,1 @@
+"""Trusted: works out each obligation and accepts or rejects the evidence for it."""

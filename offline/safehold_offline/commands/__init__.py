@@ -1,0 +1,1 @@
+"""The ground's commands. Each imports its machinery only when it runs."""

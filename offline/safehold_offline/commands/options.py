@@ -1,0 +1,48 @@
+"""Options that the searching commands share."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Readers report a missing file themselves, in the same words as a file that another one names.
+FILE = click.Path(path_type=Path)
+
+evidence_option = click.option(
+    "--out", type=FILE, metavar="DIR", help="Write the inputs and evidence here, for `check`."
+)
+
+
+def search_options(default_timeout_s: float) -> Callable[[F], F]:
+    """`--timeout`, `--seed` and `--jobs`."""
+    timeout = click.option(
+        "--timeout",
+        "timeout_s",
+        type=click.FloatRange(min=0, min_open=True),
+        callback=_not_nan,
+        default=default_timeout_s,
+        show_default=True,
+        metavar="SECONDS",
+        help="Give up after this much wall time.",
+    )
+    seed = click.option(
+        "--seed",
+        type=click.IntRange(0, 2**31 - 1),
+        default=0,
+        metavar="N",
+        help="Seed for the search.  [default: 0]",
+    )
+    jobs = click.option(
+        "--jobs", type=click.IntRange(min=1), help="Worker processes.  [default: one a core]"
+    )
+    return lambda command: timeout(seed(jobs(command)))
+
+
+def _not_nan(context: click.Context, parameter: click.Parameter, seconds: float) -> float:
+    if math.isnan(seconds):
+        raise click.BadParameter("nan is not a number of seconds.")
+    return seconds

@@ -1,0 +1,1 @@
+"""Search: Dual Approximated Reachability and bounded model checking."""

@@ -1,0 +1,1 @@
+"""Trusted: the types that readers, checkers and searches share."""

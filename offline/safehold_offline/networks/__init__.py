@@ -1,0 +1,1 @@
+"""Search: proofs and counterexamples for networks, and Marabou's second opinion."""

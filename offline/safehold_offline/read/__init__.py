@@ -1,0 +1,1 @@
+"""Trusted: users' files in, our types out."""

@@ -1,0 +1,68 @@
+"""TOML in, a validated table out, and one clear error when it does not fit."""
+
+import difflib
+import tomllib
+from decimal import Decimal
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from safehold_offline.read.sources import Source
+from safehold_runtime.errors import InputError
+
+MAX_TOML_BYTES = 1 << 20
+
+
+class Table(BaseModel):
+    """A TOML table in which an unknown key is an error. Decimals arrive as `Decimal`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+T = TypeVar("T", bound=Table)
+
+
+def read_toml(source: Source, schema: type[T]) -> T:
+    try:
+        content = tomllib.loads(source.text(MAX_TOML_BYTES), parse_float=Decimal)
+    except (ValueError, ArithmeticError) as error:
+        raise InputError(source.path, f"is not valid TOML: {error}", "Mend that line.") from error
+    except RecursionError as error:
+        raise InputError(source.path, "is nested too deeply", "Flatten it.") from error
+    try:
+        return schema.model_validate(content)
+    except ValidationError as error:
+        raise _first_problem(source, schema, error) from error
+
+
+def suggest(word: str, choices: list[str]) -> str:
+    """A remedy for a name that is not among the choices."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[close[0]]!r}?"
+    return f"Use one of: {', '.join(choices)}." if choices else "Remove it."
+
+
+def _first_problem(source: Source, schema: type[Table], error: ValidationError) -> InputError:
+    # A misspelt key is reported both as unknown and as missing; the first is the cause.
+    found = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
+    path = found["loc"]
+    place = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in path)[1:]
+    if found["type"] == "extra_forbidden":
+        problem, remedy = "this key is not known", suggest(str(path[-1]), _keys(schema, path[:-1]))
+    elif found["type"] == "missing":
+        problem, remedy = "this is missing", "Add it."
+    else:
+        message = found["msg"].removeprefix("Value error, ")
+        problem, remedy = message[0].lower() + message[1:], "Correct that value."
+    return InputError(source.path, problem, remedy, place)
+
+
+def _keys(schema: Any, path: tuple[int | str, ...]) -> list[str]:
+    """The keys that the table at this path may have."""
+    if not (isinstance(schema, type) and issubclass(schema, Table)):
+        step = getattr(schema, "__origin__", None) in (dict, list, tuple)
+        inner = getattr(schema, "__args__", ())
+        return [key for one in inner for key in _keys(one, path[step:])]
+    fields = {info.alias or name: info.annotation for name, info in schema.model_fields.items()}
+    return _keys(fields.get(str(path[0])), path[1:]) if path else list(fields)

@@ -1,0 +1,1 @@
+"""The flight side: what a board needs to check a bundle and fly it."""

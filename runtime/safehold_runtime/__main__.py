@@ -1,0 +1,3 @@
+from safehold_runtime.cli import main
+
+main()

@@ -1,0 +1,49 @@
+"""Reading with a size limit, and writing so that nothing is ever left half written."""
+
+import os
+import secrets
+from pathlib import Path
+
+from safehold_runtime.errors import InputError
+
+
+def read_limited(path: Path, limit_bytes: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > limit_bytes
+            # A pipe or a device reports no size, so the read has a limit of its own.
+            data = b"" if too_large else file.read(limit_bytes + 1)
+    except OSError as error:
+        raise InputError(path, f"cannot be read ({error.strerror})", "Check the path.") from error
+    if too_large or len(data) > limit_bytes:
+        raise InputError(
+            path,
+            f"is larger than the limit of {limit_bytes:,} bytes for this kind of file",
+            "Check that it is the right file.",
+        )
+    return data
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Replace a file in one step: a reader finds the old content or the new."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("xb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise unwritable(path, error) from error
+
+
+def unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(
+        path,
+        f"cannot be written ({error.strerror})",
+        "Choose a place that you can write to and that has room.",
+    )

@@ -1,0 +1,103 @@
+"""The flight plan: all that differs between missions. A bundle is a plan, encoded and signed."""
+
+from dataclasses import dataclass
+
+from safehold_runtime.circuit import Circuit
+from safehold_runtime.functions import Floats
+from safehold_runtime.graph import Graph
+from safehold_runtime.wheel import WheelModel
+
+
+@dataclass(frozen=True)
+class Signal:
+    name: str
+    unit: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Ranges:
+    """One closed range for each element of a vector."""
+
+    lower: Floats
+    upper: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Controller:
+    graph: Graph  # the measurement y -> the loop's commands
+    limits: Ranges  # the board clips the graph's finite outputs to these
+
+
+@dataclass(frozen=True)
+class Levels:
+    """Barrier values at the measurement y. Each is a float32."""
+
+    arm: float  # outer: at or below this, the board may arm
+    breach: float  # outer: above this, the state has left the outer set
+    entry: float  # inner: at or below this, the network may take over
+    quiet: float  # inner: at or below this, the network may go on driving
+
+
+@dataclass(frozen=True, eq=False)
+class Guard:
+    box: Ranges  # for y outside it every test fails, and there is a breach
+    outer: Graph  # y -> one value
+    inner: Graph
+    levels: Levels
+    successor: Graph  # the last y, the last commands, y -> values that pass if all are <= 0
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    name: str
+    states: tuple[Signal, ...]
+    commands: tuple[Signal, ...]
+    sensor_range: Ranges  # a sample outside it is rejected
+    network: Controller
+    fallback: Controller
+    guard: Guard
+
+
+@dataclass(frozen=True, eq=False)
+class Wheel:
+    name: str
+    speed_limit_rad_s: float
+    debounce: int  # this many samples in a row beyond the limit are a breach
+    model: WheelModel
+
+
+@dataclass(frozen=True, eq=False)
+class Actuators:
+    signals: tuple[Signal, ...]
+    graph: Graph  # all loops' commands, then each wheel's speed clipped to its limit -> signals
+    default: Floats  # sent when no controller drives
+
+
+@dataclass(frozen=True)
+class ModeLogic:
+    """The circuit's inputs are `signal_widths(wheels)`. The board reads latches after a step."""
+
+    circuit: Circuit
+    armed: int  # latch: the Hard guarantee holds
+    network: int  # latch: the network drives
+    fallback: int  # latch: the fallback drives, unless the network does
+    mode: tuple[int, ...]  # latches that number the mode, least significant first
+    mode_names: tuple[str, ...]
+    command_names: tuple[str, ...]  # ground commands by code, starting with "none"
+    property_names: tuple[str, ...]  # one for each of `circuit.bad`
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    name: str
+    counter: int  # the version counter, against rollback
+    period_us: int
+    max_age_us: int  # an older sample is stale
+    loops: tuple[Loop, ...]
+    wheels: tuple[Wheel, ...]
+    actuators: Actuators
+    modes: ModeLogic
+    invariant: Circuit  # the mode circuit's latches -> one output, true in every reachable state
+    fine: bool  # the Fine guarantee is proved
+    claims: tuple[str, ...]  # the claims that are proved
+    evidence_sha256: bytes

@@ -1,0 +1,27 @@
+"""What the board tells the mode circuit each period. Tests pass only if they pass in every loop."""
+
+from collections.abc import Sequence
+
+# Names and widths in bits, in the order of the circuit's inputs, least significant bit first.
+BOARD_SIGNALS = {
+    "usable": 1,  # the sample is fresh, finite and within the sensors' ranges
+    "breach": 1,  # an assumption of the Hard guarantee is seen to be broken
+    "arm_test": 1,  # y is in the box, and the outer barrier is at most the arm level
+    "entry_test": 1,  # y is in the box, and the inner barrier is at most the entry level
+    "level_test": 1,  # likewise for the quiet level, and the network's command is finite
+    "successor_test": 1,  # y can follow the last y and command under nominal disturbances
+    "command": 8,  # this period's ground command; 0 is none
+}
+# These follow for each wheel, named `<wheel>_<signal>`. They hold the latest verdict.
+WHEEL_SIGNALS = {
+    "verdict": 1,  # a window ended this period
+    "anomaly": 3,  # 0 for none, then A to D
+    "urgency": 2,
+    "certified": 1,
+}
+
+
+def signal_widths(wheels: Sequence[str]) -> dict[str, int]:
+    return BOARD_SIGNALS | {
+        f"{wheel}_{name}": bits for wheel in wheels for name, bits in WHEEL_SIGNALS.items()
+    }
