@@ -1,0 +1,136 @@
+"""onnxruntime, the reference for what an ONNX file means."""
+
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import ArrayLike
+from onnx import version_converter
+
+from safehold_offline.read.onnx import load_model
+from safehold_offline.read.onnx_tensors import MAX_VALUES
+from safehold_offline.read.sources import Source
+from safehold_runtime.errors import InputError
+from safehold_runtime.functions import Floats
+from safehold_runtime.graph import ELEMENTWISE, Graph, Op
+
+_SAMPLES = 48
+_OLDEST_OPSET = 7  # that onnxruntime runs
+# Each step is disturbed by about 16 roundings, in several trials, to see what rounding can do.
+_DISTURBANCE = 2.0**-20
+_TRIALS = 8
+_ALLOWANCE = 16
+_ROUNDED = {Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.SQRT, Op.EXP}
+_APPROXIMATED = {Op.SIN, Op.COS, Op.TANH, Op.SIGMOID}
+
+
+class Reference:
+    """The file as onnxruntime runs it, with inputs and outputs flat as in our graph."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._model = load_model(source)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = 4
+        proto = self._model.proto
+        try:
+            if any(not o.domain and o.version < _OLDEST_OPSET for o in proto.opset_import):
+                proto = version_converter.convert_version(proto, _OLDEST_OPSET)
+            self._session = onnxruntime.InferenceSession(
+                proto.SerializeToString(),
+                options,
+                providers=["CPUExecutionProvider"],
+                enable_fallback=False,
+            )
+        except Exception as error:  # onnxruntime's errors share no narrower class
+            raise self._refusal(error) from error
+
+    def __call__(self, inputs: ArrayLike) -> Floats:
+        """One row of outputs for each row of inputs."""
+        rows = np.atleast_2d(np.asarray(inputs, np.float32))
+        # A file with a fixed batch gets different rows in it, which shows up any mixing of them.
+        batches = (np.arange(len(rows))[:, None] + np.arange(self._model.batch)) % len(rows)
+        return np.array([self._first_of(rows[batch]) for batch in batches], np.float32)
+
+    def _first_of(self, rows: Floats) -> Floats:
+        feed, start = {}, 0
+        for name, shape in self._model.inputs.items():
+            end = start + int(np.prod(shape))
+            feed[name] = rows[:, start:end].reshape((-1, *shape[1:]) if shape else ())
+            start = end
+        try:
+            outputs = self._session.run(list(self._model.outputs), feed)
+        except Exception as error:
+            raise self._refusal(error) from error
+        return np.concatenate([self._table(one).reshape(len(rows), -1)[0] for one in outputs])
+
+    def _table(self, output: Any) -> Floats:
+        if isinstance(output, list):  # from ZipMap: a dictionary of scores for each row
+            node = next(n for n in self._model.proto.graph.node if n.op_type == "ZipMap")
+            labels = [x for a in node.attribute for x in (*a.ints, *map(bytes.decode, a.strings))]
+            output = [[scores[label] for label in labels] for scores in output]
+        return np.asarray(output, np.float32)
+
+    def _refusal(self, error: Exception) -> InputError:
+        problem = f"onnxruntime cannot run it: {' '.join(str(error).split())[:300]}"
+        return InputError(self._source.path, problem, "Export it again.")
+
+
+def require_agreement(
+    source: Source, graph: Graph, lower: ArrayLike | None = None, upper: ArrayLike | None = None
+) -> None:
+    """Raise InputError unless `graph` and onnxruntime agree on samples, from the box if given."""
+    random = np.random.default_rng(0)
+    count = int(np.clip(MAX_VALUES // graph.offsets[-1], 4, _SAMPLES))
+    shape = (count, graph.inputs)
+    with np.errstate(all="ignore"):
+        if lower is None or upper is None:
+            samples = random.normal(size=shape) * np.geomspace(0.01, 10, count)[:, None]
+        else:
+            share = random.random(shape)
+            samples = (1 - share) * np.asarray(lower, float) + share * np.asarray(upper, float)
+        inputs = samples.astype(np.float32)
+        theirs = Reference(source)(inputs)
+        ours = _disturbed(graph, inputs, 0, random)
+        trials = [_disturbed(graph, inputs, _DISTURBANCE, random) for _ in range(_TRIALS)]
+        tolerance = _ALLOWANCE * np.abs(np.array(trials) - ours).max(axis=0) + 1e-30
+        # Where a value overflows the graph is undefined, and nothing is proved about it.
+        if theirs.shape == ours.shape:
+            wrong = np.isfinite(tolerance) & ~(np.abs(theirs - ours) <= tolerance)
+            if not wrong.any():
+                return
+            row, output = np.argwhere(wrong)[0]
+            difference = (
+                f"at input {np.array2string(inputs[row], threshold=8)}, output {output} is "
+                f"{theirs[row, output]:.7g} there and {ours[row, output]:.7g} here"
+            )
+        else:
+            difference = f"it has {theirs.shape[1]} outputs there and {graph.outputs} here"
+    raise InputError(
+        source.path,
+        f"safehold and onnxruntime read this network differently: {difference}",
+        "Export it with a batch size of 1. If that does not help, please report it.",
+    )
+
+
+def _disturbed(graph: Graph, inputs: Floats, size: float, random: np.random.Generator) -> Floats:
+    """The outputs, with each step off by about `size` times the terms that it adds up."""
+    values = [inputs]
+    for node in graph.nodes[1:]:
+        operands = [values[index] for index in node.operands]
+        scale: Any = 0.0
+        if node.op is Op.DENSE:
+            weights, bias = node.data[:, :-1], node.data[:, -1]
+            value = operands[0] @ weights.T + bias
+            scale = np.abs(operands[0]) @ np.abs(weights.T) + np.abs(bias)
+        elif node.op is Op.CONSTANT:
+            value = np.broadcast_to(node.data, (len(inputs), node.width))
+        elif node.op is Op.GATHER:
+            value = np.concatenate(operands, axis=1)[:, node.data]
+        else:
+            value = ELEMENTWISE[node.op][1](*operands)
+            scale = np.abs(value) if node.op in _ROUNDED else float(node.op in _APPROXIMATED)
+        values.append((value + size * scale * random.normal(size=value.shape)).astype(np.float32))
+    finite = np.isfinite(np.concatenate(values, axis=1)).all(axis=1, keepdims=True)
+    return np.where(finite, values[-1], np.float32(np.nan))

@@ -1,0 +1,181 @@
+"""An ONNX file in, a flat float32 graph out. docs/onnx.md says what is supported."""
+
+import math
+from dataclasses import dataclass
+from pathlib import PureWindowsPath
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from safehold_offline.read.onnx_operators import OPERATORS, Call
+from safehold_offline.read.onnx_tensors import (
+    MAX_NODES,
+    MAX_WEIGHTS,
+    Computed,
+    Tensor,
+    Tensors,
+    require_small,
+)
+from safehold_offline.read.sources import Source
+from safehold_runtime.errors import InputError
+from safehold_runtime.graph import Graph
+
+MAX_ONNX_BYTES = 1 << 27  # the file, and again its external data
+
+_EXPORT = "Export a fully connected float32 network, in evaluation mode (see docs/onnx.md)."
+_COPY = "Copy or export it again."
+# What numpy and onnx raise when shapes, attributes or stored tensors make no sense.
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
+
+
+@dataclass(frozen=True)
+class Model:
+    """A file's content with its external data in place, and how we lay it out flat."""
+
+    proto: ModelProto
+    inputs: dict[str, tuple[int, ...]]  # the shape of each, for one sample
+    outputs: tuple[str, ...]
+    batch: int  # the samples that the file insists on taking at once
+
+
+def read_onnx(source: Source) -> Graph:
+    """Inputs and outputs are flattened in row-major order, and laid end to end."""
+    model = load_model(source)
+    nodes = _needed(model)
+    if unknown := sorted({_operator(node) for node in nodes} - set(OPERATORS)):
+        raise InputError(source.path, f"has an unsupported operator: {', '.join(unknown)}", _EXPORT)
+    place = ""
+    try:
+        sizes = [math.prod(shape) for shape in model.inputs.values()]
+        tensors = Tensors(sum(sizes))
+        parts = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+        known: dict[str, Tensor | None] = {"": None}
+        for (name, shape), part in zip(model.inputs.items(), parts, strict=True):
+            known[name] = Computed(part.reshape(shape))
+        for stored in model.proto.graph.initializer:
+            place = f"tensor {stored.name!r}"
+            known[stored.name] = numpy_helper.to_array(stored)
+        opset = next(o.version for o in model.proto.opset_import if o.domain in ("", "ai.onnx"))
+        constants = 0
+        for node in nodes:
+            place = f"{node.op_type} node {node.name or node.output[0]!r}"
+            inputs = [_look_up(known, name) for name in node.input]
+            call = Call(tensors, inputs, _attributes(node), len(node.output), opset, model.batch)
+            with np.errstate(all="ignore"):
+                result = OPERATORS[_operator(node)](call)
+            results = result if isinstance(result, list) else [result]
+            for name, tensor in zip(node.output, results, strict=False):
+                if name in known:
+                    raise ValueError(f"{name!r} is defined twice")
+                known[name] = tensor
+                constants += 0 if isinstance(tensor, Computed) else tensor.size
+            require_small(constants, 4 * MAX_WEIGHTS, "numbers worked out from its weights")
+        place = "outputs"
+        outputs = [tensors.flat(_look_up(known, name)) for name in model.outputs]
+        return tensors.builder.finish(tensors.builder.join(outputs))
+    except _MALFORMED as error:
+        raise InputError(source.path, str(error), _EXPORT, place) from error
+
+
+def load_model(source: Source) -> Model:
+    try:
+        proto = ModelProto.FromString(source.read(MAX_ONNX_BYTES))
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise InputError(source.path, "is not an ONNX file, or is cut short", _COPY) from error
+    graph = proto.graph
+    if not (graph.output and any(o.domain in ("", "ai.onnx") for o in proto.opset_import)):
+        raise InputError(source.path, "is not an ONNX file, or is cut short", _COPY)
+    if len(graph.node) > MAX_NODES:
+        raise InputError(source.path, f"is past the limit of {MAX_NODES:,} steps", _EXPORT)
+    room = MAX_ONNX_BYTES
+    for tensor in [*graph.initializer, *(a.t for node in graph.node for a in node.attribute)]:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            room -= _fetch(source, tensor, room)
+    stored = {tensor.name for tensor in graph.initializer}
+    inputs = [one for one in graph.input if one.name not in stored]
+    if not inputs or len({one.name for one in inputs}) < len(inputs):
+        raise InputError(source.path, "has no input, or two of one name", _EXPORT)
+    # Classifiers from scikit-learn give a label and then the scores that it came from.
+    outputs = [one for one in graph.output if _holds_floats(one)] or list(graph.output)
+    leading = {_sizes(one)[0] if _sizes(one) else 0 for one in inputs + outputs}
+    batched = len(leading) == 1 and all(len(_sizes(one)) > 1 for one in inputs)
+    batch = max(1, *leading) if batched else 1
+    shapes = {one.name: _input_shape(source, one, batched) for one in inputs}
+    return Model(proto, shapes, tuple(one.name for one in outputs), batch)
+
+
+def _fetch(source: Source, tensor: TensorProto, room: int) -> int:
+    """Put a tensor's external data in its place, and count the bytes."""
+    entries = {entry.key: str(entry.value) for entry in tensor.external_data}
+    location, place = entries.get("location", ""), f"tensor {tensor.name!r}"
+    # The evidence keeps a copy of every file read, so a network may not reach for any file.
+    if PureWindowsPath(location).anchor or ".." in PureWindowsPath(location).parts:
+        problem = f"its external data {location!r} is outside the network's folder"
+        raise InputError(source.path, problem, "Export it again.", place)
+    try:
+        data = source.beside(location).read(MAX_ONNX_BYTES)
+    except InputError as error:
+        problem = f"its external data {location!r} {error.problem}"
+        raise InputError(source.path, problem, "Keep that file beside this one.", place) from error
+    try:
+        start = int(entries.get("offset", 0))
+        end = start + int(entries.get("length", len(data) - start))
+    except ValueError as error:
+        raise InputError(source.path, "its offset is not a number", _COPY, place) from error
+    if not 0 <= start <= end <= len(data):
+        raise InputError(source.path, f"its external data {location!r} is cut short", _COPY, place)
+    if end - start > room:
+        problem = f"its external data is past the limit of {MAX_ONNX_BYTES:,} bytes"
+        raise InputError(source.path, problem, _EXPORT)
+    tensor.raw_data = data[start:end]
+    tensor.data_location = TensorProto.DEFAULT
+    del tensor.external_data[:]
+    return end - start
+
+
+def _holds_floats(one: ValueInfoProto) -> bool:
+    return one.type.tensor_type.elem_type == TensorProto.FLOAT or one.type.HasField("sequence_type")
+
+
+def _sizes(one: ValueInfoProto) -> list[int]:
+    """With 0 for a size that is left open."""
+    return [max(dimension.dim_value, 0) for dimension in one.type.tensor_type.shape.dim]
+
+
+def _input_shape(source: Source, one: ValueInfoProto, batched: bool) -> tuple[int, ...]:
+    place, sizes = f"input {one.name!r}", _sizes(one)
+    if one.type.tensor_type.elem_type != TensorProto.FLOAT:
+        raise InputError(source.path, "it is not float32", _EXPORT, place)
+    if not one.type.tensor_type.HasField("shape") or 0 in sizes[1:]:
+        remedy = "Export it with every size fixed, except the first (the batch)."
+        raise InputError(source.path, "its size is left open", remedy, place)
+    return (1, *sizes[1:]) if batched or sizes[:1] == [0] else tuple(sizes)
+
+
+def _needed(model: Model) -> list[NodeProto]:
+    wanted, nodes = set(model.outputs), []
+    for node in reversed(model.proto.graph.node):
+        if wanted.intersection(filter(None, node.output)):
+            wanted.update(node.input)
+            nodes.append(node)
+    return nodes[::-1]
+
+
+def _operator(node: NodeProto) -> str:
+    return f"{node.op_type}" if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
+
+def _attributes(node: NodeProto) -> dict[str, Any]:
+    values = {one.name: helper.get_attribute_value(one) for one in node.attribute}
+    return {
+        name: numpy_helper.to_array(value) if isinstance(value, TensorProto) else value
+        for name, value in values.items()
+    }
+
+
+def _look_up(known: dict[str, Any], name: str) -> Any:
+    if name not in known:
+        raise ValueError(f"it needs {name!r}, which no earlier node gives")
+    return known[name]

@@ -1,0 +1,160 @@
+"""Tensors of any shape, laid over the flat vectors of a graph.
+
+A tensor is a numpy array if the file fixes it, and `Computed` if the graph works it out. Moving
+elements about adds no node: it only rearranges the places where they are to be found.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safehold_offline.model.builder import Builder, Value
+from safehold_runtime.graph import Op
+
+MAX_WEIGHTS = 1 << 25
+MAX_VALUES = 1 << 20
+MAX_NODES = 100_000
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Computed:
+    places: NDArray[np.int64]  # node * MAX_VALUES + position in that node
+    label: bool = False  # whole numbers, from ArgMax or a comparison
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.places.shape
+
+
+Tensor = Array | Computed
+
+
+def fixed(tensor: Tensor, what: str) -> Array:
+    if isinstance(tensor, Computed):
+        raise ValueError(f"its {what} must be stored in the file, not computed")
+    return tensor
+
+
+def floats(tensor: Tensor, what: str) -> Array:
+    array = fixed(tensor, what)
+    if array.dtype != np.float32:
+        raise ValueError(f"it has {array.dtype} {what}, and only float32 is supported")
+    if not np.isfinite(array).all():
+        raise ValueError(f"it has non-finite {what} (NaN or infinity)")
+    return array
+
+
+def require_small(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise ValueError(f"the network is past the limit of {limit:,} {what}")
+
+
+class Tensors:
+    """Float32 operations on tensors. Each raises ValueError if it cannot be done."""
+
+    def __init__(self, inputs: int) -> None:
+        require_small(inputs, MAX_VALUES, "values")
+        self.builder = Builder(inputs)
+        self._unbiased: set[int] = set()
+        self._counted = self._values = self._weights = 0
+
+    def shaped(self, value: Value, shape: Sequence[int], label: bool = False) -> Computed:
+        for node in self.builder.nodes[self._counted :]:
+            self._values += node.width
+            self._weights += node.data.size
+        self._counted = len(self.builder.nodes)
+        require_small(self._counted, MAX_NODES, "steps")
+        require_small(self._values, MAX_VALUES, "values")
+        require_small(self._weights, MAX_WEIGHTS, "weights")
+        return Computed((value.node * MAX_VALUES + np.arange(len(value))).reshape(shape), label)
+
+    def computed(self, tensor: Tensor) -> Computed:
+        if isinstance(tensor, Computed):
+            return tensor
+        if not tensor.size:
+            return Computed(np.zeros(tensor.shape, np.int64))
+        constant = self.builder.constant(floats(tensor, "constants"), exact=False)
+        return self.shaped(constant, tensor.shape)
+
+    def flat(self, tensor: Tensor) -> Value:
+        nodes, positions = np.divmod(self.computed(tensor).places.ravel(), MAX_VALUES)
+        if not len(nodes):
+            raise ValueError("it works on an empty tensor")
+        used, which = np.unique(nodes, return_inverse=True)
+        parts = [Value(self.builder, int(node)) for node in used]
+        starts = np.cumsum([0, *map(len, parts)])
+        return self.builder.gather(parts, starts[which] + positions)
+
+    def move(self, how: Callable[..., Any], *tensors: Tensor) -> Tensor:
+        """The result of a numpy function that only selects and rearranges elements."""
+        if not any(isinstance(tensor, Computed) for tensor in tensors):
+            return np.asarray(how(*tensors))
+        parts = [self.computed(tensor) for tensor in tensors]
+        places = np.asarray(how(*(part.places for part in parts)))
+        require_small(places.size, MAX_VALUES, "values")
+        return Computed(places, any(part.label for part in parts))
+
+    def apply(self, op: Op, *tensors: Tensor | float) -> Computed:
+        """An elementwise operation, with numpy's broadcasting."""
+        parts = [
+            self.computed(np.array(x, np.float32) if isinstance(x, int | float) else x)
+            for x in tensors
+        ]
+        if any(part.label for part in parts):
+            raise ValueError("arithmetic on whole numbers is not supported")
+        shape = np.broadcast_shapes(*(part.shape for part in parts))
+        require_small(math.prod(shape), MAX_VALUES, "values")
+        values = [self.flat(Computed(np.broadcast_to(part.places, shape))) for part in parts]
+        return self.shaped(self.builder.apply(op, *values, exact=False), shape)
+
+    def dense(self, x: Tensor, weights: Array, bias: Array | None = None) -> Computed:
+        """`x @ weights.T + bias`."""
+        weights = floats(weights, "weights")
+        if weights.ndim != 2 or x.shape[-1:] != weights.shape[1:] or not weights.size:
+            raise ValueError(f"weights of shape {weights.shape} do not fit values of {x.shape}")
+        shape = (*x.shape[:-1], len(weights))
+        rows = self.computed(x).places.reshape(-1, x.shape[-1])
+        require_small(len(rows) * weights.size, MAX_WEIGHTS, "weights")
+        added = np.broadcast_to(0 if bias is None else floats(bias, "weights"), shape)
+        results = []
+        for row, row_bias in zip(rows, added.reshape(len(rows), -1), strict=True):
+            value = self.builder.dense(self.flat(Computed(row)), weights, row_bias, exact=False)
+            results.append(self.shaped(value, [-1]).places)
+            if bias is None:
+                self._unbiased.add(value.node)
+        return Computed(np.reshape(results, shape))
+
+    def add(self, a: Tensor, b: Tensor) -> Computed:
+        """A constant added to a matrix product becomes that product's bias.
+
+        Runtimes fuse the two, and may then add the bias first. A dense node allows for that, and
+        for adding it last as the file says.
+        """
+        for x, bias in ((a, b), (b, a)):
+            if isinstance(x, Computed) and not isinstance(bias, Computed) and x.places.size:
+                shape = np.broadcast_shapes(x.shape, bias.shape)
+                index = int(x.places.flat[0]) // MAX_VALUES
+                node = self.builder.nodes[index]
+                if (
+                    index in self._unbiased
+                    and math.prod(shape) == node.width
+                    and np.array_equal(x.places.ravel(), index * MAX_VALUES + np.arange(node.width))
+                ):
+                    operand = Value(self.builder, node.operands[0])
+                    added = np.broadcast_to(floats(bias, "weights"), shape).ravel()
+                    value = self.builder.dense(operand, node.data[:, :-1], added, exact=False)
+                    return self.shaped(value, shape)
+        return self.apply(Op.ADD, a, b)
+
+    def along(self, axis: int, how: Callable[[Value], Value], x: Tensor) -> Computed:
+        """A function of a vector, applied to each vector along an axis."""
+        places = np.moveaxis(self.computed(x).places, axis, -1)
+        rows = places.reshape(-1, places.shape[-1])
+        results = [self.shaped(how(self.flat(Computed(row))), [-1]).places for row in rows]
+        return Computed(np.moveaxis(np.reshape(results, (*places.shape[:-1], -1)), -1, axis))
