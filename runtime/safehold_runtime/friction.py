@@ -1,0 +1,336 @@
+"""Streaming estimate of a wheel's friction: `f = dry * sign(w) + viscous * w`, where dry jumps.
+
+The series is cut wherever two adjacent sliding means differ by more than noise explains. The
+pieces share one viscous slope. A rise that a like fall soon undoes is a pulse; every other jump
+is a step.
+
+The ground compiles these same functions, and gets the same bits. So every real number here is a
+float32 (a bare literal would be compiled as a float64), selections are spelled as comparisons, and
+the state holds only numbers and arrays of fixed size.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import float32
+from numpy.typing import NDArray
+
+from safehold_runtime.functions import Floats
+
+BINS = 20
+MAX_SPAN = 32  # samples in one sliding mean
+OPEN_RISES = 4  # rises that can wait for their fall at one time
+
+_ZERO, _HALF, _ONE, _TWO = float32(0), float32(0.5), float32(1), float32(2)
+_INFINITY = float32(np.inf)
+_LAST_BIN = float32(BINS - 1)
+_GLITCH_RUN = 3  # this many disagreeing samples in a row are a real change
+_JITTER_GAIN = float32(4)
+_JITTER_WEIGHT = float32(1 / 32)
+_NOISE_CLIP = float32(9)
+_NOISE_FIRST_COUNT, _NOISE_LAST_COUNT = float32(16), float32(256)
+_CUT_SCORE = float32(25)  # five standard deviations
+
+
+class Settings(NamedTuple):
+    """All that depends on the wheel. Bundles store the values in this order."""
+
+    period_s: float32
+    window_samples: float32  # one verdict for this many periods
+    span_samples: float32  # the length of each sliding mean
+    dead_band_rad_s: float32  # slower samples are skipped, for stiction
+    speed_glitch_rad_s: float32  # a larger change, beyond the recent jitter, is suspect
+    friction_glitch_mNm: float32
+    noise_mNm: float32  # assumed at the start of a window
+    noise_floor_mNm: float32
+    viscous_mNm_s_rad: float32  # assumed until the speed has varied
+    viscous_spread_mNm_s_rad: float32  # how wrong that may be
+    pulse_samples: float32  # the longest pulse
+    pulse_mismatch_mNm: float32  # a pulse's rise and fall differ by at most this,
+    pulse_mismatch_share: float32  # plus this share of the rise
+    bin_mNm: float32
+    least_jumps: float32  # histograms are divided by at least this, so one jump is no pattern
+    least_samples: float32  # from here on, the limits within which a verdict is given
+    least_speed_range_rad_s: float32
+    most_dry_error_mNm: float32
+    most_viscous_error_mNm_s_rad: float32
+    a1_mNm: float32  # from here on, the value at which each class begins
+    a2_mNm: float32
+    a3_mNm: float32
+    b1_mNm_s_rad: float32
+    b2_mNm_s_rad: float32
+    b3_mNm_s_rad: float32
+
+
+class Features(NamedTuple):
+    """What one window showed."""
+
+    samples: int  # those used: not missing, not glitches and outside the dead band
+    glitches: int
+    jumps: int  # pulses and steps
+    speed_range_rad_s: float32  # of |w|
+    noise_mNm: float32
+    dry_mNm: float32
+    dry_error_mNm: float32  # one standard deviation, from the slope's
+    viscous_mNm_s_rad: float32
+    viscous_error_mNm_s_rad: float32
+    pulses: Floats  # histogram C
+    steps: Floats  # histogram D
+
+
+def _zeros(count: int, dtype: type = float32) -> Any:
+    return field(default_factory=lambda: np.zeros(count, dtype))
+
+
+@dataclass(slots=True, eq=False)
+class Estimator:
+    """One window's state, all zero at its start. Here x is |w|, and y is f * sign(w)."""
+
+    time: int = 0  # periods so far
+    used: int = 0
+    # The glitch filter.
+    glitches: int = 0
+    patience: int = 0  # disagreeing samples that it takes to give up the anchor
+    anchor_speed: float32 = _ZERO
+    anchor_friction: float32 = _ZERO
+    jitter: float32 = _ZERO
+    # The last sample used.
+    last_time: int = 0
+    last_speed: float32 = _ZERO
+    last_x: float32 = _ZERO
+    last_y: float32 = _ZERO
+    unbroken: int = 0  # samples since a reversal or a long gap
+    least_x: float32 = _ZERO
+    most_x: float32 = _ZERO
+    variance: float32 = _ZERO  # of the noise in y
+    variance_count: float32 = _ZERO
+    # Two spans of samples, and the newer span's sum less the older one's.
+    ring_x: Floats = _zeros(2 * MAX_SPAN)  # noqa: RUF009
+    ring_y: Floats = _zeros(2 * MAX_SPAN)  # noqa: RUF009
+    ring_time: NDArray[np.int32] = _zeros(2 * MAX_SPAN, np.int32)  # noqa: RUF009
+    change_x: float32 = _ZERO
+    change_y: float32 = _ZERO
+    # The best cut in sight. It is made when it reaches the ring's old end unbeaten.
+    cut_score: float32 = _ZERO
+    cut_due: int = 0
+    cut_time: int = 0
+    cut_size: float32 = _ZERO  # zero if it cannot be trusted
+    cuts: int = 0
+    last_cut_time: int = 0
+    last_cut_size: float32 = _ZERO
+    # Centred sums: raw float32 sums cancel on a long hold.
+    piece_count: float32 = _ZERO
+    piece_x: float32 = _ZERO
+    piece_y: float32 = _ZERO
+    piece_xx: float32 = _ZERO
+    piece_xy: float32 = _ZERO
+    closed_count: float32 = _ZERO
+    closed_x: float32 = _ZERO
+    closed_y: float32 = _ZERO
+    closed_xx: float32 = _ZERO
+    closed_xy: float32 = _ZERO
+    # Rises that wait for a fall (size zero: a free place), and the counts by size.
+    rise_size: Floats = _zeros(OPEN_RISES)  # noqa: RUF009
+    rise_time: NDArray[np.int32] = _zeros(OPEN_RISES, np.int32)  # noqa: RUF009
+    jumps: int = 0
+    pulses: Floats = _zeros(BINS)  # noqa: RUF009
+    steps: Floats = _zeros(BINS)  # noqa: RUF009
+
+
+def push(settings: Settings, state: Estimator, speed: float32, friction: float32) -> None:
+    """Take one period's sample. A value that is not finite means that there was none."""
+    state.time += 1
+    x, size = abs(speed), abs(friction)
+    if not (x < _INFINITY and size < _INFINITY and _agrees(settings, state, speed, size)):
+        return
+    if x <= settings.dead_band_rad_s:
+        return
+    y = friction if speed > _ZERO else -friction
+    if state.used == 0:
+        state.last_x = state.least_x = state.most_x = x
+        state.last_y = y
+        state.variance = settings.noise_mNm * settings.noise_mNm
+        state.variance_count = _NOISE_FIRST_COUNT
+    if x < state.least_x:
+        state.least_x = x
+    if x > state.most_x:
+        state.most_x = x
+    reverses = (speed > _ZERO) != (state.last_speed > _ZERO)
+    if reverses or state.time - state.last_time > int(settings.pulse_samples):
+        state.unbroken = 0
+    state.unbroken += 1
+
+    spread = settings.viscous_spread_mNm_s_rad
+    prior = state.variance / (spread * spread)
+    xx = state.closed_xx + state.piece_xx + prior
+    viscous = (state.closed_xy + state.piece_xy + prior * settings.viscous_mNm_s_rad) / xx
+    _track_noise(settings, state, (y - state.last_y) - viscous * (x - state.last_x))
+    state.last_time, state.last_speed, state.last_x, state.last_y = state.time, speed, x, y
+    _slide(settings, state, x, y)
+    _look_for_cut(settings, state, viscous, xx)
+
+
+def finish(settings: Settings, state: Estimator) -> Features:
+    """End the window. The state is spent."""
+    ring = 2 * int(settings.span_samples)
+    # The end of the window hides how large a last jump is, and whether a late rise falls back.
+    state.cut_size = _ZERO
+    for number in range(state.used, state.used + ring):
+        _retire(settings, state, number)
+    _close_piece(state)
+    _expire_rises(settings, state, state.time)
+
+    viscous, dry, error, dry_error = _ZERO, _ZERO, _INFINITY, _INFINITY
+    if state.closed_xx > _ZERO:
+        viscous = state.closed_xy / state.closed_xx
+        dry = state.closed_y - viscous * state.closed_x
+        error = np.sqrt(state.variance / state.closed_xx)
+        dry_error = error * state.closed_x
+    jumps = float32(state.jumps)
+    divisor = jumps if jumps > settings.least_jumps else settings.least_jumps
+    return Features(
+        state.used,
+        state.glitches,
+        state.jumps,
+        state.most_x - state.least_x,
+        np.sqrt(state.variance),
+        dry,
+        dry_error,
+        viscous,
+        error,
+        state.pulses / divisor,
+        state.steps / divisor,
+    )
+
+
+def _agrees(settings: Settings, state: Estimator, speed: float32, friction: float32) -> bool:
+    """Whether a sample is near the last one believed. A jittery wheel earns a wider tolerance."""
+    if state.patience > 0:
+        change = abs(speed - state.anchor_speed)
+        tolerance = settings.speed_glitch_rad_s + _JITTER_GAIN * state.jitter
+        near = change <= tolerance
+        state.jitter += ((change if near else tolerance) - state.jitter) * _JITTER_WEIGHT
+        if near and abs(friction - state.anchor_friction) <= settings.friction_glitch_mNm:
+            state.anchor_speed, state.anchor_friction = speed, friction
+            state.patience = _GLITCH_RUN
+            return True
+        state.glitches += 1
+        state.patience -= 1
+    if state.patience == 0:
+        # A new anchor may itself be a glitch, so it is not used.
+        state.anchor_speed, state.anchor_friction = speed, friction
+        state.patience = _GLITCH_RUN
+    return False
+
+
+def _track_noise(settings: Settings, state: Estimator, difference: float32) -> None:
+    seen = _HALF * difference * difference
+    clip = _NOISE_CLIP * state.variance  # so that a jump is not taken for noise
+    if state.variance_count < _NOISE_LAST_COUNT:
+        state.variance_count += _ONE
+    state.variance += ((seen if seen < clip else clip) - state.variance) / state.variance_count
+    floor = settings.noise_floor_mNm * settings.noise_floor_mNm
+    if state.variance < floor:
+        state.variance = floor
+
+
+def _slide(settings: Settings, state: Estimator, x: float32, y: float32) -> None:
+    span = int(settings.span_samples)
+    old, middle = state.used % (2 * span), (state.used + span) % (2 * span)
+    _retire(settings, state, state.used)
+    middle_x, middle_y = state.ring_x[middle], state.ring_y[middle]
+    state.change_x += (x - middle_x) - (middle_x - state.ring_x[old])
+    state.change_y += (y - middle_y) - (middle_y - state.ring_y[old])
+    state.ring_x[old], state.ring_y[old], state.ring_time[old] = x, y, state.time - 1
+    state.used += 1
+
+
+def _retire(settings: Settings, state: Estimator, number: int) -> None:
+    """Add to the current piece the sample that this one pushes out of the ring."""
+    ring = 2 * int(settings.span_samples)
+    if number < ring:
+        return
+    x, y = state.ring_x[number % ring], state.ring_y[number % ring]
+    state.piece_count += _ONE
+    offset = x - state.piece_x
+    state.piece_x += offset / state.piece_count
+    state.piece_y += (y - state.piece_y) / state.piece_count
+    state.piece_xx += offset * (x - state.piece_x)
+    state.piece_xy += offset * (y - state.piece_y)
+    if number == state.cut_due:
+        _close_piece(state)
+        _count_jump(settings, state, state.cut_size, state.cut_time)
+        state.cut_score = _ZERO
+        state.cuts += 1
+        state.last_cut_time, state.last_cut_size = state.cut_time, state.cut_size
+
+
+def _look_for_cut(settings: Settings, state: Estimator, viscous: float32, xx: float32) -> None:
+    span = int(settings.span_samples)
+    if state.used < 2 * span:
+        return
+    run = state.change_x / settings.span_samples
+    jump = state.change_y / settings.span_samples - viscous * run
+    # The jump's variance has a part from the two means and a part from the slope.
+    score = jump * jump / (state.variance * (_TWO / settings.span_samples + run * run / xx))
+    if score > _CUT_SCORE and score > state.cut_score:
+        state.cut_score = score
+        state.cut_due = state.used - 1 + span
+        state.cut_time = int(state.ring_time[(state.used + span) % (2 * span)])
+        # A torque offset looks like a jump at each reversal, and a gap can hide several.
+        state.cut_size = jump if state.unbroken >= 2 * span else _ZERO
+
+
+def _close_piece(state: Estimator) -> None:
+    if state.piece_count > _ZERO:
+        state.closed_count += state.piece_count
+        share = state.piece_count / state.closed_count
+        state.closed_x += (state.piece_x - state.closed_x) * share
+        state.closed_y += (state.piece_y - state.closed_y) * share
+        state.closed_xx += state.piece_xx
+        state.closed_xy += state.piece_xy
+    state.piece_count = state.piece_x = state.piece_y = state.piece_xx = state.piece_xy = _ZERO
+
+
+def _count_jump(settings: Settings, state: Estimator, size: float32, time: int) -> None:
+    _expire_rises(settings, state, time)
+    if size > _ZERO:
+        place = 0  # a free one, or else the oldest
+        for other in range(OPEN_RISES):
+            if state.rise_size[other] == _ZERO:
+                place = other
+                break
+            if state.rise_time[other] < state.rise_time[place]:
+                place = other
+        if state.rise_size[place] > _ZERO:
+            _tally(settings, state, state.steps, state.rise_size[place])
+        state.rise_size[place], state.rise_time[place] = size, time
+    elif size < _ZERO:
+        # Any waiting rise may match, since a step can land in the middle of a pulse.
+        match, least = -1, _INFINITY
+        for place in range(OPEN_RISES):
+            rise = state.rise_size[place]
+            mismatch = abs(rise + size)
+            allowed = settings.pulse_mismatch_mNm + settings.pulse_mismatch_share * rise
+            if rise > _ZERO and mismatch <= allowed and mismatch < least:
+                match, least = place, mismatch
+        if match < 0:
+            _tally(settings, state, state.steps, -size)
+        else:
+            _tally(settings, state, state.pulses, _HALF * (state.rise_size[match] - size))
+            state.rise_size[match] = _ZERO
+
+
+def _expire_rises(settings: Settings, state: Estimator, time: int) -> None:
+    for place in range(OPEN_RISES):
+        waited = time - int(state.rise_time[place])
+        if state.rise_size[place] > _ZERO and waited > int(settings.pulse_samples):
+            _tally(settings, state, state.steps, state.rise_size[place])
+            state.rise_size[place] = _ZERO
+
+
+def _tally(settings: Settings, state: Estimator, counts: Floats, size: float32) -> None:
+    position = size / settings.bin_mNm
+    counts[int(position) if position < _LAST_BIN else BINS - 1] += _ONE
+    state.jumps += 1
