@@ -1,0 +1,151 @@
+"""What a board says about a period, as numbers for the link and as sentences for people."""
+
+from enum import IntEnum, IntFlag
+from typing import NamedTuple, assert_never
+
+from safehold_runtime.plan import Plan
+
+NO_GUARANTEE = "no guarantee holds"
+ANOMALIES = "NABCD"
+
+
+class Driver(IntEnum):
+    DEFAULT = 0
+    FALLBACK = 1
+    NETWORK = 2
+
+
+class Finding(IntFlag):
+    """What was wrong in a period, in any loop or wheel."""
+
+    NO_SAMPLE = 1 << 0
+    STALE_SAMPLE = 1 << 1
+    SAMPLE_NOT_FINITE = 1 << 2
+    SAMPLE_OUT_OF_RANGE = 1 << 3
+    MISSED_PERIOD = 1 << 4
+    OUTSIDE_BOX = 1 << 5
+    OUTSIDE_OUTER_SET = 1 << 6
+    WHEEL_TOO_FAST = 1 << 7
+    WHEEL_NOT_POWERED = 1 << 8
+    COMMAND_NOT_FINITE = 1 << 9
+    MODE_STATE_BROKEN = 1 << 10
+    OUTSIDE_INNER_SET = 1 << 11
+    NETWORK_NOT_FINITE = 1 << 12
+    NOT_A_SUCCESSOR = 1 << 13
+
+
+UNUSABLE = (
+    Finding.NO_SAMPLE
+    | Finding.STALE_SAMPLE
+    | Finding.SAMPLE_NOT_FINITE
+    | Finding.SAMPLE_OUT_OF_RANGE
+)
+BREACH = (
+    Finding.MISSED_PERIOD
+    | Finding.OUTSIDE_BOX
+    | Finding.OUTSIDE_OUTER_SET
+    | Finding.WHEEL_TOO_FAST
+    | Finding.WHEEL_NOT_POWERED
+    | Finding.COMMAND_NOT_FINITE
+)
+LOUD = Finding.OUTSIDE_INNER_SET | Finding.NETWORK_NOT_FINITE
+TRIP = LOUD | Finding.NOT_A_SUCCESSOR
+DISARMING = UNUSABLE | BREACH | Finding.MODE_STATE_BROKEN
+
+_FINDINGS = {
+    Finding.NO_SAMPLE: "there is no sample",
+    Finding.STALE_SAMPLE: "the sample is stale",
+    Finding.SAMPLE_NOT_FINITE: "the sample is not finite",
+    Finding.SAMPLE_OUT_OF_RANGE: "the sample is outside the sensor's range",
+    Finding.MISSED_PERIOD: "a period was missed",
+    Finding.OUTSIDE_BOX: "the measurement is outside the box that the proofs cover",
+    Finding.OUTSIDE_OUTER_SET: "the state has left the outer set",
+    Finding.WHEEL_TOO_FAST: "a wheel is beyond its speed limit",
+    Finding.WHEEL_NOT_POWERED: "a wheel is not powered",
+    Finding.COMMAND_NOT_FINITE: "a fallback or actuator command is not finite",
+    Finding.MODE_STATE_BROKEN: "the mode logic was in an impossible state and has been reset",
+    Finding.OUTSIDE_INNER_SET: "the state has left the inner set",
+    Finding.NETWORK_NOT_FINITE: "the network's command is not finite",
+    Finding.NOT_A_SUCCESSOR: "nominal disturbances do not explain the measurement",
+}
+
+
+class WheelStatus(NamedTuple):
+    """A wheel's latest verdict. It is `known` once a window has ended with a label."""
+
+    anomaly: int = 0  # 0 for none, then A to D
+    urgency: int = 0
+    certified: bool = False
+    known: bool = False
+
+    @property
+    def byte(self) -> int:
+        return self.anomaly | self.urgency << 3 | self.certified << 5 | self.known << 6
+
+    @classmethod
+    def from_byte(cls, byte: int) -> "WheelStatus":
+        return cls(byte & 7, byte >> 3 & 3, bool(byte >> 5 & 1), bool(byte >> 6 & 1))
+
+    @property
+    def label(self) -> str | None:
+        return f"{ANOMALIES[self.anomaly]}{self.urgency or ''}" if self.known else None
+
+
+class EventKind(IntEnum):
+    STARTED = 1
+    ARMED = 2
+    DISARMED = 3  # value: the findings that caused it
+    GUARD_TRIPPED = 4  # value: likewise
+    NETWORK_TOOK_OVER = 5
+    MODE_CHANGED = 6  # value: the new mode
+    WHEEL_VERDICT = 7  # subject: the wheel; value: a `WheelStatus`
+    MODE_RESET = 8
+    DEFAULT_SENT = 9  # value: the findings of the first such period in a row
+
+
+class Event(NamedTuple):
+    kind: EventKind
+    value: int = 0
+    subject: int = 0
+
+    @property
+    def word(self) -> int:
+        return self.kind << 24 | self.subject << 16 | self.value
+
+    @classmethod
+    def from_word(cls, word: int) -> "Event":
+        return cls(EventKind(word >> 24), word & 0xFFFF, word >> 16 & 0xFF)
+
+
+def mode_name(plan: Plan, mode: int) -> str:
+    names = plan.modes.mode_names
+    return names[mode] if mode < len(names) else f"mode {mode}"
+
+
+def describe(event: Event, plan: Plan) -> str:
+    causes = " and ".join(text for finding, text in _FINDINGS.items() if event.value & finding)
+    because = f"because {causes}" if causes else "by the mode logic"
+    match event.kind:
+        case EventKind.STARTED:
+            return f"started: {NO_GUARANTEE} until the board arms"
+        case EventKind.ARMED:
+            return "armed: the Hard guarantee holds"
+        case EventKind.DISARMED:
+            return f"disarmed {because}: {NO_GUARANTEE}"
+        case EventKind.GUARD_TRIPPED:
+            return f"the guard tripped {because}"
+        case EventKind.NETWORK_TOOK_OVER:
+            return "the network took over"
+        case EventKind.MODE_CHANGED:
+            return f"the mode is now {mode_name(plan, event.value)}"
+        case EventKind.WHEEL_VERDICT:
+            status = WheelStatus.from_byte(event.value)
+            certified = "certified" if status.certified else "not certified"
+            verdict = f"{status.label} ({certified})" if status.known else "cannot tell"
+            return f"verdict on {plan.wheels[event.subject].name}: {verdict}"
+        case EventKind.MODE_RESET:
+            return _FINDINGS[Finding.MODE_STATE_BROKEN]
+        case EventKind.DEFAULT_SENT:
+            return f"the default command is sent {because}"
+        case _:
+            assert_never(event.kind)

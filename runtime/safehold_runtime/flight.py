@@ -1,0 +1,347 @@
+"""One period of flight. No I/O and no clock: time arrives with the sample.
+
+The proofs assume exactly this step. Every test is written so that NaN fails it.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from safehold_runtime import wheel
+from safehold_runtime.events import (
+    BREACH,
+    DISARMING,
+    LOUD,
+    TRIP,
+    UNUSABLE,
+    Driver,
+    Event,
+    EventKind,
+    Finding,
+    WheelStatus,
+)
+from safehold_runtime.functions import Floats
+from safehold_runtime.graph import evaluate
+from safehold_runtime.link import Report, Tick
+from safehold_runtime.plan import Controller, Loop, Plan, Ranges
+from safehold_runtime.signals import signal_widths
+
+_NOTHING = Finding(0)
+
+
+@dataclass(frozen=True, eq=False)
+class _Command:
+    """What one kind of controller would send."""
+
+    loops: list[Floats]  # each loop's clipped commands
+    actuators: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class _Driven:
+    """A period with a usable sample, in which a controller drove."""
+
+    measured: list[Floats]
+    commands: list[Floats]
+
+
+@dataclass(eq=False)
+class _Watch:
+    monitor: wheel.WheelState
+    status: WheelStatus
+    too_fast: int = 0  # samples in a row
+
+
+@dataclass(eq=False)
+class State:
+    plan: Plan
+    latches: tuple[bool, ...]
+    complement: tuple[bool, ...]
+    wheels: list[_Watch]
+    steps: int = 0
+    taken_us: int | None = None  # of the last fresh sample
+    last: _Driven | None = None
+    # As last reported.
+    armed: bool = False
+    driver: Driver | None = None
+    mode: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Guarded:
+    findings: Finding
+    outer: tuple[float, ...]
+    inner: tuple[float, ...]
+    arm_test: bool = False
+    entry_test: bool = False
+    # None unless it is finite, up to the actuators.
+    network: _Command | None = None
+    fallback: _Command | None = None
+
+
+def start(plan: Plan) -> State:
+    """The state after a reset, which is disarmed. The plan comes from `decode_plan`."""
+    latches = _reset_latches(plan)
+    wheels = [_Watch(wheel.start(one.model), WheelStatus()) for one in plan.wheels]
+    return State(plan, latches, _complement(latches), wheels)
+
+
+def step(state: State, sample: Tick) -> Report:
+    """Advance `state` by one period, in place."""
+    plan = state.plan
+    with np.errstate(all="ignore"):
+        findings = _admit(state, sample)
+        fresh = not findings & UNUSABLE
+        values = np.array(sample.states, np.float32)
+        speeds = np.array(sample.wheel_speeds, np.float32)
+        measured = _by_loop(plan, values)
+        if fresh:
+            findings |= _screen(plan, measured, speeds)
+            findings |= _watch_wheels(state, speeds, sample.wheels_powered)
+        if findings & UNUSABLE:
+            unknown = (math.nan,) * len(plan.loops)
+            guarded = _Guarded(findings, unknown, unknown)
+        else:
+            guarded = _guard(state, findings, measured, speeds)
+    verdicts = _feed_monitors(state, sample if fresh else None)
+    findings = guarded.findings
+    if not _step_modes(state, guarded, sample.command, verdicts):
+        findings |= Finding.MODE_STATE_BROKEN
+    driver, command = _choose(plan, state.latches, guarded)
+    state.last = _Driven(measured, command.loops) if command else None
+    return _report(state, guarded, findings, driver, command, verdicts)
+
+
+def _admit(state: State, sample: Tick) -> Finding:
+    """Whether there is a fresh sample, one period after the last."""
+    plan, last_us = state.plan, state.taken_us
+    per_wheel = (sample.wheel_speeds, sample.wheel_frictions, sample.wheels_powered)
+    states = sum(len(loop.states) for loop in plan.loops)
+    if len(sample.states) != states or any(len(one) != len(plan.wheels) for one in per_wheel):
+        return Finding.NO_SAMPLE
+    if sample.taken_us == last_us or not 0 <= sample.now_us - sample.taken_us <= plan.max_age_us:
+        return Finding.STALE_SAMPLE
+    state.taken_us = sample.taken_us
+    on_time = last_us is None or sample.taken_us - last_us == plan.period_us
+    return _NOTHING if on_time else Finding.MISSED_PERIOD
+
+
+def _by_loop(plan: Plan, values: Floats) -> list[Floats]:
+    parts = []
+    for loop in plan.loops:
+        parts.append(values[: len(loop.states)])
+        values = values[len(loop.states) :]
+    return parts
+
+
+def _screen(plan: Plan, measured: list[Floats], speeds: Floats) -> Finding:
+    if not all(map(_finite, (*measured, speeds))):
+        return Finding.SAMPLE_NOT_FINITE
+    inside = all(_within(y, one.sensor_range) for one, y in zip(plan.loops, measured, strict=True))
+    return _NOTHING if inside else Finding.SAMPLE_OUT_OF_RANGE
+
+
+def _watch_wheels(state: State, speeds: Floats, powered: bytes) -> Finding:
+    findings = _NOTHING if all(one == 1 for one in powered) else Finding.WHEEL_NOT_POWERED
+    for one, watch, speed in zip(state.plan.wheels, state.wheels, speeds.tolist(), strict=True):
+        slow = abs(speed) <= one.speed_limit_rad_s
+        watch.too_fast = 0 if slow else min(watch.too_fast + 1, one.debounce)
+        if watch.too_fast == one.debounce:
+            findings |= Finding.WHEEL_TOO_FAST
+    return findings
+
+
+def _guard(state: State, findings: Finding, measured: list[Floats], speeds: Floats) -> _Guarded:
+    plan = state.plan
+    last = None if findings & Finding.MISSED_PERIOD else state.last
+    outers, inners = [], []
+    arm_test = entry_test = True
+    for index, (loop, y) in enumerate(zip(plan.loops, measured, strict=True)):
+        guard, levels = loop.guard, loop.guard.levels
+        boxed = _within(y, guard.box)
+        outer, inner = evaluate(guard.outer, y).item(), evaluate(guard.inner, y).item()
+        outers.append(outer)
+        inners.append(inner)
+        arm_test = arm_test and boxed and outer <= levels.arm
+        entry_test = entry_test and boxed and inner <= levels.entry
+        if not boxed:
+            findings |= Finding.OUTSIDE_BOX
+        if not outer <= levels.breach:
+            findings |= Finding.OUTSIDE_OUTER_SET
+        if not (boxed and inner <= levels.quiet):
+            findings |= Finding.OUTSIDE_INNER_SET
+        if not (boxed and last and _follows(loop, last.measured[index], last.commands[index], y)):
+            findings |= Finding.NOT_A_SUCCESSOR
+
+    limits = np.array([one.speed_limit_rad_s for one in plan.wheels], np.float32)
+    speeds = _clip(speeds, Ranges(-limits, limits))
+    proposed = _propose([loop.network for loop in plan.loops], measured)
+    network = _actuate(plan, proposed, speeds)
+    fallback = _actuate(plan, _propose([loop.fallback for loop in plan.loops], measured), speeds)
+    if proposed is None:
+        findings |= Finding.NETWORK_NOT_FINITE
+    if fallback is None or (network is None and proposed is not None):
+        findings |= Finding.COMMAND_NOT_FINITE
+    return _Guarded(findings, tuple(outers), tuple(inners), arm_test, entry_test, network, fallback)
+
+
+def _follows(loop: Loop, last_y: Floats, last_commands: Floats, y: Floats) -> bool:
+    excess = evaluate(loop.guard.successor, np.concatenate((last_y, last_commands, y)))
+    return all(value <= 0 for value in excess.tolist())
+
+
+def _propose(controllers: list[Controller], measured: list[Floats]) -> list[Floats] | None:
+    commands = []
+    for controller, y in zip(controllers, measured, strict=True):
+        raw = evaluate(controller.graph, y)
+        if not _finite(raw):
+            return None
+        commands.append(_clip(raw, controller.limits))
+    return commands
+
+
+def _actuate(plan: Plan, commands: list[Floats] | None, speeds: Floats) -> _Command | None:
+    if commands is None:
+        return None
+    signals = evaluate(plan.actuators.graph, np.concatenate((*commands, speeds)))
+    return _Command(commands, signals) if _finite(signals) else None
+
+
+def _finite(values: Floats) -> bool:
+    return all(map(math.isfinite, values.tolist()))
+
+
+def _within(values: Floats, ranges: Ranges) -> bool:
+    rows = zip(ranges.lower.tolist(), values.tolist(), ranges.upper.tolist(), strict=True)
+    return all(lower <= value <= upper for lower, value, upper in rows)
+
+
+def _clip(values: Floats, ranges: Ranges) -> Floats:
+    """Spelled as comparisons, which pins down the sign of a zero."""
+    raised = np.where(values < ranges.lower, ranges.lower, values)
+    return np.where(raised > ranges.upper, ranges.upper, raised)
+
+
+def _feed_monitors(state: State, sample: Tick | None) -> list[bool]:
+    """For each wheel, whether a window ended."""
+    ended = []
+    for index, (one, watch) in enumerate(zip(state.plan.wheels, state.wheels, strict=True)):
+        speed = sample.wheel_speeds[index] if sample else math.nan
+        friction = sample.wheel_frictions[index] if sample else math.nan
+        verdict = wheel.feed(one.model, watch.monitor, speed, friction)
+        if verdict is not None:
+            known = verdict.label is not None
+            watch.status = WheelStatus(verdict.anomaly, verdict.urgency, verdict.certified, known)
+        ended.append(verdict is not None)
+    return ended
+
+
+def _step_modes(state: State, guarded: _Guarded, command: int, verdicts: list[bool]) -> bool:
+    """False if the circuit had to be reset, which disarms."""
+    plan, modes = state.plan, state.plan.modes
+    intact = state.complement == _complement(state.latches)
+    latches = modes.circuit.step(state.latches, _inputs(state, guarded, command, verdicts))
+    reachable = plan.invariant.settle((), latches)[plan.invariant.outputs[0]]
+    # Proved mode logic never fails this, but the board does not take that on trust.
+    needs_driver = latches[modes.armed] or latches[modes.network]
+    driven = not needs_driver or _choose(plan, latches, guarded)[1] is not None
+    sound = intact and reachable and driven
+    state.latches = latches if sound else _reset_latches(plan)
+    state.complement = _complement(state.latches)
+    return sound
+
+
+def _inputs(state: State, guarded: _Guarded, command: int, verdicts: list[bool]) -> list[bool]:
+    findings = guarded.findings
+    usable = not findings & UNUSABLE
+    signals: dict[str, int] = {
+        "usable": usable,
+        "breach": bool(findings & BREACH),
+        "arm_test": guarded.arm_test,
+        "entry_test": guarded.entry_test,
+        "level_test": usable and not findings & LOUD,
+        "successor_test": usable and not findings & Finding.NOT_A_SUCCESSOR,
+        "command": command,
+    }
+    for one, watch, ended in zip(state.plan.wheels, state.wheels, verdicts, strict=True):
+        signals[f"{one.name}_verdict"] = ended
+        signals[f"{one.name}_anomaly"] = watch.status.anomaly
+        signals[f"{one.name}_urgency"] = watch.status.urgency
+        signals[f"{one.name}_certified"] = watch.status.certified
+    bits = _input_bits(tuple(one.name for one in state.plan.wheels))
+    return [bool(signals[name] >> bit & 1) for name, bit in bits]
+
+
+@cache
+def _input_bits(wheels: tuple[str, ...]) -> list[tuple[str, int]]:
+    return [(name, bit) for name, width in signal_widths(wheels).items() for bit in range(width)]
+
+
+def _reset_latches(plan: Plan) -> tuple[bool, ...]:
+    return tuple(bool(latch.reset) for latch in plan.modes.circuit.latches)
+
+
+def _complement(latches: tuple[bool, ...]) -> tuple[bool, ...]:
+    return tuple(not latch for latch in latches)
+
+
+def _choose(
+    plan: Plan, latches: tuple[bool, ...], guarded: _Guarded
+) -> tuple[Driver, _Command | None]:
+    if latches[plan.modes.network]:
+        driver, command = Driver.NETWORK, guarded.network
+    else:
+        driver, command = (
+            Driver.FALLBACK,
+            guarded.fallback if latches[plan.modes.fallback] else None,
+        )
+    return (driver, command) if command else (Driver.DEFAULT, None)
+
+
+def _report(
+    state: State,
+    guarded: _Guarded,
+    findings: Finding,
+    driver: Driver,
+    command: _Command | None,
+    verdicts: list[bool],
+) -> Report:
+    modes = state.plan.modes
+    armed = state.latches[modes.armed]
+    mode = sum(state.latches[latch] << bit for bit, latch in enumerate(modes.mode))
+    events = [Event(EventKind.STARTED)] if state.steps == 0 else []
+    events += (
+        Event(EventKind.WHEEL_VERDICT, watch.status.byte, index)
+        for index, watch in enumerate(state.wheels)
+        if verdicts[index]
+    )
+    if findings & Finding.MODE_STATE_BROKEN:
+        events.append(Event(EventKind.MODE_RESET))
+    if state.driver is Driver.NETWORK and driver is not Driver.NETWORK and findings & TRIP:
+        events.append(Event(EventKind.GUARD_TRIPPED, findings & TRIP))
+    if armed and not state.armed:
+        events.append(Event(EventKind.ARMED))
+    if state.armed and not armed:
+        events.append(Event(EventKind.DISARMED, findings & DISARMING))
+    if driver is Driver.NETWORK and state.driver is not Driver.NETWORK:
+        events.append(Event(EventKind.NETWORK_TOOK_OVER))
+    if driver is Driver.DEFAULT and state.driver is not Driver.DEFAULT:
+        events.append(Event(EventKind.DEFAULT_SENT, findings & DISARMING))
+    if mode != state.mode:
+        events.append(Event(EventKind.MODE_CHANGED, mode))
+    state.armed, state.driver, state.mode = armed, driver, mode
+    state.steps += 1
+    return Report(
+        step=state.steps - 1,
+        armed=int(armed),
+        driver=int(driver),
+        mode=mode,
+        findings=int(findings),
+        actuators=tuple((command.actuators if command else state.plan.actuators.default).tolist()),
+        outer=guarded.outer,
+        inner=guarded.inner,
+        wheels=bytes(watch.status.byte for watch in state.wheels),
+        events=tuple(event.word for event in events),
+    )

@@ -1,0 +1,223 @@
+"""The link: bytes in, messages out. Each message is a CCSDS space packet in a COBS frame.
+
+The classes in `MESSAGES` are the one definition of the wire format: their fields, in order, are
+the packet's data, big-endian, and a CRC-16 follows. A reply repeats its request's sequence count.
+"""
+
+import binascii
+import struct
+from dataclasses import dataclass
+from typing import Annotated, Any, get_type_hints
+
+from cobs import cobs
+
+PROTOCOL = 1
+SEQUENCES = 1 << 14
+NO_SEQUENCE = 0xFFFF
+MAX_CHUNK_BYTES = 512
+MAX_FRAME_BYTES = 4096
+
+# A type's note is its `struct` code. After "*" it is a list: a 16-bit count, then the items.
+U8 = Annotated[int, "B"]
+U16 = Annotated[int, "H"]
+U32 = Annotated[int, "I"]
+U64 = Annotated[int, "Q"]
+Sha256 = Annotated[bytes, "32s"]
+Octets = Annotated[bytes, "*B"]
+Words = Annotated[tuple[int, ...], "*I"]
+Reals = Annotated[tuple[float, ...], "*f"]
+
+
+@dataclass(frozen=True)
+class Hello:
+    """Asks for a `Status`. It changes nothing, so it may carry any sequence count."""
+
+
+@dataclass(frozen=True)
+class Begin:
+    """Starts an upload."""
+
+    size: U32
+
+
+@dataclass(frozen=True)
+class Chunk:
+    offset: U32
+    data: Octets
+
+
+@dataclass(frozen=True)
+class Commit:
+    """Has the board check, store and run the uploaded bundle."""
+
+
+@dataclass(frozen=True)
+class Tick:
+    """One period. With no `states` it says that the sensors gave nothing."""
+
+    now_us: U64
+    command: U8
+    taken_us: U64 = 0
+    states: Reals = ()
+    wheel_speeds: Reals = ()
+    wheel_frictions: Reals = ()
+    wheels_powered: Octets = b""
+
+
+@dataclass(frozen=True)
+class Status:
+    protocol: U8
+    last_sequence: U16  # of the last request acted on, or NO_SEQUENCE
+    loaded: U8
+    armed: U8
+    minimum_counter: U32
+    steps: U64
+    bundle_sha256: Sha256  # zeros if none is loaded
+
+
+@dataclass(frozen=True)
+class Received:
+    size: U32  # of the upload so far
+
+
+@dataclass(frozen=True)
+class Refused:
+    reason: U8  # a `Refusal`
+
+
+@dataclass(frozen=True)
+class NoBundle:
+    """The reply to a `Tick` when there is nothing to fly."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """The outcome of one period."""
+
+    step: U64  # periods since the bundle was loaded, from 0
+    armed: U8
+    driver: U8  # a `Driver`
+    mode: U16
+    findings: U16  # `Finding` flags
+    actuators: Reals
+    outer: Reals  # each loop's barrier values; NaN with no usable sample
+    inner: Reals
+    wheels: Octets  # each wheel's latest `WheelStatus`
+    events: Words  # each an `Event`
+
+
+Request = Hello | Begin | Chunk | Commit | Tick
+Reply = Status | Received | Refused | NoBundle | Report
+Message = Request | Reply
+
+# By application process identifier. Requests are telecommands and replies are telemetry.
+MESSAGES: dict[int, type[Message]] = {
+    0x10: Hello,
+    0x11: Begin,
+    0x12: Chunk,
+    0x13: Commit,
+    0x14: Tick,
+    0x20: Status,
+    0x21: Received,
+    0x22: Refused,
+    0x23: NoBundle,
+    0x24: Report,
+}
+FIELDS: dict[type[Message], dict[str, str]] = {
+    kind: {
+        name: hint.__metadata__[0]
+        for name, hint in get_type_hints(kind, include_extras=True).items()
+    }
+    for kind in MESSAGES.values()
+}
+
+_HEADER = struct.Struct(">HHH")
+_TELECOMMAND = 0x1000
+_UNSEGMENTED = 0xC000
+_IDENTIFIERS = {
+    kind: apid | (_TELECOMMAND if issubclass(kind, Request) else 0)
+    for apid, kind in MESSAGES.items()
+}
+_KINDS = {identifier: kind for kind, identifier in _IDENTIFIERS.items()}
+_NAN = float("nan")  # goes on the wire as 7fc00000, whatever the sign or payload of the original
+
+
+@dataclass(frozen=True)
+class Packet:
+    sequence: int
+    message: Message
+
+
+def follows(sequence: int, last: int) -> bool:
+    """Counts wrap, so "later" means less than half a turn ahead."""
+    return 0 < (sequence - last) % SEQUENCES < SEQUENCES // 2
+
+
+def frame(packet: Packet) -> bytes:
+    # The leading zero ends whatever noise came before.
+    return b"\0" + bytes(cobs.encode(encode_packet(packet))) + b"\0"
+
+
+def encode_packet(packet: Packet) -> bytes:
+    kind = type(packet.message)
+    body = b"".join(_pack(code, getattr(packet.message, n)) for n, code in FIELDS[kind].items())
+    # The length field is one less than the bytes after the header, the CRC included.
+    data = _HEADER.pack(_IDENTIFIERS[kind], _UNSEGMENTED | packet.sequence, len(body) + 1) + body
+    return data + _crc(data).to_bytes(2)
+
+
+def _pack(code: str, value: Any) -> bytes:
+    if code[0] != "*":
+        return struct.pack(f">{code}", value)
+    items = [item if item == item else _NAN for item in value]
+    return struct.pack(f">H{len(items)}{code[1]}", len(items), *items)
+
+
+def _crc(data: bytes) -> int:
+    return binascii.crc_hqx(data, 0xFFFF)
+
+
+def decode_packet(data: bytes) -> Packet | None:
+    """None unless the bytes are exactly one whole, known packet."""
+    try:
+        identifier, sequence, length = _HEADER.unpack_from(data)
+        kind = _KINDS.get(identifier)
+        if kind is None or sequence < _UNSEGMENTED or length != len(data) - 7 or _crc(data) != 0:
+            return None
+        values: list[Any] = []
+        offset = _HEADER.size
+        for code in FIELDS[kind].values():
+            if code[0] == "*":
+                layout = f">2x{int.from_bytes(data[offset : offset + 2])}{code[1]}"
+                items = struct.unpack_from(layout, data, offset)
+                values.append(bytes(items) if code == "*B" else items)
+            else:
+                layout = f">{code}"
+                values += struct.unpack_from(layout, data, offset)
+            offset += struct.calcsize(layout)
+    except struct.error:
+        return None
+    return Packet(sequence % SEQUENCES, kind(*values)) if offset == len(data) - 2 else None
+
+
+class Deframer:
+    """Takes bytes in pieces of any size. Bad frames are counted and dropped."""
+
+    def __init__(self) -> None:
+        self.dropped = 0
+        self._partial = b""
+
+    def feed(self, data: bytes) -> list[Packet]:
+        *frames, rest = (self._partial + data).split(b"\0")
+        self._partial = rest[: MAX_FRAME_BYTES + 1]  # enough to know that it is too long
+        found = [_unframe(one) for one in frames if one]
+        packets = [packet for packet in found if packet is not None]
+        self.dropped += len(found) - len(packets)
+        return packets
+
+
+def _unframe(data: bytes) -> Packet | None:
+    try:
+        return decode_packet(cobs.decode(data)) if len(data) <= MAX_FRAME_BYTES else None
+    except cobs.DecodeError:
+        return None
