@@ -1,0 +1,233 @@
+"""A flight plan as a payload, and back. No file or port is touched here.
+
+Decoding trusts nothing, signed or not: a plan that comes out of it cannot make the step fail.
+The checkers read their plan through the same code, so what is proved is what flies.
+"""
+
+from collections.abc import Sequence
+from dataclasses import astuple
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from safehold_runtime.circuit import Circuit
+from safehold_runtime.image import open_image, read_public_key, verify_image
+from safehold_runtime.packed import (
+    read_circuit,
+    read_graph,
+    read_wheel_model,
+    write_circuit,
+    write_graph,
+    write_wheel_model,
+)
+from safehold_runtime.plan import (
+    Actuators,
+    Controller,
+    Guard,
+    Levels,
+    Loop,
+    ModeLogic,
+    Plan,
+    Ranges,
+    Signal,
+    Wheel,
+)
+from safehold_runtime.refusal import BundleRefused, Refusal, require
+from safehold_runtime.sections import Reader, Writer
+from safehold_runtime.signals import BOARD_SIGNALS, signal_widths
+
+__all__ = [
+    "BundleRefused",
+    "Refusal",
+    "decode_plan",
+    "encode_plan",
+    "load_bundle",
+    "open_image",
+    "read_public_key",
+]
+
+# With these, a period's request and its reply each fit one frame of the link.
+MAX_LOOPS = 16
+MAX_WHEELS = 16
+MAX_SIGNALS = 32  # a loop's states, its commands, or the actuators
+MAX_MODE_BITS = 16
+
+
+def load_bundle(
+    data: bytes, trusted_key: Ed25519PublicKey | None, minimum_counter: int = 0
+) -> Plan:
+    """The plan in a signed image, or `BundleRefused`. No plan is read before its signature."""
+    image = verify_image(data, trusted_key)
+    too_old = f"its counter is {image.counter}, and the least allowed is {minimum_counter}"
+    require(image.counter >= minimum_counter, Refusal.ROLLBACK, too_old)
+    plan = decode_plan(image.payload)
+    require(plan.counter == image.counter, Refusal.COUNTER_MISMATCH)
+    return plan
+
+
+def encode_plan(plan: Plan) -> bytes:
+    """Refuses only what the format cannot hold. Whether it can fly is for `decode_plan` to say."""
+    out = Writer()
+    counts = (len(plan.loops), len(plan.wheels))
+    out.words((plan.counter, plan.period_us, plan.max_age_us, plan.fine, *counts))
+    out.texts((plan.name,))
+    out.texts(plan.claims)
+    out.raw(plan.evidence_sha256)
+    for loop in plan.loops:
+        _write_loop(out, loop)
+    for wheel in plan.wheels:
+        _write_wheel(out, wheel)
+    _write_signals(out, plan.actuators.signals)
+    write_graph(out, plan.actuators.graph)
+    out.floats(plan.actuators.default)
+    _write_modes(out, plan.modes)
+    write_circuit(out, plan.invariant)
+    return out.finish()
+
+
+def decode_plan(payload: bytes) -> Plan:
+    """The plan in an unsigned payload, or `BundleRefused`."""
+    source = Reader(payload)
+    counter, period_us, max_age_us, fine, loop_count, wheel_count = source.words(6)
+    require(period_us > 0 and fine <= 1 and loop_count > 0, Refusal.BAD_VALUE, "the plan's header")
+    require(loop_count <= MAX_LOOPS, Refusal.TOO_LARGE, f"more than {MAX_LOOPS} loops")
+    require(wheel_count <= MAX_WHEELS, Refusal.TOO_LARGE, f"more than {MAX_WHEELS} wheels")
+    (name,), claims, evidence_sha256 = source.texts(1), source.texts(), source.raw(32)
+    loops = tuple(_read_loop(source) for _ in range(loop_count))
+    wheels = tuple(_read_wheel(source) for _ in range(wheel_count))
+    _require_distinct([loop.name for loop in loops])
+    _require_distinct([wheel.name for wheel in wheels])
+    actuators = _read_actuators(source, sum(len(loop.commands) for loop in loops) + len(wheels))
+    modes = _read_modes(source, sum(signal_widths([wheel.name for wheel in wheels]).values()))
+    invariant = _read_invariant(source, modes.circuit)
+    source.finish()
+    return Plan(
+        name=name,
+        counter=counter,
+        period_us=period_us,
+        max_age_us=max_age_us,
+        loops=loops,
+        wheels=wheels,
+        actuators=actuators,
+        modes=modes,
+        invariant=invariant,
+        fine=bool(fine),
+        claims=claims,
+        evidence_sha256=evidence_sha256,
+    )
+
+
+def _write_loop(out: Writer, loop: Loop) -> None:
+    out.texts((loop.name,))
+    _write_signals(out, loop.states)
+    _write_signals(out, loop.commands)
+    _write_ranges(out, loop.sensor_range)
+    for controller in (loop.network, loop.fallback):
+        write_graph(out, controller.graph)
+        _write_ranges(out, controller.limits)
+    _write_ranges(out, loop.guard.box)
+    write_graph(out, loop.guard.outer)
+    write_graph(out, loop.guard.inner)
+    out.floats(astuple(loop.guard.levels))
+    write_graph(out, loop.guard.successor)
+
+
+def _read_loop(source: Reader) -> Loop:
+    (name,) = source.texts(1)
+    states, commands = _read_signals(source), _read_signals(source)
+    sensor_range = _read_ranges(source, len(states))
+    network, fallback = (
+        Controller(
+            read_graph(source, f"{name}.{role}", len(states), len(commands)),
+            _read_ranges(source, len(commands)),
+        )
+        for role in ("network", "fallback")
+    )
+    guard = Guard(
+        _read_ranges(source, len(states)),
+        read_graph(source, f"{name}.outer", len(states), 1),
+        read_graph(source, f"{name}.inner", len(states), 1),
+        Levels(*source.floats(4).tolist()),
+        read_graph(source, f"{name}.successor", 2 * len(states) + len(commands), None),
+    )
+    return Loop(name, states, commands, sensor_range, network, fallback, guard)
+
+
+def _write_wheel(out: Writer, wheel: Wheel) -> None:
+    out.texts((wheel.name,))
+    out.floats(wheel.speed_limit_rad_s)
+    out.words((wheel.debounce,))
+    write_wheel_model(out, wheel.model)
+
+
+def _read_wheel(source: Reader) -> Wheel:
+    (name,), (speed_limit,), (debounce,) = source.texts(1), source.floats(1), source.words(1)
+    require(speed_limit > 0 and debounce > 0, Refusal.BAD_VALUE, f"{name}: its speed limit")
+    return Wheel(name, float(speed_limit), debounce, read_wheel_model(source, name))
+
+
+def _read_actuators(source: Reader, inputs: int) -> Actuators:
+    signals = _read_signals(source)
+    graph = read_graph(source, "actuators", inputs, len(signals))
+    return Actuators(signals, graph, source.floats(len(signals)))
+
+
+def _write_modes(out: Writer, modes: ModeLogic) -> None:
+    write_circuit(out, modes.circuit)
+    out.words((modes.armed, modes.network, modes.fallback))
+    out.words(modes.mode)
+    out.texts(modes.mode_names)
+    out.texts(modes.command_names)
+    out.texts(modes.property_names)
+
+
+def _read_modes(source: Reader, inputs: int) -> ModeLogic:
+    circuit = read_circuit(source, "modes", inputs)
+    (armed, network, fallback), mode = source.words(3), tuple(source.words())
+    names, commands, properties = source.texts(), source.texts(), source.texts(len(circuit.bad))
+    bad = Refusal.BAD_CIRCUIT
+    require(max(armed, network, fallback, *mode) < len(circuit.latches), bad, "no such latch")
+    resets = (circuit.latches[armed].reset, circuit.latches[network].reset)
+    require(not any(resets), bad, "it starts armed, or with the network driving")
+    require(len(mode) <= MAX_MODE_BITS and 0 < len(names) <= 1 << len(mode), bad, "mode names")
+    fits = len(commands) <= 1 << BOARD_SIGNALS["command"]
+    require(fits and commands[:1] == ("none",), bad, "command names")
+    _require_distinct(names)
+    _require_distinct(commands)
+    return ModeLogic(circuit, armed, network, fallback, mode, names, commands, properties)
+
+
+def _read_invariant(source: Reader, circuit: Circuit) -> Circuit:
+    invariant = read_circuit(source, "invariant", len(circuit.latches))
+    shaped = len(invariant.outputs) == 1 and not invariant.latches
+    require(shaped, Refusal.BAD_CIRCUIT, "the invariant needs one output and no latches")
+    at_reset = invariant.settle((), [bool(latch.reset) for latch in circuit.latches])
+    require(at_reset[invariant.outputs[0]], Refusal.BAD_CIRCUIT, "the invariant fails at reset")
+    return invariant
+
+
+def _write_signals(out: Writer, signals: Sequence[Signal]) -> None:
+    out.texts(signal.name for signal in signals)
+    out.texts(signal.unit for signal in signals)
+
+
+def _read_signals(source: Reader) -> tuple[Signal, ...]:
+    names = source.texts()
+    require(names, Refusal.BAD_VALUE, "a list of signals is empty")
+    require(len(names) <= MAX_SIGNALS, Refusal.TOO_LARGE, f"more than {MAX_SIGNALS} signals")
+    _require_distinct(names)
+    return tuple(map(Signal, names, source.texts(len(names))))
+
+
+def _write_ranges(out: Writer, ranges: Ranges) -> None:
+    out.floats(ranges.lower)
+    out.floats(ranges.upper)
+
+
+def _read_ranges(source: Reader, width: int) -> Ranges:
+    lower, upper = source.floats(width), source.floats(width)
+    require((lower <= upper).all(), Refusal.BAD_VALUE, "a range ends before it starts")
+    return Ranges(lower, upper)
+
+
+def _require_distinct(names: Sequence[str]) -> None:
+    require(len(set(names)) == len(names), Refusal.BAD_VALUE, "a name is used twice")

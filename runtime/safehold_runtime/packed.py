@@ -1,0 +1,154 @@
+"""Graphs, circuits and wheel models as sections of a payload."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from safehold_runtime.circuit import Circuit, Latch
+from safehold_runtime.friction import BINS
+from safehold_runtime.functions import Floats
+from safehold_runtime.graph import Graph, Node, Op, evaluate
+from safehold_runtime.refusal import BundleRefused, Refusal, require
+from safehold_runtime.sections import Reader, Writer
+from safehold_runtime.wheel import CLASSES, WheelModel
+
+MAX_NODES = 4096
+MAX_VALUES = 1 << 16  # that a graph computes, its input included
+MAX_OPERAND_VALUES = 1 << 20  # that all nodes of a graph read
+MAX_VARIABLES = 1 << 18  # of a circuit
+
+# One known answer at each of these sizes of input, since a mission's units are its own.
+_PROBE_SCALES = (0.01, 0.1, 1.0, 10.0)
+_NODE_WORDS = 4  # operation, width, number of operands, where its values start
+
+
+def write_graph(out: Writer, graph: Graph) -> None:
+    require(graph.flyable, Refusal.BAD_GRAPH, "it has exact nodes")
+    table: list[int] = []
+    links: list[int] = []
+    for node, start in zip(graph.nodes, graph.offsets, strict=False):
+        table += (node.op, node.width, len(node.operands), start)
+        links += (*node.operands, *(node.data.tolist() if node.op is Op.GATHER else ()))
+    out.words(table)
+    out.words(links)
+    out.floats(*(node.data for node in graph.nodes if node.op in (Op.CONSTANT, Op.DENSE)))
+    probes = _probes(graph.inputs)
+    out.floats(probes)
+    out.floats(evaluate(graph, probes))
+
+
+def _probes(width: int) -> Floats:
+    """Scattered by integer arithmetic, so that they are the same on every machine."""
+    numbers = np.arange(1, len(_PROBE_SCALES) * width + 1).reshape(-1, width)
+    scattered = numbers * 40503 % 65536 / 32768 - 1
+    return np.asarray(scattered * np.array(_PROBE_SCALES)[:, None], dtype=np.float32)
+
+
+def read_graph(source: Reader, name: str, inputs: int, outputs: int | None) -> Graph:
+    table, links, numbers = source.words(), source.words(), source.floats()
+    require(len(table) <= _NODE_WORDS * MAX_NODES, Refusal.TOO_LARGE, f"{name}: too many nodes")
+    require(sum(table[1::_NODE_WORDS]) <= MAX_VALUES, Refusal.TOO_LARGE, f"{name}: too wide")
+    try:
+        graph = Graph(_nodes(table, links, numbers))
+    except (ValueError, IndexError, OverflowError) as error:
+        raise BundleRefused(Refusal.BAD_GRAPH, f"{name}: {error}") from error
+    read = sum(graph.nodes[i].width for node in graph.nodes for i in node.operands)
+    require(read <= MAX_OPERAND_VALUES, Refusal.TOO_LARGE, f"{name}: too many operands")
+    starts = tuple(table[3::_NODE_WORDS])
+    require(starts == graph.offsets[:-1], Refusal.BAD_GRAPH, f"{name}: misplaced values")
+    require(
+        (graph.inputs, graph.outputs) == (inputs, outputs or graph.outputs),
+        Refusal.BAD_GRAPH,
+        f"{name}: {graph.inputs} inputs and {graph.outputs} outputs do not fit the mission",
+    )
+    probes = source.floats(len(_PROBE_SCALES) * inputs).reshape(-1, inputs)
+    answers = source.floats(len(probes) * graph.outputs, finite=False)
+    require(evaluate(graph, probes).tobytes() == answers.tobytes(), Refusal.WRONG_ANSWER, name)
+    return graph
+
+
+def _nodes(table: list[int], links: list[int], numbers: Floats) -> tuple[Node, ...]:
+    """Each node takes its share of the links and the numbers, in turn."""
+    nodes: list[Node] = []
+    link = number = 0
+    for code, width, count, _ in _rows(table, _NODE_WORDS):
+        node = Node(Op(code), width, tuple(links[link : link + count]))
+        link += count
+        if node.op is Op.GATHER:
+            node = replace(node, data=np.array(links[link : link + width], np.int32))
+            link += width
+        elif node.op is Op.CONSTANT:
+            node = replace(node, data=numbers[number : number + width])
+            number += width
+        elif node.op is Op.DENSE:
+            columns = nodes[node.operands[0]].width + 1
+            size = width * columns
+            node = replace(node, data=numbers[number : number + size].reshape(width, columns))
+            number += size
+        nodes.append(node)
+    if (link, number) != (len(links), len(numbers)):
+        raise ValueError("the nodes do not use exactly the data that is stored")
+    return tuple(nodes)
+
+
+def _rows(words: Sequence[int], width: int) -> list[tuple[int, ...]]:
+    require(len(words) % width == 0, Refusal.BAD_SECTION, "wrong size")
+    return list(zip(*(words[column::width] for column in range(width)), strict=True))
+
+
+def write_circuit(out: Writer, circuit: Circuit) -> None:
+    defined = all(latch.reset is not None for latch in circuit.latches)
+    require(defined, Refusal.BAD_CIRCUIT, "a latch has no reset value")
+    out.words([circuit.inputs])
+    out.words(word for latch in circuit.latches for word in (latch.next, bool(latch.reset)))
+    out.words(literal for gate in circuit.gates for literal in gate)
+    out.words(circuit.outputs)
+    out.words(circuit.bad)
+    out.words(circuit.constraints)
+
+
+def read_circuit(source: Reader, name: str, inputs: int) -> Circuit:
+    require(source.words(1) == [inputs], Refusal.BAD_CIRCUIT, f"{name}: needs {inputs} inputs")
+    latches, gates = _rows(source.words(), 2), _rows(source.words(), 2)
+    outputs, bad, constraints = (tuple(source.words()) for _ in range(3))
+    require(inputs + len(latches) + len(gates) < MAX_VARIABLES, Refusal.TOO_LARGE, name)
+    require(all(reset <= 1 for _, reset in latches), Refusal.BAD_CIRCUIT, f"{name}: bad reset")
+    try:
+        return Circuit(
+            inputs,
+            tuple(Latch(following, bool(reset)) for following, reset in latches),
+            tuple((left, right) for left, right in gates),
+            outputs,
+            bad,
+            constraints,
+        )
+    except ValueError as error:
+        raise BundleRefused(Refusal.BAD_CIRCUIT, f"{name}: {error}") from error
+
+
+def write_wheel_model(out: Writer, model: WheelModel) -> None:
+    out.floats(model.settings)
+    for network, regions in zip(model.networks, model.regions, strict=True):
+        write_graph(out, network)
+        out.words(region is not None for region in regions)
+        for region in filter(None, regions):
+            write_graph(out, region)
+
+
+def read_wheel_model(source: Reader, name: str) -> WheelModel:
+    settings = source.floats()
+    (pulses, pulse_regions), (steps, step_regions) = (
+        (read_graph(source, f"{name}.{stage}", BINS, CLASSES), _read_regions(source, name))
+        for stage in "CD"
+    )
+    try:
+        return WheelModel(settings, (pulses, steps), (pulse_regions, step_regions))
+    except ValueError as error:
+        raise BundleRefused(Refusal.BAD_VALUE, f"{name}: {error}") from error
+
+
+def _read_regions(source: Reader, name: str) -> tuple[Graph | None, ...]:
+    present = source.words(CLASSES)
+    require(max(present) <= 1, Refusal.BAD_VALUE, f"{name}: its list of regions")
+    return tuple(read_graph(source, f"{name}.region", BINS, None) if p else None for p in present)

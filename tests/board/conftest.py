@@ -1,0 +1,19 @@
+import pytest
+
+from safehold_offline.signing import generate_keys, read_private_key, sign_payload
+from safehold_runtime.bundle import encode_plan
+
+
+@pytest.fixture(scope="session")
+def key_files(tmp_path_factory):
+    return generate_keys(tmp_path_factory.mktemp("keys") / "flight")
+
+
+@pytest.fixture(scope="session")
+def key(key_files):
+    return read_private_key(key_files[0])
+
+
+@pytest.fixture(scope="session")
+def signed(key):
+    return lambda plan: sign_payload(encode_plan(plan), plan.counter, key)
