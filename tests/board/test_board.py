@@ -1,0 +1,156 @@
+import hashlib
+import random
+from dataclasses import replace
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from safehold_runtime import ground as ground_module
+from safehold_runtime import link
+from safehold_runtime.board import Board
+from safehold_runtime.bundle import BundleRefused, Refusal
+from safehold_runtime.errors import InputError
+from safehold_runtime.events import Driver
+from safehold_runtime.ground import Ground, LinkError
+from safehold_runtime.port import open_port
+from safehold_runtime.store import Store
+from support.boards import NOT_BASE, board_process, cable
+from support.command import assert_bad_input, safehold
+from support.plans import make_plan, tick
+
+
+class Wire:
+    def __init__(self, board, damage=bytes):
+        self.board, self.damage, self.waiting = board, damage, b""
+
+    def write(self, data):
+        self.waiting += self.damage(self.board.receive(self.damage(data)))
+
+    def read(self):
+        data, self.waiting = self.waiting, b""
+        return data
+
+
+@pytest.fixture
+def boot(key, tmp_path):
+    def boot(trusted=None, damage=bytes):
+        board = Board(trusted or key.public_key(), Store(tmp_path))
+        ground = Ground(Wire(board, damage))
+        ground.hello()
+        return board, ground
+
+    return boot
+
+
+def refusal_of(ground, bundle):
+    with pytest.raises(BundleRefused) as caught:
+        ground.upload(bundle)
+    return caught.value.reason
+
+
+def test_a_new_board_has_nothing_to_fly(boot):
+    with pytest.raises(LinkError, match="no bundle"):
+        boot()[1].tick(tick(0))
+
+
+def test_a_refused_bundle_leaves_the_running_one_and_a_new_one_disarms(boot, signed):
+    _, ground = boot()
+    bundle = signed(make_plan())
+    ground.upload(bundle)
+    ground.tick(tick(0))
+    assert refusal_of(ground, signed(make_plan(counter=4))) is Refusal.ROLLBACK
+    assert refusal_of(ground, bundle.replace(b"motor", b"rotor")) is Refusal.ALTERED
+    assert refusal_of(ground, bytes(5 << 20)) is Refusal.TOO_LARGE
+    assert ground.tick(tick(1)).driver == Driver.NETWORK
+    assert ground.hello().armed
+    status = ground.upload(bundle)
+    assert (status.armed, status.steps) == (0, 0)
+
+
+def test_the_bundle_and_the_counter_survive_a_restart(boot, signed):
+    bundle = signed(make_plan(counter=9))
+    boot()[1].upload(bundle)
+    _, ground = boot()
+    status = ground.hello()
+    assert (status.bundle_sha256, status.armed) == (hashlib.sha256(bundle).digest(), 0)
+    assert refusal_of(ground, signed(make_plan(counter=8))) is Refusal.ROLLBACK
+
+
+def test_a_stored_bundle_is_checked_at_every_start(boot, signed, tmp_path):
+    boot()[1].upload(signed(make_plan()))
+    assert not boot(Ed25519PrivateKey.generate().public_key())[1].hello().loaded
+    path = Store(tmp_path).path
+    stored = path.read_bytes()
+    path.write_bytes(stored.replace(b"motor", b"rotor"))
+    status = boot()[1].hello()
+    assert (status.loaded, status.minimum_counter) == (0, 5)
+    path.write_bytes(stored[:8] + bytes(4) + stored[12:])
+    with pytest.raises(InputError, match="damaged"):
+        boot()
+
+
+def test_a_bundle_that_cannot_be_stored_is_not_flown(boot, signed, tmp_path):
+    _, ground = boot()
+    Store(tmp_path).path.mkdir()
+    assert refusal_of(ground, signed(make_plan())) is Refusal.NOT_STORED
+    assert not ground.hello().loaded
+
+
+def test_a_repeated_request_never_steps_twice(boot, signed):
+    boot()[1].upload(signed(make_plan()))
+    board, _ = boot()
+    first, second = (link.frame(link.Packet(s, tick(n))) for n, s in enumerate((16383, 0)))
+    reply = board.receive(first)
+    assert reply and board.receive(first + first) == reply + reply
+    assert board.receive(second) not in (b"", reply)
+    board.receive(link.frame(link.Packet(16382, link.Hello())))
+    assert board.receive(first) == b""
+    assert board.receive(reply) == b""
+    assert board.status().steps == 2
+
+
+def test_a_bad_line_changes_no_result(boot, signed, monkeypatch):
+    monkeypatch.setattr(ground_module, "_REPEAT_AFTER_S", 0)
+    rng = random.Random(0)
+
+    def damage(data):
+        at = rng.randrange(len(data) + 1)
+        return rng.choice([data, data * 2, b"", data[:at], data[:at] + b"?" + data[at + 1 :]])
+
+    def fly(ground):
+        ground.upload(signed(make_plan()))
+        return [ground.tick(tick(n, (n % 7 / 8, 0))) for n in range(200)]
+
+    assert fly(boot(damage=damage)[1]) == fly(boot()[1])
+
+
+def test_run_and_flash_work_over_serial_ports_on_the_base_install(signed, key_files, tmp_path):
+    new, old = tmp_path / "new.bin", tmp_path / "old.bin"
+    new.write_bytes(signed(make_plan()))
+    old.write_bytes(signed(replace(make_plan(), counter=1)))
+    with cable() as (near, far), board_process(far, key_files[1], tmp_path / "store") as board:
+        done = safehold("flash", new, "--port", near, "--json", without=NOT_BASE)
+        assert (done.code, done.json["verdict"], done.json["counter"]) == (0, "passed", 5)
+        refused = safehold("flash", old, "--port", near, "--json")
+        assert (refused.code, refused.json["refusal"]) == (1, "rollback")
+        with open_port(near) as port:
+            ground = Ground(port)
+            ground.hello()
+            assert [ground.tick(tick(period)).armed for period in (0, 1, 60)] == [1, 1, 0]
+            assert_bad_input(safehold("flash", new, "--port", near), near, "busy")
+        second = safehold("run", "--port", far, "--trust", key_files[1], "--store", tmp_path)
+        assert_bad_input(second, far, "busy")
+        board.terminate()
+        assert "a period was missed: no guarantee holds" in board.stderr.read()
+        assert board.wait() == 130
+
+
+def test_bad_ports_are_clear_errors(key_files, tmp_path):
+    missing, file = tmp_path / "ttyNone", key_files[1]
+    run = safehold("run", "--port", missing, "--trust", file, "--store", tmp_path, "--json")
+    assert_bad_input(run, "ttyNone", "No such file")
+    assert "ttyNone" in run.json["error"]
+    assert_bad_input(safehold("flash", file, "--port", file), "serial port")
+    with cable() as (near, _):
+        silent = safehold("flash", file, "--port", near, "--patience", 0.3)
+    assert_bad_input(silent, "did not answer")

@@ -1,0 +1,55 @@
+"""Two pseudo-terminals joined like a null-modem cable, and a board process to put on one."""
+
+import os
+import select
+import subprocess
+import sys
+import threading
+import tty
+from contextlib import contextmanager
+
+# What the base install lacks.
+NOT_BASE = (
+    *("numba", "onnx", "pydantic", "pysat", "rich", "torch", "onnxruntime", "scipy"),
+    *("imgtool", "matplotlib", "jinja2", "highspy", "maraboupy"),
+)
+
+
+@contextmanager
+def cable():
+    (a, a_end), (b, b_end) = os.openpty(), os.openpty()
+    tty.setraw(a_end)
+    tty.setraw(b_end)
+    stop = threading.Event()
+
+    def relay():
+        while not stop.is_set():
+            for ready in select.select([a, b], [], [], 0.02)[0]:
+                os.write(b if ready == a else a, os.read(ready, 4096))
+
+    thread = threading.Thread(target=relay)
+    thread.start()
+    try:
+        yield os.ttyname(a_end), os.ttyname(b_end)
+    finally:
+        stop.set()
+        thread.join()
+        for descriptor in (a, a_end, b, b_end):
+            os.close(descriptor)
+
+
+@contextmanager
+def board_process(port, trust, store):
+    """`safehold run` on the base install, once it listens."""
+    program = (
+        f"import sys; sys.modules.update(dict.fromkeys({NOT_BASE!r}));"
+        "from safehold_runtime.cli import main; main()"
+    )
+    options = ["--port", port, "--trust", trust, "--store", store]
+    command = [sys.executable, "-c", program, "run", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert any("Listening" in line for line in process.stderr)
+            yield process
+        finally:
+            process.kill()
