@@ -1,0 +1,77 @@
+"""A wheel model's folder: `model.toml`, two ONNX networks and the histograms they learned from."""
+
+import zlib
+from decimal import Decimal
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safehold_offline.read.onnx import read_onnx
+from safehold_offline.read.sources import Source
+from safehold_offline.read.toml import Table, read_toml, suggest
+from safehold_runtime.errors import InputError
+from safehold_runtime.friction import BINS, Settings
+from safehold_runtime.functions import Floats
+from safehold_runtime.wheel import CLASSES, WheelModel
+
+FORMAT = 1
+MAX_HISTOGRAM_BYTES = 64 << 20  # packed or not
+
+_RETRAIN = "Restore the file, or train the model again."
+
+
+class _Classifier(Table):
+    network: str
+    histograms: str
+
+
+class _ModelFile(Table):
+    format: Literal[1]
+    pulses: _Classifier  # anomaly C
+    steps: _Classifier  # anomaly D
+    settings: dict[str, Decimal]
+
+
+def read_wheel_model(source: Source) -> WheelModel:
+    """`source` is the folder's `model.toml`. The model has no regions yet."""
+    file = read_toml(source, _ModelFile)
+    names = list(Settings._fields)
+    for name in file.settings:
+        if name not in names:
+            remedy = suggest(name, names)
+            raise InputError(source.path, "this key is not known", remedy, f"settings.{name}")
+    for name in names:
+        if name not in file.settings:
+            raise InputError(source.path, "this is missing", "Add it.", f"settings.{name}")
+    with np.errstate(over="ignore"):
+        settings = np.array([float(file.settings[name]) for name in names], dtype=np.float32)
+    pulses, steps = (read_onnx(source.beside(one.network)) for one in (file.pulses, file.steps))
+    try:
+        return WheelModel(settings, (pulses, steps))
+    except ValueError as error:
+        raise InputError(source.path, str(error), "Correct it, or train again.") from error
+
+
+def read_training_histograms(source: Source) -> tuple[tuple[Floats, NDArray[np.int64]], ...]:
+    """For network C and then D: the histograms, one a row, and their true classes."""
+    file = read_toml(source, _ModelFile)
+    return tuple(_histograms(source.beside(one.histograms)) for one in (file.pulses, file.steps))
+
+
+def _histograms(source: Source) -> tuple[Floats, NDArray[np.int64]]:
+    """One zlib stream of little-endian float32 rows, each a class and then the bins."""
+    stream = zlib.decompressobj()
+    try:
+        data = stream.decompress(source.read(MAX_HISTOGRAM_BYTES), MAX_HISTOGRAM_BYTES)
+        rows = np.frombuffer(data, dtype="<f4").reshape(-1, 1 + BINS)
+    except (zlib.error, ValueError) as error:
+        raise InputError(source.path, "is not a whole file of histograms", _RETRAIN) from error
+    if not stream.eof or stream.unused_data or not len(rows):
+        raise InputError(source.path, "is not a whole file of histograms", _RETRAIN)
+    classes, histograms = rows[:, 0], rows[:, 1:].astype(np.float32)
+    if not (
+        np.isin(classes, range(CLASSES)).all() and ((histograms >= 0) & (histograms <= 1)).all()
+    ):
+        raise InputError(source.path, "has a class or a bin that is out of range", _RETRAIN)
+    return histograms, classes.astype(np.int64)

@@ -1,0 +1,72 @@
+"""Labelled series, and the table of features that training works on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safehold_offline.wheel.batch import Window, estimate
+from safehold_runtime.friction import Settings
+from safehold_runtime.functions import Floats
+from safehold_runtime.wheel import CLASSES, LABELS, why_undecidable
+
+LEAST_EXAMPLES = 5  # of each class
+
+
+class UntrainableError(ValueError):
+    """The series cannot give a model. The message says why."""
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """Evenly sampled, with NaN where a sample is missing."""
+
+    speed_rad_s: Floats
+    friction_mNm: Floats
+    label: str
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """One row for each window."""
+
+    windows: tuple[Window, ...]
+    labels: NDArray[np.str_]
+
+    @classmethod
+    def of(cls, settings: Settings, series: Sequence[Series]) -> "Examples":
+        rows = [
+            (window, one.label)
+            for one in series
+            for window in estimate(settings, one.speed_rad_s, one.friction_mNm)
+        ]
+        return cls(tuple(row[0] for row in rows), np.array([row[1] for row in rows], dtype=str))
+
+    def decidable(self, settings: Settings) -> "Examples":
+        """Without the windows on which a board would answer "cannot tell"."""
+        keep = [
+            row
+            for row, window in enumerate(self.windows)
+            if why_undecidable(settings, window.features) is None
+        ]
+        return Examples(tuple(self.windows[row] for row in keep), self.labels[keep])
+
+    def column(self, feature: str) -> NDArray[Any]:
+        return np.array([getattr(window.features, feature) for window in self.windows])
+
+    def urgency(self, anomaly: str) -> NDArray[np.int64]:
+        """Zero in the rows of every other anomaly."""
+        levels = [level * (self.labels == f"{anomaly}{level}") for level in range(1, CLASSES)]
+        return np.asarray(np.sum(levels, axis=0), dtype=np.int64)
+
+
+def require_every_class(labels: Sequence[str], what: str) -> None:
+    if unknown := sorted(set(labels) - set(LABELS)):
+        raise UntrainableError(f"{unknown[0]!r} is not one of the labels {', '.join(LABELS)}")
+    for label in LABELS:
+        if (count := labels.count(label)) < LEAST_EXAMPLES:
+            raise UntrainableError(
+                f"class {label} has {count} {what}, and needs at least {LEAST_EXAMPLES}"
+            )
