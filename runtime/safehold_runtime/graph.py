@@ -145,12 +145,12 @@ def evaluate(graph: Graph, inputs: ArrayLike) -> Floats:
         values: list[Floats] = []
         for node, start in zip(graph.nodes, graph.offsets, strict=False):
             value = arena[..., start : start + node.width]
-            value[...] = _compute(node, [values[i] for i in node.operands]) if values else given
+            value[...] = compute(node, [values[i] for i in node.operands]) if values else given
             values.append(value)
     return np.where(np.isfinite(arena).all(axis=-1, keepdims=True), values[-1], np.float32(np.nan))
 
 
-def _compute(node: Node, operands: list[Floats]) -> Any:
+def compute(node: Node, operands: list[NDArray[Any]]) -> Any:
     if node.op is Op.DENSE:
         # Products are summed left to right and the bias comes last, with no fused multiply-add.
         products = node.data[:, :-1] * operands[0][..., None, :]

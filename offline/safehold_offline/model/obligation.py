@@ -41,6 +41,9 @@ class SplitProof:
     is provably smaller than the ranges of those values allow at a violation. So give a positive
     weight to a goal's values and to those cut from below, and a negative weight to premises and
     to values cut from above. An empty row will do where the ranges alone settle the matter.
+
+    An entry for value `-1 - v`, where `v` is a ReLU's output, gives in place of a weight the slope
+    of the line below that ReLU, for this row.
     """
 
     parent: Indices

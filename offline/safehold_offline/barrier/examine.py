@@ -1,0 +1,255 @@
+"""Looks at pieces of a box: finds multipliers that close them, or else the input to split."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safehold_offline.check.bounds import LANES, Space, backward, clear_weights, forward
+from safehold_offline.check.program import INPUT, LINEAR, Program
+from safehold_offline.check.splits import (
+    Problem,
+    Tree,
+    least_at_violation,
+    load_pieces,
+    settled_by_ranges,
+)
+from safehold_offline.model.compiled import kernel
+from safehold_offline.model.obligation import Indices, Reals
+
+# A linear dependence costs no precision, so it counts for little when choosing what to split.
+_LINEAR_SHARE = 0.02
+
+
+class Findings(NamedTuple):
+    """The first index is the piece."""
+
+    excess: Reals  # how far the worst goal is from closing; negative once all are closed
+    weights: Reals  # by goal and constraint: the premises, and then that goal's values
+    split: Indices
+    lower: Reals
+    upper: Reals
+    corner: Reals  # where the worst goal's linear bound is greatest
+
+    @classmethod
+    def empty(cls, pieces: int, inputs: int, goals: int, constraints: int) -> "Findings":
+        lower, upper, corner = np.empty((3, pieces, inputs))
+        weights = np.zeros((pieces, goals, constraints))
+        return cls(np.empty(pieces), weights, np.zeros(pieces, np.int32), lower, upper, corner)
+
+    def part(self, which: slice) -> "Findings":
+        return Findings(*(array[which] for array in self))
+
+
+class Scratch(NamedTuple):
+    # By constraint, written as `expression >= 0`: a line above that expression, as coefficients of
+    # the inputs (each scaled to run from -1 to 1) and then a constant.
+    lines: Reals
+    steps: Indices  # by constraint
+    total: Reals  # a weighted sum of one lane's lines
+    blame: Reals  # by input and lane
+    is_open: NDArray[np.bool_]  # by lane
+
+    @classmethod
+    def empty(cls, inputs: int, constraints: int) -> "Scratch":
+        return cls(
+            np.zeros((constraints, inputs + 1, LANES)),
+            np.zeros(constraints, np.int32),
+            np.zeros(inputs + 1),
+            np.zeros((inputs, LANES)),
+            np.zeros(LANES, np.bool_),
+        )
+
+
+@kernel
+def examine(
+    program: Program,
+    problem: Problem,
+    premises: Indices,
+    space: Space,
+    scratch: Scratch,
+    tree: Tree,
+    pieces: Indices,
+    deep: bool,
+    found: Findings,
+) -> None:
+    for start in range(0, len(pieces), LANES):
+        lanes = min(LANES, len(pieces) - start)
+        load_pieces(problem, space, tree, pieces[start : start + lanes])
+        for lane in range(lanes):
+            found.excess[start + lane] = -1.0
+            for j in range(program.inputs):
+                found.lower[start + lane, j] = space.lower[j, lane]
+                found.upper[start + lane, j] = space.upper[j, lane]
+        forward(program, space, deep)
+        premises_done = False
+        for goal in range(len(problem.goal_first) - 1):
+            any_open = False
+            for lane in range(LANES):
+                scratch.is_open[lane] = lane < lanes and not settled_by_ranges(
+                    problem, space, goal, lane
+                )
+                any_open |= scratch.is_open[lane]
+            if not any_open:
+                continue
+            if not premises_done:
+                for c in range(len(premises)):
+                    _find_line(program, space, scratch, c, premises[c], -1.0)
+                premises_done = True
+            _try_goal(program, problem, len(premises), space, scratch, goal, start, found)
+
+
+@kernel
+def _try_goal(
+    program: Program,
+    problem: Problem,
+    premises: int,
+    space: Space,
+    scratch: Scratch,
+    goal: int,
+    start: int,
+    found: Findings,
+) -> None:
+    count, top = premises, len(program.kind) - 1
+    for k in range(problem.goal_first[goal], problem.goal_first[goal + 1]):
+        _find_line(program, space, scratch, count, problem.goal_step[k], 1.0)
+        count += 1
+    clear_weights(space, top)
+    for lane in range(LANES):
+        if scratch.is_open[lane] and space.defined[lane] > top and count > 0:
+            weights = found.weights[start + lane][goal]
+            _choose_multipliers(scratch, lane, premises if count > premises else 0, count, weights)
+            for c in range(count):
+                # Short numbers make for smaller proofs.
+                weights[c] = np.float32(-weights[c] if c < premises else weights[c])
+                space.weight[scratch.steps[c], lane] += weights[c]
+    backward(program, space, top)
+    _assign_blame(program, space, scratch.blame)
+    for lane in range(LANES):
+        if not scratch.is_open[lane]:
+            continue
+        piece, least = start + lane, 0.0
+        for c in range(count - 1, -1, -1):
+            step, weight = scratch.steps[c], found.weights[piece, goal, c]
+            if weight != 0:
+                least += least_at_violation(program, problem, space, goal, lane, step, weight)
+        excess = space.bound[lane] - least
+        if space.defined[lane] <= top or not math.isfinite(excess):
+            excess = math.inf
+        if excess >= 0 and excess > found.excess[piece]:
+            found.excess[piece] = excess
+            found.split[piece] = _input_to_split(program, problem, space, scratch.blame, lane)
+            for j in range(program.inputs):
+                rising = space.weight[j, lane] > 0
+                found.corner[piece, j] = found.upper[piece, j] if rising else found.lower[piece, j]
+
+
+@kernel
+def _find_line(
+    program: Program, space: Space, scratch: Scratch, c: int, step: int, sign: float
+) -> None:
+    inputs = program.inputs
+    scratch.steps[c] = step
+    clear_weights(space, max(step, inputs - 1))
+    for lane in range(LANES):
+        space.weight[step, lane] = sign
+    backward(program, space, step)
+    for lane in range(LANES):
+        scratch.lines[c, inputs, lane] = space.bound[lane]
+    for j in range(inputs):
+        for lane in range(LANES):
+            coefficient = space.weight[j, lane] * space.form[j, j, lane]
+            scratch.lines[c, j, lane] = coefficient
+            scratch.lines[c, inputs, lane] -= abs(coefficient)
+
+
+@kernel
+def _choose_multipliers(
+    scratch: Scratch, lane: int, first_anchor: int, count: int, weights: Reals
+) -> None:
+    """Make the maximum of the weighted lines small, by descent on one weight at a time."""
+    lines, total = scratch.lines, scratch.total
+    inputs = len(total) - 1
+    # The anchor, with weight 1, is the constraint that is nearest to impossible by itself.
+    anchor, nearest = first_anchor, math.inf
+    for c in range(first_anchor, count):
+        reach = 1e-300
+        for j in range(inputs):
+            reach += abs(lines[c, j, lane])
+        if lines[c, inputs, lane] / reach < nearest:
+            anchor, nearest = c, lines[c, inputs, lane] / reach
+    weights[anchor] = 1.0
+    for j in range(inputs + 1):
+        total[j] = lines[anchor, j, lane]
+    for _ in range(1 if count <= 2 else 3):
+        for c in range(count):
+            if c != anchor and math.isfinite(lines[c, inputs, lane]):
+                change = _best_change(lines, total, c, lane, -weights[c])
+                weights[c] += change
+                for j in range(inputs + 1):
+                    total[j] += change * lines[c, j, lane]
+
+
+@kernel
+def _best_change(lines: Reals, total: Reals, c: int, lane: int, least: float) -> float:
+    """The maximum is convex and piecewise linear in the change, so try each bend."""
+    inputs = len(total) - 1
+    best, best_height = 0.0, math.inf
+    for bend in range(inputs + 1):
+        change = least if bend == inputs else -total[bend] / lines[c, bend, lane]
+        if least <= change < 1e30:
+            height = change * lines[c, inputs, lane]
+            for j in range(inputs):
+                height += abs(total[j] + change * lines[c, j, lane])
+            if height <= best_height:
+                best, best_height = change, height
+    return best
+
+
+@kernel
+def _assign_blame(program: Program, space: Space, blame: Reals) -> None:
+    """Share each relaxation's error among the inputs, by how much they move its operands."""
+    inputs = program.inputs
+    for j in range(inputs):
+        for lane in range(LANES):
+            blame[j, lane] = _LINEAR_SHARE * abs(space.weight[j, lane] * space.form[j, j, lane])
+    # Only the forward pass reads `terms`, so here it serves as scratch.
+    for i in range(inputs, len(program.kind)):
+        if program.kind[i] == LINEAR:
+            continue
+        for term in range(program.first[i], program.first[i + 1]):
+            x = program.operand[term]
+            for lane in range(LANES):
+                space.terms[i, lane] = 1e-300
+            for j in range(inputs):
+                for lane in range(LANES):
+                    space.terms[i, lane] += abs(space.form[x, j, lane])
+            for lane in range(LANES):
+                gap = space.offset_above[i, lane] - space.offset_below[i, lane]
+                space.terms[i, lane] = abs(space.weight[i, lane]) * gap / space.terms[i, lane]
+            for j in range(inputs):
+                for lane in range(LANES):
+                    blame[j, lane] += space.terms[i, lane] * abs(space.form[x, j, lane])
+
+
+@kernel
+def _input_to_split(
+    program: Program, problem: Problem, space: Space, blame: Reals, lane: int
+) -> int:
+    undefined = space.defined[lane]
+    if undefined < len(program.kind) and program.kind[undefined] != INPUT:
+        for j in range(program.inputs):
+            blame[j, lane] = 0.0
+            for term in range(program.first[undefined], program.first[undefined + 1]):
+                blame[j, lane] += abs(space.form[program.operand[term], j, lane])
+    best, best_score, widest, widest_share = 0, 0.0, 0, 0.0
+    for j in range(program.inputs):
+        share = 2 * space.form[j, j, lane] / (problem.ceiling[j] - problem.floor[j])
+        if blame[j, lane] > best_score:
+            best, best_score = j, blame[j, lane]
+        if share > widest_share:
+            widest, widest_share = j, share
+    # Blame can miss an input that acts only through a flat relaxation, so none falls far behind.
+    share = 2 * space.form[best, best, lane] / (problem.ceiling[best] - problem.floor[best])
+    return best if best_score > 0 and share > 2.0**-16 * widest_share else widest

@@ -1,0 +1,14 @@
+"""The one way in which code is compiled: IEEE arithmetic as written, and never `fastmath`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel(function: F) -> F:
+    """Compile a function that allocates nothing. Dividing by zero gives inf or NaN."""
+    # Reference counting on every array argument would cost more than many kernels do.
+    return cast(F, numba.njit(function, cache=True, error_model="numpy", nogil=True, _nrt=False))

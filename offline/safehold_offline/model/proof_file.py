@@ -1,0 +1,43 @@
+"""A split proof as bytes: a header, and its arrays compressed together."""
+
+import struct
+import zlib
+
+import numpy as np
+
+from safehold_offline.model.obligation import SplitProof
+from safehold_offline.model.verdict import Rejected
+
+FORMAT = 1
+MAX_PROOF_BYTES = 1 << 30  # once unpacked
+
+_MAGIC = b"SHSPLIT\0"
+_HEADER = struct.Struct("<8sHHIII")  # magic, format, deep, splits, rows, entries
+_TYPES = [np.dtype(code) for code in ("<i4", "<i4", "<f8", "<i4", "<i4", "<f8")]
+
+
+def encode_proof(proof: SplitProof) -> bytes:
+    tree = proof.parent, proof.value, proof.threshold
+    rows = proof.row_size, proof.entry_value, proof.entry_weight
+    body = b"".join(a.astype(t).tobytes() for a, t in zip(tree + rows, _TYPES, strict=True))
+    counts = len(proof.parent), len(proof.row_size), len(proof.entry_value)
+    return _HEADER.pack(_MAGIC, FORMAT, proof.deep, *counts) + zlib.compress(body, level=1)
+
+
+def decode_proof(data: bytes) -> SplitProof:
+    try:
+        magic, version, deep, splits, rows, entries = _HEADER.unpack_from(data)
+        counts = [splits] * 3 + [rows] + [entries] * 2
+        ends = np.cumsum([0] + [n * t.itemsize for n, t in zip(counts, _TYPES, strict=True)])
+        if (magic, version) != (_MAGIC, FORMAT) or ends[-1] > MAX_PROOF_BYTES:
+            raise Rejected(f"a proof is not a split proof of format {FORMAT} within the size limit")
+        body = zlib.decompressobj().decompress(data[_HEADER.size :], int(ends[-1]) + 1)
+    except (struct.error, zlib.error) as error:
+        raise Rejected("a split proof is damaged") from error
+    if len(body) != ends[-1]:
+        raise Rejected("a split proof does not have the length that it states")
+    parent, value, threshold, row_size, entry_value, entry_weight = (
+        np.frombuffer(body, dtype, count, start).astype(dtype.type)
+        for dtype, count, start in zip(_TYPES, counts, ends, strict=False)
+    )
+    return SplitProof(parent, value, threshold, row_size, entry_value, entry_weight, bool(deep))
