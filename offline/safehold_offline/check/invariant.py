@@ -1,0 +1,109 @@
+"""Checks a model checker's answers on the original circuit: an invariant, or a failing run.
+
+An invariant is a circuit with one input for each latch, no latches and one output. It proves a
+property if three obligations hold:
+
+    reset:  it holds in every reset state
+    step:   where it and the constraints hold, it holds after the step
+    safe:   where it and the constraints hold, the bad signal is false
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pysat.solvers import Cadical153, pysolvers
+
+from safehold_offline.model.circuits import Property, Trace
+from safehold_offline.model.verdict import Rejected
+from safehold_offline.read.aiger import parse_aiger
+from safehold_runtime.circuit import Circuit
+from safehold_runtime.errors import InputError
+
+
+def check_proof(claim: Property, proof: bytes) -> None:
+    """The proof is an invariant in AIGER."""
+    try:
+        invariant = parse_aiger(proof, Path("the invariant"))
+    except InputError as error:
+        raise Rejected(str(error).splitlines()[0]) from error
+    check_invariant(claim, invariant)
+
+
+def check_invariant(claim: Property, invariant: Circuit) -> None:
+    circuit = claim.circuit
+    if invariant.inputs != len(circuit.latches):
+        raise Rejected("the invariant is for a circuit with another number of latches")
+    if invariant.latches or invariant.bad or invariant.constraints or len(invariant.outputs) != 1:
+        raise Rejected("an invariant has one output, and no latches, properties or constraints")
+    with Cadical153() as solver:
+        formula = _Formula(solver)
+        inputs = [formula.fresh() for _ in range(circuit.inputs)]
+        state = [formula.fresh() for _ in circuit.latches]
+        signal = formula.encode(circuit, inputs + state)
+        following = [signal[latch.next] for latch in circuit.latches]
+        holds = formula.encode(invariant, state)[invariant.outputs[0]]
+        holds_next = formula.encode(invariant, following)[invariant.outputs[0]]
+        allowed = [signal[literal] for literal in circuit.constraints]
+        reset = [
+            variable if latch.reset else -variable
+            for variable, latch in zip(state, circuit.latches, strict=True)
+            if latch.reset is not None
+        ]
+        if formula.satisfiable([*reset, -holds]):
+            raise Rejected("the invariant does not hold at reset")
+        if formula.satisfiable([holds, *allowed, -holds_next]):
+            raise Rejected("the invariant is not kept by every step")
+        if formula.satisfiable([holds, *allowed, signal[claim.bad]]):
+            raise Rejected(f"the invariant does not rule out a violation of {claim.name}")
+
+
+def replay(claim: Property, trace: Trace) -> list[tuple[bool, ...]]:
+    """The state before each step and after the last, if this run breaks the property."""
+    circuit = claim.circuit
+    lengths = {len(inputs) for inputs in trace.inputs}
+    if len(trace.start) != len(circuit.latches) or lengths != {circuit.inputs}:
+        raise Rejected("the run does not fit the circuit")
+    for latch, value in zip(circuit.latches, trace.start, strict=True):
+        if latch.reset not in (None, value):
+            raise Rejected("the run does not start in a reset state")
+    states = [trace.start]
+    for step, inputs in enumerate(trace.inputs):
+        signal = circuit.settle(states[-1], inputs)
+        if not all(signal[literal] for literal in circuit.constraints):
+            raise Rejected(f"the run breaks a constraint in step {step}")
+        states.append(tuple(signal[latch.next] for latch in circuit.latches))
+    if not signal[claim.bad]:
+        raise Rejected(f"the run does not end in a violation of {claim.name}")
+    return states
+
+
+class _Formula:
+    """Gates as clauses. The solver's variable 1 is true."""
+
+    def __init__(self, solver: Cadical153) -> None:
+        self._solver = solver
+        self._variables = 1
+        solver.add_clause([1])
+
+    def fresh(self) -> int:
+        self._variables += 1
+        return self._variables
+
+    def encode(self, circuit: Circuit, leaves: Sequence[int]) -> list[int]:
+        """The solver's literal for each of the circuit's, given those of inputs and latches."""
+        signal = [-1, 1]
+        for leaf in leaves:
+            signal += (leaf, -leaf)
+        for left, right in circuit.gates:
+            gate = self.fresh()
+            self._solver.add_clause([-gate, signal[left]])
+            self._solver.add_clause([-gate, signal[right]])
+            self._solver.add_clause([gate, -signal[left], -signal[right]])
+            signal += (gate, -gate)
+        return signal
+
+    def satisfiable(self, assumptions: list[int]) -> bool:
+        try:
+            return self._solver.solve(assumptions) is not False
+        except pysolvers.error as error:  # how python-sat reports Ctrl-C
+            raise KeyboardInterrupt from error

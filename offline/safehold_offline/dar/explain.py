@@ -1,0 +1,67 @@
+"""A failing run in the user's own names."""
+
+from collections.abc import Sequence
+
+from safehold_offline.check.invariant import replay
+from safehold_offline.model.circuits import Field, Legend, Property, Trace, cone
+from safehold_runtime.console import table
+
+Step = dict[str, dict[str, bool | int | str]]
+
+_PAGE_WIDTH = 100
+
+
+def named_steps(claim: Property, trace: Trace, legend: Legend) -> list[Step]:
+    """For each step, the whole state that it starts in and all of its inputs."""
+    return [
+        {
+            "state": {field.name: field.decode(state) for field in legend.state},
+            "inputs": {field.name: field.decode(inputs) for field in legend.inputs},
+        }
+        for state, inputs in zip(replay(claim, trace), trace.inputs, strict=False)
+    ]
+
+
+def explain(claim: Property, trace: Trace, legend: Legend) -> str:
+    """What broke, and a table with a column for each step, of the signals that can matter."""
+    circuit = claim.circuit
+    relevant = cone(circuit, (claim.bad, *circuit.constraints))
+
+    def rows(fields: Sequence[Field], first: int, run: Sequence[Sequence[bool]]) -> list[list[str]]:
+        return [
+            [f"  {field.name}", *(_shown(field.decode(vector)) for vector in run)]
+            for field in fields
+            if any(first + bit in relevant for bit in field.bits)
+        ]
+
+    states = replay(claim, trace)
+    blank = [""] * len(states)
+    lines = [["step", *map(str, range(len(trace.inputs))), "after"]]
+    if state_rows := rows(legend.state, 1 + circuit.inputs, states):
+        lines += [["state", *blank], *state_rows]
+    if input_rows := rows(legend.inputs, 1, trace.inputs):
+        lines += [["inputs", *blank], *([*row, ""] for row in input_rows)]
+    heading = f"{claim.name} is broken in step {trace.depth}."
+    if claim.meaning:
+        heading += f"\nIt requires: {claim.meaning}"
+    return "\n\n".join([heading, *_pages(lines)])
+
+
+def _shown(value: bool | int | str) -> str:
+    return ("yes" if value else "no") if isinstance(value, bool) else str(value)
+
+
+def _pages(lines: list[list[str]]) -> list[str]:
+    """The table in pieces that fit a terminal, each with the first column."""
+    names, *columns = zip(*lines, strict=True)
+    room = max(_PAGE_WIDTH - max(map(len, names)), _PAGE_WIDTH // 2)
+    pages: list[list[tuple[str, ...]]] = [[]]
+    used = 0
+    for column in columns:
+        width = 2 + max(map(len, column))
+        if pages[-1] and used + width > room:
+            pages.append([])
+            used = 0
+        pages[-1].append(column)
+        used += width
+    return [table(list(zip(names, *page, strict=True))) for page in pages]

@@ -1,0 +1,105 @@
+"""Proves a mission's mode logic: the safety case's rules, and the user's own properties."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from safehold_offline.check.modes import check_modes, mode_rules
+from safehold_offline.dar.decide import decide
+from safehold_offline.dar.explain import explain
+from safehold_offline.dar.sat import Meter, Solver, outside
+from safehold_offline.dar.system import Cube, gate_clauses, solver_literal
+from safehold_offline.jobs import Deadline
+from safehold_offline.model.circuit_builder import CircuitBuilder, negate
+from safehold_offline.model.circuits import to_aiger
+from safehold_offline.model.modes import FlightModes
+from safehold_offline.model.verdict import Proved, Refuted, Rejected, Unknown
+from safehold_runtime.circuit import Circuit
+
+_Pattern = dict[int, bool]  # values of some latches, by index
+
+
+def prove_modes(
+    modes: FlightModes, deadline: Deadline, seed: int = 0
+) -> Proved[Circuit] | Refuted[str] | Unknown:
+    """The proof is the invariant that flies.
+
+    The board uses it to notice corrupted state, so it always says which codes are legal and how
+    the outputs follow from the mode, even where the rules could be proved without that.
+    """
+    circuit = modes.logic.circuit
+    gates = CircuitBuilder()
+    state = gates.fresh(len(circuit.latches))
+    holds = gates.all(
+        negate(gates.all(state[i] if value else negate(state[i]) for i, value in pattern.items()))
+        for pattern in _never_reached(circuit, list(_suspect_patterns(modes)))
+    )
+    invariant = gates.finish(state, outputs=[holds])
+    with suppress(Rejected):
+        check_modes(modes.logic, invariant)
+        return Proved(invariant)
+
+    for rule in mode_rules(modes.logic):
+        match decide(rule, deadline, seed).verdict:
+            case Proved(part):
+                holds = gates.both(holds, gates.copy(part, state)[part.outputs[0]])
+            case Refuted(trace):
+                return Refuted(explain(rule, trace, modes.design.legend))
+            case Unknown(reason):
+                return Unknown(f"{rule.name}: {reason}")
+    invariant = gates.finish(state, outputs=[holds])
+    check_modes(modes.logic, invariant)
+    return Proved(invariant)
+
+
+def prove_mode_property(
+    modes: FlightModes, index: int, deadline: Deadline, seed: int = 0
+) -> Proved[bytes] | Refuted[str] | Unknown:
+    claim = modes.design.properties[index]
+    verdict = decide(claim, deadline, seed).verdict
+    if isinstance(verdict, Proved):
+        return Proved(to_aiger(verdict.proof))
+    if isinstance(verdict, Refuted):
+        return Refuted(explain(claim, verdict.counterexample, modes.design.legend))
+    return verdict
+
+
+def _suspect_patterns(modes: FlightModes) -> Iterator[_Pattern]:
+    """Codes past a variable's last value, and each mode with each value of the board's outputs."""
+    logic = modes.logic
+    for field in modes.design.legend.state:
+        last = len(field.values) - 1
+        ones = [bit for place, bit in enumerate(field.bits) if last >> place & 1]
+        for bit in field.bits:
+            if bit not in ones:
+                yield dict.fromkeys([*(one for one in ones if one > bit), bit], True)
+    yield {logic.network: True, logic.fallback: True}
+    for code in range(len(logic.mode_names)):
+        mode = {bit: bool(code >> place & 1) for place, bit in enumerate(logic.mode)}
+        for output in (logic.armed, logic.network, logic.fallback):
+            yield from (mode | {output: value} for value in (False, True))
+
+
+def _never_reached(circuit: Circuit, patterns: list[_Pattern]) -> list[_Pattern]:
+    """The largest subset whose absence is inductive (Flanagan and Leino's Houdini)."""
+    clauses = [[-1]]
+    for variable, pair in enumerate(circuit.gates, circuit.first_gate):
+        clauses += gate_clauses(2 * variable, *pair)
+    solver = Solver(Meter(), circuit.variables, clauses)
+    now = [circuit.latch_literal(index) for index in range(len(circuit.latches))]
+    after = [latch.next for latch in circuit.latches]
+
+    def cube(pattern: _Pattern, literals: list[int]) -> Cube:
+        return frozenset(solver_literal(literals[i] ^ (not on)) for i, on in pattern.items())
+
+    kept: dict[int, _Pattern] = {}  # by the literal that excludes it from the present state
+    for pattern in patterns:
+        if any(circuit.latches[index].reset != value for index, value in pattern.items()):
+            switch = solver.fresh()
+            solver.add([-switch, *outside(cube(pattern, now))])
+            kept[switch] = pattern
+    while reached := [
+        switch for switch, one in kept.items() if solver.solve([*kept, *sorted(cube(one, after))])
+    ]:
+        for switch in reached:
+            del kept[switch]
+    return list(kept.values())

@@ -1,0 +1,12 @@
+"""A mission's mode logic, with the user's names for it."""
+
+from dataclasses import dataclass
+
+from safehold_offline.model.circuits import Design
+from safehold_runtime.plan import ModeLogic
+
+
+@dataclass(frozen=True)
+class FlightModes:
+    logic: ModeLogic  # what flies
+    design: Design  # the same circuit, with the names of its signals

@@ -1,0 +1,108 @@
+"""Reads a mode file: on its own, or as a mission's, where its inputs are the board's signals."""
+
+from collections.abc import Iterable, Sequence
+
+from safehold_offline.model.circuits import Design, Field
+from safehold_offline.model.modes import FlightModes
+from safehold_offline.read.mode_compiler import FLAG, Values, compile_modes, width_of
+from safehold_offline.read.mode_file import ModeFile
+from safehold_offline.read.sources import Source
+from safehold_offline.read.toml import read_toml, suggest
+from safehold_runtime.errors import InputError
+from safehold_runtime.plan import ModeLogic
+from safehold_runtime.signals import signal_widths
+
+_NONE = "none"
+_ANOMALIES = (_NONE, "A", "B", "C", "D")
+_BOARD_OUTPUTS = ("armed", "network", "fallback")
+_DEFAULT = b"""
+format = 1
+modes = ["disarmed", "fallback", "nominal"]
+commands = ["use_fallback", "use_network"]
+flags.held = { set = "command == use_fallback", clear = "command == use_network" }
+let.wanted = "command != use_fallback and (not held or command == use_network)"
+let.may_drive = "wanted and level_test and successor_test"
+transitions = [
+    { to = "disarmed", when = "not usable or breach" },
+    { from = "disarmed", to = "fallback", when = "arm_test" },
+    { from = "fallback", to = "nominal", when = "may_drive and entry_test" },
+    { from = "nominal", to = "fallback", when = "not may_drive" },
+]
+outputs.armed = "mode != disarmed"
+outputs.network = "mode == nominal"
+outputs.fallback = "usable and not network"
+"""
+
+
+def read_modes(source: Source) -> Design | FlightModes:
+    """A file with a [board] table is a mission's, with the wheels that it lists."""
+    file = read_toml(source, ModeFile)
+    if file.board is not None:
+        return _for_flight(source, file, file.board.wheels)
+    inputs = dict(file.inputs)
+    if file.commands:
+        if "command" in inputs:
+            problem = "this name is already used for the ground command"
+            raise InputError(source.path, problem, "Rename it.", "inputs.command")
+        inputs["command"] = _commands(source, file)
+    fields = _side_by_side((name, width_of(values), values) for name, values in inputs.items())
+    return compile_modes(file, fields, source.path)
+
+
+def read_flight_modes(source: Source, wheels: Sequence[str]) -> FlightModes:
+    return _for_flight(source, read_toml(source, ModeFile), wheels)
+
+
+def default_flight_modes(wheels: Sequence[str]) -> FlightModes:
+    """For a mission with no mode file: the network drives whenever the guard and ground allow."""
+    name = "the default mode logic"
+    return read_flight_modes(Source(name, None, {name: _DEFAULT}), wheels)
+
+
+def _for_flight(source: Source, file: ModeFile, wheels: Sequence[str]) -> FlightModes:
+    if file.inputs:
+        problem = "a mission's mode logic reads only the board's signals"
+        raise InputError(source.path, problem, "Remove this table.", "inputs")
+    for wheel in file.board.wheels if file.board else ():
+        if wheel not in wheels:
+            problem = f"the mission has no wheel {wheel!r}"
+            raise InputError(source.path, problem, suggest(wheel, list(wheels)), "board.wheels")
+    for name in _BOARD_OUTPUTS:
+        if name not in file.outputs:
+            remedy = f"The board reads {', '.join(_BOARD_OUTPUTS)}: define all three."
+            raise InputError(source.path, "this is missing", remedy, f"outputs.{name}")
+
+    commands = _commands(source, file)
+    enums = {"command": commands} | {f"{wheel}_anomaly": _ANOMALIES for wheel in wheels}
+    inputs = _side_by_side(
+        (name, width, enums.get(name, FLAG if width == 1 else range(2**width)))
+        for name, width in signal_widths(wheels).items()
+    )
+    design = compile_modes(file, inputs, source.path)
+    latches = {field.name: field.bits for field in design.legend.state}
+    logic = ModeLogic(
+        design.circuit,
+        armed=latches["armed"][0],
+        network=latches["network"][0],
+        fallback=latches["fallback"][0],
+        mode=tuple(latches["mode"]),
+        mode_names=file.modes,
+        command_names=commands,
+        property_names=tuple(file.properties),
+    )
+    return FlightModes(logic, design)
+
+
+def _commands(source: Source, file: ModeFile) -> tuple[str, ...]:
+    if _NONE in file.commands:
+        problem = f"{_NONE!r} already means that no command came"
+        raise InputError(source.path, problem, "Remove it.", "commands")
+    return (_NONE, *file.commands)
+
+
+def _side_by_side(inputs: Iterable[tuple[str, int, Values]]) -> list[Field]:
+    fields: list[Field] = []
+    for name, width, values in inputs:
+        first = fields[-1].bits.stop if fields else 0
+        fields.append(Field(name, range(first, first + width), values))
+    return fields
