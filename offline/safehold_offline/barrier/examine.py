@@ -151,6 +151,15 @@ def _find_line(
 ) -> None:
     inputs = program.inputs
     scratch.steps[c] = step
+    can_fail = sign > 0
+    for lane in range(LANES):
+        can_fail |= space.upper[step, lane] >= 0 and not space.empty[lane]
+    if not can_fail:
+        # A premise that holds throughout is of no use.
+        for lane in range(LANES):
+            for j in range(inputs + 1):
+                scratch.lines[c, j, lane] = math.inf if j == inputs else 0.0
+        return
     clear_weights(space, max(step, inputs - 1))
     for lane in range(LANES):
         space.weight[step, lane] = sign

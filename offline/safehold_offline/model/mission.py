@@ -1,0 +1,57 @@
+"""A mission, as its file describes it: all that `certify` is given and does not have to find."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from safehold_offline.model.box import Box
+from safehold_offline.model.system import System
+from safehold_runtime.graph import Graph
+from safehold_runtime.plan import Actuators, Controller, ModeLogic, Ranges, Signal, Wheel
+
+Shape = Literal["auto", "quadratic", "relu", "mixed"]
+# Hard is always required. These are the groups of claims that a mission may also require.
+Group = Literal["fine", "regions", "properties"]
+
+
+@dataclass(frozen=True, eq=False)
+class Limits:
+    limited: tuple[int, ...]  # which states have a limit
+    box: Box  # their limits, which the state stays strictly within
+    between_samples: Graph  # exact, and constant: how far each can stray between samples
+    barrier: Shape  # of the barrier to look for
+
+
+@dataclass(frozen=True, eq=False)
+class MissionLoop:
+    name: str
+    system: System  # its disturbances are the nominal ones
+    states: tuple[Signal, ...]
+    commands: tuple[Signal, ...]
+    sensor_range: Ranges
+    network: Controller
+    fallback: Controller
+    fault: Box  # a range for each of the system's disturbances
+    hard: Limits
+    fine: Limits | None
+
+    @property
+    def command_range(self) -> Box:
+        """Every command that either controller can give."""
+        return Box.from_floats(self.network.limits).hull(Box.from_floats(self.fallback.limits))
+
+
+@dataclass(frozen=True, eq=False)
+class Mission:
+    name: str
+    counter: int
+    period_us: int
+    max_age_us: int
+    loops: tuple[MissionLoop, ...]
+    wheels: tuple[Wheel, ...]  # their models have no regions
+    actuators: Actuators
+    actuator_limits: Box
+    # Exact: the actuators' signals, then each wheel's speed -> all loops' commands, as their
+    # plants receive them.
+    applied: Graph
+    modes: ModeLogic
+    required: frozenset[Group]

@@ -1,0 +1,61 @@
+"""A closed loop, as a system file describes it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal
+
+from safehold_offline.model.box import Box
+from safehold_runtime.graph import Graph
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Drawn afresh each step. `range` is any value from `lower` to `upper`, the worst case."""
+
+    law: Literal["uniform", "triangular", "normal", "range"]
+    lower: Fraction  # for `normal`, one standard deviation below and above the mean
+    upper: Fraction
+
+    @property
+    def bounded(self) -> bool:
+        return self.law != "normal" or self.lower == self.upper
+
+
+NO_NOISE = Noise("uniform", Fraction(0), Fraction(0))
+
+
+def support(noises: Iterable[Noise]) -> Box:
+    """Every value that these can take. Raises ValueError if there is no such box."""
+    noises = list(noises)
+    if not all(noise.bounded for noise in noises):
+        raise ValueError("normal noise has no bound")
+    return Box.of((noise.lower, noise.upper) for noise in noises)
+
+
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """A set of states, twice over. Both graphs are exact."""
+
+    truth: Graph  # state -> 1 inside the set, 0 outside
+    margin: Graph  # state -> at least 0 inside the set, at most 0 outside
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    states: tuple[str, ...]
+    domain: Box  # a run that leaves it fails
+    initial: Box
+    sensor_noise: tuple[Noise, ...]  # one a state
+    disturbances: Mapping[str, Noise]
+    commands: tuple[str, ...]  # the controller's outputs
+    controller: Graph | None  # float32: the sensed state -> the commands
+    plant: Graph  # exact: the state, the commands, the disturbances -> the next state
+    unsafe: Condition | None
+    probability: Fraction
+    horizon: int | None  # None: forever
+
+    @property
+    def noises(self) -> tuple[Noise, ...]:
+        """All that is drawn in one step: the sensor noise, and then the disturbances."""
+        return *self.sensor_noise, *self.disturbances.values()

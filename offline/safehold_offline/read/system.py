@@ -1,0 +1,196 @@
+"""Reads a system file: a plant, its controller, its noise and the claim about them."""
+
+from fractions import Fraction
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from safehold_offline.model.box import Box
+from safehold_offline.model.builder import Builder, Value
+from safehold_offline.model.system import NO_NOISE, Condition, Noise, System
+from safehold_offline.read.expression import Scope
+from safehold_offline.read.fields import Exact, Format, Formula, Range, Size, for_each
+from safehold_offline.read.onnx import read_onnx
+from safehold_offline.read.sources import Source
+from safehold_offline.read.toml import Table, read_toml
+from safehold_runtime.errors import InputError
+from safehold_runtime.graph import Graph
+
+MAX_STATES = 32
+MAX_DISTURBANCES = 32
+MAX_SUBSTEPS = 100
+MAX_HORIZON = 10**9
+
+
+class _Noise(Table):
+    uniform: Size | None = None
+    triangular: Size | None = None
+    normal: Size | None = None
+    range: Range | None = None
+
+    @model_validator(mode="after")
+    def _has_one_law(self) -> Self:
+        if len(self.model_fields_set) != 1:
+            raise ValueError("this needs exactly one of uniform, triangular, normal and range")
+        return self
+
+    def noise(self) -> Noise:
+        if self.range is not None:
+            return Noise("range", *self.range)
+        if self.normal is not None:
+            return Noise("normal", -self.normal, self.normal)
+        if self.triangular is not None:
+            return Noise("triangular", -self.triangular, self.triangular)
+        radius = self.uniform or Fraction(0)
+        return Noise("uniform", -radius, radius)
+
+
+class _Controller(Table):
+    network: str
+    inputs: list[Formula] = Field(min_length=1)
+    outputs: list[str] = Field(min_length=1)
+
+
+class _Derivative(Table):
+    """Its other keys are the states."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Formula]
+    period: Formula
+    method: Annotated[Literal["euler", "rk4"], BeforeValidator(lambda word: str(word).lower())]
+    substeps: int = Field(1, ge=1, le=MAX_SUBSTEPS, strict=True)
+
+
+class _Claim(Table):
+    unsafe: str | None = None
+    probability: Exact = Fraction(1)
+    horizon: int | None = Field(None, ge=1, le=MAX_HORIZON, strict=True)
+
+
+class _File(Table):
+    format: Format
+    constants: dict[str, Formula] = Field(default_factory=dict)
+    state: dict[str, Range] = Field(min_length=1, max_length=MAX_STATES)
+    initial: dict[str, Range]
+    sensor_noise: dict[str, _Noise] = Field(default_factory=dict)
+    disturbance: dict[str, _Noise] = Field(default_factory=dict, max_length=MAX_DISTURBANCES)
+    controller: _Controller | None = None
+    let: dict[str, Formula] = Field(default_factory=dict)
+    next: dict[str, Formula] | None = None
+    derivative: _Derivative | None = None
+    claim: _Claim = _Claim()
+
+
+def read_system(source: Source) -> System:
+    return SystemFile(source).system()
+
+
+class SystemFile:
+    """A system file, kept open so that a mission can write expressions in its names."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._path = source, source.path
+        self._file = read_toml(source, _File)
+        self.states = list(self._file.state)
+
+    @property
+    def network(self) -> Source | None:
+        controller = self._file.controller
+        return self._source.beside(controller.network) if controller else None
+
+    def system(self) -> System:
+        file, path, states = self._file, self._path, self.states
+        for name, (low, high) in file.state.items():
+            if low == high:
+                raise InputError(path, "the range has no width", "Widen it.", f"state.{name}")
+        if not 0 < file.claim.probability <= 1:
+            remedy = "Give a share, such as 0.99."
+            raise InputError(path, "must be above 0 and at most 1", remedy, "claim.probability")
+        sensed = {name: law.noise() for name, law in file.sensor_noise.items()}
+        return System(
+            states=tuple(states),
+            domain=Box.of(file.state.values()),
+            initial=Box.of(for_each(path, "initial", file.initial, states)),
+            sensor_noise=tuple(for_each(path, "sensor_noise", sensed, states, NO_NOISE)),
+            disturbances={name: law.noise() for name, law in file.disturbance.items()},
+            commands=tuple(file.controller.outputs if file.controller else ()),
+            plant=self._plant(),
+            unsafe=self._unsafe(),
+            controller=self._controller(),
+            probability=file.claim.probability,
+            horizon=file.claim.horizon,
+        )
+
+    def scope(self, state: Value, *, exact: bool) -> Scope:
+        """The constants and the states."""
+        scope = Scope(self._path, state.builder, exact=exact)
+        for name, text in self._file.constants.items():
+            scope.define(name, scope.term(text, f"constants.{name}"), f"constants.{name}")
+        scope.define_elements(self.states, state, "state")
+        return scope
+
+    def _unsafe(self) -> Condition | None:
+        if self._file.claim.unsafe is None:
+            return None
+        builder = Builder(len(self.states))
+        scope = self.scope(builder.input, exact=True)
+        truth = scope.condition(self._file.claim.unsafe, "claim.unsafe")
+        return Condition(*(builder.finish(scope.value(x)) for x in (truth.value, truth.margin)))
+
+    def _controller(self) -> Graph | None:
+        controller, source = self._file.controller, self.network
+        if controller is None or source is None:
+            return None
+        builder = Builder(len(self.states))
+        scope = self.scope(builder.input, exact=False)
+        inputs = [
+            scope.number(text, f"controller.inputs[{number}]")
+            for number, text in enumerate(controller.inputs, 1)
+        ]
+        network = read_onnx(source)
+        for key, listed, width in (
+            ("inputs", len(inputs), network.inputs),
+            ("outputs", len(controller.outputs), network.outputs),
+        ):
+            if listed != width:
+                problem = f"lists {listed}, but {controller.network} has {width} {key}"
+                remedy = "List one for each, in the network's order."
+                raise InputError(self._path, problem, remedy, f"controller.{key}")
+        return builder.finish(builder.embed(network, builder.join(inputs)))
+
+    def _plant(self) -> Graph:
+        file = self._file
+        commands = file.controller.outputs if file.controller else []
+        builder, (state, command, disturbance) = Builder.with_parts(
+            len(self.states), len(commands), len(file.disturbance)
+        )
+
+        def right_side(place: str, table: dict[str, str], at: Value) -> Value:
+            scope = self.scope(at, exact=True)
+            scope.define_elements(commands, command, "controller.outputs")
+            scope.define_elements(file.disturbance, disturbance, "disturbance")
+            for name, text in file.let.items():
+                scope.define(name, scope.term(text, f"let.{name}"), f"let.{name}")
+            return scope.vector(place, table, self.states)
+
+        ode = file.derivative
+        if file.next is not None and ode is None:
+            return builder.finish(right_side("next", file.next, state))
+        if file.next is not None or ode is None:
+            remedy = "Give the next state under [next], or an ODE under [derivative]."
+            raise InputError(self._path, "needs exactly one of [next] and [derivative]", remedy)
+        period = self.scope(state, exact=True).term(ode.period, "derivative.period")
+        if not (isinstance(period, Fraction) and period > 0):
+            remedy = "Give a number, or arithmetic on constants."
+            raise InputError(self._path, "must be a positive constant", remedy, "derivative.period")
+        h, rates = period / ode.substeps, ode.model_extra or {}
+        for _ in range(ode.substeps):
+            k1 = right_side("derivative", rates, state)
+            if ode.method == "euler":
+                state = state + k1 * float(h)
+                continue
+            k2 = right_side("derivative", rates, state + k1 * float(h / 2))
+            k3 = right_side("derivative", rates, state + k2 * float(h / 2))
+            k4 = right_side("derivative", rates, state + k3 * float(h))
+            state = state + (k1 + (k2 + k3) * 2.0 + k4) * float(h / 6)
+        return builder.finish(state)
