@@ -1,0 +1,90 @@
+"""`safehold verify`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import click
+
+from safehold_offline.commands.options import FILE, evidence_option, search_options
+from safehold_runtime import console
+
+if TYPE_CHECKING:
+    from safehold_offline.model.property import Arithmetic, Counterexample
+
+
+@click.command()
+@click.argument("network", metavar="ONNX", type=FILE)
+@click.argument("claim", metavar="VNNLIB", type=FILE)
+@click.option(
+    "--arithmetic",
+    type=click.Choice(["float32", "real"], case_sensitive=False),
+    default="float32",
+    show_default=True,
+    help="Allow for float32 rounding, or treat the network as exact.",
+)
+@click.option(
+    "--engine",
+    type=click.Choice(["safehold", "marabou"], case_sensitive=False),
+    default="safehold",
+    show_default=True,
+    help="Marabou gives no proof, so its 'holds' is reported as unknown.",
+)
+@click.option("--result", type=FILE, metavar="FILE", help="Write VNN-COMP's result file here.")
+@evidence_option
+@search_options(default_timeout_s=300)
+@console.json_option
+def verify(
+    network: Path,
+    claim: Path,
+    arithmetic: "Arithmetic",
+    engine: Literal["safehold", "marabou"],
+    result: Path | None,
+    out: Path | None,
+    timeout_s: float,
+    seed: int,
+    jobs: int | None,
+    as_json: bool,
+) -> None:
+    """Prove that no input to a network meets a property's assertions."""
+    from safehold_offline.jobs import TIMED_OUT, Deadline
+
+    deadline = Deadline.after(timeout_s)
+
+    from safehold_offline.model.verdict import Proved, Refuted, Unknown
+    from safehold_offline.networks.verify import verify as decide
+    from safehold_offline.output import require_usable, write_output
+    from safehold_runtime.errors import InputError
+    from safehold_runtime.files import write_whole
+
+    if result and result.resolve() in (network.resolve(), claim.resolve()):
+        raise InputError(result, "is an input, and would be replaced", "Choose another --result.")
+    if out:
+        require_usable(out)
+    done = decide(network, claim, deadline, arithmetic, engine, seed, jobs)
+    fields: dict[str, object] = {"arithmetic": arithmetic}
+    files = {}
+    match done.verdict:
+        case Proved():
+            answer = "unsat\n"
+            text = f"proved: no input meets the assertions, in {arithmetic} arithmetic"
+        case Refuted(found):
+            values = _named_values(found)
+            answer = "sat\n(" + "\n ".join(f"({name} {value})" for name, value in values) + ")\n"
+            text = f"refuted: this input meets the assertions, in {arithmetic} arithmetic\n"
+            text += console.table([(f"  {name}", value) for name, value in values])
+            fields |= {"counterexample": list(map(float, found.inputs)), "outputs": found.outputs}
+            files["counterexamples/result.txt"] = answer.encode()
+        case Unknown(reason):
+            answer = "timeout\n" if reason == TIMED_OUT.reason else "unknown\n"
+            text = f"unknown: {reason}"
+            fields["reason"] = reason
+    if out and done.evidence:
+        write_output(out, done.evidence, files)
+    if result:
+        write_whole(result, answer.encode())
+    console.finish(as_json, done.verdict.word, text, fields)
+
+
+def _named_values(found: "Counterexample") -> list[tuple[str, str]]:
+    inputs = [(f"X_{index}", repr(float(x))) for index, x in enumerate(found.inputs)]
+    return inputs + [(f"Y_{index}", repr(y)) for index, y in enumerate(found.outputs)]

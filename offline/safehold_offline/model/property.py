@@ -1,0 +1,49 @@
+"""A property of a network, as the inputs and outputs that would break it. Numbers are exact."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal
+
+Arithmetic = Literal["float32", "real"]
+Box = tuple[tuple[Fraction, Fraction], ...]  # the least and greatest value of each input
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    """`constant + sum of weight * variable` is at least 0, or above 0 if strict.
+
+    Variables are numbered with the network's inputs first, and then its outputs.
+    """
+
+    weights: Mapping[int, Fraction]  # none is zero
+    constant: Fraction
+    strict: bool
+
+    def value(self, variables: Sequence[Fraction]) -> Fraction:
+        return sum((w * variables[i] for i, w in self.weights.items()), self.constant)
+
+    def holds(self, variables: Sequence[Fraction]) -> bool:
+        value = self.value(variables)
+        return value > 0 if self.strict else value >= 0
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """An input in the box that meets all the constraints is a counterexample."""
+
+    box: Box
+    constraints: tuple[Constraint, ...]  # those that the box does not already imply
+
+
+@dataclass(frozen=True, eq=False)
+class Property:
+    """Holds if no case has a counterexample. Cases that contradict themselves are left out."""
+
+    cases: tuple[Case, ...]
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    inputs: tuple[Fraction, ...]
+    outputs: tuple[float, ...]

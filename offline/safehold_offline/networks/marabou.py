@@ -1,0 +1,131 @@
+"""Marabou's second opinion on an obligation. It can contradict our proof, but never replace it."""
+
+import importlib.util
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
+from safehold_offline.model.obligation import Obligation, Reals, SplitProof
+from safehold_offline.model.verdict import Unknown
+from safehold_offline.networks.exact import is_rational, violates
+from safehold_offline.networks.marabou_query import Question, Sat, Unsat, ask, curved_operator
+
+_FIRST_SECONDS = 2.0
+_PATIENCE_GROWTH = 1.5
+_GRACE_SECONDS = 3.0  # to start a worker, and for Marabou to notice its own time limit
+_HALVINGS_A_ROUND = 2
+_MAX_MISHAPS = 8
+# Marabou's witnesses lie on the boundary, and miss by its tolerance. Ones further in replay.
+_WITNESS_MARGINS = (1e-2, 1e-4)
+
+
+@dataclass(frozen=True)
+class Agrees:
+    queries: int
+
+    @property
+    def text(self) -> str:
+        return "Marabou agrees" + (f" ({self.queries} queries)" if self.queries > 1 else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Witness:
+    """An input at which the obligation is false, replayed in its own arithmetic."""
+
+    point: Reals
+
+    @property
+    def text(self) -> str:
+        return f"Marabou found a violation at {self.point.tolist()}"
+
+
+@dataclass(frozen=True)
+class Missing:
+    reason: str
+
+    @property
+    def text(self) -> str:
+        return f"no second opinion from Marabou: {self.reason}"
+
+
+Opinion = Agrees | Witness | Missing
+
+
+@dataclass(frozen=True)
+class _Piece:
+    question: Question
+    place: int  # in our split tree, or -1 once past its end
+
+
+def second_opinion(
+    obligation: Obligation, workers: Workers, deadline: Deadline, proof: SplitProof | None = None
+) -> Opinion:
+    """Ask about each goal. A box that takes too long is cut up, where `proof` cuts it if given."""
+    if importlib.util.find_spec("maraboupy") is None:
+        return Missing("maraboupy is not installed")
+    if operator := curved_operator(obligation.graph):
+        return Missing(f"the claim is not piecewise linear (it has {operator.name})")
+    pieces = [
+        _Piece(Question(obligation, goal, obligation.lower, obligation.upper), 0)
+        for goal in range(len(obligation.goals))
+    ]
+    seconds, answered, mishaps = _FIRST_SECONDS, 0, 0
+    while pieces:
+        jobs = [partial(_ask_and_replay, piece.question, seconds) for piece in pieces]
+        too_hard = []
+        with closing(cast(Any, workers.run(jobs, deadline, seconds + _GRACE_SECONDS))) as answers:
+            for position, answer in answers:
+                if isinstance(answer, Witness):
+                    return answer
+                if isinstance(answer, Unsat):
+                    answered += 1
+                    continue
+                if deadline.passed:
+                    return Missing(TIMED_OUT.reason)
+                # A smaller box is easier, and is also solved to a finer tolerance.
+                too_hard.append(position)
+                if answer != TIMED_OUT and (mishaps := mishaps + 1) >= _MAX_MISHAPS:
+                    return Missing(answer.reason)
+        pieces = [pieces[position] for position in sorted(too_hard)]
+        for _ in range(_HALVINGS_A_ROUND):
+            pieces = [half for piece in pieces for half in _halves(piece, proof)]
+        seconds *= _PATIENCE_GROWTH
+    return Agrees(answered)
+
+
+def _ask_and_replay(question: Question, seconds: float) -> Unsat | Witness | Unknown:
+    answer = ask(question, seconds)
+    if not isinstance(answer, Sat):
+        return answer
+    if is_rational(question.obligation.graph):
+        if violates(question.obligation, answer.point):
+            return Witness(answer.point)
+        for margin in _WITNESS_MARGINS:
+            deeper = ask(replace(question, margin=margin), seconds)
+            if isinstance(deeper, Sat) and violates(question.obligation, deeper.point):
+                return Witness(deeper.point)
+    return Unknown("it gave a witness that does not replay")
+
+
+def _halves(piece: _Piece, proof: SplitProof | None) -> list[_Piece]:
+    question = piece.question
+    lower, upper = question.lower, question.upper
+    split = int(next(iter(np.flatnonzero(proof.parent == piece.place)), -1)) if proof else -1
+    if proof and split >= 0 and proof.value[split] < len(lower):
+        axis, middle = proof.value[split], proof.threshold[split]
+        places = 2 * split + 1, 2 * split + 2
+    else:
+        whole = question.obligation.upper - question.obligation.lower
+        axis = np.argmax((upper - lower) / np.where(whole, whole, 1))
+        middle, places = (lower[axis] + upper[axis]) / 2, (-1, -1)
+    if not lower[axis] < middle < upper[axis]:
+        return [_Piece(question, -1)]
+    on_axis = np.arange(len(lower)) == axis
+    return [
+        _Piece(replace(question, upper=np.where(on_axis, middle, upper)), places[0]),
+        _Piece(replace(question, lower=np.where(on_axis, middle, lower)), places[1]),
+    ]

@@ -1,0 +1,156 @@
+"""The engine's relaxation of one piece as a linear program, and its duals as a row of a proof."""
+
+from dataclasses import dataclass
+
+import highspy
+import numpy as np
+
+from safehold_offline.check.bounds import Space
+from safehold_offline.check.program import INPUT, KINK, LINEAR, PRODUCT, Program
+from safehold_offline.model.obligation import Indices, Reals
+
+_NEGLIGIBLE = 1e-11
+_STATUS = highspy.HighsModelStatus
+
+
+@dataclass(frozen=True)
+class Row:
+    """Entries as in `SplitProof`, but numbered by the program's steps."""
+
+    steps: Indices
+    weights: Reals
+
+
+EMPTY_ROW = Row(np.empty(0, np.int32), np.empty(0))
+
+
+@dataclass(frozen=True)
+class Optimum:
+    depth: float  # the most that the goal's least value can be; -inf if the piece is empty
+    row: Row
+    steps: Reals  # each step's value there
+    line_weights: Reals  # how much the depth rises as each step's lines are moved up
+
+
+def quiet_highs() -> highspy.Highs:
+    """A solver for many small, similar problems, which presolve would only slow down."""
+    highs = highspy.Highs()
+    highs.setOptionValue("output_flag", False)
+    highs.setOptionValue("presolve", "off")
+    return highs
+
+
+class Relaxation:
+    """The columns are the steps and the depth. A step has one constraint for each of its lines."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        count = len(program.kind)
+        self.value_of_step = np.full(count, -1, np.int32)
+        steps, values = np.unique(program.step_of_value, return_index=True)
+        self.value_of_step[steps] = values
+        self.kinks = np.flatnonzero(program.kind == KINK)
+        self._owner = np.repeat(np.arange(count), np.diff(program.first))  # of each term
+        self._curved = np.flatnonzero(program.kind[self._owner] != LINEAR)
+        later = self._curved > program.first[self._owner[self._curved]]
+        self._second = later & (program.kind[self._owner[self._curved]] == PRODUCT)
+        self._highs = quiet_highs()
+        self._basis: highspy.HighsBasis | None = None
+        self._basis_rows = 0
+
+    def load(self, space: Space, lane: int) -> None:
+        """Take the piece in this lane, in which every step must be defined."""
+        program, kinks = self._program, self.kinks
+        count = len(program.kind)
+        self._slopes = program.weight.copy()
+        owners = self._owner[self._curved]
+        self._slopes[self._curved] = np.where(
+            self._second, space.slope_second[owners, lane], space.slope_above[owners, lane]
+        )
+        below, above = space.offset_below[:, lane].copy(), space.offset_above[:, lane].copy()
+        kink_below = below[kinks]
+        is_input = program.kind == INPUT
+        below[is_input | (program.kind == KINK)], above[is_input] = -np.inf, np.inf
+        # A proof can lean only on the ranges of steps that are values of the graph.
+        named = self.value_of_step >= 0
+        self._range = (
+            np.where(named, space.lower[:, lane], -np.inf),
+            np.where(named, space.upper[:, lane], np.inf),
+        )
+        operands = program.operand[program.first[kinks]]
+        right, left = count + np.arange(2 * len(kinks)).reshape(2, -1)
+        ones = np.ones(len(kinks))
+        self._terms = [
+            (np.arange(count), np.arange(count), np.ones(count)),
+            (self._owner, program.operand, -self._slopes),
+            (right, kinks, ones),
+            (right, operands, -ones),
+            (left, kinks, ones),
+            (left, operands, -program.bias[kinks]),
+        ]
+        self._sides = (
+            np.concatenate((below, kink_below, kink_below)),
+            np.concatenate((above, np.full(2 * len(kinks), np.inf))),
+        )
+
+    def maximise(self, goal: Indices, signs: Reals, seconds: float) -> Optimum | None:
+        """Make the least of `signs * steps` as great as it can be. None if HiGHS gives up."""
+        count, highs = len(self._program.kind), self._highs
+        lines = len(self._sides[0])
+        extra = lines + np.arange(len(goal))
+        terms = [*self._terms, (extra, goal, signs), (extra, goal * 0 + count, -np.abs(signs))]
+        rows, columns, entries = map(np.concatenate, zip(*terms, strict=True))
+        # A step may use an operand twice, and HiGHS wants each place once.
+        places, which = np.unique(rows * (count + 1) + columns, return_inverse=True)
+        rows, columns = np.divmod(places, count + 1)
+        lp = highspy.HighsLp()
+        lp.num_col_, lp.num_row_ = count + 1, lines + len(goal)
+        lp.col_cost_ = np.append(np.zeros(count), -1.0)
+        lp.col_lower_ = np.append(self._range[0], -np.inf)
+        lp.col_upper_ = np.append(self._range[1], np.inf if len(goal) else 1.0)
+        lp.row_lower_ = np.append(self._sides[0], np.zeros(len(goal)))
+        lp.row_upper_ = np.append(self._sides[1], np.full(len(goal), np.inf))
+        lp.a_matrix_.format_ = highspy.MatrixFormat.kRowwise
+        lp.a_matrix_.start_ = np.searchsorted(rows, np.arange(lp.num_row_ + 1))
+        lp.a_matrix_.index_ = columns
+        lp.a_matrix_.value_ = np.bincount(which, entries).astype(float)
+        if highs.passModel(lp) == highspy.HighsStatus.kError:
+            return None
+        if self._basis is not None and self._basis_rows == lp.num_row_:
+            highs.setBasis(self._basis)
+        highs.setOptionValue("time_limit", highs.getRunTime() + min(seconds, 1e9))
+        highs.run()
+        status = highs.getModelStatus()
+        if status == _STATUS.kInfeasible:
+            _, found, ray = highs.getDualRay()
+            if not (found and np.any(ray)):
+                return None
+            row, weights = self._row(-np.array(ray) / np.abs(ray).max())
+            return Optimum(-np.inf, row, np.zeros(count), weights)
+        if status != _STATUS.kOptimal:
+            self._basis = None
+            return None
+        self._basis, self._basis_rows = highs.getBasis(), lp.num_row_
+        solution = highs.getSolution()
+        row, weights = self._row(-np.array(solution.row_dual))
+        *steps, depth = solution.col_value
+        return Optimum(depth, row, np.array(steps), weights)
+
+    def _row(self, duals: Reals) -> tuple[Row, Reals]:
+        """The row whose backward pass multiplies each step's lines by these duals."""
+        program, kinks = self._program, self.kinks
+        count = len(program.kind)
+        right, left = duals[count : count + 2 * len(kinks)].reshape(2, -1)
+        weights = duals[:count].copy()
+        weights[kinks] += right + left
+        pressed = np.maximum(weights[kinks], right + left) < -_NEGLIGIBLE
+        blend = (right + left * program.bias[kinks])[pressed] / (right + left)[pressed]
+        slopes = self._slopes.copy()
+        slopes[program.first[kinks[pressed]]] = blend
+        # What a step's users do not pass down to it, the row has to put there.
+        own = weights - np.bincount(program.operand, slopes * weights[self._owner], count)
+        named = self.value_of_step >= 0
+        steps = np.flatnonzero(named & (program.kind != INPUT) & (np.abs(own) > _NEGLIGIBLE))
+        hinted = named[kinks[pressed]]
+        entries = np.concatenate((steps, -1 - kinks[pressed][hinted]), dtype=np.int32)
+        return Row(entries, np.concatenate((own[steps], blend[hinted]))), weights
