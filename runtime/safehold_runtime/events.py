@@ -112,6 +112,11 @@ class Event(NamedTuple):
     def word(self) -> int:
         return self.kind << 24 | self.subject << 16 | self.value
 
+    @property
+    def causes(self) -> Finding:
+        caused = (EventKind.DISARMED, EventKind.GUARD_TRIPPED, EventKind.DEFAULT_SENT)
+        return Finding(self.value if self.kind in caused else 0)
+
     @classmethod
     def from_word(cls, word: int) -> "Event":
         return cls(EventKind(word >> 24), word & 0xFFFF, word >> 16 & 0xFF)
@@ -123,7 +128,7 @@ def mode_name(plan: Plan, mode: int) -> str:
 
 
 def describe(event: Event, plan: Plan) -> str:
-    causes = " and ".join(text for finding, text in _FINDINGS.items() if event.value & finding)
+    causes = " and ".join(text for finding, text in _FINDINGS.items() if event.causes & finding)
     because = f"because {causes}" if causes else "by the mode logic"
     match event.kind:
         case EventKind.STARTED:

@@ -24,14 +24,14 @@ class Ground:
     """Each request is repeated for up to `patience_s`. Start with `hello`."""
 
     def __init__(self, port: Port, patience_s: float = DEFAULT_PATIENCE_S) -> None:
-        self.patience_s = patience_s
+        self._patience_s = patience_s
         self._port = port
         self._deframer = link.Deframer()
         self._sequence = 0
 
-    def hello(self) -> link.Status:
+    def hello(self, patience_s: float | None = None) -> link.Status:
         """The board's status. Later requests count on from the last one that it acted on."""
-        status = self._exchange(link.Hello())
+        status = self._exchange(link.Hello(), patience_s or self._patience_s)
         if not isinstance(status, link.Status) or status.protocol != link.PROTOCOL:
             raise LinkError("the board speaks another version of the link")
         if status.last_sequence != link.NO_SEQUENCE:
@@ -64,11 +64,11 @@ class Ground:
 
     def _ask(self, request: link.Request) -> link.Message:
         self._sequence = (self._sequence + 1) % link.SEQUENCES
-        return self._exchange(request)
+        return self._exchange(request, self._patience_s)
 
-    def _exchange(self, request: link.Request) -> link.Message:
+    def _exchange(self, request: link.Request, patience_s: float) -> link.Message:
         data = link.frame(link.Packet(self._sequence, request))
-        give_up = time.monotonic() + self.patience_s
+        give_up = time.monotonic() + patience_s
         repeat = 0.0
         try:
             while (now := time.monotonic()) < give_up:
@@ -80,7 +80,7 @@ class Ground:
                         return packet.message
         except OSError as error:
             raise LinkError(f"the link to the board broke ({error})") from error
-        raise LinkError(f"the board did not answer within {self.patience_s:g} s")
+        raise LinkError(f"the board did not answer within {patience_s:g} s")
 
 
 def _answers(message: link.Message, request: link.Request) -> bool:

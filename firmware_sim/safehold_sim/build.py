@@ -1,0 +1,43 @@
+"""What the bench flies: a signed bundle, and the mission that it was certified for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from safehold_offline.model.mission import Mission
+from safehold_offline.model.verdict import Rejected
+from safehold_runtime.bundle import load_bundle, read_public_key
+from safehold_runtime.errors import InputError
+from safehold_runtime.files import read_limited
+from safehold_runtime.image import MAX_BUNDLE_BYTES
+from safehold_runtime.plan import Plan
+
+
+@dataclass(frozen=True, eq=False)
+class Build:
+    bundle: bytes
+    plan: Plan
+    mission: Mission
+
+    def time_s(self, step: int) -> float:
+        return step * self.plan.period_us / 1e6
+
+
+def read_build(folder: Path, trust: Path) -> Build:
+    """Raises `BundleRefused` or `Rejected` unless the bundle is trusted and fits the evidence."""
+    # Imported here, because worker processes need a `Build` but not its readers.
+    from safehold_offline.read.evidence import read_evidence, subjects
+    from safehold_offline.read.mission import read_mission
+
+    trusted_key = read_public_key(trust)
+    if not ((folder / "bundle.bin").exists() and (folder / "evidence").is_dir()):
+        raise InputError(
+            folder,
+            "does not hold a bundle.bin with its evidence",
+            "Give the folder that `safehold certify --key` wrote, or run `safehold sign` on it.",
+        )
+    bundle = read_limited(folder / "bundle.bin", MAX_BUNDLE_BYTES)
+    plan = load_bundle(bundle, trusted_key)
+    evidence = read_evidence(folder / "evidence")
+    if evidence.sha256() != plan.evidence_sha256:
+        raise Rejected("the bundle was not made from this evidence")
+    return Build(bundle, plan, read_mission(subjects(evidence, 1)[0]))

@@ -1,0 +1,109 @@
+"""A run as a picture."""
+
+import io
+import math
+from collections.abc import Iterable, Sequence
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from safehold_runtime.events import EventKind, WheelStatus, mode_name
+from safehold_sim.run import Run
+from safehold_sim.scenario import CANNOT_TELL
+from safehold_sim.trial import Trial, state_names
+from safehold_sim.world import Array, Track, limits_of
+
+_MARKS = {
+    EventKind.GUARD_TRIPPED: ("guard tripped", "tab:orange"),
+    EventKind.DISARMED: ("disarmed", "tab:purple"),
+}
+
+
+def plot_run(trial: Trial, run: Run, unguarded: Track | None, verdict: str) -> bytes:
+    """A PNG file."""
+    plan = trial.build.plan
+    rows = len(trial.start) + 2 * len(plan.wheels) + 2
+    times = np.array([trial.build.time_s(report.step) for report in run.reports])
+    # Names come from users' files, and a dollar sign in one is not mathematics.
+    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "lines.linewidth": 0.8}):
+        figure = Figure(figsize=(10, 1.6 * rows + 0.6), layout="constrained")
+        panels = list(figure.subplots(rows, sharex=True))
+        figure.suptitle(f"{trial.name}: {verdict} (simulated {trial.scenario.plant}, {plan.name})")
+        _states(panels, trial, times, run.track, unguarded)
+        _actuators(panels[len(trial.start)], trial, times, run)
+        _wheels(panels[len(trial.start) + 1 :], trial, times, run)
+        _modes(panels[-1], trial, times, run)
+        for panel in panels:
+            panel.grid(alpha=0.25)
+            if panel.get_legend_handles_labels()[0]:
+                panel.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        panels[-1].set(xlabel="time [s]", xlim=(0, trial.build.time_s(trial.steps)))
+        picture = io.BytesIO()
+        figure.savefig(picture, format="png", dpi=100)
+    return picture.getvalue()
+
+
+def _label(name: str, unit: str) -> str:
+    return f"{name} [{unit}]" if unit else name
+
+
+def _drawable(values: Iterable[float]) -> Array:
+    """A run that diverges would overflow the axes' arithmetic."""
+    return np.clip(np.fromiter(values, np.float64), -1e30, 1e30)
+
+
+def _states(
+    panels: Sequence[Axes], trial: Trial, times: Array, track: Track, unguarded: Track | None
+) -> None:
+    mission = trial.build.mission
+    units = [state.unit for loop in mission.loops for state in loop.states]
+    hard, fine = np.array(limits_of(mission, "hard")), np.array(limits_of(mission, "fine"))
+    for index, (name, unit) in enumerate(zip(state_names(trial.build), units, strict=True)):
+        panel = panels[index]
+        panel.set_ylabel(_label(name, unit))
+        panel.plot(times, _drawable(track.states[:, index]), label="guarded", zorder=3)
+        for ends, label, colour in ((hard, "hard limits", "red"), (fine, "fine limits", "green")):
+            if finite := [end for end in ends[:, index] if math.isfinite(end)]:
+                panel.hlines(finite, 0, times[-1], f"tab:{colour}", "dashed", label=label)
+        if unguarded is not None:
+            low, high = panel.get_ylim()
+            margin = (high - low) / 4
+            panel.set_ylim(low - margin, high + margin)
+            panel.plot(times, _drawable(unguarded.states[:, index]), "0.4", label="unguarded")
+
+
+def _actuators(panel: Axes, trial: Trial, times: Array, run: Run) -> None:
+    panel.set_ylabel("commands")
+    for index, signal in enumerate(trial.build.plan.actuators.signals):
+        values = [report.actuators[index] for report in run.reports]
+        panel.step(times, values, where="post", label=_label(signal.name, signal.unit))
+
+
+def _wheels(panels: Sequence[Axes], trial: Trial, times: Array, run: Run) -> None:
+    for index, wheel in enumerate(trial.build.plan.wheels):
+        speed, friction = panels[2 * index : 2 * index + 2]
+        speed.set_ylabel(f"{wheel.name} [rad/s]")
+        speed.plot(times, [t.wheel_speeds[index] if t.states else math.nan for t in run.ticks])
+        friction.set_ylabel("friction [mNm]")
+        values = [t.wheel_frictions[index] if t.states else math.nan for t in run.ticks]
+        friction.plot(times, values)
+        for step, event in run.events():
+            if event.kind is EventKind.WHEEL_VERDICT and event.subject == index:
+                label = WheelStatus.from_byte(event.value).label or CANNOT_TELL
+                friction.axvline(times[step], color="black")
+                place = friction.get_xaxis_transform()
+                friction.text(times[step], 1.03, label, transform=place, ha="center")
+
+
+def _modes(panel: Axes, trial: Trial, times: Array, run: Run) -> None:
+    plan = trial.build.plan
+    modes = [report.mode for report in run.reports]
+    shown = sorted(set(modes))
+    panel.step(times, np.searchsorted(shown, modes), where="post", linewidth=1.5)
+    panel.set_yticks(range(len(shown)), [mode_name(plan, mode) for mode in shown])
+    panel.set_ylim(-0.5, len(shown) - 0.5)
+    for kind, (label, colour) in _MARKS.items():
+        if moments := [times[step] for step, event in run.events() if event.kind is kind]:
+            panel.vlines(moments, -0.5, len(shown) - 0.5, colour, label=label)

@@ -1,0 +1,124 @@
+"""A scenario file: the plant, what goes wrong, and what must come of it."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from safehold_offline.read.toml import Table, suggest
+from safehold_runtime.events import EventKind, Finding
+from safehold_runtime.wheel import LABELS
+
+CANNOT_TELL = "cannot tell"
+_LARGEST = 1e12
+
+
+def _one_of(*choices: str) -> AfterValidator:
+    """In any letter case."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+
+    def choose(word: str) -> str:
+        if word.lower() not in by_lower_case:
+            raise ValueError(f"{word!r} is not known. {suggest(word, list(choices))}")
+        return by_lower_case[word.lower()]
+
+    return AfterValidator(choose)
+
+
+def _as_range(count: Any) -> Any:
+    return (count, count) if isinstance(count, int) else count
+
+
+def _ordered(ends: tuple[int, int]) -> tuple[int, int]:
+    if ends[0] > ends[1]:
+        raise ValueError("the range ends before it starts")
+    return ends
+
+
+Number = Annotated[float, Field(ge=-_LARGEST, le=_LARGEST)]
+Size = Annotated[float, Field(ge=0, le=_LARGEST)]
+Positive = Annotated[float, Field(ge=1 / _LARGEST, le=_LARGEST)]
+Count = Annotated[tuple[int, int], BeforeValidator(_as_range), AfterValidator(_ordered)]
+
+
+class Timed(Table):
+    at_s: Size
+    for_s: Positive = _LARGEST
+
+    def active(self, time_s: float) -> bool:
+        # Rounded, so that a fault of 0.2 s from 0.1 s is over at 0.3 s.
+        return self.at_s <= time_s < round(self.at_s + self.for_s, 9)
+
+
+class SensorFault(Timed):
+    sends: Annotated[str, _one_of("nan", "nothing")]
+
+
+class DisturbanceFault(Timed):
+    name: str
+    value: Number
+
+
+class FrictionFault(Timed):
+    extra_mNm: Size
+
+
+class AnomalyFault(Table):
+    label: Annotated[str, _one_of(*LABELS[1:])]
+    at_s: Size
+    grows_for_s: Size = 0
+
+
+class Faults(Table):
+    sensor: tuple[SensorFault, ...] = ()
+    disturbance: tuple[DisturbanceFault, ...] = ()
+    friction: tuple[FrictionFault, ...] = ()
+    anomaly: tuple[AnomalyFault, ...] = ()
+
+
+class Command(Table):
+    at_s: Size
+    name: str
+
+
+class Spacecraft(Table):
+    inertia_kg_m2: Positive
+    wheel_inertia_kg_m2: Positive
+    motor_limit_mNm: Positive
+    wheel_speed_rad_s: Number = 150
+    momentum_torque_mNm: Size = 2
+    speed_noise_rad_s: Size = 0.05
+    friction_noise_mNm: Size = 0.05
+
+
+class ExpectedEvent(Table):
+    event: Annotated[str, _one_of(*(kind.name.lower() for kind in EventKind))]
+    cause: Annotated[str, _one_of(*(name.lower() for name in Finding.__members__))] | None = None
+    from_s: Size = 0
+    until_s: Size = _LARGEST
+
+
+class Expect(Table):
+    hard_limits: Annotated[str, _one_of("hold", "hold while armed", "break")] = "hold"
+    fine_limits: Annotated[str, _one_of("hold", "break")] | None = None
+    unguarded_hard_limits: Annotated[str, _one_of("hold", "break")] | None = None
+    trips: Count | None = None
+    disarms: Count | None = None
+    modes: tuple[str, ...] = ()
+    final_mode: str | None = None
+    verdicts: dict[str, tuple[Annotated[str, _one_of(*LABELS, CANNOT_TELL)], ...]] = Field(
+        default_factory=dict
+    )
+    events: tuple[ExpectedEvent, ...] = ()
+
+
+class Scenario(Table):
+    format: Literal[1]
+    description: str = ""
+    plant: Annotated[str, _one_of("system", "spacecraft")] = "system"
+    seed: Annotated[int, Field(ge=0)] = 0
+    duration_s: Positive
+    start: dict[str, Number] = Field(default_factory=dict)
+    spacecraft: Spacecraft | None = None
+    faults: Faults = Faults()
+    commands: tuple[Command, ...] = ()
+    expect: Expect = Expect()
