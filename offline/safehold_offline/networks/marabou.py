@@ -12,11 +12,20 @@ from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof
 from safehold_offline.model.verdict import Unknown
 from safehold_offline.networks.exact import is_rational, violates
-from safehold_offline.networks.marabou_query import Question, Sat, Unsat, ask, curved_operator
+from safehold_offline.networks.marabou_query import (
+    Question,
+    Sat,
+    Unsat,
+    ask,
+    count_kinks,
+    curved_operator,
+)
+
+FEW_INPUTS = 8  # up to this many that can vary, cutting the box pays better than cutting at ReLUs
 
 _FIRST_SECONDS = 2.0
 _PATIENCE_GROWTH = 1.5
-_GRACE_SECONDS = 3.0  # to start a worker, and for Marabou to notice its own time limit
+_GRACE_SECONDS = 2.0  # to start a worker, and for Marabou to notice its own time limit
 _HALVINGS_A_ROUND = 2
 _MAX_MISHAPS = 8
 # Marabou's witnesses lie on the boundary, and miss by its tolerance. Ones further in replay.
@@ -101,19 +110,33 @@ def _ask_and_replay(question: Question, seconds: float) -> Unsat | Witness | Unk
     answer = ask(question, seconds)
     if not isinstance(answer, Sat):
         return answer
-    if is_rational(question.obligation.graph):
-        if violates(question.obligation, answer.point):
-            return Witness(answer.point)
-        for margin in _WITNESS_MARGINS:
-            deeper = ask(replace(question, margin=margin), seconds)
-            if isinstance(deeper, Sat) and violates(question.obligation, deeper.point):
-                return Witness(deeper.point)
+    replayable = is_rational(question.obligation.graph)
+    if replayable and violates(question.obligation, answer.point):
+        return Witness(answer.point)
+    if answer.broken_kink is not None:
+        for phase in _phases(question, answer.broken_kink):
+            if not isinstance(result := _ask_and_replay(phase, seconds), Unsat):
+                return result
+        return Unsat()
+    for margin in _WITNESS_MARGINS if replayable else ():
+        deeper = ask(replace(question, margin=margin), seconds)
+        if isinstance(deeper, Sat) and violates(question.obligation, deeper.point):
+            return Witness(deeper.point)
     return Unknown("it gave a witness that does not replay")
+
+
+def _phases(question: Question, kink: int) -> list[Question]:
+    return [replace(question, phases={**question.phases, kink: on}) for on in (False, True)]
 
 
 def _halves(piece: _Piece, proof: SplitProof | None) -> list[_Piece]:
     question = piece.question
     lower, upper = question.lower, question.upper
+    if (lower < upper).sum() > FEW_INPUTS:
+        # Halving one of many inputs gains little. Kinks are held in order, so this is the next.
+        kink = len(question.phases)
+        if kink < count_kinks(question.obligation.graph):
+            return [_Piece(phase, -1) for phase in _phases(question, kink)]
     split = int(next(iter(np.flatnonzero(proof.parent == piece.place)), -1)) if proof else -1
     if proof and split >= 0 and proof.value[split] < len(lower):
         axis, middle = proof.value[split], proof.threshold[split]

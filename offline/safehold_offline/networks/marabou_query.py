@@ -4,8 +4,10 @@ Marabou takes a variable whose range is under 1e-5 to be constant, and meets con
 that tolerance. So each input runs from 0 to 1, and every other variable is scaled by its spread.
 """
 
+import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,8 @@ from safehold_runtime.graph import Graph, Node, Op
 _KINKED = {Op.RELU, Op.ABS, Op.MIN, Op.MAX}
 _LINEAR = {Op.INPUT, Op.CONSTANT, Op.GATHER, Op.DENSE, Op.ADD, Op.SUB, Op.NEG, Op.CAST}
 _SAMPLES = 64
-_SPREAD = 10.0
+_SPREAD = 1e4
+_BROKEN = 1e-6 * _SPREAD
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,8 @@ class Question:
     goal: int
     lower: Reals
     upper: Reals
+    # Kinks held on (True) or off. Each element of a RELU, ABS, MIN or MAX is one, counted in order.
+    phases: Mapping[int, bool] = field(default_factory=dict)
     margin: float = 0.0  # by this share of each value's spread
 
 
@@ -40,6 +45,11 @@ class Unsat:
 @dataclass(frozen=True, eq=False)
 class Sat:
     point: Reals
+    broken_kink: int | None = None  # Marabou sometimes answers with a ReLU far from its definition
+
+
+def count_kinks(graph: Graph) -> int:
+    return sum(node.width for node in graph.nodes if node.op in _KINKED)
 
 
 def curved_operator(graph: Graph) -> Op | None:
@@ -71,7 +81,10 @@ def ask(question: Question, seconds: float) -> Unsat | Sat | Unknown:
         )
         if not (query.finite and np.isfinite(demands).all()):
             return Unknown("a value is too large for it")
-        if not all(query.demand(form, question.margin) for form in demands):
+        if not (
+            all(query.demand(form, 0.0) for form in query.held)
+            and all(query.demand(form, question.margin) for form in demands)
+        ):
             return Unsat()
     if not query.demanded:
         return Sat((question.lower + question.upper) / 2)
@@ -90,7 +103,9 @@ def ask(question: Question, seconds: float) -> Unsat | Sat | Unknown:
         return Unknown(f"it answered {status}")
     share = np.array([values[index] for index in range(len(question.lower))])
     point = (1 - share) * question.lower + share * question.upper
-    return Sat(np.clip(point, question.lower, question.upper))
+    errors = {k: abs(values[y] - max(values[x], 0)) for k, (x, y) in query.relus.items()}
+    broken = next((kink for kink, error in errors.items() if error > _BROKEN), None)
+    return Sat(np.clip(point, question.lower, question.upper), broken)
 
 
 class _Query:
@@ -100,7 +115,7 @@ class _Query:
         graph = question.obligation.graph
         self.core, self.question = core, question
         self.finite, self.demanded = True, False
-        terms = graph.inputs + sum(node.width for node in graph.nodes if node.op in _KINKED) + 1
+        terms = graph.inputs + count_kinks(graph) + 1
         # For each term of a form: Marabou's variable, its range, and its value at some inputs.
         self.variables = list(range(graph.inputs))
         self.least, self.most = np.zeros(terms), np.ones(terms)
@@ -109,7 +124,9 @@ class _Query:
         self.least[-1] = 1
         self.ranges = [(0.0, 1.0)] * graph.inputs  # of Marabou's variables
         self.equations: list[Any] = []
-        self.relus: list[tuple[int, int]] = []
+        self.kinks = itertools.count()
+        self.relus: dict[int, tuple[int, int]] = {}  # by kink, the variables before and after
+        self.held: list[Reals] = []  # forms that the phases keep at 0 or above
 
     def outputs(self, graph: Graph) -> Reals:
         inputs = self._constant(self.question.lower)
@@ -139,7 +156,7 @@ class _Query:
             query.setUpperBound(variable, high)
         for equation in self.equations:
             query.addEquation(equation)
-        for before, after in self.relus:
+        for before, after in self.relus.values():
             self.core.addReluConstraint(query, before, after)
         return query
 
@@ -184,16 +201,19 @@ class _Query:
 
     def _relu(self, forms: Reals) -> Reals:
         results = np.zeros(forms.shape)
-        for form, result in zip(forms, results, strict=True):
+        for form, result, kink in zip(forms, results, self.kinks, strict=False):
             low, high = self._range(form)
             self.finite &= math.isfinite(high - low)
-            if low >= 0:
+            if (on := self.question.phases.get(kink)) is not None:
+                self.held.append(form if on else -form)
+                result[:] = form * on
+            elif low >= 0:
                 result[:] = form
             elif high > 0:
                 scale, term = self._scale(form), len(self.variables)
                 before = self._define(form / scale, low / scale, high / scale)
                 self.variables.append(len(self.ranges))
-                self.relus.append((before, len(self.ranges)))
+                self.relus[kink] = before, len(self.ranges)
                 self.ranges.append((0.0, high / scale))
                 self.most[term] = high / scale
                 self.samples[term] = np.maximum(form @ self.samples / scale, 0)

@@ -17,7 +17,7 @@ from safehold_offline.model.property import Arithmetic, Counterexample, Property
 from safehold_offline.model.verdict import Proved, Refuted, Rejected, Unknown
 from safehold_offline.networks.attack import attack
 from safehold_offline.networks.branch import prove_by_branching
-from safehold_offline.networks.marabou import Missing, Witness, second_opinion
+from safehold_offline.networks.marabou import FEW_INPUTS, Missing, Witness, second_opinion
 from safehold_offline.networks.reference import require_agreement
 from safehold_offline.networks.replay import Replay
 from safehold_offline.read.onnx import read_onnx
@@ -29,8 +29,6 @@ from safehold_runtime.graph import Graph
 Engine = Literal["safehold", "marabou"]
 Verdict = Proved[dict[str, bytes]] | Refuted[Counterexample] | Unknown
 
-# Halving the box pays up to this many inputs that can vary. Past it, ReLUs are split.
-_FEW_INPUTS = 8
 _MAX_BOXES = 500_000
 # The engine keeps an affine form in all inputs for each value, 256 bytes a coefficient.
 _MAX_COEFFICIENTS = 4_000_000
@@ -140,7 +138,7 @@ def _prove(task: _Task, deadline: Deadline) -> Proved[bytes] | Refuted[Counterex
 def _search(
     obligation: Obligation, replay: Replay, deadline: Deadline
 ) -> Proved[SplitProof] | Refuted[Counterexample] | Unknown:
-    if (obligation.lower < obligation.upper).sum() <= _FEW_INPUTS:
+    if (obligation.lower < obligation.upper).sum() <= FEW_INPUTS:
         result = prove(obligation, deadline, deep=True, max_leaves=_MAX_BOXES)
         if isinstance(result, Proved):
             return result
