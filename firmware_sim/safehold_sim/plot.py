@@ -39,7 +39,8 @@ def plot_run(trial: Trial, run: Run, unguarded: Track | None, verdict: str) -> b
             panel.grid(alpha=0.25)
             if panel.get_legend_handles_labels()[0]:
                 panel.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-        panels[-1].set(xlabel="time [s]", xlim=(0, trial.build.time_s(trial.steps)))
+        end_s = trial.build.time_s(trial.steps)
+        panels[-1].set(xlabel="time [s]", xlim=(-0.01 * end_s, 1.01 * end_s))
         picture = io.BytesIO()
         figure.savefig(picture, format="png", dpi=100)
     return picture.getvalue()

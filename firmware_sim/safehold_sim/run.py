@@ -62,11 +62,14 @@ def fly(trial: Trial, port: Port, log: TextIO, patience_s: float) -> Run:
 
 def _close_loop(trial: Trial, world: World, ground: Ground, run: Run, log: TextIO) -> None:
     plan, shown = trial.build.plan, 0
+    widths = len(plan.actuators.signals), len(plan.wheels)
     for step in range(trial.steps):
         tick = world.sense()
         report = ground.tick(tick)
         if report.step != step:
             raise LinkError(f"the board restarted: it is at step {report.step}, not {step}")
+        if (len(report.actuators), len(report.wheels)) != widths:
+            raise LinkError("the board's report does not fit the mission")
         write_line(log, _row(trial, world.states, tick, report))
         world.advance(report.actuators)
         run.ticks.append(tick)

@@ -1,0 +1,99 @@
+import math
+from fractions import Fraction
+from importlib.resources import files
+
+import numpy as np
+import pytest
+
+from safehold_offline.model.ideal import evaluate_ideal
+from safehold_offline.model.system import Noise
+from safehold_offline.read.mission import read_mission
+from safehold_offline.read.sources import Source
+from safehold_runtime import wheel
+from safehold_sim.plants.noise import Dice
+from safehold_sim.plants.spacecraft import SpacecraftPlant
+from safehold_sim.plants.system import SystemPlant
+from safehold_sim.scenario import DisturbanceFault, Faults, Spacecraft
+from safehold_sim.world import Track
+
+
+def example(name):
+    return read_mission(Source.at(str(files("safehold_models") / name / "mission.toml")))
+
+
+def spacecraft(faults=None, start=(0, 0), seed=0, **changes):
+    craft = Spacecraft(inertia_kg_m2=40, wheel_inertia_kg_m2=0.004, motor_limit_mNm=100, **changes)
+    return SpacecraftPlant(craft, [start], Faults(**faults or {}), 1.0, np.random.default_rng(seed))
+
+
+ALONE = {"momentum_torque_mNm": 0, "speed_noise_rad_s": 0, "friction_noise_mNm": 0}
+
+
+def test_motor_and_friction_conserve_momentum():
+    plant = spacecraft({"friction": [{"at_s": 20.5, "for_s": 9, "extra_mNm": 30}]}, **ALONE)
+    speeds = []
+    for second, motor in enumerate(np.random.default_rng(0).uniform(-150, 130, 200)):
+        plant.advance(second, [motor])
+        rate, speed = math.radians(plant.states[1]), plant.read_wheels()[0].speed_rad_s
+        assert 40 * rate + 0.004 * (speed + rate) == pytest.approx(0.004 * 150)
+        speeds.append(speed)
+    assert min(speeds) < 0 < max(speeds)
+    assert np.abs(np.diff(speeds)).max() < (100 + 50) / 4  # the motor saturates
+
+
+def test_friction_stops_an_undriven_wheel_and_does_not_reverse_it():
+    plant = spacecraft(**ALONE)
+    for second in range(200):
+        plant.advance(second, [0])
+        assert plant.read_wheels()[0].speed_rad_s > -1e-3
+    assert plant.read_wheels()[0].speed_rad_s == pytest.approx(0, abs=1e-6)
+
+
+def test_the_spacecraft_moves_as_the_mission_says():
+    mission = example("pointing")
+    plant = spacecraft(start=(0.1, -0.02), **ALONE)
+    (reading,) = plant.read_wheels()
+    (u,) = evaluate_ideal(mission.applied, [25, reading.speed_rad_s])
+    chosen = {"torque": reading.friction_mNm - 0.02 * reading.speed_rad_s, "scale": 1, "drift": 0}
+    system = mission.loops[0].system
+    expected = evaluate_ideal(system.plant, [0.1, -0.02, u, *map(chosen.get, system.disturbances)])
+    plant.advance(0, [25])
+    assert plant.states == pytest.approx(expected, abs=2e-4)
+    assert abs(plant.states[1] + 0.02) > 0.02
+
+
+def test_a_peak_between_samples_breaks_a_limit():
+    plant = spacecraft(start=(0, 0.065), **ALONE)
+    path = np.array([plant.states, *plant.advance(0, [97])])
+    assert abs(path[[0, -1], 0]).max() < 0.01
+    track = Track(path[:1], path.min(axis=0, keepdims=True), path.max(axis=0, keepdims=True))
+    assert track.outside((np.array([-0.01, -1]), np.array([0.01, 1]))).tolist() == [[True, False]]
+
+
+@pytest.mark.parametrize("label", ["A2", "B1", "C3", "D2"])
+def test_the_monitor_names_a_wheel_flown_in_closed_loop(label):
+    model = example("pointing").wheels[0].model
+    plant, monitor = spacecraft({"anomaly": [{"label": label, "at_s": 0}]}), wheel.start(model)
+    for second in range(model.window_samples):
+        (angle, rate), (reading,) = plant.states, plant.read_wheels()
+        verdict = wheel.feed(model, monitor, reading.speed_rad_s, reading.friction_mNm)
+        plant.advance(second, [140 * angle + 560 * rate + 0.02 * reading.speed_rad_s])
+        assert abs(reading.speed_rad_s) < 350
+    assert verdict.label == label
+
+
+def test_a_fault_sets_its_disturbance_for_its_time_only():
+    fault = DisturbanceFault(name="push", value=5, at_s=0.1, for_s=0.2)
+    for time_s, rate in ((0.08, 0), (0.1, 0.8), (0.28, 0.8), (0.3, 0)):
+        plant = SystemPlant(example("pendulum"), [0, 0], [(0, fault)], np.random.default_rng(0))
+        plant.advance(time_s, [0])
+        assert plant.states[1] == pytest.approx(rate, abs=0.02)
+
+
+def test_noise_follows_its_law():
+    laws = ("uniform", "range", "triangular", "normal")
+    dice = Dice([Noise(law, Fraction(1), Fraction(3)) for law in laws], np.random.default_rng(0))
+    draws = np.array([dice.roll() for _ in range(5000)])
+    assert draws.mean(axis=0) == pytest.approx([2] * 4, abs=0.05)
+    assert draws.var(axis=0) == pytest.approx([1 / 3, 1 / 3, 1 / 6, 1], rel=0.08)
+    assert np.abs(draws[:, :3] - 2).max() <= 1
