@@ -1,0 +1,86 @@
+"""Random circuits, and what exhaustive enumeration says of them."""
+
+import random
+from itertools import product
+
+from safehold_offline.model.circuits import Property
+from safehold_runtime.circuit import Circuit, Latch
+
+
+def vectors(width):
+    return list(product((False, True), repeat=width))
+
+
+def random_property(seed):
+    """Half are plain tangles; half are registers with feedback, whose runs are long."""
+    chance = random.Random(seed)
+    inputs, latches = chance.randint(0, 2), chance.randint(1, 6)
+    first_gate = 1 + inputs + latches
+    gates = []
+
+    def gate(left, right):
+        gates.append((left, right))
+        return 2 * (first_gate + len(gates) - 1)
+
+    def signal():
+        return chance.randrange(2, 2 * (first_gate + len(gates)))
+
+    def differ(one, other):
+        return gate(gate(one, other) ^ 1, gate(one ^ 1, other ^ 1) ^ 1)
+
+    for _ in range(chance.randint(0, 14)):
+        gate(signal(), signal())
+    state = [2 * (1 + inputs + index) for index in range(latches)]
+    following = [signal() for _ in state]
+    if seed % 2:
+        following = [differ(state[-1], signal()) ^ chance.randint(0, 1), *state[:-1]]
+        following = [differ(one, signal()) if chance.random() < 0.2 else one for one in following]
+    bad = signal() if chance.random() < 0.3 else 1
+    for literal in chance.sample(state, chance.randint((latches + 1) // 2, latches)):
+        bad = gate(bad, literal ^ chance.randint(0, 1))
+    constraints = [gate(signal(), signal()) ^ 1 for _ in range(chance.choice([0, 0, 1, 2]))]
+    resets = [chance.choice([False] * 6 + [True] * 3 + [None]) for _ in state]
+    circuit = Circuit(
+        inputs, tuple(map(Latch, following, resets)), tuple(gates), (), (bad,), tuple(constraints)
+    )
+    return Property(f"random {seed}", circuit, bad)
+
+
+def reset_states(circuit):
+    choices = [(False, True) if one.reset is None else (one.reset,) for one in circuit.latches]
+    return set(product(*choices))
+
+
+def allowed_steps(circuit, state):
+    """The value of every literal, and the next state, for each input that keeps the constraints."""
+    for inputs in vectors(circuit.inputs):
+        values = circuit.settle(state, inputs)
+        if all(values[literal] for literal in circuit.constraints):
+            yield values, tuple(values[latch.next] for latch in circuit.latches)
+
+
+def shortest_failure(claim):
+    """The first step in which the property can be broken, or None."""
+    frontier = reset_states(claim.circuit)
+    seen, depth = set(frontier), 0
+    while frontier:
+        steps = [step for state in frontier for step in allowed_steps(claim.circuit, state)]
+        if any(values[claim.bad] for values, _ in steps):
+            return depth
+        frontier = {following for _, following in steps} - seen
+        seen |= frontier
+        depth += 1
+    return None
+
+
+def holds(invariant, state):
+    return invariant.settle((), state)[invariant.outputs[0]]
+
+
+def proves(invariant, claim):
+    inside = {state for state in vectors(len(claim.circuit.latches)) if holds(invariant, state)}
+    return reset_states(claim.circuit) <= inside and all(
+        following in inside and not values[claim.bad]
+        for state in inside
+        for values, following in allowed_steps(claim.circuit, state)
+    )
