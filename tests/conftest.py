@@ -15,3 +15,5 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+from support.builds import pendulum_build, pointing_build  # noqa: E402, F401

@@ -30,7 +30,9 @@ _JITTER_GAIN = float32(4)
 _JITTER_WEIGHT = float32(1 / 32)
 _NOISE_CLIP = float32(9)
 _NOISE_FIRST_COUNT, _NOISE_LAST_COUNT = float32(16), float32(256)
-_CUT_SCORE = float32(25)  # five standard deviations
+# In squared standard deviations. A needless cut costs little, but a missed one bends the slope, so
+# it takes less to end a piece than to count as a jump.
+_CUT_SCORE, _JUMP_SCORE = float32(11), float32(25)
 
 
 class Settings(NamedTuple):
@@ -115,11 +117,12 @@ class Estimator:
     cut_score: float32 = _ZERO
     cut_due: int = 0
     cut_time: int = 0
-    cut_size: float32 = _ZERO  # zero if it cannot be trusted
+    cut_size: float32 = _ZERO  # zero unless it counts as a jump
     cuts: int = 0
     last_cut_time: int = 0
     last_cut_size: float32 = _ZERO
     # Centred sums: raw float32 sums cancel on a long hold.
+    piece_time: int = 0  # of its last sample
     piece_count: float32 = _ZERO
     piece_x: float32 = _ZERO
     piece_y: float32 = _ZERO
@@ -252,6 +255,10 @@ def _retire(settings: Settings, state: Estimator, number: int) -> None:
     if number < ring:
         return
     x, y = state.ring_x[number % ring], state.ring_y[number % ring]
+    time = int(state.ring_time[number % ring])
+    if time - state.piece_time > int(settings.pulse_samples):
+        _close_piece(state)  # no slope is fitted across a gap that could hide a jump
+    state.piece_time = time
     state.piece_count += _ONE
     offset = x - state.piece_x
     state.piece_x += offset / state.piece_count
@@ -279,7 +286,7 @@ def _look_for_cut(settings: Settings, state: Estimator, viscous: float32, xx: fl
         state.cut_due = state.used - 1 + span
         state.cut_time = int(state.ring_time[(state.used + span) % (2 * span)])
         # A torque offset looks like a jump at each reversal, and a gap can hide several.
-        state.cut_size = jump if state.unbroken >= 2 * span else _ZERO
+        state.cut_size = jump if score > _JUMP_SCORE and state.unbroken >= 2 * span else _ZERO
 
 
 def _close_piece(state: Estimator) -> None:

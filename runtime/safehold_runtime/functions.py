@@ -36,7 +36,8 @@ def exp(x: Floats) -> Floats:
 
 def sigmoid(x: Floats) -> Floats:
     small = exp(-np.abs(x))
-    return np.where(x < 0, small, _f(1)) / (_f(1) + small)
+    share: Floats = np.where(x < 0, small, _f(1)) / (_f(1) + small)
+    return share
 
 
 def tanh(x: Floats) -> Floats:

@@ -39,7 +39,7 @@ class Findings(NamedTuple):
         return cls(np.empty(pieces), weights, np.zeros(pieces, np.int32), lower, upper, corner)
 
     def part(self, which: slice) -> "Findings":
-        return Findings(*(array[which] for array in self))
+        return Findings._make(array[which] for array in self)
 
 
 class Scratch(NamedTuple):

@@ -141,7 +141,7 @@ class _Search:
         axis = found.split[cut]
         end = self.splits + len(cut)
         if end > len(self.tree.parent):
-            self.tree = Tree(*(np.resize(array, 2 * end) for array in self.tree))
+            self.tree = Tree._make(np.resize(array, 2 * end) for array in self.tree)
         self.tree.parent[self.splits : end] = pieces[cut]
         self.tree.step[self.splits : end] = axis
         self.tree.threshold[self.splits : end] = (found.lower + found.upper)[cut, axis] / 2
@@ -149,6 +149,6 @@ class _Search:
 
     def proof(self) -> SplitProof:
         # Pieces were examined in rising order, which is the order that the rows must have.
-        parent, value, threshold = (array[: self.splits].copy() for array in self.tree)
+        parent, value, threshold = Tree._make(array[: self.splits].copy() for array in self.tree)
         sizes, values, weights = map(np.concatenate, zip(*self.rows, strict=True))
         return SplitProof(parent, value, threshold, sizes, values, weights, self.deep)

@@ -155,8 +155,9 @@ def least_at_violation(
         for k in range(problem.goal_first[goal], problem.goal_first[goal + 1]):
             if problem.goal_step[k] == i:
                 low = max(low, 0.0)
-    least = weight * (low if weight > 0 else space.upper[i, lane])
-    return least - 2 * program.slack * abs(weight) * space.spread[i, SIZE, lane]
+    least: float = weight * (low if weight > 0 else space.upper[i, lane])
+    pad: float = 2 * program.slack * abs(weight) * space.spread[i, SIZE, lane]
+    return least - pad
 
 
 @kernel

@@ -46,7 +46,7 @@ def verify(
     as_json: bool,
 ) -> None:
     """Prove that no input to a network meets a property's assertions."""
-    from safehold_offline.jobs import TIMED_OUT, Deadline
+    from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
 
     deadline = Deadline.after(timeout_s)
 
@@ -60,7 +60,8 @@ def verify(
         raise InputError(result, "is an input, and would be replaced", "Choose another --result.")
     if out:
         require_usable(out)
-    done = decide(network, claim, deadline, arithmetic, engine, seed, jobs)
+    with Workers(jobs) as workers:
+        done = decide(network, claim, workers, deadline, arithmetic, engine, seed)
     fields: dict[str, object] = {"arithmetic": arithmetic}
     files = {}
     match done.verdict:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
@@ -58,6 +59,10 @@ class Box:
 
     def inner(self) -> tuple[Reals, Reals]:
         """The greatest box of floats inside this one; or, for a range with none, a neighbour."""
+        return self._inner
+
+    @cached_property
+    def _inner(self) -> tuple[Reals, Reals]:
         lower, upper = _rounded(self.lower, math.inf), _rounded(self.upper, -math.inf)
         return np.minimum(lower, upper), upper
 

@@ -19,7 +19,7 @@ _TYPES = [np.dtype(code) for code in ("<i4", "<i4", "<f8", "<i4", "<i4", "<f8")]
 def encode_proof(proof: SplitProof) -> bytes:
     tree = proof.parent, proof.value, proof.threshold
     rows = proof.row_size, proof.entry_value, proof.entry_weight
-    body = b"".join(a.astype(t).tobytes() for a, t in zip(tree + rows, _TYPES, strict=True))
+    body = b"".join(np.asarray(a, t).tobytes() for a, t in zip(tree + rows, _TYPES, strict=True))
     counts = len(proof.parent), len(proof.row_size), len(proof.entry_value)
     return _HEADER.pack(_MAGIC, FORMAT, proof.deep, *counts) + zlib.compress(body, level=1)
 

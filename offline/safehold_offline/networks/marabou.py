@@ -74,10 +74,10 @@ def second_opinion(
     obligation: Obligation, workers: Workers, deadline: Deadline, proof: SplitProof | None = None
 ) -> Opinion:
     """Ask about each goal. A box that takes too long is cut up, where `proof` cuts it if given."""
-    if importlib.util.find_spec("maraboupy") is None:
-        return Missing("maraboupy is not installed")
     if operator := curved_operator(obligation.graph):
         return Missing(f"the claim is not piecewise linear (it has {operator.name})")
+    if importlib.util.find_spec("maraboupy") is None:
+        return Missing("maraboupy is not installed")
     pieces = [
         _Piece(Question(obligation, goal, obligation.lower, obligation.upper), 0)
         for goal in range(len(obligation.goals))

@@ -57,22 +57,21 @@ class _Task:
 def verify(
     network: Path,
     claim: Path,
+    workers: Workers,
     deadline: Deadline,
     arithmetic: Arithmetic = "float32",
     engine: Engine = "safehold",
     seed: int = 0,
-    jobs: int | None = None,
 ) -> Verification:
     """Prove that no input meets the assertions in `claim`, or find one that does."""
-    with Workers(jobs) as workers:
-        (read,) = workers.map([partial(_read, network, claim, arithmetic)], deadline)
-        if isinstance(read, Unknown):
-            return Verification(read, None)
-        task, subjects, inputs = read
-        if engine == "marabou":
-            verdict: Verdict = _ask_marabou(task, workers, deadline)
-        else:
-            verdict = _decide(task, workers, deadline, seed)
+    (read,) = workers.map([partial(_read, network, claim, arithmetic)], deadline)
+    if isinstance(read, Unknown):
+        return Verification(read, None)
+    task, subjects, inputs = read
+    if engine == "marabou":
+        verdict: Verdict = _ask_marabou(task, workers, deadline)
+    else:
+        verdict = _decide(task, workers, deadline, seed)
     proofs = verdict.proof if isinstance(verdict, Proved) else {}
     settings = {"arithmetic": str(arithmetic)}
     return Verification(verdict, Evidence("verify", subjects, inputs, proofs, settings))

@@ -260,9 +260,7 @@ _RANGE = "A number must be 0 or of a size from 1e-30 up to 1e30."
 
 def require_name(path: Path, name: str, place: str) -> None:
     if not re.fullmatch(r"[^\W\d]\w{0,39}", name) or keyword.iskeyword(name):
-        remedy = (
-            "Use up to 40 letters, digits and _, starting with a letter, and no Python keyword."
-        )
+        remedy = "Use up to 40 letters, digits and _, a letter first, and no Python keyword."
         raise InputError(path, f"{_short(name)} cannot be a name", remedy, place)
 
 

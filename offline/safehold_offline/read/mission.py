@@ -1,5 +1,6 @@
 """Reads a mission file, with the system, network, mode and wheel files that it names."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from fractions import Fraction
@@ -127,6 +128,11 @@ def read_mission_files(source: Source) -> MissionFiles:
         Wheel(name, float(np.float32(one.speed_limit_rad_s)), one.debounce, read_wheel_model(model))
         for (name, one), model in zip(file.wheel.items(), models, strict=True)
     )
+    for wheel in wheels:
+        if not math.isclose(wheel.model.period_s, file.period_s, rel_tol=0.01):
+            problem = f"the model is for a sample every {wheel.model.period_s:g} s, not each period"
+            remedy = "Train it on telemetry at the mission's period."
+            raise InputError(path, problem, remedy, f"wheel.{wheel.name}.model")
     modes = (
         default_flight_modes(list(file.wheel))
         if file.modes is None
@@ -192,7 +198,7 @@ def _loop(path: Path, name: str, table: _Loop, file: SystemFile) -> MissionLoop:
         fallback=controller("fallback", fallback, table.fallback.limits),
         fault=_fault(path, f"{place}.fault", table.fault, system),
         hard=_limits(path, f"{place}.hard", table.hard, file),
-        fine=table.fine and _limits(path, f"{place}.fine", table.fine, file),
+        fine=_limits(path, f"{place}.fine", table.fine, file) if table.fine else None,
     )
 
 

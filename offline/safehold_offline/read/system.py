@@ -64,7 +64,7 @@ class _Derivative(Table):
 class _Claim(Table):
     unsafe: str | None = None
     probability: Exact = Fraction(1)
-    horizon: int | None = Field(None, ge=1, le=MAX_HORIZON, strict=True)
+    horizon: int | None = Field(default=None, ge=1, le=MAX_HORIZON, strict=True)
 
 
 class _File(Table):

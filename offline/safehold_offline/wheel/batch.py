@@ -21,7 +21,7 @@ class Window:
     start: int  # the position of its first sample in the series
     features: Features
     cuts: NDArray[np.int64]  # where each new piece begins in the series
-    jumps_mNm: Floats  # in dry friction, at each cut; zero where the size is not known
+    jumps_mNm: Floats  # in dry friction, at each cut; zero where it does not count as a jump
 
 
 def estimate(

@@ -2,25 +2,21 @@
 
 import logging
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from safehold_offline.wheel.series import (
-    LEAST_EXAMPLES,
-    Examples,
-    Series,
-    UntrainableError,
-    require_every_class,
-)
+from safehold_offline.wheel.series import Examples, Series, UntrainableError, require_every_class
 from safehold_runtime.friction import BINS, MAX_SPAN, Settings
 from safehold_runtime.wheel import CLASSES, LABELS, MAX_WINDOW_SAMPLES, require_runnable
 
 Array = NDArray[np.float64]
 
-_SEARCH_PER_CLASS = 60
+_SEARCH_PER_CLASS = 80
+_CHANCE = 0.1  # a gain this small may be luck, and is no reason to throw data away
 _FALSE_ALARM_COST = 2.0  # against a missed anomaly of urgency 1
 _NO_LIMIT = 1e15
 _TINY = 1e-12
@@ -38,9 +34,8 @@ def calibrate(
     ]
     typical = int(np.median([len(one.speed_rad_s) for one in series]))
     window = min(typical, MAX_WINDOW_SAMPLES) if window_samples is None else window_samples
-    settings = _runnable(_first_guess(sample, period_s, window))
-    settings = _search(_with_jump_scales(settings, sample), sample)
-    settings = _with_jump_scales(settings, sample)
+    settings = _runnable(_with_span(_first_guess(sample, period_s, window), 8))
+    settings = _with_jump_scales(_search(settings, sample), sample)
     examples = Examples.of(settings, series)
     # Thresholds and limits depend on each other: doubtful windows must not shape the thresholds.
     for _ in range(2):
@@ -66,13 +61,14 @@ def _first_guess(series: Sequence[Series], period_s: float, window: int) -> Sett
     if not rows:
         raise UntrainableError("the wheel's speed does not vary in any series")
     top, friction, viscous, noise = np.median(rows, axis=0)
+    if friction == 0:
+        raise UntrainableError("friction is zero in most series")
     noise = max(noise, 1e-4 * friction)  # simulated data may have none
     spread = max(abs(viscous), 0.1 * friction / top)
     return _changed(
         Settings._make(np.ones(len(Settings._fields), np.float32)),
         period_s=period_s,
         window_samples=window,
-        span_samples=12,
         dead_band_rad_s=0.03 * top,
         # A glitch that gets through moves the expected friction by no more than noise does.
         speed_glitch_rad_s=min(3 * noise / spread, 0.03 * top),
@@ -81,7 +77,7 @@ def _first_guess(series: Sequence[Series], period_s: float, window: int) -> Sett
         noise_floor_mNm=noise / 2,
         viscous_mNm_s_rad=viscous,
         viscous_spread_mNm_s_rad=spread,
-        pulse_samples=window,
+        pulse_samples=max(1, window // 50),
         pulse_mismatch_share=0.05,
         least_speed_range_rad_s=_TINY,
         most_dry_error_mNm=_NO_LIMIT,
@@ -114,18 +110,19 @@ def _with_jump_scales(settings: Settings, series: Sequence[Series]) -> Settings:
     """The settings that follow from how large and how frequent jumps are."""
     windows = Examples.of(settings, series).windows
     sizes = np.abs(np.concatenate([window.jumps_mNm for window in windows]))
-    if np.count_nonzero(sizes) < LEAST_EXAMPLES:
-        raise UntrainableError("no jumps in dry friction stand out from the noise")
-    largest = np.quantile(sizes[sizes > 0], 0.998)
-    waits = np.concatenate([np.diff(window.cuts) for window in windows])
-    if settings.pulse_samples == settings.window_samples and len(waits):
-        settings = _changed(settings, pulse_samples=round(np.median(waits)))
+    noise = float(settings.noise_mNm)
+    largest = np.quantile(sizes[sizes > 0], 0.998) if (sizes > 0).any() else noise
     return _changed(
-        _with_span(settings, int(settings.span_samples)),
+        settings,
         bin_mNm=largest / (BINS - 1),
-        friction_glitch_mNm=max(2 * largest, 10 * float(settings.noise_mNm)),
+        friction_glitch_mNm=max(2 * largest, 10 * noise),
         least_jumps=max(1, np.median([window.features.jumps for window in windows]) // 2),
     )
+
+
+def _usual_wait(settings: Settings) -> float:
+    """Samples between jumps. A pulse is told from two steps by being shorter than this."""
+    return float(settings.window_samples / (2 * settings.least_jumps))
 
 
 def _with_span(settings: Settings, span: int) -> Settings:
@@ -138,19 +135,35 @@ def _search(settings: Settings, series: Sequence[Series]) -> Settings:
     """Tries each setting that has no formula in turn, and keeps what parts the classes best."""
     logging.getLogger("safehold").info("Tuning the friction estimator on %d series", len(series))
 
-    def best(candidates: list[Settings]) -> Settings:
-        return min(candidates, key=lambda one: _confusion(one, Examples.of(one, series)))
+    @cache
+    def confusion(candidate: Settings) -> float:
+        return _confusion(Examples.of(candidate, series))
 
-    settings = best([_with_span(settings, span) for span in (3, 4, 6, 8, 12, 16, 24, MAX_SPAN)])
-    lengths = np.ceil(settings.pulse_samples * np.array([0.25, 0.5, 0.7, 1, 1.4, 2]))
-    lengths = np.minimum(lengths, settings.window_samples - 1)
-    settings = best([_changed(settings, pulse_samples=length) for length in lengths])
-    settings = best([_changed(settings, pulse_mismatch_share=x) for x in (0.02, 0.1, 0.3)])
-    band = float(settings.dead_band_rad_s)
-    return best([_changed(settings, dead_band_rad_s=band * times) for times in (1, 2, 4, 8)])
+    def best(candidates: list[Settings], slack: float = 0.0) -> Settings:
+        """The first that is within this share of the best."""
+        least = min(map(confusion, candidates))
+        return next(one for one in candidates if confusion(one) <= least * (1 + slack))
+
+    # Differences understate noise that was filtered or held, which a higher floor makes up for.
+    noise = float(settings.noise_mNm)
+    floors = [
+        {"noise_mNm": max(times, 1) * noise, "noise_floor_mNm": times * noise}
+        for times in (0.5, 1.5, 2.5, 4, 7)
+    ]
+    bands = float(settings.dead_band_rad_s) * np.array([1, 2, 4, 8])
+    for _ in range(2):
+        span = int(settings.span_samples)
+        tried = [_with_span(_changed(settings, **floor), span) for floor in floors]
+        settings = best([_with_jump_scales(one, series) for one in tried], _CHANCE)
+        settings = best([_with_span(settings, span) for span in (3, 4, 6, 8, 12, 16, 24, MAX_SPAN)])
+        lengths = np.ceil(_usual_wait(settings) * np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1]))
+        settings = best([_changed(settings, pulse_samples=length) for length in lengths])
+        settings = best([_changed(settings, pulse_mismatch_share=x) for x in (0.02, 0.1, 0.3)])
+        settings = best([_changed(settings, dead_band_rad_s=band) for band in bands], _CHANCE)
+    return settings
 
 
-def _confusion(settings: Settings, examples: Examples) -> float:
+def _confusion(examples: Examples) -> float:
     """The error to expect if one number told each anomaly's neighbouring urgencies apart."""
     sizes = np.arange(BINS) + 0.5
     measures = {"A": examples.column("dry_mNm"), "B": examples.column("viscous_mNm_s_rad")}

@@ -1,0 +1,123 @@
+"""Looks for a run that fails, by simulating many under extreme and lasting pushes."""
+
+import csv
+import io
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from safehold_offline.barrier.task import sample, spread_over
+from safehold_offline.check.statement import Step
+from safehold_offline.jobs import Deadline
+from safehold_offline.model.box import Box
+from safehold_offline.model.ideal import evaluate_as_flown, evaluate_ideal
+from safehold_offline.model.obligation import Reals
+from safehold_runtime.console import table
+from safehold_runtime.graph import Graph
+
+_RUNS = 512
+_STEPS = 400
+_SHOWN_STEPS = 12  # at each end of a long run
+_CLEARLY = 1e-9  # past a limit, well above what float64 loses in a replay
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A loop to falsify, and the names in which to tell of it."""
+
+    step: Step
+    initial: Box
+    danger: Graph  # state -> values; a run fails when one is above 0
+    dangers: tuple[str, ...]  # what it means when each is
+    command: Graph | None  # the step's input -> what the controller commands
+    columns: tuple[str, ...]  # the states, the commands, and what is drawn
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A failing run. The last row has only the states."""
+
+    failure: str
+    columns: tuple[str, ...]
+    rows: list[list[float]]
+
+    def text(self) -> str:
+        varied = [
+            index
+            for index in range(len(self.columns))
+            if index < len(self.rows[-1]) or any(row[index] for row in self.rows[:-1])
+        ]
+        lines = [
+            (str(step), *(f"{row[i]:.4g}" if i < len(row) else "" for i in varied))
+            for step, row in enumerate(self.rows)
+        ]
+        if len(lines) > 2 * _SHOWN_STEPS + 1:
+            lines[_SHOWN_STEPS:-_SHOWN_STEPS] = [("...", *[""] * len(varied))]
+        header = ("step", *(self.columns[i] for i in varied))
+        return f"At step {len(self.rows) - 1}, {self.failure}:\n{table([header, *lines])}"
+
+    def csv(self) -> bytes:
+        text = io.StringIO()
+        rows = ([step, *row] for step, row in enumerate(self.rows))
+        csv.writer(text, lineterminator="\n").writerows([("step", *self.columns), *rows])
+        return text.getvalue().encode()
+
+
+def falsify(
+    subject: Subject, horizon: int | None, deadline: Deadline, rng: Generator, effort: int = 1
+) -> Run | None:
+    """The shortest failing run found. Effort multiplies both the runs and their length."""
+    starts = sample(subject.initial, _RUNS * effort, rng)
+    corners = starts[: len(starts) - _RUNS * effort]
+    starts[::2] = corners[rng.integers(len(corners), size=len(starts[::2]))]
+    starts = np.concatenate((corners, starts))
+    pushes = rng.choice((-1, 1), (len(starts), len(subject.step.drawn))).astype(np.int8)
+    restlessness = 0.5 ** rng.uniform(1, 9, (len(starts), 1))
+    # In half of the runs all pushes turn together, which is what drives a resonance.
+    together = rng.random((len(starts), 1)) < 0.5
+    states, steps = starts, min(horizon or _STEPS * effort, _STEPS * effort)
+    history = np.empty((steps, *pushes.shape), np.int8)
+    for step in range(steps + 1):
+        failing = (evaluate_ideal(subject.danger, states) > _CLEARLY).any(axis=1)
+        for run in np.flatnonzero(failing)[:4]:
+            drawn = spread_over(subject.step.drawn, history[:step, run].astype(np.float64))
+            if replayed := replay(subject, starts[run], drawn):
+                return replayed
+        if step == steps or deadline.passed:
+            break
+        history[step] = pushes
+        drawn = spread_over(subject.step.drawn, pushes.astype(np.float64))
+        states = evaluate_ideal(subject.step.graph, np.column_stack((states, drawn)))
+        luck = np.where(together, rng.random(together.shape), rng.random(pushes.shape))
+        pushes = np.where(luck < restlessness, -pushes, pushes)
+    return None
+
+
+def replay(subject: Subject, start: Reals, drawn: Reals) -> Run | None:
+    """The run with the controller in float32, as a board computes it, if it does fail."""
+    state = start
+    rows: list[list[float]] = []
+    for step in range(len(drawn) + 1):
+        excess = evaluate_ideal(subject.danger, state)
+        if not np.isfinite(excess).all():
+            break
+        if excess.max() > _CLEARLY:
+            failure = subject.dangers[excess.argmax()]
+            return Run(failure, subject.columns, [*rows, state.tolist()])
+        if step < len(drawn):
+            given = np.concatenate((state, drawn[step]))
+            command = evaluate_as_flown(subject.command, given) if subject.command else np.empty(0)
+            rows.append(np.concatenate((state, command, drawn[step])).tolist())
+            state = evaluate_as_flown(subject.step.graph, given)
+    return None
+
+
+def edges(names: tuple[str, ...], box: Box, what: str) -> tuple[str, ...]:
+    """Words for each value of `beyond(box, ...)`."""
+    sides = (("above", box.upper), ("below", box.lower))
+    return tuple(
+        f"{name} is {side} {what} {float(end):g}"
+        for side, ends in sides
+        for name, end in zip(names, ends, strict=True)
+    )

@@ -1,0 +1,256 @@
+"""Trains a ReLU barrier, on samples of its own level set and on counterexamples."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from safehold_offline.barrier.ellipsoid import Ellipsoid, to_states, to_z
+from safehold_offline.barrier.task import Task, directions, sample
+from safehold_offline.model.barrier import Barrier, Frame
+from safehold_offline.model.builder import Builder
+from safehold_offline.model.obligation import Reals
+from safehold_runtime.graph import Op
+
+_BAND = 0.03  # states this near to level 1 have to move down
+_STEPS_A_ROUND = 40
+_ON_LEVEL = 1024  # samples, for each state
+_BATCH = 512
+_MAX_REMEMBERED = 1024
+
+
+@dataclass(frozen=True)
+class Layout:
+    hidden: tuple[int, ...]
+    with_quadratic: bool
+    learning_rate: float
+
+
+class _Network(nn.Module):
+    """A function of z, the ellipsoid's coordinates."""
+
+    def __init__(self, size: int, layout: Layout) -> None:
+        super().__init__()
+        widths = (size, *layout.hidden, 1)
+        self.layers = [nn.Linear(a, b) for a, b in zip(widths, widths[1:], strict=False)]
+        self.registered = nn.ModuleList(self.layers)
+        self.stretch = nn.Linear(size, size) if layout.with_quadratic else None
+
+    def forward(self, z: Tensor) -> Tensor:
+        x: Tensor = self.layers[0](z)
+        for layer in self.layers[1:]:
+            x = layer(x.relu())
+        if self.stretch:
+            x = x + self.stretch(z).square().sum(-1, keepdim=True)
+        return x[..., 0]
+
+    @torch.no_grad()
+    def start_as_ball(self, rng: Generator) -> None:
+        """Make the level set the unit sphere, or as nearly as ReLUs can."""
+        first, last = self.layers[0], self.layers[-1]
+        count, size = first.weight.shape
+        if self.stretch:
+            self.stretch.weight.copy_(torch.eye(size))
+            self.stretch.bias.zero_()
+            last.weight.zero_()
+            last.bias.zero_()
+        elif len(self.layers) == 2:
+            # A sum of ramps in evenly spread directions is nearly a cone. Each ramp's fold lies on
+            # a line of its own, which doubles the corners of the level set.
+            turns = np.arange(count) * 2 * np.pi / count + np.pi / count * (
+                np.arange(count) * 2 >= count
+            )
+            even = np.column_stack((np.cos(turns), np.sin(turns)))
+            first.weight.copy_(_tensor(even if size == 2 else directions(count, size, rng)))
+            first.bias.zero_()
+            ramps = first(_tensor(directions(64 * count, size, rng))).relu()
+            fitted = np.linalg.lstsq(ramps.numpy(), np.ones(len(ramps)), rcond=1e-3)[0]
+            last.weight.copy_(_tensor(fitted[None]))
+            last.bias.zero_()
+
+
+class Trainer:
+    def __init__(self, task: Task, start: Ellipsoid, layout: Layout, rng: Generator) -> None:
+        torch.set_num_threads(1)
+        torch.manual_seed(int(rng.integers(2**31)))
+        self.task, self.frame, self.rng, self.size = task, start.frame, rng, len(task.states)
+        self.margin = float(np.clip(start.margin, 0.002, 0.03)) if start.margin > 0 else 0.02
+        self.network = _Network(self.size, layout)
+        self.network.start_as_ball(rng)
+        self.optimiser = torch.optim.Adam(self.network.parameters(), lr=layout.learning_rate)
+        runs = task.rollout(task.inside[rng.integers(len(task.inside), size=128)], 100, rng)
+        reached = runs.reshape(-1, self.size)
+        self.inside = to_z(self.frame, task.inside)
+        self.reached = to_z(self.frame, reached[~task.dangerous(reached)])
+        self.outside = self._dangers()
+        self.remembered = np.empty((0, self.size))
+        self.on_level = directions(_ON_LEVEL * self.size, self.size, rng)
+        if len(layout.hidden) > 1 and not layout.with_quadratic:
+            self._warm_up()
+
+    def barrier(self) -> Barrier:
+        inverse = np.linalg.inv(self.frame.axes)
+        builder = Builder(self.size)
+
+        def on_states(layer: nn.Linear) -> tuple[Reals, Reals]:
+            weight, bias = _parameters(layer)
+            return weight @ inverse, bias - weight @ inverse @ self.frame.centre
+
+        first, *rest = self.network.layers
+        x = builder.dense(builder.input, *on_states(first), exact=False)
+        for layer in rest:
+            x = builder.apply(Op.RELU, x, exact=False)
+            x = builder.dense(x, *_parameters(layer), exact=False)
+        if self.network.stretch:
+            z = builder.dense(builder.input, *on_states(self.network.stretch), exact=False)
+            terms = builder.join([x, builder.apply(Op.MUL, z, z, exact=False)])
+            x = builder.dense(terms, np.ones(len(terms)), exact=False)
+        return Barrier(builder.finish(x), Frame(self.frame.axes, self.frame.centre))
+
+    def learn_from(self, states: Reals, *, must_hold_them: bool) -> None:
+        """Take up the states at which a proof failed."""
+        states = states[self.rng.permutation(len(states))[:128]]
+        z = to_z(self.frame, states)
+        if must_hold_them:
+            self.inside = np.concatenate((self.inside, z))
+        else:
+            self.outside = np.concatenate((self.outside, z[self.task.dangerous(states)]))
+            self.remembered = np.concatenate((self.remembered, z))[-_MAX_REMEMBERED:]
+
+    def round(self) -> bool:
+        """Attack the barrier and train on what is found. True if nothing was, and it is unchanged."""
+        self._move_onto_level()
+        anywhere = to_z(self.frame, sample(self.task.domain, _BATCH, self.rng))
+        shrunk = (
+            self.on_level[:_BATCH] * self.rng.uniform(0.3, 1, (_BATCH, 1))[: len(self.on_level)]
+        )
+        z = np.concatenate((self.on_level, self.remembered, anywhere, shrunk))
+        z = z[self._value(z) <= 1 + _BAND]
+        bad = self.task.dangerous(to_states(self.frame, z))
+        self.outside = np.concatenate((self.outside, z[bad][:64]))
+        after = self._worst_successors(z[~bad])
+        z = z[~bad]
+        shortfall = self._value(after) - np.maximum(self._value(z), 1 - _BAND) + self.margin
+        outside, inside = self._value(self.outside), self._value(self.inside)
+        worst = max(
+            shortfall.max(initial=-1), self.margin + max(1 - outside.min(), inside.max() - 1)
+        )
+        if worst < 0.75 * self.margin:
+            self.margin *= 1.1  # if the proof then fails, ask for more
+            return True
+        hard = np.argsort(-shortfall)[:_BATCH]
+        self._train(
+            z[hard],
+            after[hard],
+            np.concatenate((self.inside[np.argsort(-inside)[:128]], self._some(self.reached))),
+            np.concatenate((self.outside[np.argsort(outside)[:256]], self._some(self.outside))),
+        )
+        return False
+
+    def slow_down(self) -> None:
+        self.margin *= 0.8
+        for group in self.optimiser.param_groups:
+            group["lr"] *= 0.7
+
+    def _train(self, z: Reals, after: Reals, inside: Reals, outside: Reals) -> None:
+        parts = z, after, inside, outside
+        batch, sizes = _tensor(np.concatenate(parts)), [len(part) for part in parts]
+        for _ in range(_STEPS_A_ROUND // 4):
+            now, then, held, excluded = self.network(batch).split(sizes)
+            rises = (then - now.clamp(min=1 - _BAND) + self.margin).relu()
+            loss = (
+                (rises * (now.detach() <= 1 + 2 * _BAND)).sum()
+                + (held - 1 + self.margin).relu().sum()
+                + (1 + self.margin - excluded).relu().sum()
+            )
+            self._descend(loss)
+
+    def _warm_up(self) -> None:
+        """Fit the distance from the states that runs reach, as a share of the way to danger."""
+        z = to_z(self.frame, sample(self.task.domain, 2048, self.rng))
+        z = np.concatenate((z, self.rng.normal(size=z.shape) * 0.7))
+        runs = self.task.rollout(to_states(self.frame, z), 40, self.rng)
+        doomed = np.concatenate((z[self.task.dangerous(runs).any(axis=0)], self.outside[:1024]))
+        safe = np.concatenate((self.inside, self._some(self.reached, 2048)))
+        points = _tensor(np.concatenate((z, doomed[-1024:], self._some(safe, 512))))
+        to_safe, to_doom = (torch.cdist(points, _tensor(x)).amin(1) for x in (safe, doomed))
+        target = 2 * to_safe / (to_safe + to_doom + 1e-9) + 0.2 * to_safe
+        for _ in range(600):
+            pick = torch.randint(len(points), (_BATCH,))
+            self._descend((self.network(points[pick]) - target[pick]).abs().sum())
+
+    def _descend(self, loss: Tensor) -> None:
+        self.optimiser.zero_grad()
+        torch.autograd.backward(loss)
+        self.optimiser.step()
+
+    def _dangers(self) -> Reals:
+        """States just past the edge of what is allowed, and further out."""
+        rays = directions(512 * self.size, self.size, self.rng)
+        far = to_z(self.frame, sample(self.task.domain, 512 * self.size, self.rng)) * 1.001
+        far = np.concatenate((far, rays * self.rng.uniform(0.5, 3, (len(rays), 1))))
+        far = far[self.task.dangerous(to_states(self.frame, far))]
+        near, edge = self._some(self.inside, len(far)), far
+        for _ in range(12):
+            middle = (near + edge) / 2
+            bad = self.task.dangerous(to_states(self.frame, middle))[:, None]
+            near, edge = np.where(bad, near, middle), np.where(bad, middle, edge)
+        both = np.concatenate((edge, far))
+        return both[self.rng.permutation(len(both))]
+
+    def _move_onto_level(self) -> None:
+        """Shake the samples of the level set, renew some, and bring them back by Newton's method."""
+        count = _ON_LEVEL * self.size
+        fresh = np.concatenate((self._some(self.reached, count // 16), self._some(self.outside)))
+        z = np.concatenate((self._some(self.on_level, count), fresh))
+        points = _tensor(z + self.rng.normal(size=z.shape) * 0.05)
+        for _ in range(4):
+            points.requires_grad_()
+            excess = self.network(points) - 1
+            (slope,) = torch.autograd.grad(excess.sum(), points)
+            move = excess[:, None] * slope / (slope.square().sum(1, keepdim=True) + 1e-12)
+            points = (points - move / move.norm(dim=1, keepdim=True).clamp(min=1)).detach()
+        z = points.double().numpy()
+        arrived = z[np.abs(self._value(z) - 1) < _BAND]
+        # One from each small cell, or the samples would drift into clumps.
+        cell = 0.5 * count ** (-1 / max(self.size - 1, 1))
+        arrived = arrived[np.unique(np.round(arrived / cell), axis=0, return_index=True)[1]]
+        if len(arrived):
+            self.on_level = self._some(arrived, count)
+
+    def _worst_successors(self, z: Reals) -> Reals:
+        """Try each push both ways in turn, keeping whichever raises the barrier."""
+        states = to_states(self.frame, z)
+        pushes = self.task.random_pushes(len(z), self.rng)
+
+        def after(pushes: Reals) -> tuple[Reals, Reals]:
+            moved = np.nan_to_num(to_z(self.frame, self.task.advance(states, pushes)), nan=10.0)
+            return moved.clip(-1e3, 1e3), self._value(moved.clip(-1e3, 1e3))
+
+        worst, height = after(pushes)
+        lower, upper = self.task.step.drawn.inner()
+        for push in np.tile(np.flatnonzero(lower < upper), 2):
+            pushes[:, push] *= -1
+            moved, value = after(pushes)
+            higher = value > height
+            worst[higher], height[higher] = moved[higher], value[higher]
+            pushes[~higher, push] *= -1
+        return worst
+
+    def _value(self, z: Reals) -> Reals:
+        with torch.no_grad():
+            values: Reals = self.network(_tensor(z)).double().numpy()
+        return values
+
+    def _some(self, rows: Reals, count: int = 128) -> Reals:
+        return rows[self.rng.integers(len(rows), size=count)] if len(rows) else rows
+
+
+def _tensor(array: Reals) -> Tensor:
+    return torch.as_tensor(array, dtype=torch.float32)
+
+
+def _parameters(layer: nn.Linear) -> tuple[Reals, Reals]:
+    return layer.weight.detach().double().numpy(), layer.bias.detach().double().numpy()

@@ -1,0 +1,162 @@
+"""Certifies a mission: search, pack, check, sign."""
+
+import hashlib
+import logging
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from safehold_offline.barrier.falsifier import Run
+from safehold_offline.check.claims import Claim, mission_claims
+from safehold_offline.check.folder import BUNDLE, PAYLOAD, check_evidence
+from safehold_offline.check.mission import obligation_of
+from safehold_offline.jobs import Deadline, Workers
+from safehold_offline.mission_search import Verdict, search_mission
+from safehold_offline.model.evidence import Evidence
+from safehold_offline.model.mission import Mission
+from safehold_offline.model.proof_file import decode_proof
+from safehold_offline.model.verdict import Checked, Proved, Refuted, Unknown
+from safehold_offline.networks.export import to_onnx
+from safehold_offline.networks.marabou import Witness, second_opinion
+from safehold_offline.networks.marabou_query import curved_operator
+from safehold_offline.networks.reference import require_agreement
+from safehold_offline.output import require_usable, write_output
+from safehold_offline.pack import pack
+from safehold_offline.read.mission import MissionFiles, read_mission_files
+from safehold_offline.read.onnx import read_onnx
+from safehold_offline.read.sources import Source
+from safehold_offline.report.certification import Certification, Outcome
+from safehold_offline.report.page import render_report
+from safehold_offline.signing import sign_payload
+from safehold_runtime.bundle import BundleRefused, encode_plan
+from safehold_runtime.errors import InputError
+from safehold_runtime.graph import Graph
+from safehold_runtime.packed import read_graph, write_graph
+from safehold_runtime.plan import Plan
+from safehold_runtime.sections import Reader, Writer
+
+_log = logging.getLogger("safehold")
+
+# The claims about a network alone. Marabou is asked about those that are piecewise linear.
+_FOR_MARABOU = ("start", "arm", "domain", "engage", "entry", "quiet", "region")
+_MARABOU_SECONDS = 30.0  # for each
+_PLOTS_SECONDS = 2.0
+
+
+def certify_mission(
+    path: Path,
+    out: Path,
+    deadline: Deadline,
+    *,
+    key: Ed25519PrivateKey | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
+) -> Certification:
+    """Writes the report in any case, and a payload or bundle only if all that is required holds."""
+    source = Source.at(path)
+    files = read_mission_files(source)
+    mission, claims = files.mission, mission_claims(files.mission)
+    evidence = Evidence("certify", (source.name,), dict(source.kept), {})
+    _require_flyable(path, files)
+    require_usable(out)
+    _log.info("Certifying %s: %d claims", mission.name, len(claims))
+    plan = None
+    with Workers(jobs) as workers:
+        verdicts, found = search_mission(files, claims, workers, deadline, seed)
+        outcomes = {claim.name: _outcome(claim, verdicts[claim]) for claim in claims}
+        if all(claim in found.proofs for claim in claims if claim.required):
+            plan, evidence = pack(mission, claims, found, evidence)
+            _log.info("Checking the proofs against the packed bundle")
+            _apply_check(outcomes, plan, evidence, workers, deadline)
+            if all(outcomes[name].verdict == "proved" for name in plan.claims):
+                _ask_marabou(outcomes, mission, plan, evidence, workers, deadline)
+            else:
+                plan = None
+    written = {
+        f"counterexamples/{claim.proof_file.removesuffix('.proof')}.csv": run.csv()
+        for claim, verdict in verdicts.items()
+        if isinstance(verdict, Refuted) and isinstance(run := verdict.counterexample, Run)
+    }
+    hashes = {"evidence": evidence.sha256().hex()}
+    if plan:
+        written[PAYLOAD] = encode_plan(plan)
+        if key:
+            written[BUNDLE] = sign_payload(written[PAYLOAD], plan.counter, key)
+        hashes |= {
+            n: hashlib.sha256(written[n]).hexdigest() for n in (PAYLOAD, BUNDLE) if n in written
+        }
+        for loop in plan.loops:
+            written[f"certificates/{loop.name}-outer.onnx"] = to_onnx(loop.guard.outer)
+            written[f"certificates/{loop.name}-inner.onnx"] = to_onnx(loop.guard.inner)
+    result = Certification(mission, list(outcomes.values()), found.loops, out, hashes)
+    page = render_report(result, with_plots=deadline.remaining > _PLOTS_SECONDS)
+    write_output(out, evidence, written | {result.report.name: page.encode()})
+    return result
+
+
+def _require_flyable(path: Path, files: MissionFiles) -> None:
+    for network in files.networks:
+        require_agreement(network, read_onnx(network))
+    mission = files.mission
+    graphs: list[Graph] = [mission.actuators.graph]
+    graphs += [one.graph for loop in mission.loops for one in (loop.network, loop.fallback)]
+    for graph in graphs:
+        out = Writer()
+        try:
+            write_graph(out, graph)
+            read_graph(Reader(out.finish()), "a controller", graph.inputs, None)
+        except BundleRefused as error:
+            raise InputError(path, str(error), "Use a smaller network.") from error
+
+
+def _outcome(claim: Claim, verdict: Verdict) -> Outcome:
+    match verdict:
+        case Proved():
+            return Outcome(claim, verdict.word)
+        case Refuted(found):
+            return Outcome(claim, verdict.word, found.text() if isinstance(found, Run) else found)
+        case Unknown(reason):
+            return Outcome(claim, verdict.word, reason)
+
+
+def _apply_check(
+    outcomes: dict[str, Outcome],
+    plan: Plan,
+    evidence: Evidence,
+    workers: Workers,
+    deadline: Deadline,
+) -> None:
+    """Take back "proved" from each of the plan's claims that the checker does not accept in it."""
+    (answer,) = workers.map([partial(check_evidence, evidence, encode_plan(plan))], deadline)
+    checked = [Checked("", answer.reason)] if isinstance(answer, Unknown) else answer
+    failures = {one.name: one.failure for one in checked}
+    for name in plan.claims:
+        if failure := failures.get(name, checked[0].failure or "it was passed over"):
+            reason = f"the packed bundle did not pass the checker: {failure}"
+            outcomes[name] = Outcome(outcomes[name].claim, "unknown", reason)
+
+
+def _ask_marabou(
+    outcomes: dict[str, Outcome],
+    mission: Mission,
+    plan: Plan,
+    evidence: Evidence,
+    workers: Workers,
+    deadline: Deadline,
+) -> None:
+    for name in plan.claims:
+        claim = outcomes[name].claim
+        if claim.kind not in _FOR_MARABOU:
+            continue
+        obligation = obligation_of(claim, mission, plan, evidence)
+        if curved_operator(obligation.graph):
+            continue
+        proof = decode_proof(evidence.proofs[claim.proof_file])
+        patience = deadline.within(min(_MARABOU_SECONDS, deadline.remaining / 2))
+        opinion = second_opinion(obligation, workers, patience, proof)
+        if isinstance(opinion, Witness):
+            raise RuntimeError(f"{name} was proved, and yet {opinion.text}")
+        _log.info("%s: %s", name, opinion.text)
+        outcomes[name] = replace(outcomes[name], opinion=opinion.text)

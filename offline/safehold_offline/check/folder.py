@@ -1,0 +1,75 @@
+"""Checks an output folder again, from its bundle and evidence alone."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from safehold_offline.check.barrier import check_barrier
+from safehold_offline.check.mission import check_mission
+from safehold_offline.check.prove import check_prove
+from safehold_offline.check.verify import check_verify
+from safehold_offline.model.evidence import Evidence
+from safehold_offline.model.verdict import Checked, Rejected
+from safehold_offline.read.evidence import read_evidence
+from safehold_runtime.bundle import BundleRefused, load_bundle, open_image
+from safehold_runtime.errors import InputError
+from safehold_runtime.files import read_limited
+from safehold_runtime.image import MAX_BUNDLE_BYTES
+
+BUNDLE = "bundle.bin"
+PAYLOAD = "payload.bin"
+
+_WITHOUT_BUNDLE = {"barrier": check_barrier, "verify": check_verify, "prove": check_prove}
+
+
+@dataclass(frozen=True)
+class Review:
+    claims: list[Checked]
+    payload: bytes | None = None  # the very bytes that the claims are about
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.claims) and all(claim.failure is None for claim in self.claims)
+
+
+def check_folder(folder: Path, trusted_key: Ed25519PublicKey | None = None) -> Review:
+    """With a key, the folder must also hold a bundle that is signed with it."""
+    if not any((folder / name).exists() for name in ("evidence", BUNDLE, PAYLOAD)):
+        remedy = "Give the --out folder of certify, barrier, verify or prove."
+        raise InputError(folder, "holds no evidence", remedy)
+    try:
+        payload = _payload(folder, trusted_key)
+    except (Rejected, BundleRefused) as error:
+        return Review([Checked("bundle", str(error))])
+    try:
+        return Review(check_evidence(read_evidence(folder / "evidence"), payload), payload)
+    except Rejected as error:
+        return Review([Checked("evidence", str(error))])
+
+
+def check_evidence(evidence: Evidence, payload: bytes | None = None) -> list[Checked]:
+    try:
+        if payload is not None and evidence.kind == "certify":
+            return check_mission(payload, evidence)
+        if payload is None and evidence.kind in _WITHOUT_BUNDLE:
+            return _WITHOUT_BUNDLE[evidence.kind](evidence)
+        raise Rejected("no bundle belongs to this evidence")
+    except (Rejected, BundleRefused, InputError) as error:
+        return [Checked("evidence", str(error))]
+
+
+def _payload(folder: Path, trusted_key: Ed25519PublicKey | None) -> bytes | None:
+    bundle, payload = (
+        read_limited(path, MAX_BUNDLE_BYTES) if path.exists() else None
+        for path in (folder / BUNDLE, folder / PAYLOAD)
+    )
+    if bundle is None:
+        if trusted_key is not None:
+            raise Rejected(f"there is no signed {BUNDLE}")
+        return payload
+    load_bundle(bundle, trusted_key)  # as a board would
+    signed = open_image(bundle, trusted_key)
+    if payload not in (None, signed):
+        raise Rejected(f"{PAYLOAD} is not what {BUNDLE} holds")
+    return signed

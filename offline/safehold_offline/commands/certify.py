@@ -1,0 +1,80 @@
+"""`safehold certify`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from safehold_offline.commands.options import FILE, search_options
+from safehold_runtime import console
+
+if TYPE_CHECKING:
+    from safehold_offline.report.certification import Certification
+
+DEFAULT_TIMEOUT_S = 1800
+
+
+@click.command()
+@click.argument("mission", type=FILE)
+@click.option("--key", type=FILE, metavar="PEM", help="Sign the bundle with this private key.")
+@click.option("--out", type=FILE, required=True, metavar="DIR", help="Write the results here.")
+@search_options(DEFAULT_TIMEOUT_S)
+@console.json_option
+def certify(
+    mission: Path,
+    key: Path | None,
+    out: Path,
+    timeout_s: float,
+    seed: int,
+    jobs: int | None,
+    as_json: bool,
+) -> None:
+    """Prove a mission's safety case, and pack it into a bundle."""
+    from safehold_offline.jobs import Deadline
+
+    deadline = Deadline.after(timeout_s)
+
+    from safehold_offline.certify import certify_mission
+    from safehold_offline.signing import read_private_key
+
+    secret = read_private_key(key) if key else None
+    result = certify_mission(mission, out, deadline, key=secret, seed=seed, jobs=jobs)
+    console.finish(as_json, result.verdict, describe(result), as_fields(result))
+
+
+def describe(result: "Certification") -> str:
+    rows = [
+        (one.claim.name, one.verdict + ("" if one.claim.required else " (not required)"))
+        for one in result.outcomes
+    ]
+    lines = [console.table([("claim", "verdict"), *rows]), ""]
+    explained: set[str] = set()
+    for one in result.outcomes:
+        if one.detail and one.detail not in explained and not one.detail.startswith("not tried"):
+            lines += [f"{one.claim.name} is {one.verdict}: {one.detail}", ""]
+            explained.add(one.detail)
+    if result.signed:
+        lines.append(f"proved. Bundle: {result.folder / 'bundle.bin'}")
+    elif result.verdict == "proved":
+        lines.append(f"proved, and not signed. To sign: safehold sign {result.folder} --key PEM")
+    else:
+        lines.append(f"{result.verdict}: no bundle was written.")
+    return "\n".join([*lines, f"Report: {result.report}"])
+
+
+def as_fields(result: "Certification") -> dict[str, object]:
+    explanation = {"refuted": "counterexample", "unknown": "reason"}
+    claims = [
+        {"name": one.claim.name, "verdict": one.verdict, "cached": False}
+        | {"required": one.claim.required}
+        | ({explanation[one.verdict]: one.detail} if one.detail else {})
+        | ({"marabou": one.opinion} if one.opinion else {})
+        for one in result.outcomes
+    ]
+    fields: dict[str, object] = {"claims": claims, "report": str(result.report)}
+    fields["bundle"] = str(result.folder / "bundle.bin") if result.signed else None
+    if result.verdict == "unknown":
+        undecided = [one for one in result.outcomes if one.claim.required and one.detail]
+        first = min(undecided, key=lambda one: one.detail.startswith("not tried"))
+        fields["reason"] = f"{first.claim.name}: {first.detail}"
+    return fields

@@ -1,0 +1,34 @@
+"""`safehold keygen` and `safehold sign`."""
+
+from pathlib import Path
+
+import click
+
+from safehold_offline.commands.check import finish_review
+from safehold_offline.commands.options import FILE
+from safehold_runtime import console
+
+
+@click.command()
+@click.argument("name", type=FILE)
+@console.json_option
+def keygen(name: Path, as_json: bool) -> None:
+    """Write a new key pair, NAME.pem and NAME.pub.pem."""
+    from safehold_offline.signing import generate_keys
+
+    private, public = generate_keys(name)
+    text = f"Private key, to keep secret: {private}\nPublic key, for boards and reviewers: {public}"
+    console.finish(as_json, "passed", text, {"key": str(private), "public_key": str(public)})
+
+
+@click.command()
+@click.argument("folder", type=FILE, metavar="DIR")
+@click.option("--key", type=FILE, required=True, metavar="PEM", help="The private key.")
+@console.json_option
+def sign(folder: Path, key: Path, as_json: bool) -> None:
+    """Check an unsigned build, and then write its signed bundle."""
+    from safehold_offline.release import sign_folder
+    from safehold_offline.signing import read_private_key
+
+    review = sign_folder(folder, read_private_key(key))
+    finish_review(review, as_json, f"passed. Bundle: {folder / 'bundle.bin'}")

@@ -1,0 +1,46 @@
+"""What `certify` concluded, for the command line and the report."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from safehold_offline.barrier.guard import LoopResult
+from safehold_offline.check.claims import Claim
+from safehold_offline.check.folder import BUNDLE
+from safehold_offline.model.mission import Mission
+from safehold_offline.model.verdict import overall
+
+
+@dataclass(frozen=True)
+class Outcome:
+    claim: Claim
+    verdict: str  # proved (and accepted by the checker), refuted or unknown
+    detail: str = ""  # the counterexample, or why it is unknown
+    opinion: str = ""  # Marabou's, where it was asked
+
+
+@dataclass(frozen=True, eq=False)
+class Certification:
+    mission: Mission
+    outcomes: list[Outcome]
+    loops: dict[int, LoopResult]
+    folder: Path
+    hashes: dict[str, str] = field(default_factory=dict)  # SHA-256, by what is hashed
+
+    @property
+    def verdict(self) -> str:
+        return overall(one.verdict for one in self.outcomes if one.claim.required)
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
+    def signed(self) -> bool:
+        return BUNDLE in self.hashes
+
+    def verdict_on(self, group: str) -> str | None:
+        """None if the mission makes no claim in this group."""
+        words = [one.verdict for one in self.outcomes if one.claim.group == group]
+        # Fine rests on Hard's claims as well.
+        hard = [self.verdict_on("hard") or ""] if group == "fine" else []
+        return overall(words + [w if w == "proved" else "unknown" for w in hard]) if words else None

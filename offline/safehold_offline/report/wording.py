@@ -1,0 +1,124 @@
+"""Claims and assumptions in words."""
+
+from dataclasses import dataclass
+
+from safehold_offline.check.claims import REGION_CLASSES, Claim
+from safehold_offline.check.modes import RULES
+from safehold_offline.check.safety_case import nominal_range
+from safehold_offline.model.box import Box
+from safehold_offline.model.mission import Limits, Mission, MissionLoop
+from safehold_offline.model.system import support
+from safehold_runtime.plan import Signal
+
+_FLOWN = ("noise", "plant", "sample", "latency")
+# For each kind of claim: what it says, and the assumptions under which that is true of a flight.
+_CLAIMS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "start": ("From every state of the initial set, the arm test passes.", ("noise",)),
+    "arm": ("When the arm test passes, the state is in the outer set.", ("noise",)),
+    "domain": (
+        "In the outer set, the measurement is within the guard's box and shows no breach.",
+        ("noise",),
+    ),
+    "fallback": ("The fallback keeps the state in the outer set.", ("fault", *_FLOWN)),
+    "hand-over": (
+        "While the guard lets the network drive, no command that it can give takes the state out "
+        "of the outer set in one period.",
+        ("fault", *_FLOWN),
+    ),
+    "hard-limits": ("The outer set is strictly within the hard limits.", ("between",)),
+    "motor": (
+        "Each actuator's signal is within its limits, and gives the plant the command meant.",
+        ("actuators", "wheels"),
+    ),
+    "modes": (
+        f"For all inputs, commands and wheel verdicts: {'; '.join(RULES.values())}.",
+        ("board",),
+    ),
+    "engage": ("From every state of the initial set, the entry test passes.", ("noise",)),
+    "entry": ("When the entry test passes, the state is in the inner set.", ("noise",)),
+    "nominal": ("The network keeps the state in the inner set.", ("nominal", *_FLOWN)),
+    "quiet": ("In the inner set, the guard's level test passes.", ("noise",)),
+    "successor": ("In the inner set, the guard's successor test passes.", ("nominal", *_FLOWN)),
+    "fine-limits": ("The inner set is strictly within the fine limits.", ("between",)),
+    "property": ("This property of the mode file holds.", ("mode file", "board")),
+    "region": ("Every histogram in the region gets the class {}.", ("board",)),
+}
+
+
+@dataclass(frozen=True)
+class Assumption:
+    name: str
+    text: str
+    watched: str
+
+
+def statement(claim: Claim) -> str:
+    text = _CLAIMS[claim.kind][0]
+    if claim.kind == "region":
+        return text.format(REGION_CLASSES[claim.where[1]][claim.where[2]])
+    return text
+
+
+def assumed_by(claim: Claim, mission: Mission) -> list[Assumption]:
+    return [one for one in assumptions(mission) if one.name in _CLAIMS[claim.kind][1]]
+
+
+def assumptions(mission: Mission) -> list[Assumption]:
+    def each_loop(words: list[str]) -> str:
+        names = [f"{loop.name}: " if len(mission.loops) > 1 else "" for loop in mission.loops]
+        return "; ".join(name + (text or "none") for name, text in zip(names, words, strict=True))
+
+    loops, period = mission.loops, mission.period_us / 1e6
+    noise = [_ranges(loop.states, support(loop.system.sensor_noise)) for loop in loops]
+    named = [tuple(map(Signal, loop.system.disturbances)) for loop in loops]
+    fault = [_ranges(names, loop.fault) for names, loop in zip(named, loops, strict=True)]
+    nominal = [_ranges(names, nominal_range(x)) for names, x in zip(named, loops, strict=True)]
+    speeds = ", ".join(f"{one.name} ±{one.speed_limit_rad_s:g} rad/s" for one in mission.wheels)
+    found = [
+        ("sample", f"A fresh, finite sample arrives every {period:g} s.", "Yes: it disarms."),
+        ("noise", f"Sensor noise stays within: {each_loop(noise)}.", "No."),
+        (
+            "fault",
+            f"Disturbances stay within the fault range: {each_loop(fault)}.",
+            "No. It disarms once it sees the state outside the outer set.",
+        ),
+        (
+            "nominal",
+            f"Disturbances stay nominal: {each_loop(nominal)}.",
+            "In part, one period late. A small excess can pass unseen.",
+        ),
+        ("plant", "The plant moves as its system file says.", "No."),
+        ("latency", "Sensing and commands take no time.", "No."),
+        (
+            "between",
+            "Between samples the state strays no more than the mission's between_samples. Where "
+            "that is not given, limits are shown at the samples only.",
+            "No.",
+        ),
+        ("actuators", "Actuators act on the plant as the mission says.", "No."),
+        ("wheels", speeds and f"Wheels are powered and within: {speeds}.", "Yes: it disarms."),
+        (
+            "mode file",
+            "The mode file's assumptions hold." if mission.modes.circuit.constraints else "",
+            "No.",
+        ),
+        (
+            "board",
+            "The board runs this bundle without fault.",
+            "In part: signature and known answers at loading, and the mode state each period.",
+        ),
+    ]
+    return [Assumption(*one) for one in found if one[1]]
+
+
+def limits_in_words(loop: MissionLoop, limits: Limits) -> str:
+    return _ranges(tuple(loop.states[index] for index in limits.limited), limits.box)
+
+
+def _ranges(signals: tuple[Signal, ...], box: Box) -> str:
+    def one(signal: Signal, low: float, high: float) -> str:
+        span = f"±{high:g}" if low == -high else f"{low:g} to {high:g}"
+        return f"{signal.name} {span} {signal.unit}".rstrip()
+
+    pairs = zip(signals, box.ranges, strict=True)
+    return ", ".join(one(signal, float(low), float(high)) for signal, (low, high) in pairs)

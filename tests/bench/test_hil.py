@@ -1,0 +1,238 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from safehold_offline.signing import generate_keys
+from safehold_runtime.errors import InputError
+from safehold_sim.bench import fly_scenarios
+from safehold_sim.build import read_build
+from safehold_sim.trial import read_trial
+from support.boards import board_process, cable
+from support.command import assert_bad_input, safehold
+
+CRAFT = """plant = "spacecraft"
+spacecraft = { inertia_kg_m2 = 40, wheel_inertia_kg_m2 = 0.004, motor_limit_mNm = 100 }
+"""
+
+
+def shipped(build):
+    return sorted((Path(build.mission).parent / "scenarios").glob("*.toml"))
+
+
+def scenario(folder, text="", name="mine", duration_s=2):
+    path = folder / f"{name}.toml"
+    path.write_text(f"format = 1\nduration_s = {duration_s}\n{text}")
+    return path
+
+
+def hil(build, out, *arguments):
+    return ["hil", build.out, *arguments, "--trust", build.public_key, "--out", out, "--json"]
+
+
+def log_of(result):
+    return [json.loads(line) for line in Path(result["log"]).read_text().splitlines()]
+
+
+def test_the_pointing_scenarios_pass(pointing_build, tmp_path):
+    run = safehold(*hil(pointing_build, tmp_path, *shipped(pointing_build), "--jobs", 2))
+    assert (run.code, run.json["verdict"]) == (0, "passed"), run.out
+    results = {one["name"]: one for one in run.json["scenarios"]}
+    assert list(results) == ["degrading_wheel", "friction_fault", "healthy", "sensor_failure"]
+    for result in results.values():
+        assert len(log_of(result)) == result["steps"] + 2
+        assert Path(result["plot"]).read_bytes().startswith(b"\x89PNG")
+    rows = log_of(results["sensor_failure"])[1:-1]
+    assert [row["sensed"] for row in rows[63:65]] == [["nan", "nan"], []]
+    assert [row["time_s"] for row in rows if row["driver"] == "default"] == list(range(60, 68))
+    assert not any(row["armed"] for row in rows[60:68])
+    assert "disarmed because the sample is not finite: no guarantee holds" in rows[60]["events"]
+
+
+def test_the_pendulum_flies_the_same_on_a_board_at_a_port(pendulum_build, tmp_path):
+    build, paths = pendulum_build, shipped(pendulum_build)
+    own = fly_scenarios(build.out, paths, build.public_key, out=tmp_path, jobs=1)
+    assert {one.name: one.failures for one in own} == {"healthy": (), "shove": ()}
+    with cable() as (near, far), board_process(far, build.public_key, tmp_path / "store"):
+        other = fly_scenarios(build.out, paths, build.public_key, out=tmp_path, board=near)
+    assert [one.digest for one in other] == [one.digest for one in own]
+    assert own[0].digest != own[1].digest
+
+
+def test_every_wrong_expectation_is_named(pointing_build, tmp_path):
+    calm = """[expect]
+    hard_limits = "break"
+    fine_limits = "break"
+    unguarded_hard_limits = "break"
+    trips = [1, 2]
+    disarms = 1
+    modes = ["nominal", "fallback"]
+    final_mode = "degraded"
+    verdicts = { wheel = ["N"] }
+    events = [
+        { event = "armed", from_s = 5 },
+        { event = "mode_changed", cause = "no_sample" },
+        { event = "guard_tripped" },
+    ]
+    """
+    seized = """faults.friction = [{ at_s = 10, extra_mNm = 400 }]
+    expect = { fine_limits = "hold", unguarded_hard_limits = "hold", trips = 0 }
+    """
+    blind = """faults.sensor = [{ at_s = 0, sends = "Nothing" }]
+    expect = { hard_limits = "hold while armed", fine_limits = "hold" }
+    """
+    expected = {
+        calm: [
+            "the hard limits held",
+            "the fine limits held",
+            "unguarded, the hard limits held",
+            "trips: 0, but expected 1 to 2",
+            "disarms: 0, but expected 1",
+            "the modes were fallback, nominal, but",
+            "the final mode was nominal",
+            "the verdicts on wheel were none",
+            "no event armed came from 5 to 20 s",
+            "no event mode_changed with the cause no_sample",
+            "no event guard_tripped",
+        ],
+        seized: [
+            "the hard limits were broken, first by rate at 10 s",
+            "the fine limits were broken",
+            "unguarded, the hard limits were broken",
+            "trips: 1",
+        ],
+        blind: ["the network never drove", "the board never armed"],
+    }
+    paths = [scenario(tmp_path, CRAFT + text, str(n), 20) for n, text in enumerate(expected)]
+    run = safehold(*hil(pointing_build, tmp_path, *paths, "--jobs", 1))
+    assert (run.code, run.json["verdict"]) == (1, "failed")
+    for result, starts in zip(run.json["scenarios"], expected.values(), strict=True):
+        assert result["verdict"] == "failed"
+        for failure, start in zip(result["failures"], starts, strict=True):
+            assert failure.startswith(start)
+
+
+def test_a_plant_that_diverges_fails_cleanly(pendulum_build, tmp_path):
+    text = """faults.disturbance = [{ name = "push", value = 1e12, at_s = 0 }]
+    expect.unguarded_hard_limits = "break"
+    """
+    build = pendulum_build
+    (outcome,) = fly_scenarios(
+        build.out, [scenario(tmp_path, text)], build.public_key, out=tmp_path
+    )
+    assert outcome.failures == ("the hard limits were broken, first by angle at 0 s",)
+
+
+@pytest.fixture(scope="module")
+def pointing(pointing_build):
+    return read_build(pointing_build.out, pointing_build.public_key)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("sead = 1", "Did you mean 'seed'"),
+        ('plant = "spacecraf"', "Did you mean 'spacecraft'"),
+        ('plant = "spacecraft"', "spacecraft: this table is missing"),
+        ("start.angel = 1", "Did you mean 'angle'"),
+        ('commands = [{ at_s = 1, name = "use_falback" }]', "Did you mean 'use_fallback'"),
+        ('commands = [{ at_s = 2, name = "use_fallback" }]', "after the run's end"),
+        ('commands = [{ at_s = 1, name = "none" }, { at_s = 0.5, name = "none" }]', "one command"),
+        ('faults.disturbance = [{ at_s = 0, name = "torq", value = 1 }]', "Did you mean 'torque'"),
+        ('faults.sensor = [{ at_s = 0.2, for_s = 0.5, sends = "nan" }]', "before a period starts"),
+        ("faults.friction = [{ at_s = 0, extra_mNm = 1 }]", 'set plant = "spacecraft"'),
+        ('expect.modes = ["nomnal"]', "Did you mean 'nominal'"),
+        ('expect.verdicts.rw = ["N"]', "no 'rw'"),
+        ('expect.verdicts.wheel = ["E1"]', "'E1' is not known"),
+        ("expect.trips = [2, 1]", "ends before it starts"),
+    ],
+)
+def test_a_mistake_in_a_scenario_is_named(pointing, tmp_path, text, words):
+    with pytest.raises(InputError, match=words):
+        read_trial(scenario(tmp_path, text), pointing)
+
+
+def test_bad_input_stops_before_anything_flies(pendulum_build, tmp_path):
+    build, good, out = pendulum_build, scenario(tmp_path), tmp_path / "out"
+    cases = {
+        "cannot be read": [good, tmp_path / "absent.toml"],
+        "same name": [good, good],
+        "periods": [good, scenario(tmp_path, name="long", duration_s=1e9)],
+        "one wheel": [good, scenario(tmp_path, CRAFT, "craft")],
+    }
+    for words, paths in cases.items():
+        with pytest.raises(InputError, match=words):
+            fly_scenarios(build.out, paths, build.public_key, out=out)
+    assert not out.exists()
+    assert_bad_input(safehold(*hil(build, out, good, "--board", tmp_path / "tty")), "serial port")
+
+
+def test_only_a_trusted_bundle_with_its_own_evidence_flies(
+    pendulum_build, pointing_build, tmp_path
+):
+    path, (_, stranger) = scenario(tmp_path), generate_keys(tmp_path / "stranger")
+    run = safehold("hil", pendulum_build.out, path, "--trust", stranger)
+    assert run.code == 1 and "other than the trusted" in run.out
+    shutil.copy(pendulum_build.out / "bundle.bin", tmp_path)
+    shutil.copytree(pointing_build.out / "evidence", tmp_path / "evidence")
+    run = safehold("hil", tmp_path, path, "--trust", pendulum_build.public_key)
+    assert run.code == 1 and "not made from this evidence" in run.out
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+@contextmanager
+def in_flight(build, folder):
+    """A bench in the middle of a long run, and the process number of its board."""
+    arguments = hil(build, folder, scenario(folder, duration_s=10_000), "--patience", 3)
+    command = [sys.executable, "-m", "safehold_runtime", *map(str, arguments)]
+    log = folder / "mine.jsonl"
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as bench:
+        try:
+            wait_until(lambda: log.exists() and log.stat().st_size > 10_000)
+            yield bench, int(Path(f"/proc/{bench.pid}/task/{bench.pid}/children").read_text())
+        finally:
+            bench.kill()
+
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="finds the board's process in /proc")
+
+
+@linux
+@pytest.mark.parametrize(
+    ("harm", "cause"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "did not answer")]
+)
+def test_a_board_that_dies_or_stalls_fails_the_run(pendulum_build, tmp_path, harm, cause):
+    with in_flight(pendulum_build, tmp_path) as (bench, board):
+        os.kill(board, harm)
+        (result,) = json.loads(bench.communicate(timeout=60)[0])["scenarios"]
+    assert (bench.returncode, result["verdict"]) == (1, "failed")
+    assert cause in result["failures"][0]
+    assert len(log_of(result)) == result["steps"] + 2 > 10
+    assert not alive(board)
+
+
+@linux
+def test_a_bench_that_is_killed_leaves_no_board(pendulum_build, tmp_path):
+    with in_flight(pendulum_build, tmp_path) as (bench, board):
+        bench.kill()
+        wait_until(lambda: not alive(board))

@@ -1,0 +1,31 @@
+"""The example wheel model, and series for it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from safehold_models.train_wheel import FOLDER
+from safehold_offline.read.sources import Source
+from safehold_offline.read.wheel_model import read_wheel_model
+from safehold_runtime.wheel import feed, start
+
+
+def example_model(**settings):
+    model = read_wheel_model(Source.at(FOLDER / "model.toml"))
+    return replace(model, settings=np.array(model.named._replace(**settings), dtype=np.float32))
+
+
+def fly(model, speeds, frictions):
+    """The board's verdicts, by the position of the sample that gave each."""
+    state = start(model)
+    samples = enumerate(zip(speeds, frictions, strict=True))
+    return {at: verdict for at, sample in samples if (verdict := feed(model, state, *sample))}
+
+
+def plain_wheel(jumps=(), noise=0.05, seed=0):
+    """A healthy wheel that sweeps its speed, with these (sample, size) jumps in dry friction."""
+    random = np.random.default_rng(seed)
+    time = np.arange(8000)
+    speed = 160 + 100 * np.sin(time / 500)
+    dry = 4.0 + sum(size * (time >= at) for at, size in jumps)
+    return speed, dry + 0.02 * speed + random.normal(0, noise, len(time))
