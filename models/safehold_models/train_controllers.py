@@ -69,9 +69,9 @@ def train(example: Example, seed: int = 0) -> nn.Sequential:
         optimiser.step()
         schedule.step()
     with torch.no_grad():
-        first.weight /= extent
-        last.weight *= example.torque_limit
-        last.bias *= example.torque_limit
+        first.weight.div_(extent)
+        last.weight.mul_(example.torque_limit)
+        last.bias.mul_(example.torque_limit)
     return network.eval()
 
 

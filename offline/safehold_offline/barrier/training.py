@@ -1,6 +1,7 @@
 """Trains a ReLU barrier, on samples of its own level set and on counterexamples."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from safehold_offline.model.obligation import Reals
 from safehold_runtime.graph import Op
 
 _BAND = 0.03  # states this near to level 1 have to move down
-_STEPS_A_ROUND = 40
+_STEPS_A_ROUND = 12
 _ON_LEVEL = 1024  # samples, for each state
 _BATCH = 512
 _MAX_REMEMBERED = 1024
@@ -34,7 +35,7 @@ class _Network(nn.Module):
     def __init__(self, size: int, layout: Layout) -> None:
         super().__init__()
         widths = (size, *layout.hidden, 1)
-        self.layers = [nn.Linear(a, b) for a, b in zip(widths, widths[1:], strict=False)]
+        self.layers = [nn.Linear(a, b) for a, b in pairwise(widths)]
         self.registered = nn.ModuleList(self.layers)
         self.stretch = nn.Linear(size, size) if layout.with_quadratic else None
 
@@ -75,15 +76,22 @@ class Trainer:
     def __init__(self, task: Task, start: Ellipsoid, layout: Layout, rng: Generator) -> None:
         torch.set_num_threads(1)
         torch.manual_seed(int(rng.integers(2**31)))
-        self.task, self.frame, self.rng, self.size = task, start.frame, rng, len(task.states)
+        self.task, self.rng, self.size = task, rng, len(task.states)
+        self.caution = 0.15  # the share of the margin that samples have to show
         self.margin = float(np.clip(start.margin, 0.002, 0.03)) if start.margin > 0 else 0.02
+        # Without a wider gap to what is held and excluded, a network goes flat about level 1.
+        self.gap = self.margin if start.margin > 0 else 0.1
         self.network = _Network(self.size, layout)
         self.network.start_as_ball(rng)
         self.optimiser = torch.optim.Adam(self.network.parameters(), lr=layout.learning_rate)
         runs = task.rollout(task.inside[rng.integers(len(task.inside), size=128)], 100, rng)
         reached = runs.reshape(-1, self.size)
+        reached = reached[~task.dangerous(reached)]
+        # An ellipsoid that failed can be anywhere, and would make poor coordinates.
+        from_scratch = len(layout.hidden) > 1 and start.margin <= 0
+        self.frame = _frame_around(reached, task) if from_scratch else start.frame
         self.inside = to_z(self.frame, task.inside)
-        self.reached = to_z(self.frame, reached[~task.dangerous(reached)])
+        self.reached = to_z(self.frame, reached)
         self.outside = self._dangers()
         self.remembered = np.empty((0, self.size))
         self.on_level = directions(_ON_LEVEL * self.size, self.size, rng)
@@ -120,50 +128,46 @@ class Trainer:
             self.remembered = np.concatenate((self.remembered, z))[-_MAX_REMEMBERED:]
 
     def round(self) -> bool:
-        """Attack the barrier and train on what is found. True if nothing was, and it is unchanged."""
+        """Attack the barrier, and train on what is found. True if nothing was."""
         self._move_onto_level()
         anywhere = to_z(self.frame, sample(self.task.domain, _BATCH, self.rng))
-        shrunk = (
-            self.on_level[:_BATCH] * self.rng.uniform(0.3, 1, (_BATCH, 1))[: len(self.on_level)]
-        )
-        z = np.concatenate((self.on_level, self.remembered, anywhere, shrunk))
-        z = z[self._value(z) <= 1 + _BAND]
+        near = self._some(self.on_level, _BATCH) + self.rng.normal(size=(_BATCH, self.size)) * 0.1
+        z = np.concatenate((self.on_level, self.remembered, anywhere, near))
+        z = z[self._value(z) <= 1 + 2 * _BAND]
         bad = self.task.dangerous(to_states(self.frame, z))
         self.outside = np.concatenate((self.outside, z[bad][:64]))
-        after = self._worst_successors(z[~bad])
         z = z[~bad]
-        shortfall = self._value(after) - np.maximum(self._value(z), 1 - _BAND) + self.margin
+        after = self._worst_successors(z)
+        now, then = self._value(z), self._value(after)
         outside, inside = self._value(self.outside), self._value(self.inside)
-        worst = max(
-            shortfall.max(initial=-1), self.margin + max(1 - outside.min(), inside.max() - 1)
-        )
-        if worst < 0.75 * self.margin:
-            self.margin *= 1.1  # if the proof then fails, ask for more
+        rise = (then - np.maximum(now, 1))[now <= 1 + _BAND].max(initial=-1)
+        if max(rise, 1 - outside.min(), inside.max() - 1) < -self.caution * self.margin:
+            self.caution = min(0.9, self.caution * 1.3)  # if the proof then fails, ask for more
             return True
-        hard = np.argsort(-shortfall)[:_BATCH]
+        hard = np.argsort(np.maximum(now, 1 - _BAND) - then)[: 2 * _BATCH]
         self._train(
             z[hard],
             after[hard],
-            np.concatenate((self.inside[np.argsort(-inside)[:128]], self._some(self.reached))),
-            np.concatenate((self.outside[np.argsort(outside)[:256]], self._some(self.outside))),
+            np.concatenate((self.inside[np.argsort(-inside)[:64]], self._some(self.reached))),
+            np.concatenate((self.outside[np.argsort(outside)[:128]], self._some(self.outside))),
         )
         return False
 
     def slow_down(self) -> None:
-        self.margin *= 0.8
+        self.margin, self.gap = 0.85 * self.margin, 0.85 * self.gap
         for group in self.optimiser.param_groups:
             group["lr"] *= 0.7
 
     def _train(self, z: Reals, after: Reals, inside: Reals, outside: Reals) -> None:
         parts = z, after, inside, outside
         batch, sizes = _tensor(np.concatenate(parts)), [len(part) for part in parts]
-        for _ in range(_STEPS_A_ROUND // 4):
+        for _ in range(_STEPS_A_ROUND):
             now, then, held, excluded = self.network(batch).split(sizes)
             rises = (then - now.clamp(min=1 - _BAND) + self.margin).relu()
             loss = (
                 (rises * (now.detach() <= 1 + 2 * _BAND)).sum()
-                + (held - 1 + self.margin).relu().sum()
-                + (1 + self.margin - excluded).relu().sum()
+                + (held - 1 + self.gap).relu().sum()
+                + (1 + self.gap - excluded).relu().sum()
             )
             self._descend(loss)
 
@@ -201,7 +205,7 @@ class Trainer:
         return both[self.rng.permutation(len(both))]
 
     def _move_onto_level(self) -> None:
-        """Shake the samples of the level set, renew some, and bring them back by Newton's method."""
+        """Shake the level set's samples, renew some, and bring them back by Newton's method."""
         count = _ON_LEVEL * self.size
         fresh = np.concatenate((self._some(self.reached, count // 16), self._some(self.outside)))
         z = np.concatenate((self._some(self.on_level, count), fresh))
@@ -246,6 +250,13 @@ class Trainer:
 
     def _some(self, rows: Reals, count: int = 128) -> Reals:
         return rows[self.rng.integers(len(rows), size=count)] if len(rows) else rows
+
+
+def _frame_around(states: Reals, task: Task) -> Frame:
+    lower, upper = task.domain.inner()
+    low, high = states.min(axis=0, initial=np.inf), states.max(axis=0, initial=-np.inf)
+    low, high = (low, high) if len(states) else (lower, upper)
+    return Frame(np.diag(np.maximum(high - low, (upper - lower) / 50) / 2), (low + high) / 2)
 
 
 def _tensor(array: Reals) -> Tensor:
