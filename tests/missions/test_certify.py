@@ -1,0 +1,126 @@
+import shutil
+import signal
+import subprocess
+import sys
+
+import onnx
+import onnx.helper
+import pytest
+
+from safehold_models.examples import copy_example
+from support.command import assert_bad_input, safehold
+
+
+@pytest.fixture
+def mission(tmp_path):
+    return copy_example("pendulum", tmp_path / "mission")
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def certify(mission, build, out):
+    run = safehold("certify", mission, "--key", build.key, "--out", out, "--json")
+    return run, {claim["name"]: claim for claim in run.json["claims"]}
+
+
+def contents(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def test_the_inner_barrier_is_exported_as_a_relu_network(pointing_build):
+    model = onnx.load(pointing_build.out / "certificates/axis-inner.onnx")
+    onnx.checker.check_model(model)
+    assert "Relu" in {node.op_type for node in model.graph.node}
+
+
+def test_the_report_has_every_claim_and_a_plot(pointing_build):
+    page = (pointing_build.out / "report.html").read_text()
+    for claim in safehold("check", pointing_build.out, "--json").json["claims"]:
+        assert claim["name"] in page
+    assert "data:image/png;base64," in page
+
+
+def test_the_same_mission_gives_the_same_bundle(mission, pendulum_build, tmp_path):
+    certify(mission, pendulum_build, tmp_path)
+    assert (tmp_path / "bundle.bin").read_bytes() == (
+        pendulum_build.out / "bundle.bin"
+    ).read_bytes()
+
+
+def test_a_reversed_controller_is_refuted(mission, pendulum_build, tmp_path):
+    edit(mission.parent / "pendulum.toml", '["angle", "rate"]', '["-angle", "-rate"]')
+    out = shutil.copytree(pendulum_build.out, tmp_path / "out")
+    run, claims = certify(mission, pendulum_build, out)
+    assert (run.code, run.json["verdict"]) == (1, "refuted")
+    story = claims["pendulum.nominal"]["counterexample"]
+    assert "with the network driving" in story and "torque" in story
+    assert claims["pendulum.fallback"]["verdict"] == "proved"
+    assert not list(out.glob("*.bin"))
+    assert "no bundle was written" in (out / "report.html").read_text()
+
+
+def test_a_planted_mode_bug_is_refuted(mission, pendulum_build, tmp_path):
+    edit(mission.parent / "modes.toml", 'when = "not may_drive"', 'when = "not level_test"')
+    run, claims = certify(mission, pendulum_build, tmp_path / "out")
+    assert (run.code, claims["modes"]["verdict"]) == (1, "refuted")
+    assert "successor_test" in claims["modes"]["counterexample"]
+    assert "nominal" in claims["modes"]["counterexample"]
+    assert not list((tmp_path / "out").glob("*.bin"))
+
+
+def test_out_of_time_is_unknown_with_no_bundle(mission, tmp_path):
+    run = safehold("certify", mission, "--out", tmp_path / "out", "--timeout", 0.1, "--json")
+    assert (run.code, run.json["verdict"]) == (3, "unknown")
+    assert "time limit" in run.json["reason"]
+    assert not list((tmp_path / "out").glob("*.bin"))
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "words"),
+    [
+        ("mission.toml", "period_s", "perod_s", ["mission.toml", "perod_s", "'period_s'"]),
+        ("mission.toml", "12 * angle", "12 * angel", ["fallback.command.torque", "'angle'"]),
+        ("mission.toml", '"modes.toml"', '"absent.toml"', ["absent.toml"]),
+        ("mission.toml", "version = 1", "version = ", ["line 4"]),
+        ("mission.toml", "[-1.0, 1.0]", "[-0.01, 1.0]", ["fault.push", "nominal range"]),
+        ("pendulum.toml", "controller.onnx", "gone.onnx", ["gone.onnx"]),
+        ("pendulum.toml", "uniform = 0.001", "normal = 0.001", ["normal noise"]),
+    ],
+)
+def test_a_mistake_gets_one_message(mission, tmp_path, file, old, new, words):
+    edit(mission.parent / file, old, new)
+    assert_bad_input(safehold("certify", mission, "--out", tmp_path / "out"), *words)
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_unsupported_operator_is_named(mission, tmp_path):
+    path = mission.parent / "controller.onnx"
+    model = onnx.load(path)
+    next(node for node in model.graph.node if node.op_type == "Relu").op_type = "Erf"
+    onnx.save(model, path)
+    assert_bad_input(safehold("certify", mission, "--out", tmp_path / "out"), "Erf", path.name)
+
+
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_an_interrupted_run_leaves_the_previous_output(
+    mission, pendulum_build, tmp_path, stop, code
+):
+    out = shutil.copytree(pendulum_build.out, tmp_path / "out")
+    before = contents(out)
+    edit(mission, "version = 1", "version = 2")
+    command = [sys.executable, "-m", "safehold_runtime", "certify", mission, "--out", out]
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A test runner in the background may have been told to ignore Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert any("proved" in line for line in process.stderr)
+        process.send_signal(stop)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == code
+    assert contents(out) == before
