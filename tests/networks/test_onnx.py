@@ -116,7 +116,9 @@ def test_scikit_learn(labels):
     from sklearn.preprocessing import StandardScaler
 
     x = np.random.default_rng(0).normal(size=(30, 4)).astype(np.float32)
-    network = (MLPClassifier if labels else MLPRegressor)([5], max_iter=5, random_state=0)
+    network = (MLPClassifier if labels else MLPRegressor)(
+        hidden_layer_sizes=[5], max_iter=5, random_state=0
+    )
     with warnings.catch_warnings(action="ignore"):
         fitted = make_pipeline(StandardScaler(), network).fit(x, np.resize(labels or x[:, 0], 30))
     graph = read_and_compare(in_memory(convert(fitted, x[:1])))

@@ -35,6 +35,9 @@ def certified(example, tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     # Tests running side by side have sibling folders, and share the build through their parent.
     base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    # A developer can keep the builds between runs.
+    base = Path(os.environ.get("SAFEHOLD_TEST_BUILDS", base))
+    base.mkdir(parents=True, exist_ok=True)
     build = Build(base / f"{example}-example")
     with (base / f"{example}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
