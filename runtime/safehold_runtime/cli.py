@@ -14,6 +14,7 @@ from safehold_runtime.errors import InputError
 
 _COMMANDS = "safehold.commands"
 _EXTRAS = {
+    "basilisk": {"Basilisk"},
     "check": {"numba", "onnx", "pydantic", "pysat", "rich"},
     "offline": {"highspy", "imgtool", "jinja2", "matplotlib", "onnxruntime", "scipy", "torch"},
 }
