@@ -7,14 +7,16 @@ from fractions import Fraction
 import numpy as np
 
 from safehold_offline.check.splits import check_split_proof
+from safehold_offline.check.tails import Softmax, before_arg_max
 from safehold_offline.model.builder import Builder, over_reals
 from safehold_offline.model.evidence import Evidence
+from safehold_offline.model.network import Network
 from safehold_offline.model.obligation import Obligation
 from safehold_offline.model.proof_file import decode_proof
-from safehold_offline.model.property import Arithmetic, Box, Case, Property
+from safehold_offline.model.property import Arithmetic, Box, Case, Constraint, Property
 from safehold_offline.model.verdict import Checked, Rejected
 from safehold_offline.read.evidence import proof_file, subjects
-from safehold_offline.read.onnx import read_onnx
+from safehold_offline.read.onnx import read_network
 from safehold_offline.read.vnnlib import read_vnnlib
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import Graph
@@ -23,37 +25,53 @@ _ARITHMETICS: dict[str, Arithmetic] = {"float32": "float32", "real": "real"}
 
 
 def property_obligations(
-    network: Graph, claim: Property, arithmetic: Arithmetic
+    network: Network, claim: Property, arithmetic: Arithmetic
 ) -> Iterator[Obligation]:
     """One obligation for each box, with one goal for each case: that some constraint fails.
 
     Inputs are real numbers. In float32 they are rounded to nearest on their way into the network.
     A strict constraint counts as met at equality, which can only make the goal harder.
     """
+    inputs, all_cases = network.graph.inputs, claim.cases
+    if network.arg_max:
+        all_cases = tuple(before_arg_max(all_cases, inputs, network.body.outputs))
     by_box: dict[Box, list[Case]] = {}
-    for case in claim.cases:
+    for case in all_cases:
         by_box.setdefault(case.box, []).append(case)
     for number, (box, cases) in enumerate(by_box.items(), start=1):
-        builder = Builder(network.inputs)
-        if arithmetic == "real":
-            outputs = builder.embed(over_reals(network), builder.input)
-        else:
-            outputs = builder.embed(network, builder.cast(builder.input))
-        constraints = dict.fromkeys(one for case in cases for one in case.constraints)
-        values = []
-        for one in constraints:
-            variables = builder.gather([builder.input, outputs], list(one.weights))
-            weights = [float(weight) for weight in one.weights.values()]
-            values.append(builder.dense(variables, weights, float(one.constant), exact=True))
+        constraints = list(dict.fromkeys(one for case in cases for one in case.constraints))
         position = {one: index for index, one in enumerate(constraints)}
         yield Obligation(
             name=f"box-{number}",
-            graph=builder.finish(builder.join(values) if values else outputs),
+            graph=_values_of(constraints, network, rounded=arithmetic == "float32"),
             lower=np.array([-_rounded_up(-low) for low, _ in box]),
             upper=np.array([_rounded_up(high) for _, high in box]),
             premises=(),
             goals=tuple(tuple(position[one] for one in case.constraints) for case in cases),
         )
+
+
+def _values_of(constraints: list[Constraint], network: Network, *, rounded: bool) -> Graph:
+    """A value for each constraint, which is at least 0 wherever that constraint holds."""
+    inputs = network.graph.inputs
+    mixed = any(min(one.weights) < inputs <= max(one.weights) for one in constraints)
+    graph = network.graph if network.softmax and mixed else network.body
+    builder = Builder(inputs)
+    if rounded:
+        outputs = builder.embed(graph, builder.cast(builder.input))
+    else:
+        outputs = builder.embed(over_reals(graph), builder.input)
+    softmax = Softmax(outputs, rounded=rounded) if network.softmax and not mixed else None
+    values = []
+    for one in constraints:
+        if softmax and min(one.weights) >= inputs:
+            by_output = {index - inputs: weight for index, weight in one.weights.items()}
+            values.append(softmax.restate(by_output, one.constant))
+        else:
+            variables = builder.gather([builder.input, outputs], list(one.weights))
+            weights = [float(weight) for weight in one.weights.values()]
+            values.append(builder.dense(variables, weights, float(one.constant), exact=True))
+    return builder.finish(builder.join(values) if values else outputs)
 
 
 def proof_name(obligation: Obligation) -> str:
@@ -67,8 +85,8 @@ def check_verify(evidence: Evidence) -> list[Checked]:
         if stated not in _ARITHMETICS:
             raise Rejected("the evidence does not say whether the claim is in float32 or real")
         network_file, property_file = subjects(evidence, 2)
-        network = read_onnx(network_file)
-        claim = read_vnnlib(property_file, network.inputs, network.outputs)
+        network = read_network(network_file)
+        claim = read_vnnlib(property_file, network.graph.inputs, network.graph.outputs)
         for obligation in property_obligations(network, claim, _ARITHMETICS[stated]):
             proof = decode_proof(proof_file(evidence, proof_name(obligation)))
             check_split_proof(obligation, proof)

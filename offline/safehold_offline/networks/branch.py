@@ -1,7 +1,7 @@
 """Branch and bound on ReLUs, for obligations with too many inputs to split the box.
 
 Each piece is relaxed by the checker's own engine and solved as a linear program. Its duals close
-it, or point to the ReLU whose relaxation costs most.
+it, or point to the ReLU or curve whose relaxation costs most.
 """
 
 import heapq
@@ -30,12 +30,14 @@ from safehold_offline.jobs import TIMED_OUT, Deadline
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof
 from safehold_offline.model.verdict import Proved, Refuted, Unknown
+from safehold_offline.networks.bends import find_bends
 from safehold_offline.networks.relaxation import EMPTY_ROW, Optimum, Relaxation, Row
 
 C = TypeVar("C")
 
 TOO_CLOSE = Unknown("the property is within rounding error of failing, or a value may overflow")
 _NARROWEST = 2.0**-24  # share of an input's range
+_LEAST_GAP = 16  # times the engine's own rounding
 _TIGHTENING_SLACK = 1e-3  # share of a value's range
 
 
@@ -78,10 +80,7 @@ class _Search:
         self.program, self.problem = pose(obligation)
         self.space = make_space(self.program)
         self.relaxation = Relaxation(self.program)
-        kinks = self.relaxation.kinks
-        operands = self.program.operand[self.program.first[kinks]]
-        splittable = self.relaxation.value_of_step[operands] >= 0
-        self.kinks, self.operands = kinks[splittable], operands[splittable]
+        self.bends = find_bends(self.program, self.relaxation.value_of_step >= 0)
         self.parent: list[int] = []
         self.step: list[int] = []
         self.threshold: list[float] = []
@@ -111,7 +110,8 @@ class _Search:
         The engine takes ranges from the box alone, and a relaxation is only as good as its range.
         """
         pieces, piece = [], 0
-        for x in self.operands[: MAX_DEPTH // 4] if self.obligation.premises else ():
+        before_kinks = self.bends.source[np.isfinite(self.bends.corner)]
+        for x in before_kinks[: MAX_DEPTH // 4] if self.obligation.premises else ():
             for sign in (1.0, -1.0):
                 self.load([piece])
                 low, high = self.space.lower[x, 0], self.space.upper[x, 0]
@@ -187,20 +187,28 @@ class _Search:
         return bool(space.bound[lane] < least)
 
     def _choose_cut(self, lane: int, goal: int, best: Optimum | None) -> _Cut:
-        low, high = self.space.lower[self.operands, lane], self.space.upper[self.operands, lane]
-        looseness = np.where((low < 0) & (high > 0), self.space.offset_above[self.kinks, lane], 0)
+        step, source, corner = self.bends
+        space = self.space
+        low, high = space.lower[source, lane], space.upper[source, lane]
+        at = np.where(np.isfinite(corner), corner, (low + high) / 2)
+        gap = space.offset_above[step, lane] - space.offset_below[step, lane]
+        worth_cutting = gap > _LEAST_GAP * self.program.slack * space.terms[step, lane]
+        looseness = np.where((low < at) & (at < high) & worth_cutting, gap, 0)
         inputs = self.program.inputs
         if best is None or not np.isfinite(best.depth):
             if looseness.any():
-                return _Cut(self.operands[looseness.argmax()], 0.0)
+                return _Cut(source[looseness.argmax()], at[looseness.argmax()])
             return _Cut(*self._across_input(lane))
         point = np.clip(best.steps[:inputs], self.obligation.lower, self.obligation.upper)
         values = evaluate_ideal(self.obligation.graph, point)[list(self.obligation.goals[goal])]
         suspect = point if (values >= -1e-6).all() else None
-        cost = looseness * (np.maximum(best.line_weights[self.kinks], 0) + 1e-9)
+        # Below a ReLU of the graph the program has both its lines, and so loses nothing.
+        exact_below = np.isfinite(corner) & (self.relaxation.value_of_step[step] >= 0)
+        weights = best.line_weights[step]
+        cost = looseness * (np.where(exact_below, np.maximum(weights, 0), np.abs(weights)) + 1e-9)
         if cost.any():
-            return _Cut(self.operands[cost.argmax()], 0.0, best.depth, suspect)
-        # With no ReLU left, a smaller box still tightens curves and the rounding error.
+            return _Cut(source[cost.argmax()], at[cost.argmax()], best.depth, suspect)
+        # With no bend left, a smaller box still tightens products and the rounding error.
         return _Cut(*self._across_input(lane), best.depth, point)
 
     def _across_input(self, lane: int) -> tuple[int, float]:

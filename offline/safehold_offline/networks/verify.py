@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from safehold_offline.barrier.split import Stuck, prove
 from safehold_offline.check.splits import check_split_proof
 from safehold_offline.check.verify import proof_name, property_obligations
@@ -20,7 +22,7 @@ from safehold_offline.networks.branch import prove_by_branching
 from safehold_offline.networks.marabou import FEW_INPUTS, Missing, Witness, second_opinion
 from safehold_offline.networks.reference import require_agreement
 from safehold_offline.networks.replay import Replay
-from safehold_offline.read.onnx import read_onnx
+from safehold_offline.read.onnx import read_network
 from safehold_offline.read.sources import Source
 from safehold_offline.read.vnnlib import read_vnnlib
 from safehold_runtime.errors import InputError
@@ -81,13 +83,14 @@ def _read(
     network_path: Path, claim_path: Path, arithmetic: Arithmetic
 ) -> tuple[_Task, tuple[str, str], dict[str, bytes]]:
     source, claim_source = Source.at(network_path), Source.at(claim_path)
-    network = read_onnx(source)
+    with_tail = read_network(source)
+    network = with_tail.graph
     claim = read_vnnlib(claim_source, network.inputs, network.outputs)
     if claim_source.name in source.kept:
         raise InputError(claim_path, "has the same name as the network's file", "Rename it.")
-    obligations = list(property_obligations(network, claim, arithmetic))
-    if obligations:
-        require_agreement(source, network, obligations[0].lower, obligations[0].upper)
+    obligations = list(property_obligations(with_tail, claim, arithmetic))
+    if claim.cases:
+        require_agreement(source, network, *np.array(claim.cases[0].box, float).T)
     else:
         _log.warning("No input meets the bounds in %s, so it says nothing.", claim_path)
     task = _Task(source, network, claim, arithmetic, obligations)

@@ -9,6 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
+from safehold_offline.model.network import Network
 from safehold_offline.read.onnx_operators import OPERATORS, Call
 from safehold_offline.read.onnx_tensors import (
     MAX_NODES,
@@ -42,6 +43,10 @@ class Model:
 
 def read_onnx(source: Source) -> Graph:
     """Inputs and outputs are flattened in row-major order, and laid end to end."""
+    return read_network(source).graph
+
+
+def read_network(source: Source) -> Network:
     model = load_model(source)
     nodes = _needed(model)
     if unknown := sorted({_operator(node) for node in nodes} - set(OPERATORS)):
@@ -73,10 +78,22 @@ def read_onnx(source: Source) -> Graph:
                 constants += 0 if isinstance(tensor, Computed) else tensor.size
             require_small(constants, 4 * MAX_WEIGHTS, "numbers worked out from its weights")
         place = "outputs"
-        outputs = [tensors.flat(_look_up(known, name)) for name in model.outputs]
-        return tensors.builder.finish(tensors.builder.join(outputs))
+        outputs = [tensors.computed(_look_up(known, name)).places.ravel() for name in model.outputs]
+        return _with_tail(tensors, Computed(np.concatenate(outputs)))
     except _MALFORMED as error:
         raise InputError(source.path, str(error), _EXPORT, place) from error
+
+
+def _with_tail(tensors: Tensors, outputs: Computed) -> Network:
+    scores, found = outputs, set()
+    for wanted in ("ArgMax", "Softmax"):
+        for name, operand, result in tensors.tails:
+            if name == wanted and np.array_equal(result.places, scores.places):
+                scores = operand
+                found.add(name)
+                break
+    graph, body = (tensors.builder.finish(tensors.flat(x)) for x in (outputs, scores))
+    return Network(graph, body, "Softmax" in found, "ArgMax" in found)
 
 
 def load_model(source: Source) -> Model:

@@ -299,8 +299,9 @@ def _softmax(call: Call) -> Tensor:
         return apply(Op.DIV, powers, builder.dense(powers, np.ones(len(x)), exact=False))
 
     if call.opset >= 13:
-        return call.tensors.along(call.get("axis", -1), softmax, call.x)
-    return Computed(call.tensors.along(1, softmax, _flatten(call)).places.reshape(call.x.shape))
+        return call.tensors.along("Softmax", call.get("axis", -1), softmax, call.x)
+    flat = call.tensors.along("Softmax", 1, softmax, _flatten(call))
+    return Computed(flat.places.reshape(call.x.shape))
 
 
 def _arg_max(call: Call) -> Tensor:
@@ -317,7 +318,7 @@ def _arg_max(call: Call) -> Tensor:
             call.tensors.shaped(index, [1])  # counts the new nodes against the limits
         return index
 
-    places = call.tensors.along(axis, arg_max, call.x).places
+    places = call.tensors.along("ArgMax", axis, arg_max, call.x).places
     return Computed(places if call.get("keepdims", 1) else places.squeeze(axis), label=True)
 
 

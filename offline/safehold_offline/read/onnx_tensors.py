@@ -62,6 +62,8 @@ class Tensors:
         require_small(inputs, MAX_VALUES, "values")
         self.builder = Builder(inputs)
         self._unbiased: set[int] = set()
+        # For each Softmax or ArgMax of one vector: its name, that vector and the result.
+        self.tails: list[tuple[str, Computed, Computed]] = []
         self._counted = self._values = self._weights = 0
 
     def shaped(self, value: Value, shape: Sequence[int], label: bool = False) -> Computed:
@@ -152,9 +154,11 @@ class Tensors:
                     return self.shaped(value, shape)
         return self.apply(Op.ADD, a, b)
 
-    def along(self, axis: int, how: Callable[[Value], Value], x: Tensor) -> Computed:
+    def along(self, name: str, axis: int, how: Callable[[Value], Value], x: Tensor) -> Computed:
         """A function of a vector, applied to each vector along an axis."""
         places = np.moveaxis(self.computed(x).places, axis, -1)
         rows = places.reshape(-1, places.shape[-1])
         results = [self.shaped(how(self.flat(Computed(row))), [-1]).places for row in rows]
+        if len(rows) == 1:
+            self.tails.append((name, Computed(rows[0]), Computed(results[0])))
         return Computed(np.moveaxis(np.reshape(results, (*places.shape[:-1], -1)), -1, axis))
