@@ -16,7 +16,17 @@ _COMMANDS = "safehold.commands"
 _EXTRAS = {
     "basilisk": {"Basilisk"},
     "check": {"numba", "onnx", "pydantic", "pysat", "rich"},
-    "offline": {"highspy", "imgtool", "jinja2", "matplotlib", "onnxruntime", "scipy", "torch"},
+    "offline": {
+        "highspy",
+        "imgtool",
+        "jinja2",
+        "matplotlib",
+        "onnxruntime",
+        "pint",
+        "polars",
+        "scipy",
+        "torch",
+    },
 }
 
 

@@ -1,6 +1,6 @@
 """Simulated, labelled series of a reaction wheel's speed and friction."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,8 +56,10 @@ class Simulated:
     viscous_mNm_s_rad: float
 
 
-def simulate_all(fleet: Fleet, per_class: int, seed: int) -> Iterator[Simulated]:
-    return (simulate(fleet, label, seed, n) for n in range(per_class) for label in LABELS)
+def simulate_all(
+    fleet: Fleet, per_class: int, seed: int, labels: Sequence[str] = LABELS
+) -> Iterator[Simulated]:
+    return (simulate(fleet, label, seed, n) for n in range(per_class) for label in labels)
 
 
 def simulate(fleet: Fleet, label: str, seed: int, number: int = 0) -> Simulated:

@@ -1,0 +1,49 @@
+"""The options of every command that reads wheel telemetry."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+import click
+
+from safehold_offline.model.telemetry import Reading
+
+_MARKS = {"point": ".", "comma": ","}
+_OPTIONS = (
+    click.option("--time", metavar="COLUMN", help="The time column's name, or number from 1."),
+    click.option("--speed", metavar="COLUMN", help="The wheel speed column."),
+    click.option("--friction", metavar="COLUMN", help="The friction torque column."),
+    click.option("--motor-torque", metavar="COLUMN", help="Derive friction from this column."),
+    click.option("--time-unit", metavar="UNIT", help="Of numeric times, such as s or ms."),
+    click.option("--speed-unit", metavar="UNIT", help="Such as rpm, rad/s or deg/s."),
+    click.option("--torque-unit", metavar="UNIT", help="Such as mNm or Nm."),
+    click.option("--inertia", metavar="AMOUNT", help="The wheel's, such as '0.004 kg m^2'."),
+    click.option("--coast-down", is_flag=True, help="Derive friction from an unpowered fall."),
+    click.option("--filled-down", is_flag=True, help="A repeated value is not a new sample."),
+    click.option(
+        "--date-order",
+        type=click.Choice(["dmy", "mdy", "ymd"], case_sensitive=False),
+        help="For dates such as 01/02/2025.",
+    ),
+    click.option(
+        "--decimal-mark",
+        type=click.Choice(list(_MARKS), case_sensitive=False),
+        callback=lambda context, parameter, word: _MARKS.get(word),
+        help="For numbers such as 1,234.",
+    ),
+)
+
+
+def reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The command gets them all as one argument, `reading`."""
+
+    @functools.wraps(command)
+    def gathered(**arguments: Any) -> None:
+        reading = Reading(**{one.name: arguments.pop(one.name) for one in fields(Reading)})
+        command(reading=reading, **arguments)
+
+    result: Callable[..., None] = gathered
+    for option in reversed(_OPTIONS):
+        result = option(result)
+    return result

@@ -1,0 +1,135 @@
+"""A table as ground software and spreadsheets export it: delimited text, or Parquet."""
+
+import csv
+import io
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from safehold_runtime.errors import InputError
+from safehold_runtime.files import read_limited
+
+MAX_TABLE_BYTES = 2 << 30
+MAX_COLUMNS = 4096
+_HEAD_LINES = 200  # the header is among these
+_HEAD_BYTES = 1 << 20
+_SEPARATORS = "\t;|,"  # the comma comes last, since it may be a decimal mark
+_NUMBER = re.compile(r"[-+]?\.?\d[\d.,:/eETZ +-]*")
+_EXPORT = "Export it as CSV or TSV in UTF-8, or as Parquet."
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Text cells are as written. Those from Parquet keep their type."""
+
+    path: Path
+    name: str
+    cells: pl.Series
+    lines: pl.Series  # of each cell in the file; for Parquet, its row
+
+    def keep(self, rows: pl.Series) -> "Column":
+        return Column(self.path, self.name, self.cells.filter(rows), self.lines.filter(rows))
+
+    def error(self, problem: str, remedy: str, row: int | None = None) -> InputError:
+        line = "" if row is None else f"line {self.lines[row]}, "
+        return InputError(self.path, problem, remedy, f"{line}column {self.name!r}")
+
+    def refuse(self, bad: pl.Series, problem: str, remedy: str) -> None:
+        """Raises for the first bad cell, if there is one."""
+        if len(rows := bad.arg_true()):
+            raise self.error(f"{str(self.cells[rows[0]])[:60]!r} {problem}", remedy, rows[0])
+
+
+def read_table(path: Path, is_wanted: Callable[[str], bool]) -> list[Column]:
+    """The header is the line with most wanted names. With no header, columns are numbered."""
+    data = read_limited(path, MAX_TABLE_BYTES)
+    try:
+        if data.startswith(b"PAR1"):
+            frame = pl.read_parquet(io.BytesIO(data))
+            names, first_line = frame.columns, 1
+        else:
+            names, frame, first_line = _read_text(path, data, is_wanted)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, csv.Error, OSError) as error:
+        cause = str(error).strip().partition("\n")[0][:120]
+        raise InputError(path, f"is not a whole table ({cause})", _EXPORT) from error
+    lines = pl.int_range(first_line, first_line + frame.height, dtype=pl.UInt32, eager=True)
+    return [Column(path, name, frame[:, n], lines) for n, name in enumerate(names)]
+
+
+def _read_text(
+    path: Path, data: bytes, is_wanted: Callable[[str], bool]
+) -> tuple[list[str], pl.DataFrame, int]:
+    if b"\0" in data[:1024]:
+        raise InputError(path, "is neither UTF-8 text nor Parquet", _EXPORT)
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    separator = _separator(_head(data))
+    if separator is None:
+        # Spaces part the columns, but not a name from its bracketed unit, or a date from its time.
+        data = re.sub(rb"(?m)^ +| +$", b"", data)
+        data, separator = re.sub(rb" +(?![ (\[]|\d\d?:\d\d)", b"\t", data), "\t"
+    rows = [
+        [
+            cell.strip()
+            for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        ]
+        for line in _head(data)
+    ]
+    if not any(map(any, rows)):
+        raise InputError(path, "is empty", "Export it again.")
+    header = _header(rows, is_wanted)
+    if header is None:
+        skip = next(n for n, row in enumerate(rows) if any(row))
+        names = [str(n + 1) for n in range(max(map(len, rows)))]
+    else:
+        skip = header + 1
+        names = [name.lstrip("%# ") or str(n + 1) for n, name in enumerate(rows[header])]
+    if len(names) > MAX_COLUMNS:
+        raise InputError(path, f"has more than {MAX_COLUMNS:,} columns", "Export fewer.")
+    body = b"".join(data.split(b"\n", skip)[skip:])
+    # Our own header has one column more, to catch cells that the file's header does not name.
+    own = separator.join(map(str, range(len(names) + 1))).encode()
+    frame = pl.read_csv(
+        own + b"\n" + body,
+        separator=separator,
+        infer_schema=False,
+        encoding="utf8-lossy",
+        truncate_ragged_lines=True,
+    )
+    if len(extra := (frame[:, -1].str.strip_chars().str.len_bytes() > 0).arg_true()):
+        raise InputError(
+            path,
+            f"has more cells than the {len(names)} that the header names",
+            "If numbers have decimal commas, separate the cells with semicolons or tabs.",
+            f"line {skip + 1 + extra[0]}",
+        )
+    return names, frame, skip + 1
+
+
+def _head(data: bytes) -> list[str]:
+    lines = data[:_HEAD_BYTES].split(b"\n", _HEAD_LINES)[:_HEAD_LINES]
+    return [line.decode(errors="replace") for line in lines]
+
+
+def _separator(lines: list[str]) -> str | None:
+    """The first that most lines have. None: spaces."""
+    filled = [line for line in lines if line.strip()]
+    counts = {one: sum(one in line for line in filled) for one in _SEPARATORS}
+    enough = max(0.6 * max(counts.values()), 0.2 * len(filled))
+    return next((one for one, count in counts.items() if count >= enough), None)
+
+
+def _header(rows: list[list[str]], is_wanted: Callable[[str], bool]) -> int | None:
+    """Among the lines with no number, the one with most wanted names, then most names."""
+    scores = {
+        number: (sum(map(is_wanted, filled)), len(filled), -number)
+        for number, row in enumerate(rows)
+        if (filled := [cell for cell in row if cell])
+        and not _NUMBER.fullmatch(filled[0])
+        and (any(map(is_wanted, filled)) or not any(map(_NUMBER.fullmatch, filled)))
+    }
+    return max(scores, key=scores.__getitem__, default=None)

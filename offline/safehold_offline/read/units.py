@@ -1,0 +1,107 @@
+"""Units as operators spell them, turned into factors to s, rad/s, mNm and kg m²."""
+
+import math
+import re
+from enum import Enum
+from functools import cache
+from typing import Any
+
+import pint
+
+from safehold_runtime.errors import InputError
+
+
+class Kind(Enum):
+    """What a quantity is, the unit that safehold works in, and units to suggest."""
+
+    TIME = "a time", "second", "s or ms"
+    SPEED = "an angular speed", "radian/second", "rpm, rad/s or deg/s"
+    TORQUE = "a torque", "millinewton*meter", "mNm or Nm"
+    ACCELERATION = "an angular acceleration", "radian/second**2", "rad/s^2 or rpm/s"
+    INERTIA = "a moment of inertia", "kilogram*meter**2", "kg m^2 or g cm^2"
+
+    def __init__(self, noun: str, unit: str, examples: str) -> None:
+        self.noun, self.unit, self.examples = noun, unit, examples
+
+
+# Without case or punctuation, which exports change freely. pint alone would take Nm for a count
+# of yarn, and knows no RPM.
+_SPELLINGS = {
+    spelling: unit
+    for unit, spellings in {
+        "second": "s sec secs second seconds",
+        "millisecond": "ms msec millis milliseconds",
+        "microsecond": "us μs usec micros microseconds",
+        "nanosecond": "ns nanos nanoseconds",
+        "minute": "min mins minute minutes",
+        "hour": "h hr hour hours",
+        "day": "day days",
+        "radian/second": "rads radsec radps radpers radpersec radianspersecond",
+        "degree/second": "degs degsec degps dps degpers degpersec °s degreespersecond",
+        "revolution/minute": "rpm revmin rmin revpermin",
+        "revolution/second": "rps revs revsec",
+        "revolution/minute/second": "rpms",
+        "radian/second**2": "rads2 rads²",
+        "newton*meter": "nm",
+        "millinewton*meter": "mnm nmm",
+        "micronewton*meter": "unm μnm",
+        "force_ounce*inch": "ozin inoz",
+        "kilogram*meter**2": "kgm2 kgm²",
+        "kilogram*millimeter**2": "kgmm2 kgmm²",
+        "gram*centimeter**2": "gcm2 gcm²",
+    }.items()
+    for spelling in spellings.split()
+}
+# Names and small powers only, since pint would work out any arithmetic.
+_PRODUCT = re.compile(r"(?:[^\W\d]+(?:(?:\^|\*\*)-?\d)?(?:[ */·]+|$)){1,5}")
+_QUANTITY = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(.*?)\s*", re.DOTALL)
+
+
+def is_usual(unit: str) -> bool:
+    """Whether this is surely a unit, even as the last words of a name."""
+    return _spelled(unit) is not None
+
+
+def _spelled(unit: str) -> str | None:
+    key = re.sub(r"[\s_.·⋅*^/-]", "", unit.casefold())
+    found = _SPELLINGS.get(key)
+    if found and "/" in unit and "/" not in found:
+        return None  # m/s is no time, and N/m no torque
+    return found
+
+
+@cache
+def _registry() -> Any:
+    return pint.UnitRegistry()
+
+
+@cache
+def factor(unit: str, kind: Kind) -> float | None:
+    """What turns this unit into safehold's own. None if it is no unit of that kind."""
+    expression = _spelled(unit) or unit.strip()
+    if expression == kind.unit:
+        return 1.0
+    if len(expression) > 40 or not _PRODUCT.fullmatch(expression):
+        return None
+    try:
+        size, root = _registry().get_root_units(_registry().parse_units(expression))
+    except (pint.PintError, ValueError, TypeError, AssertionError):
+        return None
+    own_size, own_root = _registry().get_root_units(kind.unit)
+    # Root units keep the radian, so Hz, which may count turns or radians, is no speed.
+    return float(size / own_size) if root == own_root else None
+
+
+def quantity(text: str, kind: Kind, option: str) -> float:
+    """An option's positive value, such as "80 rpm", in safehold's own unit."""
+    remedy = f"Give a number and a unit such as {kind.examples}."
+    match = _QUANTITY.fullmatch(text)
+    if not match:
+        raise InputError(option, f"{text!r} does not begin with a number", remedy)
+    if not match[2]:
+        raise InputError(option, f"{text!r} has no unit", remedy)
+    if (size := factor(match[2], kind)) is None:
+        raise InputError(option, f"{match[2]!r} is not a unit of {kind.noun}", remedy)
+    if not 0 < (value := float(match[1]) * size) < math.inf:
+        raise InputError(option, f"{text!r} is not a positive, finite amount", remedy)
+    return value

@@ -1,0 +1,101 @@
+"""Friction that was not recorded: from motor torque and inertia, or from a coast-down."""
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from safehold_offline.read.cells import Array
+from safehold_offline.read.telemetry import Channel
+
+_MILLI = 1000.0
+_NEAR = 1.5  # periods; samples further apart have a gap between them
+_COAST_BLOCKS = 120
+_LEAST_COAST_BLOCKS = 24
+_COAST_START, _COAST_END = 0.97, 0.1  # shares of the first speed: motor surely off, no stiction
+
+
+def usual_step(time_s: Array) -> float:
+    """The sampling period, whatever the gaps and the jitter."""
+    steps = np.diff(time_s)
+    if not len(steps):
+        return 1.0
+    # The lower quartile is still one period when half of the samples are lost.
+    low = np.quantile(steps, 0.25, method="lower")
+    usual = np.median(steps[steps < 1.9 * low])
+    return float(f"{steps[np.abs(steps - usual) <= 0.6 * usual].mean():.7g}")
+
+
+def values_at(channel: Channel, time_s: Array) -> Array:
+    """Between two neighbouring samples, on the line through them; in a gap, NaN."""
+    if np.array_equal(channel.time_s, time_s):
+        return channel.values
+    times = channel.time_s
+    after = np.searchsorted(times, time_s).clip(max=len(times) - 1)
+    near = times[after] - times[(after - 1).clip(min=0)] <= _NEAR * usual_step(times)
+    values = np.interp(time_s, times, channel.values, left=np.nan, right=np.nan)
+    return np.where(near | (times[after] == time_s), values, np.nan)
+
+
+def from_motor(time_s: Array, speed: Array, motor_mNm: Array, inertia: float) -> tuple[Array, str]:
+    """Motor torque less inertia times acceleration, and how the two were aligned.
+
+    A torque may be the one that acts until the next sample, since the last one, or at that moment.
+    The wrong choice leaves a spike at each change of torque, so the smoothest result is taken.
+    """
+    steps = np.diff(time_s)
+    slopes = np.diff(np.where(_glitches(speed), np.nan, speed)) / steps
+    slopes[steps > _NEAR * usual_step(time_s)] = np.nan
+    after, before = np.append(slopes, np.nan), np.insert(slopes, 0, np.nan)
+    choices = {"around": (after + before) / 2, "after": after, "before": before}
+    frictions = {name: motor_mNm - _MILLI * inertia * one for name, one in choices.items()}
+
+    def roughness(name: str) -> float:
+        changes = np.diff(frictions[name])
+        return float(np.square(changes[np.isfinite(changes)]).sum())
+
+    best = min(frictions, key=roughness)
+    return frictions[best], best
+
+
+def _glitches(speed: Array) -> Array:
+    """Lone samples that stand far off the median of their neighbours."""
+    steps = np.abs(np.diff(speed))
+    if not np.isfinite(steps).any():
+        return np.zeros(len(speed), bool)
+    off = np.abs(speed - median_filter(speed, 5, mode="nearest"))
+    return np.asarray(off > 8 * np.nanquantile(steps, 0.9))
+
+
+def from_coast_down(speed: Channel, inertia: float) -> tuple[Array, Array, Array]:
+    """Time, speed and friction along the deepest unbroken fall in speed. Empty if there is none."""
+    whole = _blocks(speed, 8 * _COAST_BLOCKS)
+    size = np.abs(whole.values)
+    # A coast ends where the speed rises by more than noise explains, reverses, or is not recorded.
+    noise = np.median(np.abs(np.diff(size, 2))) if len(size) > 2 else 0.0
+    ends = np.diff(size) > 6 * noise + 0.002 * size.max()
+    ends |= np.diff(np.sign(whole.values)) != 0
+    ends |= np.diff(whole.time_s) > 20 * usual_step(whole.time_s)
+    runs = np.split(np.arange(len(size)), np.flatnonzero(ends) + 1)
+    run = max(runs, key=lambda run: (size[run].max() - size[run[-1]]) * np.sqrt(len(run)))
+    top = size[run].max()
+    first = np.flatnonzero(size[run] >= _COAST_START * top)[-1] + 1
+    last = np.flatnonzero(size[run] >= _COAST_END * top)[-1]
+    if last - first < 2:
+        return np.zeros(0), np.zeros(0), np.zeros(0)
+    inside = (speed.time_s >= whole.time_s[run[first]]) & (speed.time_s <= whole.time_s[run[last]])
+    coast = _blocks(Channel(speed.time_s[inside], speed.values[inside]), _COAST_BLOCKS)
+    if len(coast.time_s) < _LEAST_COAST_BLOCKS:
+        return np.zeros(0), np.zeros(0), np.zeros(0)
+    friction = -_MILLI * inertia * np.diff(coast.values) / np.diff(coast.time_s)
+    time_s, middle = ((one[1:] + one[:-1]) / 2 for one in (coast.time_s, coast.values))
+    return time_s, middle, friction
+
+
+def _blocks(channel: Channel, count: int) -> Channel:
+    """Medians of about this many blocks of samples, which drop-outs do not sway."""
+    size = max(1, len(channel.values) // count)
+    whole = len(channel.values) // size * size
+    values = median_filter(channel.values, 3, mode="nearest")
+    time_s, values = (
+        np.median(one[:whole].reshape(-1, size), axis=1) for one in (channel.time_s, values)
+    )
+    return Channel(time_s, values)

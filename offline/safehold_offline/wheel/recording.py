@@ -1,0 +1,171 @@
+"""Exported telemetry as the monitor needs it: speed and friction together, evenly sampled."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safehold_offline.model.telemetry import AS_WRITTEN, Reading
+from safehold_offline.read.cells import Array
+from safehold_offline.read.labels import Labelled, read_labels
+from safehold_offline.read.telemetry import Channel, read_channels
+from safehold_offline.read.units import Kind, quantity
+from safehold_offline.wheel.derive import from_coast_down, from_motor, usual_step, values_at
+from safehold_offline.wheel.series import Series
+from safehold_runtime.errors import InputError
+from safehold_runtime.functions import Floats
+
+MAX_SERIES_SAMPLES = 1 << 26
+_FROZEN_SAMPLES = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """Finite samples at increasing times. There may be none."""
+
+    name: str
+    time_s: Array
+    speed_rad_s: Floats
+    friction_mNm: Floats
+    period_s: float
+    clock: str = "seconds"  # as in `Channels`
+    notes: tuple[str, ...] = ()  # what was done to the samples
+
+    def stamp(self, time_s: float) -> str | float:
+        """A time as the file gave it: a date, or a number."""
+        if self.clock != "date":
+            return round(float(time_s), 6)
+        moment = datetime.fromtimestamp(round(time_s, 3), UTC).replace(tzinfo=None)
+        return moment.isoformat(" ", "milliseconds" if moment.microsecond else "seconds")
+
+    def windows(self, period_s: float, length: int) -> Iterator[tuple[float, Floats, Floats]]:
+        """The start, speeds and frictions of each window that has a sample, with NaN for none."""
+        slots, rows = self._slots(period_s)
+        edges = np.flatnonzero(np.diff(slots // length)) + 1
+        for own, its_rows in zip(np.split(slots, edges), np.split(rows, edges), strict=True):
+            if len(own):
+                first = own[0] // length * length
+                yield self.time_s[0] + first * period_s, *self._spread(own - first, its_rows)
+
+    def series(self, period_s: float, label: str) -> Series:
+        """All of it. Gaps longer than all the samples together are cut to that length."""
+        slots, rows = self._slots(period_s)
+        slots = np.cumsum(np.diff(slots, prepend=0).clip(max=len(slots)))
+        if len(slots) and slots[-1] >= MAX_SERIES_SAMPLES:
+            problem = f"spans more than {MAX_SERIES_SAMPLES:,} periods of {period_s:g} s"
+            raise InputError(self.name, problem, "Split it, or use a longer period.")
+        return Series(*self._spread(slots, rows), label)
+
+    def _slots(self, period_s: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The periods that have a sample, and the row of each one's nearest."""
+        places = ((self.time_s - self.time_s[:1]) / period_s).clip(max=2.0**62)
+        slots = np.rint(places).astype(np.int64)
+        if (slots[1:] > slots[:-1]).all():
+            return slots, np.arange(len(slots))
+        order = np.lexsort((np.abs(places - slots), slots))
+        rows = order[np.diff(slots, prepend=-1) > 0]
+        return slots[rows], rows
+
+    def _spread(self, slots: NDArray[np.int64], rows: NDArray[np.int64]) -> tuple[Floats, Floats]:
+        both = np.full((2, slots[-1] + 1 if len(slots) else 0), np.nan, np.float32)
+        both[0, slots], both[1, slots] = self.speed_rad_s[rows], self.friction_mNm[rows]
+        return both[0], both[1]
+
+
+def read_recording(
+    paths: Sequence[Path], reading: Reading = AS_WRITTEN, needs_clock: bool = True
+) -> Recording:
+    """One wheel's telemetry, from one file or from a file for each channel."""
+    name = "+".join(map(str, paths))
+    inertia = quantity(reading.inertia, Kind.INERTIA, "--inertia") if reading.inertia else None
+    if reading.coast_down and (reading.friction or reading.motor_torque):
+        raise InputError("--coast-down", "uses no torque column", "Drop one of the options.")
+    channels = read_channels(paths, reading, needs_clock or inertia is not None)
+    speeds, torques = channels.speed, channels.torque
+    if reading.filled_down:
+        speeds, torques = _changes(speeds), torques and _changes(torques)
+    if inertia is None and (torques is None or channels.torque_is_motor):
+        source = "a coast-down" if torques is None else "motor torque"
+        raise InputError(
+            name,
+            f"has no friction column, and to derive friction from {source} takes the inertia",
+            "Give it, as in --inertia '0.004 kg m^2', or choose a column with --friction.",
+        )
+    with np.errstate(all="ignore"):
+        time_s, speed, friction, notes = _samples(
+            speeds, torques, channels.torque_is_motor, inertia
+        )
+        speed32, friction32 = speed.astype(np.float32), friction.astype(np.float32)
+    keep = np.isfinite(speed32) & np.isfinite(friction32)
+    if len(paths) > 1 and not keep.any():
+        raise InputError(name, "speed and torque have no times in common", "Check the time zones.")
+    period_s = usual_step(time_s)
+    if not keep.all():
+        time_s, speed32, friction32 = time_s[keep], speed32[keep], friction32[keep]
+    return Recording(name, time_s, speed32, friction32, period_s, channels.clock, tuple(notes))
+
+
+def _samples(
+    speeds: Channel, torques: Channel | None, is_motor: bool, inertia: float | None
+) -> tuple[Array, Array, Array, list[str]]:
+    if torques is None:
+        time_s, speed, friction = from_coast_down(speeds, inertia or 0.0)
+        if not len(time_s):
+            return time_s, speed, friction, ["no steady fall in speed was found"]
+        fall = f"{abs(speed[0]):.3g} to {abs(speed[-1]):.3g} rad/s in {np.ptp(time_s):.3g} s"
+        return time_s, speed, friction, [f"friction is from the coast-down, {fall}"]
+    time_s, speed, friction = torques.time_s, values_at(speeds, torques.time_s), torques.values
+    notes = []
+    if (frozen := _frozen(speed, friction)).any():
+        speed = np.where(frozen, np.nan, speed)
+        notes.append(f"{frozen.sum():,} stale repeats of one sample count as missing")
+    if is_motor:
+        friction, side = from_motor(time_s, speed, friction, inertia or 0.0)
+        notes.append(f"friction is motor torque less inertia times the acceleration {side} it")
+    elif np.count_nonzero(speed * friction < 0) > 4 * np.count_nonzero(speed * friction > 0):
+        # Friction always opposes motion, so this can only be the other convention for its sign.
+        friction = -friction
+        notes.append("friction was recorded with the opposite sign to speed, and is negated")
+    return time_s, speed, friction, notes
+
+
+def _changes(channel: Channel) -> Channel:
+    fresh = np.diff(channel.values, prepend=np.nan) != 0
+    return Channel(channel.time_s[fresh], channel.values[fresh])
+
+
+def _frozen(speed: Array, torque: Array) -> NDArray[np.bool_]:
+    """Where a turning wheel's two channels stand still for far longer than is usual for them."""
+    same = (np.diff(speed, prepend=np.nan) == 0) & (np.diff(torque, prepend=np.nan) == 0)
+    same &= speed != 0
+    if np.count_nonzero(same) < _FROZEN_SAMPLES:
+        return np.zeros_like(same)
+    lengths = np.diff(np.flatnonzero(~same), append=len(same))
+    longest = max(_FROZEN_SAMPLES, 10 * np.quantile(lengths, 0.9))
+    return np.asarray(same & np.repeat(lengths > longest, lengths))
+
+
+def read_series(
+    files: Sequence[Labelled], reading: Reading = AS_WRITTEN, period_s: float | None = None
+) -> tuple[list[Series], float]:
+    """The series in order, and their period: by default, that of the typical file."""
+    logging.getLogger("safehold").info("Reading %d series", len(files))
+    recordings = [read_recording(one.paths, reading) for one in files]
+    if period_s is None:
+        period_s = float(
+            f"{np.quantile([r.period_s for r in recordings], 0.5, method='lower'):.6g}"
+        )
+    # Each recording is let go as its series is made, so that memory holds the samples only once.
+    recordings.reverse()
+    return [recordings.pop().series(period_s, one.label) for one in files], period_s
+
+
+def read_labelled(
+    labels: Path, reading: Reading = AS_WRITTEN, period_s: float | None = None
+) -> tuple[list[Series], float]:
+    """The series that a table of `file,label` lists, and their period."""
+    return read_series(read_labels(labels), reading, period_s)
