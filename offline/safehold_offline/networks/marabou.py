@@ -27,6 +27,8 @@ _FIRST_SECONDS = 2.0
 _PATIENCE_GROWTH = 1.5
 _GRACE_SECONDS = 2.0  # to start a worker, and for Marabou to notice its own time limit
 _HALVINGS_A_ROUND = 2
+_LEAVES_A_PIECE = 8  # of our own proof, unless that makes far more than _FIRST_PIECES
+_FIRST_PIECES = 512
 _MAX_MISHAPS = 8
 # Marabou's witnesses lie on the boundary, and miss by its tolerance. Ones further in replay.
 _WITNESS_MARGINS = (1e-2, 1e-4)
@@ -73,14 +75,20 @@ class _Piece:
 def second_opinion(
     obligation: Obligation, workers: Workers, deadline: Deadline, proof: SplitProof | None = None
 ) -> Opinion:
-    """Ask about each goal. A box that takes too long is cut up, where `proof` cuts it if given."""
+    """Ask about each goal, piece by piece. A piece that takes too long is cut again.
+
+    `proof` only suggests where to cut.
+    """
     if operator := curved_operator(obligation.graph):
         return Missing(f"the claim is not piecewise linear (it has {operator.name})")
     if importlib.util.find_spec("maraboupy") is None:
         return Missing("maraboupy is not installed")
     pieces = [
-        _Piece(Question(obligation, goal, obligation.lower, obligation.upper), 0)
+        piece
         for goal in range(len(obligation.goals))
+        for piece in _first_pieces(
+            Question(obligation, goal, obligation.lower, obligation.upper), proof
+        )
     ]
     seconds, answered, mishaps = _FIRST_SECONDS, 0, 0
     while pieces:
@@ -104,6 +112,24 @@ def second_opinion(
             pieces = [half for piece in pieces for half in _halves(piece, proof)]
         seconds *= _PATIENCE_GROWTH
     return Agrees(answered)
+
+
+def _first_pieces(whole: Question, proof: SplitProof | None) -> list[_Piece]:
+    """Marabou is far faster on many small boxes than on one whose every ReLU can go either way."""
+    if proof is None or (whole.lower < whole.upper).sum() > FEW_INPUTS:
+        return [_Piece(whole, 0)]
+    leaves = np.ones(2 * len(proof.parent) + 1, int)  # under each place
+    for split in reversed(range(len(proof.parent))):
+        leaves[proof.parent[split]] = leaves[2 * split + 1] + leaves[2 * split + 2]
+    most = max(_LEAVES_A_PIECE, proof.leaves // _FIRST_PIECES)
+    pieces, waiting = [], [_Piece(whole, 0)]
+    while waiting:
+        piece = waiting.pop()
+        if piece.place >= 0 and leaves[piece.place] > most:
+            waiting += _halves(piece, proof)
+        else:
+            pieces.append(piece)
+    return pieces
 
 
 def _ask_and_replay(question: Question, seconds: float) -> Unsat | Witness | Unknown:
