@@ -60,8 +60,12 @@ def pose(obligation: Obligation) -> tuple[Program, Problem]:
 
 def check_split_proof(obligation: Obligation, proof: SplitProof) -> None:
     """Raises Rejected unless the proof shows that the obligation holds."""
+    check_pieces(obligation, proof, leaves_of(obligation, proof))
+
+
+def check_pieces(obligation: Obligation, proof: SplitProof, leaves: Indices) -> None:
+    """Raises Rejected unless the rows close these pieces. What they cover is for the caller."""
     program, problem = pose(obligation)
-    leaves = _leaves(obligation, proof)
     steps = program.step_of_value
     hint = proof.entry_value < 0
     entry_step = steps[np.where(hint, -1 - proof.entry_value, proof.entry_value)]
@@ -80,7 +84,7 @@ def check_split_proof(obligation: Obligation, proof: SplitProof) -> None:
             raise Rejected(f"{obligation.name} is not shown to hold for inputs {box}")
 
 
-def _leaves(obligation: Obligation, proof: SplitProof) -> Indices:
+def leaves_of(obligation: Obligation, proof: SplitProof) -> Indices:
     """The leaves in rising order, once it is clear that the arrays make a tree."""
     splits, values = len(proof.parent), obligation.graph.offsets[-1]
     uncut = np.ones(2 * splits + 1, dtype=np.bool_)
