@@ -16,4 +16,4 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-from support.builds import pendulum_build, pointing_build  # noqa: E402, F401
+from support.builds import pendulum_build, pointing_build, three_axis_build  # noqa: E402, F401

@@ -6,14 +6,20 @@ from pathlib import Path
 from safehold_runtime.errors import InputError
 from safehold_runtime.files import unwritable
 
-EXAMPLES = ("pointing", "pendulum")
+_HERE = Path(__file__).parent
+EXAMPLES = ("pointing", "three-axis", "pendulum")
+# Each of its axes is the pointing example's, scaled, so it flies the same trained models.
+_BORROWED = {"three-axis": ("pointing", ("controller.onnx", "wheel/*"))}
 
 
 def copy_example(name: str, folder: Path) -> Path:
     """Returns the mission file. Nothing is copied if a file would be overwritten by another."""
-    example = Path(__file__).parent / name
+    lender, patterns = _BORROWED.get(name, (name, ()))
     copies = {
-        path: folder / path.relative_to(example) for path in example.rglob("*") if path.is_file()
+        path: folder / path.relative_to(_HERE / example)
+        for example, pattern in [(name, "**/*"), *((lender, one) for one in patterns)]
+        for path in (_HERE / example).glob(pattern)
+        if path.is_file()
     }
     try:
         for original, copy in sorted(copies.items()):

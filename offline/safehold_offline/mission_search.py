@@ -1,7 +1,7 @@
 """Runs the searches for all of a mission's claims, side by side in workers."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,8 @@ from safehold_offline.barrier.guard import LoopResult, find_guard
 from safehold_offline.barrier.split import prove
 from safehold_offline.barrier.synthesis import accepted
 from safehold_offline.check.claims import Claim
-from safehold_offline.check.safety_case import motor_claim
+from safehold_offline.check.continuous import continuous_claim, is_continuous
+from safehold_offline.check.safety_case import FINE_CLAIMS, HARD_CLAIMS, motor_claim
 from safehold_offline.dar.mission import prove_mode_property, prove_modes
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.model.ideal import evaluate_as_flown
@@ -27,6 +28,13 @@ _log = logging.getLogger("safehold")
 # A counterexample is a failing run of a loop, or else text.
 Verdict = Proved[Any] | Refuted[Any] | Unknown
 
+_MOST_LEAVES = 200_000
+_MISFITS = {
+    "coupling": "The loop's disturbance range, or its slip, is too small for the whole plant.",
+    "gap": "The range that absorbs the position's error, or between_samples, is too small.",
+    "acceleration": "The wheel can accelerate faster than its bound.",
+}
+
 
 def search_mission(
     files: MissionFiles, claims: list[Claim], workers: Workers, deadline: Deadline, seed: int
@@ -39,6 +47,8 @@ def search_mission(
     def job(claim: Claim) -> Callable[[], Any]:
         if claim.kind == "motor":
             return partial(_prove_motor, mission, patience)
+        if is_continuous(claim.kind):
+            return partial(_prove_continuous, claim, mission, patience)
         if claim.kind == "modes":
             return partial(prove_modes, files.modes, patience, seed)
         if claim.kind == "property":
@@ -48,15 +58,26 @@ def search_mission(
         graph = mission.wheels[wheel].model.networks[network]
         return partial(find_region, graph, winner, rows[classes == winner], patience, seed)
 
-    single = [claim for claim in claims if claim.kind in ("motor", "modes", "property", "region")]
+    def question(claim: Claim) -> object:
+        """Wheels that share a model file share its regions."""
+        if claim.kind == "region":
+            return files.wheel_models[claim.where[0]].name, claim.where[1:]
+        return claim
+
+    guarded = [claim for claim in claims if claim.kind in HARD_CLAIMS | FINE_CLAIMS]
+    alike: dict[object, list[Claim]] = {}
+    for claim in claims:
+        if claim not in guarded:
+            alike.setdefault(question(claim), []).append(claim)
+    groups = list(alike.values())
     jobs: list[Callable[[], Any]] = [partial(find_guard, x, patience, seed) for x in mission.loops]
     verdicts: dict[Claim, Verdict] = {}
     found = Found({}, {}, {}, [])
-    for position, result in workers.run([*jobs, *map(job, single)], deadline):
+    for position, result in workers.run([*jobs, *(job(group[0]) for group in groups)], deadline):
         if position >= len(jobs):
-            news: dict[Claim, Verdict] = {single[position - len(jobs)]: result}
+            news: dict[Claim, Verdict] = dict.fromkeys(groups[position - len(jobs)], result)
         else:
-            own = [claim for claim in claims if claim not in single and claim.where == (position,)]
+            own = [claim for claim in guarded if claim.where == (position,)]
             news = dict.fromkeys(own, result)
             if isinstance(result, LoopResult):
                 found.loops[position] = result
@@ -78,10 +99,25 @@ def _keep(found: Found, claim: Claim, proof: Any) -> None:
     found.proofs[claim] = encode_proof(proof) if isinstance(proof, SplitProof) else proof
 
 
+def _prove_continuous(claim: Claim, mission: Mission, deadline: Deadline) -> Verdict:
+    posed = continuous_claim(claim.kind, claim.where[0], mission, mission.actuators, mission.wheels)
+    verdict = prove(posed.obligation, deadline, max_leaves=_MOST_LEAVES)
+    if isinstance(verdict, Proved):
+        return accepted(posed.obligation, verdict.proof)
+    if isinstance(verdict, Unknown):
+        return verdict
+    at = _listed(posed.variables, verdict.counterexample[0])
+    return Refuted(f"{_MISFITS[claim.kind.removeprefix('fine-')]} It fails at {at}.")
+
+
+def _listed(names: Sequence[str], values: Any) -> str:
+    return ", ".join(f"{name} = {x:.7g}" for name, x in zip(names, values, strict=True))
+
+
 def _prove_motor(mission: Mission, deadline: Deadline) -> Verdict:
     actuators = mission.actuators
     obligation = motor_claim(mission, actuators, mission.wheels)
-    verdict = prove(obligation, deadline, max_leaves=200_000)
+    verdict = prove(obligation, deadline, max_leaves=_MOST_LEAVES)
     if isinstance(verdict, Proved):
         return accepted(obligation, verdict.proof)
     if isinstance(verdict, Unknown):
@@ -91,16 +127,14 @@ def _prove_motor(mission: Mission, deadline: Deadline) -> Verdict:
     signals = evaluate_as_flown(actuators.graph, given)
     applied = evaluate_as_flown(mission.applied, [*signals, *given[len(commands) :]])
 
-    def listed(names: list[str], values: Any) -> str:
-        return ", ".join(f"{name} = {x:.7g}" for name, x in zip(names, values, strict=True))
-
     lower, upper = mission.actuator_limits.inner()
     outcome = (
-        f"The plant then gets {listed(commands, applied)}, by the mission's `applied`."
+        f"The plant then gets {_listed(commands, applied)}, by the mission's `applied`."
         if ((lower <= signals) & (signals <= upper)).all()
         else "That is outside the actuator's limits."
     )
+    speeds = [f"{wheel.name}.speed" for wheel in mission.wheels]
     return Refuted(
-        f"For {listed(commands + [f'{wheel.name}.speed' for wheel in mission.wheels], given)}, the "
-        f"board sends {listed([one.name for one in actuators.signals], signals)}. {outcome}"
+        f"For {_listed(commands + speeds, given)}, the "
+        f"board sends {_listed([one.name for one in actuators.signals], signals)}. {outcome}"
     )

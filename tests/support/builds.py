@@ -56,5 +56,10 @@ def pointing_build(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def three_axis_build(tmp_path_factory):
+    return certified("three-axis", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
 def pendulum_build(tmp_path_factory):
     return certified("pendulum", tmp_path_factory)

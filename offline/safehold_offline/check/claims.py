@@ -14,9 +14,11 @@ REGION_CLASSES = (("no-C", "C1", "C2", "C3"), ("no-D", "D1", "D2", "D3"))
 @dataclass(frozen=True)
 class Claim:
     name: str
-    kind: str  # a key of HARD_CLAIMS or FINE_CLAIMS, or motor, modes, property or region
+    # A key of HARD_CLAIMS or FINE_CLAIMS, one that `is_continuous`, or motor, modes, property or
+    # region.
+    kind: str
     group: Literal["hard"] | Group
-    where: tuple[int, ...]  # a loop; a property; or a wheel, a network and a class
+    where: tuple[int, ...]  # a loop; a wheel; a property; or a wheel, a network and a class
     required: bool
     proof_file: str
 
@@ -29,14 +31,27 @@ def mission_claims(mission: Mission) -> list[Claim]:
         required = group == "hard" or group in mission.required
         claims.append(Claim(name, kind, group, where, required, file))
 
+    def add_continuous(prefix: str, group: Literal["hard", "fine"]) -> None:
+        for owners, kinds in (
+            (mission.loops, ("coupling", "gap")),
+            (mission.wheels, ("acceleration",)),
+        ):
+            for index, owner in enumerate(owners):
+                for kind in kinds:
+                    add(f"{owner.name}.{prefix}{kind}", prefix + kind, group, index)
+
     for index, loop in enumerate(mission.loops):
         for kind in HARD_CLAIMS:
             add(f"{loop.name}.{kind}", kind, "hard", index)
+    if mission.continuous:
+        add_continuous("", "hard")
     add("motor", "motor", "hard")
     add("modes", "modes", "hard")
     for index, loop in enumerate(mission.loops):
         for kind in FINE_CLAIMS if loop.fine else ():
             add(f"{loop.name}.{kind}", kind, "fine", index)
+    if mission.continuous and all(loop.fine for loop in mission.loops):
+        add_continuous("fine-", "fine")
     for index, name in enumerate(mission.modes.property_names):
         add(f"property:{name}", "property", "properties", index)
     for index, wheel in enumerate(mission.wheels):

@@ -3,6 +3,7 @@
 from dataclasses import fields, replace
 
 from safehold_offline.check.claims import Claim, frame_file, mission_claims, owed
+from safehold_offline.check.continuous import continuous_claim, is_continuous
 from safehold_offline.check.modes import check_mode_property, check_modes
 from safehold_offline.check.regions import region_obligation
 from safehold_offline.check.safety_case import FINE_CLAIMS, HARD_CLAIMS, LoopCase, motor_claim
@@ -60,6 +61,8 @@ def obligation_of(claim: Claim, mission: Mission, plan: Plan, evidence: Evidence
             raise Rejected("the bundle has no such region")
         return region_obligation(claim.name, model.networks[network], region, winner)
     (index,) = claim.where
+    if is_continuous(claim.kind):
+        return continuous_claim(claim.kind, index, mission, plan.actuators, plan.wheels).obligation
     flown = plan.loops[index]
     loop = replace(
         mission.loops[index],

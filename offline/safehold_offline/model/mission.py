@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from safehold_offline.model.box import Box
+from safehold_offline.model.continuous import Continuous
 from safehold_offline.model.system import System
 from safehold_runtime.graph import Graph
 from safehold_runtime.plan import Actuators, Controller, ModeLogic, Ranges, Signal, Wheel
@@ -55,3 +56,4 @@ class Mission:
     applied: Graph
     modes: ModeLogic
     required: frozenset[Group]
+    continuous: Continuous | None = None  # None: each system file is taken to be the plant

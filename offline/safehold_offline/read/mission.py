@@ -15,6 +15,7 @@ from safehold_offline.model.builder import Builder
 from safehold_offline.model.mission import Group, Limits, Mission, MissionLoop, Shape
 from safehold_offline.model.modes import FlightModes
 from safehold_offline.model.system import System, support
+from safehold_offline.read.continuous import read_continuous
 from safehold_offline.read.expression import Scope, require_name
 from safehold_offline.read.fields import (
     Exact,
@@ -85,6 +86,7 @@ class _File(Table):
     period_s: Size
     max_age_s: Size | None = None
     modes: str | None = None
+    continuous: str | None = None
     require: list[Group] | None = None
     loop: dict[str, _Loop] = Field(min_length=1, max_length=MAX_LOOPS)
     wheel: dict[str, _Wheel] = Field(default_factory=dict, max_length=MAX_WHEELS)
@@ -139,6 +141,12 @@ def read_mission_files(source: Source) -> MissionFiles:
         else read_flight_modes(source.beside(file.modes), list(file.wheel))
     )
     actuators, limits, applied = _actuator_stage(path, file, loops)
+    continuous = None
+    if file.continuous is not None:
+        signals = [signal.name for signal in actuators.signals]
+        continuous = read_continuous(
+            source.beside(file.continuous), loops, list(file.wheel), signals
+        )
     mission = Mission(
         name=file.name,
         counter=file.version,
@@ -151,6 +159,7 @@ def read_mission_files(source: Source) -> MissionFiles:
         applied=applied,
         modes=modes.logic,
         required=_required(path, file),
+        continuous=continuous,
     )
     networks = tuple(system.network for system in systems if system.network)
     return MissionFiles(mission, modes, networks, models)

@@ -6,11 +6,23 @@ from safehold_offline.check.claims import REGION_CLASSES, Claim
 from safehold_offline.check.modes import RULES
 from safehold_offline.check.safety_case import nominal_range
 from safehold_offline.model.box import Box
+from safehold_offline.model.continuous import Continuous
 from safehold_offline.model.mission import Limits, Mission, MissionLoop
 from safehold_offline.model.system import support
 from safehold_runtime.plan import Signal
 
 _FLOWN = ("noise", "plant", "sample", "latency")
+_COUPLING = (
+    "With every loop within its {} limits, all that the other loops, the wheels and the outside "
+    "do to this one lies within its own {} range, at every instant."
+)
+_GAP = (
+    "Every continuous motion under that coupling ends a period where the sampled plant can, and "
+    "on the way strays no more than the {} limits allow for."
+)
+_ACCELERATION = (
+    "The wheel's speed changes no faster than its {} bound, on which the coupling rests."
+)
 # For each kind of claim: what it says, and the assumptions under which that is true of a flight.
 _CLAIMS: dict[str, tuple[str, tuple[str, ...]]] = {
     "start": ("From every state of the initial set, the arm test passes.", ("noise",)),
@@ -40,6 +52,15 @@ _CLAIMS: dict[str, tuple[str, tuple[str, ...]]] = {
     "quiet": ("In the inner set, the guard's level test passes.", ("noise",)),
     "successor": ("In the inner set, the guard's successor test passes.", ("nominal", *_FLOWN)),
     "fine-limits": ("The inner set is strictly within the fine limits.", ("between",)),
+    "coupling": (_COUPLING.format("hard", "fault"), ("fault", "plant", "wheels", "latency")),
+    "fine-coupling": (
+        _COUPLING.format("fine", "nominal"),
+        ("nominal", "plant", "wheels", "latency"),
+    ),
+    "gap": (_GAP.format("hard"), ()),
+    "fine-gap": (_GAP.format("fine"), ()),
+    "acceleration": (_ACCELERATION.format("fault"), ("fault", "plant", "wheels")),
+    "fine-acceleration": (_ACCELERATION.format("nominal"), ("nominal", "plant", "wheels")),
     "property": ("This property of the mode file holds.", ("mode file", "board")),
     "region": ("Every histogram in the region gets the class {}.", ("board",)),
 }
@@ -74,25 +95,36 @@ def assumptions(mission: Mission) -> list[Assumption]:
     fault = [_ranges(names, loop.fault) for names, loop in zip(named, loops, strict=True)]
     nominal = [_ranges(names, nominal_range(x)) for names, x in zip(named, loops, strict=True)]
     speeds = ", ".join(f"{one.name} ±{one.speed_limit_rad_s:g} rad/s" for one in mission.wheels)
+    noise_text, fault_text, nominal_text = map(each_loop, (noise, fault, nominal))
+    if whole := mission.continuous:
+        fault_text, nominal_text = (_whole_ranges(mission, whole, fine) for fine in (False, True))
+        for wheel, radius in zip(mission.wheels, whole.speed_noise, strict=True):
+            noise_text += f"; {wheel.name}: speed ±{float(radius):g} rad/s"
     found = [
         ("sample", f"A fresh, finite sample arrives every {period:g} s.", "Yes: it disarms."),
-        ("noise", f"Sensor noise stays within: {each_loop(noise)}.", "No."),
+        ("noise", f"Sensor noise stays within: {noise_text}.", "No."),
         (
             "fault",
-            f"Disturbances stay within the fault range: {each_loop(fault)}.",
+            f"Disturbances stay within the fault range: {fault_text}.",
             "No. It disarms once it sees the state outside the outer set.",
         ),
         (
             "nominal",
-            f"Disturbances stay nominal: {each_loop(nominal)}.",
+            f"Disturbances stay nominal: {nominal_text}.",
             "In part, one period late. A small excess can pass unseen.",
         ),
-        ("plant", "The plant moves as its system file says.", "No."),
+        (
+            "plant",
+            f"The plant moves as its {'continuous' if whole else 'system'} file says.",
+            "No.",
+        ),
         ("latency", "Sensing and commands take no time.", "No."),
         (
             "between",
-            "Between samples the state strays no more than the mission's between_samples. Where "
-            "that is not given, limits are shown at the samples only.",
+            ""
+            if whole
+            else "Between samples the state strays no more than the mission's between_samples. "
+            "Where that is not given, limits are shown at the samples only.",
             "No.",
         ),
         ("actuators", "Actuators act on the plant as the mission says.", "No."),
@@ -109,6 +141,17 @@ def assumptions(mission: Mission) -> list[Assumption]:
         ),
     ]
     return [Assumption(*one) for one in found if one[1]]
+
+
+def _whole_ranges(mission: Mission, plant: Continuous, fine: bool) -> str:
+    """The loops' absorbing disturbances are left out: their ranges are proved."""
+    names = list(plant.disturbances)
+    ranges = (plant.nominal if fine else plant.fault).disturbances.ranges
+    for loop, absorbers in zip(mission.loops, plant.absorbers, strict=True):
+        for index in absorbers.held:
+            names.append(f"{loop.name}.{list(loop.system.disturbances)[index]} (held for a period)")
+            ranges.append((nominal_range(loop) if fine else loop.fault).ranges[index])
+    return _ranges(tuple(map(Signal, names)), Box.of(ranges)) or "none"
 
 
 def limits_in_words(loop: MissionLoop, limits: Limits) -> str:
