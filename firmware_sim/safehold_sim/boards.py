@@ -1,57 +1,58 @@
-"""The Python board as a process of its own, on a pseudo-terminal."""
+"""The boards that the bench can start, each a process of its own."""
 
 import os
 import select
-import subprocess
+import signal
 import sys
 import tempfile
 import tty
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
-from safehold_runtime.port import READ_WAIT_S, Port
+from safehold_sim.simulated import SimulatedBoard
+
+__all__ = ["BOARDS", "SimulatedBoard", "python_board"]
+
+_UPSET_PATIENCE_S = 30.0
 
 
-class _Terminal:
-    """The bench's end."""
+class _PythonBoard(SimulatedBoard):
+    def __init__(self, trust: Path, store: str, log: Path, stack: ExitStack) -> None:
+        self._line, terminal = os.openpty()
+        self._acknowledged, self._acknowledge = os.pipe()
+        for descriptor in (self._line, terminal, self._acknowledged, self._acknowledge):
+            stack.callback(os.close, descriptor)
+        tty.setraw(terminal)
+        os.set_blocking(self._line, False)
+        self._arguments = [os.ttyname(terminal), str(trust), store, str(self._acknowledge)]
+        self._log = log
 
-    def __init__(self, descriptor: int, process: subprocess.Popen[bytes]) -> None:
-        self._descriptor, self._process = descriptor, process
+    def power_on(self) -> None:
+        # If this process is killed, its end of the terminal closes, and that ends the board.
+        command = [sys.executable, "-P", "-m", "safehold_sim.board_process", *self._arguments]
+        one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        self._start(command, self._log, [self._acknowledge], one_thread)
 
-    def read(self) -> bytes:
-        if select.select([self._descriptor], [], [], READ_WAIT_S)[0]:
-            return os.read(self._descriptor, 4096)
-        if (status := self._process.poll()) is not None:
-            raise ConnectionError(f"the board's process died with status {status}")
-        return b""
-
-    def write(self, data: bytes) -> None:
-        # What a stalled board has no room for is lost, as on a real line.
-        with suppress(BlockingIOError):
-            os.write(self._descriptor, data)
+    def upset(self) -> None:
+        self.process.send_signal(signal.SIGUSR1)
+        if not select.select([self._acknowledged], [], [], _UPSET_PATIENCE_S)[0]:
+            raise ConnectionError("the board did not take the upset")
+        os.read(self._acknowledged, 1)
 
 
 @contextmanager
-def python_board(trust: Path, scratch: Path, log: Path) -> Iterator[Port]:
+def python_board(trust: Path, scratch: Path, log: Path) -> Iterator[SimulatedBoard]:
     """A board with an empty store. It does not outlive the block, or this process."""
     with ExitStack() as stack:
-        ours, theirs = os.openpty()
-        stack.callback(os.close, ours)
-        stack.callback(os.close, theirs)
-        tty.setraw(theirs)
-        os.set_blocking(ours, False)
-        store = tempfile.mkdtemp(dir=scratch)
-        # If this process is killed, its end closes, and `--no-reconnect` ends the board.
-        options = [f"--port={os.ttyname(theirs)}", f"--trust={trust}", f"--store={store}"]
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "safehold_runtime", "run", *options, "--no-reconnect"],
-            stdin=subprocess.DEVNULL,
-            stdout=stack.enter_context(log.open("wb")),
-            stderr=subprocess.STDOUT,
-            env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,
-        )
-        stack.callback(process.wait)
-        stack.callback(process.kill)
-        yield _Terminal(ours, process)
+        log.write_bytes(b"")
+        board = _PythonBoard(trust, tempfile.mkdtemp(dir=scratch), log, stack)
+        board.power_on()
+        stack.callback(board.kill)
+        yield board
+
+
+# Each takes the trusted key, a folder to work in and a file to log to.
+BOARDS: dict[str, Callable[[Path, Path, Path], AbstractContextManager[SimulatedBoard]]] = {
+    "python": python_board,
+}

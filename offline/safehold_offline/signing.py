@@ -72,6 +72,6 @@ def sign_payload(payload: bytes, counter: int, key: Ed25519PrivateKey) -> bytes:
     with contextlib.redirect_stdout(io.StringIO()):
         image.create(imgtool.keys.Ed25519(key), public_key_format="full", enckey=None)
     signed = bytes(image.payload)
-    if verify_image(signed, key.public_key()) != Image(payload, counter):
+    if verify_image(signed, key.public_key()) != Image(memoryview(payload), counter):
         raise RuntimeError("imgtool wrote an image with other content than it was given")
     return signed

@@ -2,46 +2,108 @@
 
 import hashlib
 import logging
-import time
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass
 from typing import assert_never
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from safehold_runtime import flight, link
 from safehold_runtime.bundle import load_bundle
-from safehold_runtime.errors import InputError
-from safehold_runtime.events import NO_GUARANTEE, Event, describe
-from safehold_runtime.image import MAX_BUNDLE_BYTES, read_public_key
-from safehold_runtime.plan import Plan
-from safehold_runtime.port import DEFAULT_BAUD, Port, open_port
+from safehold_runtime.events import NO_GUARANTEE, Event, Restart, describe
+from safehold_runtime.flash import Flash
+from safehold_runtime.image import verify_image
 from safehold_runtime.refusal import BundleRefused, Refusal, require
-from safehold_runtime.store import Store, Stored
+from safehold_runtime.store import Store
 
 _log = logging.getLogger("safehold")
-_RECONNECT_WAIT_S = 0.2
+
+
+@dataclass(eq=False)
+class Loaded:
+    """A bundle in memory. The plan's arrays lie in `live`, which is scrubbed against `copy`."""
+
+    live: bytearray
+    copy: bytes
+    sha256: bytes
+    state: flight.State
 
 
 class Board:
-    """Owns no port and no clock: `receive` takes bytes and returns the bytes to send."""
+    """Owns no port: `receive` takes bytes and returns the bytes to send.
 
-    def __init__(self, trusted_key: Ed25519PublicKey, store: Store) -> None:
+    A period's work is late if it takes longer on `clock_ns` than `deadline_s`, which by default is
+    the mission's period. With no clock nothing is ever late.
+    """
+
+    def __init__(
+        self,
+        trusted_key: Ed25519PublicKey,
+        flash: Flash,
+        clock_ns: Callable[[], int] = lambda: 0,
+        deadline_s: float | None = None,
+    ) -> None:
         self._trusted_key = trusted_key
-        self._store = store
+        self._flash = flash
+        self._clock_ns = clock_ns
+        self._deadline_s = deadline_s
+        self._restarts = 0
+        self.loaded: Loaded | None = None
+        self._reset(Restart.POWER_ON)
+
+    @property
+    def state(self) -> flight.State | None:
+        return self.loaded.state if self.loaded else None
+
+    def restart(self, cause: Restart) -> None:
+        """Forget all that is not in the flash, as a processor's reset does."""
+        self._restarts += 1
+        self._reset(cause)
+
+    def _reset(self, cause: Restart) -> None:
         self._deframer = link.Deframer()
         self._last: link.Packet | None = None  # the reply to the last request acted on
-        self._upload = bytearray()
-        self._upload_size = 0
-        self._sha256 = bytes(32)
-        self.state: flight.State | None = None
-        stored = store.read()
-        self._minimum_counter = stored.counter
-        if stored.bundle:
+        self._boot(cause)
+
+    def _boot(self, cause: Restart) -> None:
+        """Fly the confirmed bundle, if there is one."""
+        self.loaded, self._on_trial, self._worst_step_ns = None, False, 0
+        store = self._store = Store(self._flash)
+        if not store.has_record:
+            store.recover(self._highest_stored_counter())
+        if store.damaged:
+            cause = Restart.STORE_DAMAGED
+            _log.warning("The store's record is damaged. Flash the newest bundle.")
+        home = store.record.slot
+        bundle = store.confirmed()
+        with suppress(OSError):
+            store.mend()
+        if store.record.confirmed_size and (bundle is None or store.record.slot != home):
+            cause = Restart.BUNDLE_DAMAGED
+            _log.warning("The stored bundle is damaged%s.", "; the spare is not" if bundle else "")
+        self._cause = cause
+        if bundle is not None:
             try:
-                self._start(load_bundle(stored.bundle, trusted_key, stored.counter), stored.bundle)
+                self._load(bundle, cause)
             except BundleRefused as refusal:
                 _log.warning("The stored bundle is not flown: %s.", refusal)
+
+    def _highest_stored_counter(self) -> int:
+        counters = [0]
+        for image in self._store.images():
+            with suppress(BundleRefused):
+                counters.append(verify_image(image, self._trusted_key).counter)
+        return max(counters)
+
+    def _load(self, bundle: bytes, cause: Restart) -> None:
+        """A refused bundle changes nothing: the one that is running goes on."""
+        live = bytearray(bundle)
+        plan = load_bundle(live, self._trusted_key, self._store.record.counter)
+        state = flight.start(plan, cause)
+        self.loaded = Loaded(live, bundle, hashlib.sha256(bundle).digest(), state)
+        self._cause, self._worst_step_ns = cause, 0
+        _log.info("Loaded %r, counter %d. Disarmed: %s.", plan.name, plan.counter, NO_GUARANTEE)
 
     def receive(self, data: bytes) -> bytes:
         replies = map(self._answer, self._deframer.feed(data))
@@ -55,91 +117,96 @@ class Board:
             return link.Packet(packet.sequence, self.status())
         if last is not None and not link.follows(packet.sequence, last.sequence):
             return last if packet.sequence == last.sequence else None
-        try:
-            reply = self._act(request)
-        except BundleRefused as refusal:
-            _log.warning("Refused: %s.", refusal)
-            reply = link.Refused(refusal.reason)
+        reply = self._step(request) if isinstance(request, link.Tick) else self._update(request)
         self._last = link.Packet(packet.sequence, reply)
         return self._last
 
     def status(self) -> link.Status:
+        state, record = self.state, self._store.record
         return link.Status(
             protocol=link.PROTOCOL,
             last_sequence=self._last.sequence if self._last else link.NO_SEQUENCE,
-            loaded=self.state is not None,
-            armed=self.state is not None and self.state.armed,
-            minimum_counter=self._minimum_counter,
-            steps=self.state.steps if self.state else 0,
-            bundle_sha256=self._sha256,
+            loaded=state is not None,
+            armed=state is not None and state.armed,
+            on_trial=self._on_trial,
+            has_spare=self._store.has_spare,
+            restart_cause=self._cause,
+            restarts=self._restarts % 2**32,
+            minimum_counter=record.counter,
+            counter=state.plan.counter if state else 0,
+            steps=state.steps if state else 0,
+            worst_step_ns=self._worst_step_ns,
+            staged_size=record.staged_size,
+            staged_received=self._store.received,
+            bundle_sha256=self.loaded.sha256 if self.loaded else link.NO_SHA256,
+            staged_sha256=record.staged_sha256,
         )
 
-    def _act(self, request: link.Tick | link.Begin | link.Chunk | link.Commit) -> link.Reply:
-        match request:
-            case link.Tick():
-                return self._step(request)
-            case link.Begin(size):
-                self._upload, self._upload_size = bytearray(), 0
-                require(size <= MAX_BUNDLE_BYTES, Refusal.TOO_LARGE)
-                self._upload_size = size
-            case link.Chunk(offset, data):
-                fits = offset == len(self._upload) and offset + len(data) <= self._upload_size
-                require(fits, Refusal.WRONG_LENGTH, "a chunk is out of place")
-                self._upload += data
-            case link.Commit():
-                self._install()
-            case _:
-                assert_never(request)
-        return link.Received(len(self._upload))
-
     def _step(self, tick: link.Tick) -> link.Report | link.NoBundle:
-        if self.state is None:
+        began_ns = self._clock_ns()
+        if self.loaded and self.loaded.live != self.loaded.copy:
+            _log.warning("The bundle has changed in memory. Restarting.")
+            self._restarts += 1
+            self._boot(Restart.BUNDLE_DAMAGED)
+        if self.loaded is None:
             return link.NoBundle()
-        report = flight.step(self.state, tick)
+        state = self.loaded.state
+        report = flight.step(state, tick)
         for word in report.events:
-            _log.info("step %d: %s", report.step, describe(Event.from_word(word), self.state.plan))
+            _log.info("step %d: %s", report.step, describe(Event.from_word(word), state.plan))
+        with suppress(OSError):  # `has_spare` tells the ground
+            self._store.tend(self.loaded.copy)
+        took_ns = self._clock_ns() - began_ns
+        self._worst_step_ns = max(self._worst_step_ns, took_ns)
+        period_ns = state.plan.period_us * 1000
+        state.late = took_ns > (period_ns if self._deadline_s is None else self._deadline_s * 1e9)
         return report
 
-    def _install(self) -> None:
-        """A refused bundle changes nothing: the one that is running goes on."""
-        bundle, size = bytes(self._upload), self._upload_size
-        self._upload, self._upload_size = bytearray(), 0
-        require(len(bundle) == size, Refusal.WRONG_LENGTH, "the upload is not complete")
-        plan = load_bundle(bundle, self._trusted_key, self._minimum_counter)
+    def _update(self, request: link.Update) -> link.Received | link.Refused:
         try:
-            self._store.write(Stored(plan.counter, bundle))
-        except InputError as error:
-            raise BundleRefused(Refusal.NOT_STORED, error.problem) from error
-        self._start(plan, bundle)
+            try:
+                self._act(request)
+            except OSError as error:
+                raise BundleRefused(Refusal.NOT_STORED, str(error)) from error
+        except BundleRefused as refusal:
+            _log.warning("Refused: %s.", refusal)
+            return link.Refused(refusal.reason)
+        return link.Received(self._store.received)
 
-    def _start(self, plan: Plan, bundle: bytes) -> None:
-        self.state = flight.start(plan)
-        self._minimum_counter = plan.counter
-        self._sha256 = hashlib.sha256(bundle).digest()
-        _log.info("Loaded %r, counter %d. Disarmed: %s.", plan.name, plan.counter, NO_GUARANTEE)
+    def _act(self, request: link.Update) -> None:
+        store = self._store
+        match request:
+            case link.Begin(size, sha256):
+                require(not self._on_trial or store.is_staging(size, sha256), Refusal.ON_TRIAL)
+                store.begin(size, sha256)
+            case link.Chunk(offset, data):
+                store.append(offset, data)
+            case link.Activate(sha256):
+                self._activate(store.staged(sha256), sha256)
+            case link.Confirm(sha256):
+                self._confirm(sha256)
+            case link.Revert():
+                store.discard()
+                if self._on_trial:
+                    self._boot(Restart.REVERTED)
+            case _:
+                assert_never(request)
 
+    def _activate(self, bundle: bytes, sha256: bytes) -> None:
+        try:
+            require(hashlib.sha256(bundle).digest() == sha256, Refusal.ALTERED, "on its way here")
+            self._load(bundle, Restart.ACTIVATED)
+        except BundleRefused:
+            if not self._on_trial:
+                with suppress(OSError):
+                    self._store.discard()  # so that the slot holds a spare again
+            raise
+        self._on_trial = True
 
-def run_board(
-    port: str, trust: Path, store: Path, *, baud: int = DEFAULT_BAUD, reconnect: bool = True
-) -> link.Status:
-    """Be a board. With `reconnect` it never returns; without, it does when the port vanishes."""
-    trusted_key = read_public_key(trust)
-    with open_port(port, baud) as opened:
-        board = Board(trusted_key, Store(store))
-        _log.info("Listening on %s.", port)
-        _serve(board, opened)
-    while reconnect:
-        time.sleep(_RECONNECT_WAIT_S)
-        with suppress(InputError), open_port(port, baud) as opened:
-            _log.info("Listening on %s again.", port)
-            _serve(board, opened)
-    return board.status()
-
-
-def _serve(board: Board, port: Port) -> None:
-    try:
-        while True:
-            if replies := board.receive(port.read()):
-                port.write(replies)
-    except OSError as error:
-        _log.warning("The port is gone (%s).", error)
+    def _confirm(self, sha256: bytes) -> None:
+        if self.loaded is None or self.loaded.sha256 != sha256:
+            raise BundleRefused(Refusal.NOT_RUNNING)
+        if self._on_trial:
+            require(self._store.staged(sha256) == self.loaded.copy, Refusal.ALTERED, "in the flash")
+            self._store.confirm(self.loaded.state.plan.counter)
+            self._on_trial = False

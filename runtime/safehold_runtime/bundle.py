@@ -50,10 +50,15 @@ MAX_LOOPS = 16
 MAX_WHEELS = 16
 MAX_SIGNALS = 32  # a loop's states, its commands, or the actuators
 MAX_MODE_BITS = 16
+MAX_MODES = 256
+
+# The header's flags. A board refuses any that it does not know, so a later feature can add its
+# sections at the end under a flag of its own, and bundles without it keep their bytes.
+FLAG_FINE = 1
 
 
 def load_bundle(
-    data: bytes, trusted_key: Ed25519PublicKey | None, minimum_counter: int = 0
+    data: bytes | bytearray, trusted_key: Ed25519PublicKey | None, minimum_counter: int = 0
 ) -> Plan:
     """The plan in a signed image, or `BundleRefused`. No plan is read before its signature."""
     image = verify_image(data, trusted_key)
@@ -68,7 +73,8 @@ def encode_plan(plan: Plan) -> bytes:
     """Refuses only what the format cannot hold. Whether it can fly is for `decode_plan` to say."""
     out = Writer()
     counts = (len(plan.loops), len(plan.wheels))
-    out.words((plan.counter, plan.period_us, plan.max_age_us, plan.fine, *counts))
+    flags = FLAG_FINE if plan.fine else 0
+    out.words((plan.counter, plan.period_us, plan.max_age_us, flags, *counts))
     out.texts((plan.name,))
     out.texts(plan.claims)
     out.raw(plan.evidence_sha256)
@@ -84,11 +90,12 @@ def encode_plan(plan: Plan) -> bytes:
     return out.finish()
 
 
-def decode_plan(payload: bytes) -> Plan:
+def decode_plan(payload: bytes | memoryview) -> Plan:
     """The plan in an unsigned payload, or `BundleRefused`."""
     source = Reader(payload)
-    counter, period_us, max_age_us, fine, loop_count, wheel_count = source.words(6)
-    require(period_us > 0 and fine <= 1 and loop_count > 0, Refusal.BAD_VALUE, "the plan's header")
+    counter, period_us, max_age_us, flags, loop_count, wheel_count = source.words(6)
+    require(not flags & ~FLAG_FINE, Refusal.UNKNOWN_FORMAT, "it needs a later board")
+    require(period_us > 0 and loop_count > 0, Refusal.BAD_VALUE, "the plan's header")
     require(loop_count <= MAX_LOOPS, Refusal.TOO_LARGE, f"more than {MAX_LOOPS} loops")
     require(wheel_count <= MAX_WHEELS, Refusal.TOO_LARGE, f"more than {MAX_WHEELS} wheels")
     (name,), claims, evidence_sha256 = source.texts(1), source.texts(), source.raw(32)
@@ -110,7 +117,7 @@ def decode_plan(payload: bytes) -> Plan:
         actuators=actuators,
         modes=modes,
         invariant=invariant,
-        fine=bool(fine),
+        fine=bool(flags & FLAG_FINE),
         claims=claims,
         evidence_sha256=evidence_sha256,
     )
@@ -189,6 +196,9 @@ def _read_modes(source: Reader, inputs: int) -> ModeLogic:
     resets = (circuit.latches[armed].reset, circuit.latches[network].reset)
     require(not any(resets), bad, "it starts armed, or with the network driving")
     require(len(mode) <= MAX_MODE_BITS and 0 < len(names) <= 1 << len(mode), bad, "mode names")
+    require(len(names) <= MAX_MODES, Refusal.TOO_LARGE, f"more than {MAX_MODES} modes")
+    first = sum(bool(circuit.latches[latch].reset) << bit for bit, latch in enumerate(mode))
+    require(first < len(names), bad, "it starts in a mode that has no name")
     fits = len(commands) <= 1 << BOARD_SIGNALS["command"]
     require(fits and commands[:1] == ("none",), bad, "command names")
     _require_distinct(names)

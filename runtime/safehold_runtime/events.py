@@ -15,6 +15,29 @@ class Driver(IntEnum):
     NETWORK = 2
 
 
+class Restart(IntEnum):
+    """Why flight last started from reset."""
+
+    POWER_ON = 0
+    ACTIVATED = 1
+    REVERTED = 2
+    WATCHDOG = 3
+    FAULT = 4
+    BUNDLE_DAMAGED = 5
+    STORE_DAMAGED = 6
+
+
+_RESTARTS = {
+    Restart.POWER_ON: "started",
+    Restart.ACTIVATED: "started a new bundle",
+    Restart.REVERTED: "went back to the confirmed bundle",
+    Restart.WATCHDOG: "restarted by the watchdog",
+    Restart.FAULT: "restarted after a fault",
+    Restart.BUNDLE_DAMAGED: "restarted from a good copy of a damaged bundle",
+    Restart.STORE_DAMAGED: "started with a damaged store",
+}
+
+
 class Finding(IntFlag):
     """What was wrong in a period, in any loop or wheel."""
 
@@ -32,6 +55,7 @@ class Finding(IntFlag):
     OUTSIDE_INNER_SET = 1 << 11
     NETWORK_NOT_FINITE = 1 << 12
     NOT_A_SUCCESSOR = 1 << 13
+    DEADLINE_MISSED = 1 << 14
 
 
 UNUSABLE = (
@@ -47,6 +71,7 @@ BREACH = (
     | Finding.WHEEL_TOO_FAST
     | Finding.WHEEL_NOT_POWERED
     | Finding.COMMAND_NOT_FINITE
+    | Finding.DEADLINE_MISSED
 )
 LOUD = Finding.OUTSIDE_INNER_SET | Finding.NETWORK_NOT_FINITE
 TRIP = LOUD | Finding.NOT_A_SUCCESSOR
@@ -67,6 +92,7 @@ _FINDINGS = {
     Finding.OUTSIDE_INNER_SET: "the state has left the inner set",
     Finding.NETWORK_NOT_FINITE: "the network's command is not finite",
     Finding.NOT_A_SUCCESSOR: "nominal disturbances do not explain the measurement",
+    Finding.DEADLINE_MISSED: "the last period's work missed its deadline",
 }
 
 
@@ -92,7 +118,7 @@ class WheelStatus(NamedTuple):
 
 
 class EventKind(IntEnum):
-    STARTED = 1
+    STARTED = 1  # value: a `Restart`
     ARMED = 2
     DISARMED = 3  # value: the findings that caused it
     GUARD_TRIPPED = 4  # value: likewise
@@ -132,7 +158,7 @@ def describe(event: Event, plan: Plan) -> str:
     because = f"because {causes}" if causes else "by the mode logic"
     match event.kind:
         case EventKind.STARTED:
-            return f"started: {NO_GUARANTEE} until the board arms"
+            return f"{_RESTARTS[Restart(event.value)]}: {NO_GUARANTEE} until the board arms"
         case EventKind.ARMED:
             return "armed: the Hard guarantee holds"
         case EventKind.DISARMED:

@@ -20,6 +20,7 @@ from safehold_runtime.events import (
     Event,
     EventKind,
     Finding,
+    Restart,
     WheelStatus,
 )
 from safehold_runtime.functions import Floats
@@ -60,6 +61,8 @@ class State:
     latches: tuple[bool, ...]
     complement: tuple[bool, ...]
     wheels: list[_Watch]
+    cause: Restart
+    late: bool = False  # set by whoever has a clock, if the last period missed its deadline
     steps: int = 0
     taken_us: int | None = None  # of the last fresh sample
     last: _Driven | None = None
@@ -81,11 +84,11 @@ class _Guarded:
     fallback: _Command | None = None
 
 
-def start(plan: Plan) -> State:
+def start(plan: Plan, cause: Restart = Restart.POWER_ON) -> State:
     """The state after a reset, which is disarmed. The plan comes from `decode_plan`."""
     latches = _reset_latches(plan)
     wheels = [_Watch(wheel.start(one.model), WheelStatus()) for one in plan.wheels]
-    return State(plan, latches, _complement(latches), wheels)
+    return State(plan, latches, _complement(latches), wheels, cause)
 
 
 def step(state: State, sample: Tick) -> Report:
@@ -93,6 +96,9 @@ def step(state: State, sample: Tick) -> Report:
     plan = state.plan
     with np.errstate(all="ignore"):
         findings = _admit(state, sample)
+        if state.late:
+            findings |= Finding.DEADLINE_MISSED
+            state.late = False
         fresh = not findings & UNUSABLE
         values = np.array(sample.states, np.float32)
         speeds = np.array(sample.wheel_speeds, np.float32)
@@ -247,7 +253,8 @@ def _step_modes(state: State, guarded: _Guarded, command: int, verdicts: list[bo
     # Proved mode logic never fails this, but the board does not take that on trust.
     needs_driver = latches[modes.armed] or latches[modes.network]
     driven = not needs_driver or _choose(plan, latches, guarded)[1] is not None
-    sound = intact and reachable and driven
+    named = _mode(plan, latches) < len(modes.mode_names)
+    sound = intact and reachable and driven and named
     state.latches = latches if sound else _reset_latches(plan)
     state.complement = _complement(state.latches)
     return sound
@@ -277,6 +284,10 @@ def _inputs(state: State, guarded: _Guarded, command: int, verdicts: list[bool])
 @cache
 def _input_bits(wheels: tuple[str, ...]) -> list[tuple[str, int]]:
     return [(name, bit) for name, width in signal_widths(wheels).items() for bit in range(width)]
+
+
+def _mode(plan: Plan, latches: tuple[bool, ...]) -> int:
+    return sum(latches[latch] << bit for bit, latch in enumerate(plan.modes.mode))
 
 
 def _reset_latches(plan: Plan) -> tuple[bool, ...]:
@@ -310,8 +321,8 @@ def _report(
 ) -> Report:
     modes = state.plan.modes
     armed = state.latches[modes.armed]
-    mode = sum(state.latches[latch] << bit for bit, latch in enumerate(modes.mode))
-    events = [Event(EventKind.STARTED)] if state.steps == 0 else []
+    mode = _mode(state.plan, state.latches)
+    events = [Event(EventKind.STARTED, state.cause)] if state.steps == 0 else []
     events += (
         Event(EventKind.WHEEL_VERDICT, watch.status.byte, index)
         for index, watch in enumerate(state.wheels)

@@ -3,6 +3,8 @@
 import hashlib
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from safehold_runtime import link
@@ -21,13 +23,18 @@ class LinkError(Exception):
 
 
 class Ground:
-    """Each request is repeated for up to `patience_s`. Start with `hello`."""
+    """Each request is repeated for up to `patience_s`. Start with `hello`.
+
+    After a `LinkError`, set `port` if it had to be opened again, and make the same request: it
+    keeps its sequence count, so the board does not act on it twice.
+    """
 
     def __init__(self, port: Port, patience_s: float = DEFAULT_PATIENCE_S) -> None:
         self._patience_s = patience_s
-        self._port = port
+        self.port = port
         self._deframer = link.Deframer()
         self._sequence = 0
+        self._unanswered: link.Packet | None = None
 
     def hello(self, patience_s: float | None = None) -> link.Status:
         """The board's status. Later requests count on from the last one that it acted on."""
@@ -45,26 +52,61 @@ class Ground:
         return reply
 
     def upload(self, bundle: bytes) -> link.Status:
-        """The status once the board runs this bundle, or `BundleRefused` with its reason."""
-        chunks = (
-            link.Chunk(offset, bundle[offset : offset + link.MAX_CHUNK_BYTES])
-            for offset in range(0, len(bundle), link.MAX_CHUNK_BYTES)
-        )
-        requests: list[link.Request] = [link.Begin(len(bundle)), *chunks, link.Commit()]
-        for request in requests:
-            reply = self._ask(request)
-            if isinstance(reply, link.Refused) and reply.reason in list(Refusal):
-                raise BundleRefused(Refusal(reply.reason))
-            if not isinstance(reply, link.Received):
-                raise LinkError(f"the board answered an upload with {reply}")
+        """A whole update. This and its steps raise `BundleRefused` with the board's reason."""
+        sha256 = hashlib.sha256(bundle).digest()
+        self.stage(bundle)
+        self.activate(sha256)
+        return self.confirm(sha256)
+
+    def stage(self, bundle: bytes, most_chunks: int | None = None) -> bool:
+        """Send what the board still lacks, or that many chunks of it. True once it has all."""
+        received = self._update(link.Begin(len(bundle), hashlib.sha256(bundle).digest()))
+        for offset in range(received, len(bundle), link.MAX_CHUNK_BYTES)[:most_chunks]:
+            try:
+                data = bundle[offset : offset + link.MAX_CHUNK_BYTES]
+                received = self._update(link.Chunk(offset, data))
+            except BundleRefused as refusal:
+                if refusal.reason is not Refusal.WRONG_LENGTH:
+                    raise
+                raise LinkError("the board lost its place in the upload; send it again") from None
+        return received == len(bundle)
+
+    def activate(self, sha256: bytes) -> link.Status:
+        self._update(link.Activate(sha256))
+        return self._running(sha256)
+
+    def confirm(self, sha256: bytes) -> link.Status:
+        self._update(link.Confirm(sha256))
+        return self._running(sha256)
+
+    def revert(self) -> link.Status:
+        self._update(link.Revert())
+        return self.hello()
+
+    def _running(self, sha256: bytes) -> link.Status:
         status = self.hello()
-        if status.bundle_sha256 != hashlib.sha256(bundle).digest():
+        if status.bundle_sha256 != sha256:
             raise LinkError("the board took the bundle, but does not run it")
         return status
 
+    def _update(self, request: link.Update) -> int:
+        reply = self._ask(request)
+        if isinstance(reply, link.Refused) and reply.reason in list(Refusal):
+            raise BundleRefused(Refusal(reply.reason))
+        if not isinstance(reply, link.Received):
+            raise LinkError(f"the board answered an update with {reply}")
+        return reply.size
+
     def _ask(self, request: link.Request) -> link.Message:
-        self._sequence = (self._sequence + 1) % link.SEQUENCES
-        return self._exchange(request, self._patience_s)
+        last = self._unanswered
+        if last is None or last.message != request:
+            # A count is never used for two requests: the first may yet arrive.
+            after = self._sequence if last is None else last.sequence
+            last = self._unanswered = link.Packet((after + 1) % link.SEQUENCES, request)
+        self._sequence = last.sequence
+        reply = self._exchange(request, self._patience_s)
+        self._unanswered = None
+        return reply
 
     def _exchange(self, request: link.Request, patience_s: float) -> link.Message:
         data = link.frame(link.Packet(self._sequence, request))
@@ -73,9 +115,9 @@ class Ground:
         try:
             while (now := time.monotonic()) < give_up:
                 if now >= repeat:
-                    self._port.write(data)
+                    self.port.write(data)
                     repeat = now + _REPEAT_AFTER_S
-                for packet in self._deframer.feed(self._port.read()):
+                for packet in self._deframer.feed(self.port.read()):
                     if packet.sequence == self._sequence and _answers(packet.message, request):
                         return packet.message
         except OSError as error:
@@ -89,17 +131,34 @@ def _answers(message: link.Message, request: link.Request) -> bool:
     return isinstance(message, link.Reply) and isinstance(message, link.Status) == greeting
 
 
-def flash_bundle(
-    bundle: Path, port: str, *, baud: int = DEFAULT_BAUD, patience_s: float = DEFAULT_PATIENCE_S
-) -> link.Status:
-    """Upload a bundle and confirm that it runs. Raises `BundleRefused` if the board says no."""
-    data = read_limited(bundle, MAX_BUNDLE_BYTES)
+@contextmanager
+def connect(
+    port: str, baud: int = DEFAULT_BAUD, patience_s: float = DEFAULT_PATIENCE_S
+) -> Iterator[Ground]:
+    """The board on a serial port, already greeted. A link that fails is an `InputError`."""
     with open_port(port, baud) as opened:
         ground = Ground(opened, patience_s)
         try:
             ground.hello()
-            logging.getLogger("safehold").info("Uploading %s bytes to %s", f"{len(data):,}", port)
-            return ground.upload(data)
+            yield ground
         except LinkError as error:
             remedy = "Check the cable and the baud rate, and that the board is running."
             raise InputError(port, str(error), remedy) from error
+
+
+def flash_bundle(
+    bundle: Path,
+    port: str,
+    *,
+    stage_only: bool = False,
+    baud: int = DEFAULT_BAUD,
+    patience_s: float = DEFAULT_PATIENCE_S,
+) -> link.Status:
+    """Upload a bundle and confirm that it runs. Raises `BundleRefused` if the board says no."""
+    data = read_limited(bundle, MAX_BUNDLE_BYTES)
+    with connect(port, baud, patience_s) as ground:
+        logging.getLogger("safehold").info("Uploading %s bytes to %s", f"{len(data):,}", port)
+        if not stage_only:
+            return ground.upload(data)
+        ground.stage(data)
+        return ground.hello()

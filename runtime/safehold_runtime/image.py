@@ -34,16 +34,17 @@ _TRAILER_TAGS = (
     struct.pack("<2H", 0x24, 64),
 )
 _DIGEST_ONLY_TAGS = struct.pack("<4H", 0x6907, 40, 0x10, 32)
-MAX_PAYLOAD_BYTES = MAX_BUNDLE_BYTES - HEADER_BYTES - _PROTECTED.size - _TRAILER.size
+ENVELOPE_BYTES = HEADER_BYTES + _PROTECTED.size + _TRAILER.size
+MAX_PAYLOAD_BYTES = MAX_BUNDLE_BYTES - ENVELOPE_BYTES
 
 
 @dataclass(frozen=True)
 class Image:
-    payload: bytes
+    payload: memoryview  # in place
     counter: int
 
 
-def verify_image(data: bytes, trusted_key: Ed25519PublicKey | None) -> Image:
+def verify_image(data: bytes | bytearray, trusted_key: Ed25519PublicKey | None) -> Image:
     """With no trusted key this shows that the image is whole, but not who signed it."""
     require(len(data) <= MAX_BUNDLE_BYTES, Refusal.TOO_LARGE)
     require(len(data) >= HEADER_BYTES, Refusal.NOT_AN_IMAGE)
@@ -67,12 +68,12 @@ def verify_image(data: bytes, trusted_key: Ed25519PublicKey | None) -> Image:
         Ed25519PublicKey.from_public_bytes(key).verify(signature, digest)
     except (InvalidSignature, ValueError) as error:
         raise BundleRefused(Refusal.BAD_SIGNATURE) from error
-    return Image(data[HEADER_BYTES:payload_end], counter)
+    return Image(memoryview(data).toreadonly()[HEADER_BYTES:payload_end], counter)
 
 
 def open_image(data: bytes, trusted_key: Ed25519PublicKey | None) -> bytes:
     """The payload of an image that `verify_image` accepts."""
-    return verify_image(data, trusted_key).payload
+    return bytes(verify_image(data, trusted_key).payload)
 
 
 def read_public_key(path: Path) -> Ed25519PublicKey:

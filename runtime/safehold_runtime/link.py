@@ -15,7 +15,9 @@ PROTOCOL = 1
 SEQUENCES = 1 << 14
 NO_SEQUENCE = 0xFFFF
 MAX_CHUNK_BYTES = 512
-MAX_FRAME_BYTES = 4096
+CHUNK_ALIGNMENT = 16  # of every chunk but the last, since flash is written in whole words
+MAX_FRAME_BYTES = 2560
+NO_SHA256 = bytes(32)
 
 # A type's note is its `struct` code. After "*" it is a list: a 16-bit count, then the items.
 U8 = Annotated[int, "B"]
@@ -35,20 +37,37 @@ class Hello:
 
 @dataclass(frozen=True)
 class Begin:
-    """Starts an upload."""
+    """Starts staging a bundle, or says how far it has got if it is the one being staged."""
 
     size: U32
+    sha256: Sha256
 
 
 @dataclass(frozen=True)
 class Chunk:
+    """The next bytes of the bundle being staged."""
+
     offset: U32
     data: Octets
 
 
 @dataclass(frozen=True)
-class Commit:
-    """Has the board check, store and run the uploaded bundle."""
+class Activate:
+    """Has the board check the staged bundle and run it on trial, until its next restart."""
+
+    sha256: Sha256
+
+
+@dataclass(frozen=True)
+class Confirm:
+    """Keeps the bundle on trial, and raises the rollback counter to its own."""
+
+    sha256: Sha256
+
+
+@dataclass(frozen=True)
+class Revert:
+    """Drops the staged bundle. If that is on trial, the confirmed one runs again."""
 
 
 @dataclass(frozen=True)
@@ -66,22 +85,37 @@ class Tick:
 
 @dataclass(frozen=True)
 class Status:
+    """The reply to a `Hello`."""
+
     protocol: U8
     last_sequence: U16  # of the last request acted on, or NO_SEQUENCE
     loaded: U8
     armed: U8
+    on_trial: U8
+    has_spare: U8  # the other slot holds a copy of the confirmed bundle
+    restart_cause: U8  # a `Restart`
+    restarts: U32  # after a fault, since the power came on
     minimum_counter: U32
+    counter: U32  # of the running bundle
     steps: U64
+    worst_step_ns: U64  # on the board's own clock
+    staged_size: U32
+    staged_received: U32
     bundle_sha256: Sha256  # zeros if none is loaded
+    staged_sha256: Sha256
 
 
 @dataclass(frozen=True)
 class Received:
-    size: U32  # of the upload so far
+    """A step of an update is done."""
+
+    size: U32  # of what is staged so far
 
 
 @dataclass(frozen=True)
 class Refused:
+    """A step of an update is not done. The running bundle goes on."""
+
     reason: U8  # a `Refusal`
 
 
@@ -106,7 +140,8 @@ class Report:
     events: Words  # each an `Event`
 
 
-Request = Hello | Begin | Chunk | Commit | Tick
+Update = Begin | Chunk | Activate | Confirm | Revert
+Request = Hello | Tick | Update
 Reply = Status | Received | Refused | NoBundle | Report
 Message = Request | Reply
 
@@ -115,8 +150,10 @@ MESSAGES: dict[int, type[Message]] = {
     0x10: Hello,
     0x11: Begin,
     0x12: Chunk,
-    0x13: Commit,
+    0x13: Activate,
     0x14: Tick,
+    0x15: Confirm,
+    0x16: Revert,
     0x20: Status,
     0x21: Received,
     0x22: Refused,

@@ -22,6 +22,10 @@ class Refusal(IntEnum):
     BAD_VALUE = 14
     WRONG_ANSWER = 15
     NOT_STORED = 16
+    DOES_NOT_FIT = 17
+    NOT_STAGED = 18
+    NOT_RUNNING = 19
+    ON_TRIAL = 20
 
 
 _MEANINGS = {
@@ -33,7 +37,7 @@ _MEANINGS = {
     Refusal.UNTRUSTED_KEY: "the bundle is signed with a key other than the trusted one",
     Refusal.BAD_SIGNATURE: "the bundle's signature is not valid",
     Refusal.COUNTER_MISMATCH: "the bundle's security counter differs from its plan's",
-    Refusal.ROLLBACK: "the bundle is older than one that the board has run",
+    Refusal.ROLLBACK: "the bundle is older than one that the board has confirmed",
     Refusal.UNKNOWN_FORMAT: "the bundle has a format that this version cannot read",
     Refusal.BAD_SECTION: "the bundle's sections do not fit together",
     Refusal.BAD_GRAPH: "a graph in the bundle cannot be flown",
@@ -41,6 +45,10 @@ _MEANINGS = {
     Refusal.BAD_VALUE: "a setting in the bundle is not usable",
     Refusal.WRONG_ANSWER: "a graph does not give its known answers on this machine",
     Refusal.NOT_STORED: "the board could not store the bundle",
+    Refusal.DOES_NOT_FIT: "the bundle needs more memory than this board has",
+    Refusal.NOT_STAGED: "the bundle is not staged, or not all of it",
+    Refusal.NOT_RUNNING: "the bundle is not running",
+    Refusal.ON_TRIAL: "another bundle is on trial, and must be confirmed or reverted first",
 }
 
 

@@ -16,6 +16,7 @@ from safehold_runtime.image import MAX_PAYLOAD_BYTES
 from safehold_runtime.refusal import BundleRefused, Refusal, require
 
 FORMAT = 1
+MAX_TEXT_BYTES = 1024
 _MAGIC = b"SHLD"
 _HEADER = struct.Struct("<4sIII")  # magic, format, bytes in all, sections
 _ENTRY = struct.Struct("<III")  # kind, offset, bytes
@@ -65,16 +66,19 @@ class Writer:
 
 
 class Reader:
-    """Each method takes the next section, which must be of that kind and have `count` items."""
+    """Each method takes the next section, which must be of that kind and have `count` items.
 
-    def __init__(self, payload: bytes) -> None:
+    Arrays of floats are not copied, so scrubbing the payload scrubs them.
+    """
+
+    def __init__(self, payload: bytes | memoryview) -> None:
         require(len(payload) <= MAX_PAYLOAD_BYTES, Refusal.TOO_LARGE)
         require(len(payload) >= _HEADER.size, Refusal.WRONG_LENGTH)
         magic, version, size, count = _HEADER.unpack_from(payload)
         require(magic == _MAGIC, Refusal.UNKNOWN_FORMAT, "it holds no flight plan")
         require(version == FORMAT, Refusal.UNKNOWN_FORMAT, f"format {version}")
         require(size == len(payload), Refusal.WRONG_LENGTH)
-        self._payload = payload
+        self._payload = memoryview(payload)
         self._offset = _HEADER.size + _ENTRY.size * count
         require(self._offset <= size, Refusal.BAD_SECTION, "the table is too long")
         self._entries = _ENTRY.iter_unpack(payload[_HEADER.size : self._offset])
@@ -84,16 +88,18 @@ class Reader:
         return words
 
     def floats(self, count: int | None = None, *, finite: bool = True) -> Floats:
-        values = self._array(Kind.FLOATS, "<f4", count).astype(np.float32)
+        values = self._array(Kind.FLOATS, "<f4", count).astype(np.float32, copy=False)
         require(not finite or np.isfinite(values).all(), Refusal.BAD_VALUE, "it is not finite")
         return values
 
     def texts(self, count: int | None = None) -> tuple[str, ...]:
         try:
-            *texts, rest = self._take(Kind.TEXTS).decode().split("\0")
+            *texts, rest = str(self._take(Kind.TEXTS), "utf-8").split("\0")
         except UnicodeDecodeError as error:
             raise BundleRefused(Refusal.BAD_SECTION, "a name is not UTF-8") from error
         require(not rest and count in (None, len(texts)), Refusal.BAD_SECTION, "wrong size")
+        short = all(len(text.encode()) <= MAX_TEXT_BYTES for text in texts)
+        require(short, Refusal.TOO_LARGE, f"a name is longer than {MAX_TEXT_BYTES} bytes")
         return tuple(texts)
 
     def raw(self, count: int) -> bytes:
@@ -109,7 +115,7 @@ class Reader:
         require(not rest and count in (None, items), Refusal.BAD_SECTION, "wrong size")
         return np.frombuffer(data, dtype)
 
-    def _take(self, kind: Kind) -> bytes:
+    def _take(self, kind: Kind) -> memoryview:
         found, offset, size = next(self._entries, (0, 0, 0))
         require((found, offset) == (kind, self._offset), Refusal.BAD_SECTION, "out of place")
         end = offset + size

@@ -1,64 +1,184 @@
-"""What a board keeps across a restart: its bundle and its rollback counter."""
+"""What a board keeps across a restart: two slots, and a record of what is in them.
 
-import os
+One slot holds the confirmed bundle. The other holds the bundle being staged, or else a spare copy.
+The record is kept twice, and the second copy is changed only once the first is whole. So a power
+cut at any moment leaves the old record or the new. Nothing in a slot is trusted: the board checks
+the signature at every start.
+"""
+
+import hashlib
 import struct
-import zlib
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
-from safehold_runtime.errors import InputError
-from safehold_runtime.files import read_limited, unwritable, write_whole
-from safehold_runtime.image import MAX_BUNDLE_BYTES
+from safehold_runtime.flash import SECTOR_BYTES, Flash
+from safehold_runtime.image import ENVELOPE_BYTES
+from safehold_runtime.link import CHUNK_ALIGNMENT, NO_SHA256
+from safehold_runtime.refusal import Refusal, require
 
-_MAGIC = b"SHST"
-_FORMAT = 1
-_HEADER = struct.Struct("<4sII")  # magic, format, counter; then their CRC-32, then the bundle
-_BUNDLE_START = _HEADER.size + 4
+STORE_MAGIC = int.from_bytes(b"SHST", "little")
+STORE_FORMAT = 1
+_FIELDS = struct.Struct("<8I32s32s")
+_RECORD_BYTES = _FIELDS.size + 32  # their SHA-256 follows
+_COPIES = (0, SECTOR_BYTES)
 
 
-@dataclass(frozen=True)
-class Stored:
+class Record(NamedTuple):
+    magic: int = STORE_MAGIC
+    format: int = STORE_FORMAT
     counter: int = 0  # no bundle with a lower one is accepted
-    bundle: bytes = b""  # not trusted: the board checks it at every start
+    slot: int = 0  # the confirmed bundle's
+    confirmed_size: int = 0
+    staged_size: int = 0
+    staged_saved: int = 0  # staging goes on from here after a restart
+    reserved: int = 0
+    confirmed_sha256: bytes = NO_SHA256
+    staged_sha256: bytes = NO_SHA256
+
+    def encode(self) -> bytes:
+        fields = _FIELDS.pack(*self)
+        return fields + hashlib.sha256(fields).digest()
 
 
 class Store:
-    """One file holds both, so a power cut leaves the old pair or the new."""
+    """Its methods raise OSError if the flash fails."""
 
-    def __init__(self, folder: Path) -> None:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise unwritable(folder, error) from error
-        self.path = folder / "board.store"
+    def __init__(self, flash: Flash) -> None:
+        self._flash = flash
+        copies = [flash.read(offset, _RECORD_BYTES) for offset in _COPIES]
+        whole = [record for data in copies if (record := self._decode(data)) is not None]
+        self.has_record = bool(whole)
+        # No power cut leaves both copies written to and broken.
+        self.damaged = not whole and all(len(set(data)) > 1 for data in copies)
+        self.record = whole[0] if whole else Record()
+        self.received = self.record.staged_saved
+        self._tended = 0  # sectors since the record last changed
 
-    def read(self) -> Stored:
-        if not os.path.lexists(self.path):
-            return Stored()
-        data = read_limited(self.path, _BUNDLE_START + MAX_BUNDLE_BYTES)
-        counter = int.from_bytes(data[8 : _HEADER.size], "little")
-        # Starting afresh would quietly forget the counter, so that is left to a person.
-        if data[:_BUNDLE_START] != _header(counter):
-            raise InputError(
-                self.path,
-                "is damaged, or was written by another version of safehold",
-                "Delete it and flash the newest bundle. That also resets the rollback counter.",
+    def _decode(self, data: bytes) -> Record | None:
+        record = Record(*_FIELDS.unpack_from(data))
+        known = (record.magic, record.format) == (STORE_MAGIC, STORE_FORMAT) and record.slot <= 1
+        fits = max(record.confirmed_size, record.staged_size) <= self._flash.slot_bytes
+        whole = record.encode() == data and record.staged_saved <= record.staged_size
+        return record if known and fits and whole else None
+
+    def mend(self) -> None:
+        """Make both copies of the record say what it is now."""
+        for offset in _COPIES:
+            self._put(offset, self.record.encode())
+
+    def recover(self, counter: int) -> None:
+        """Start a record where there is none."""
+        self.record = Record(counter=counter)
+
+    def images(self) -> Iterator[bytes]:
+        """What each slot holds, going by its own header."""
+        for slot in (0, 1):
+            size = int.from_bytes(self._flash.read(self._start(slot) + 12, 4), "little")
+            yield self._read(slot, min(size + ENVELOPE_BYTES, self._flash.slot_bytes))
+
+    def confirmed(self) -> bytes | None:
+        """From its own slot, or else from the spare, which then becomes its own."""
+        record = self.record
+        for slot in (record.slot, 1 - record.slot) if record.confirmed_size else ():
+            bundle = self._read(slot, record.confirmed_size)
+            if hashlib.sha256(bundle).digest() == record.confirmed_sha256:
+                if slot != record.slot:
+                    # A later start finds it the same way, so this need not reach the flash.
+                    self.record, self.received = _unstaged(record)._replace(slot=slot), 0
+                return bundle
+        return None
+
+    def begin(self, size: int, sha256: bytes) -> None:
+        """Start staging a bundle, unless it is the one being staged."""
+        require(size <= self._flash.slot_bytes, Refusal.TOO_LARGE)
+        require(size > 0, Refusal.NOT_AN_IMAGE)
+        if not self.is_staging(size, sha256):
+            self._save(self.record._replace(staged_size=size, staged_saved=0, staged_sha256=sha256))
+            self.received = 0
+
+    def is_staging(self, size: int, sha256: bytes) -> bool:
+        return (size, sha256) == (self.record.staged_size, self.record.staged_sha256)
+
+    def append(self, offset: int, data: bytes) -> None:
+        record, end = self.record, offset + len(data)
+        last = end == record.staged_size
+        fits = last or (end < record.staged_size and end % CHUNK_ALIGNMENT == 0)
+        placed = data and fits and offset == self.received
+        require(placed, Refusal.WRONG_LENGTH, "a chunk is out of place")
+        start = self._start(1 - record.slot)
+        self.received = record.staged_saved  # where to go on from, should the flash fail
+        for sector in range(offset + -offset % SECTOR_BYTES, end, SECTOR_BYTES):
+            self._flash.erase(start + sector)
+        self._flash.write(start + offset, data)
+        saved = end if last else end - end % SECTOR_BYTES
+        if saved != record.staged_saved:
+            self._save(record._replace(staged_saved=saved))
+        self.received = end
+
+    def staged(self, sha256: bytes) -> bytes:
+        record = self.record
+        named = record.staged_size and sha256 == record.staged_sha256
+        require(named and self.received == record.staged_size, Refusal.NOT_STAGED)
+        return self._read(1 - record.slot, record.staged_size)
+
+    def confirm(self, counter: int) -> None:
+        """The staged bundle becomes the confirmed one, and the counter rises to its own."""
+        record = self.record
+        self._save(
+            Record(
+                counter=counter,
+                slot=1 - record.slot,
+                confirmed_size=record.staged_size,
+                confirmed_sha256=record.staged_sha256,
             )
-        return Stored(counter, data[_BUNDLE_START:])
+        )
+        self.received = 0
 
-    def write(self, stored: Stored) -> None:
-        write_whole(self.path, _header(stored.counter) + stored.bundle)
-        try:
-            # Until the folder is on the disk too, a power cut could bring the old counter back.
-            folder = os.open(self.path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
-        except OSError as error:
-            raise unwritable(self.path, error) from error
+    def discard(self) -> None:
+        if self.record.staged_size:
+            self._save(_unstaged(self.record))
+            self.received = 0
+
+    def tend(self, confirmed: bytes) -> None:
+        """Make one more sector of both slots match the confirmed bundle, unless one is staged."""
+        if self.record.staged_size:
+            return
+        at = self._tended % self._sectors * SECTOR_BYTES
+        tended, self._tended = self._tended, 0
+        for slot in (1 - self.record.slot, self.record.slot):
+            self._put(self._start(slot) + at, confirmed[at : at + SECTOR_BYTES])
+        self._tended = tended + 1
+
+    @property
+    def has_spare(self) -> bool:
+        return 0 < self._sectors <= self._tended
+
+    @property
+    def _sectors(self) -> int:
+        return -(-self.record.confirmed_size // SECTOR_BYTES)
+
+    def _save(self, record: Record) -> None:
+        first, second = _COPIES
+        self._put(second, self.record.encode())  # what a cut in the next write falls back to
+        self._put(first, record.encode())
+        self.record, self._tended = record, 0
+        with suppress(OSError):  # the first copy decides, so the change is made
+            self._put(second, record.encode())
+
+    def _put(self, offset: int, data: bytes) -> None:
+        if self._flash.read(offset, len(data)) != data:
+            self._flash.erase(offset)
+            self._flash.write(offset, data)
+            if self._flash.read(offset, len(data)) != data:
+                raise OSError("the flash does not keep what is written to it")
+
+    def _read(self, slot: int, size: int) -> bytes:
+        return self._flash.read(self._start(slot), size)
+
+    def _start(self, slot: int) -> int:
+        return 2 * SECTOR_BYTES + slot * self._flash.slot_bytes
 
 
-def _header(counter: int) -> bytes:
-    fields = _HEADER.pack(_MAGIC, _FORMAT, counter)
-    return fields + zlib.crc32(fields).to_bytes(4, "little")
+def _unstaged(record: Record) -> Record:
+    return record._replace(staged_size=0, staged_saved=0, staged_sha256=NO_SHA256)

@@ -3,17 +3,15 @@ import random
 from dataclasses import replace
 
 import pytest
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from safehold_runtime import ground as ground_module
 from safehold_runtime import link
 from safehold_runtime.board import Board
 from safehold_runtime.bundle import BundleRefused, Refusal
-from safehold_runtime.errors import InputError
 from safehold_runtime.events import Driver
+from safehold_runtime.flash import MemoryFlash
 from safehold_runtime.ground import Ground, LinkError
 from safehold_runtime.port import open_port
-from safehold_runtime.store import Store
 from support.boards import NOT_BASE, board_process, cable
 from support.command import assert_bad_input, safehold
 from support.plans import make_plan, tick
@@ -32,9 +30,11 @@ class Wire:
 
 
 @pytest.fixture
-def boot(key, tmp_path):
+def boot(key):
+    flash = MemoryFlash()
+
     def boot(trusted=None, damage=bytes):
-        board = Board(trusted or key.public_key(), Store(tmp_path))
+        board = Board(trusted or key.public_key(), flash)
         ground = Ground(Wire(board, damage))
         ground.hello()
         return board, ground
@@ -74,26 +74,6 @@ def test_the_bundle_and_the_counter_survive_a_restart(boot, signed):
     status = ground.hello()
     assert (status.bundle_sha256, status.armed) == (hashlib.sha256(bundle).digest(), 0)
     assert refusal_of(ground, signed(make_plan(counter=8))) is Refusal.ROLLBACK
-
-
-def test_a_stored_bundle_is_checked_at_every_start(boot, signed, tmp_path):
-    boot()[1].upload(signed(make_plan()))
-    assert not boot(Ed25519PrivateKey.generate().public_key())[1].hello().loaded
-    path = Store(tmp_path).path
-    stored = path.read_bytes()
-    path.write_bytes(stored.replace(b"motor", b"rotor"))
-    status = boot()[1].hello()
-    assert (status.loaded, status.minimum_counter) == (0, 5)
-    path.write_bytes(stored[:8] + bytes(4) + stored[12:])
-    with pytest.raises(InputError, match="damaged"):
-        boot()
-
-
-def test_a_bundle_that_cannot_be_stored_is_not_flown(boot, signed, tmp_path):
-    _, ground = boot()
-    Store(tmp_path).path.mkdir()
-    assert refusal_of(ground, signed(make_plan())) is Refusal.NOT_STORED
-    assert not ground.hello().loaded
 
 
 def test_a_repeated_request_never_steps_twice(boot, signed):

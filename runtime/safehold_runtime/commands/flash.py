@@ -1,30 +1,102 @@
+"""`safehold flash` and `safehold board`."""
+
 from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
 from safehold_runtime import console
 from safehold_runtime.commands.options import baud_option, patience_option, port_option
+from safehold_runtime.refusal import BundleRefused
+
+if TYPE_CHECKING:
+    from safehold_runtime.link import Status
 
 
 @click.command()
 @click.argument("bundle", type=click.Path(path_type=Path))
 @port_option
+@click.option("--stage", is_flag=True, help="Only upload it; `safehold board activate` starts it.")
 @baud_option
 @patience_option
 @console.json_option
-def flash(bundle: Path, port: str, baud: int, patience_s: float, as_json: bool) -> None:
-    """Upload a signed bundle to a board, and confirm that it runs."""
+def flash(
+    bundle: Path, port: str, stage: bool, baud: int, patience_s: float, as_json: bool
+) -> None:
+    """Upload a signed bundle to a board, and confirm that it runs.
+
+    An upload that was broken off goes on from where it stopped.
+    """
     from safehold_runtime.ground import flash_bundle
-    from safehold_runtime.refusal import BundleRefused
 
     try:
-        status = flash_bundle(bundle, port, baud=baud, patience_s=patience_s)
+        status = flash_bundle(bundle, port, stage_only=stage, baud=baud, patience_s=patience_s)
     except BundleRefused as refusal:
-        fields = {"reason": str(refusal), "refusal": refusal.reason.name.lower()}
-        console.finish(as_json, "failed", f"The board refused {bundle}: {refusal}.", fields)
-    console.finish(
-        as_json,
-        "passed",
-        f"The board runs {bundle} (counter {status.minimum_counter}). It starts disarmed.",
-        {"counter": status.minimum_counter, "sha256": status.bundle_sha256.hex()},
+        _refused(as_json, str(bundle), refusal)
+    text = (
+        f"{bundle} is staged. To start it: safehold board activate --port {port}"
+        if stage
+        else f"The board runs {bundle} (counter {status.counter}). It starts disarmed."
     )
+    console.finish(as_json, "passed", text, _fields(status))
+
+
+@click.command()
+@click.argument("action", type=click.Choice(["status", "activate", "confirm", "revert"]))
+@port_option
+@baud_option
+@patience_option
+@console.json_option
+def board(action: str, port: str, baud: int, patience_s: float, as_json: bool) -> None:
+    """Show a board's state, or take the next step of an update.
+
+    `activate` puts the staged bundle on trial. `confirm` keeps it, and raises the rollback counter.
+    `revert` drops the staged bundle, and goes back to the confirmed one.
+    """
+    from safehold_runtime.ground import connect
+
+    try:
+        with connect(port, baud, patience_s) as ground:
+            status = ground.hello()
+            if action == "activate":
+                status = ground.activate(status.staged_sha256)
+            elif action == "confirm":
+                status = ground.confirm(status.bundle_sha256)
+            elif action == "revert":
+                status = ground.revert()
+    except BundleRefused as refusal:
+        _refused(as_json, f"to {action}", refusal)
+    fields = _fields(status)
+    rows = [(name.replace("_", " "), _shown(value)) for name, value in fields.items()]
+    console.finish(as_json, "passed", console.table(rows), fields)
+
+
+def _refused(as_json: bool, what: str, refusal: BundleRefused) -> NoReturn:
+    fields = {"reason": str(refusal), "refusal": refusal.reason.name.lower()}
+    console.finish(as_json, "failed", f"The board refused {what}: {refusal}.", fields)
+
+
+def _fields(status: "Status") -> dict[str, object]:
+    from safehold_runtime.events import Restart
+
+    return {
+        "sha256": status.bundle_sha256.hex() if status.loaded else None,
+        "counter": status.counter if status.loaded else None,
+        "minimum_counter": status.minimum_counter,
+        "on_trial": bool(status.on_trial),
+        "has_spare": bool(status.has_spare),
+        "armed": bool(status.armed),
+        "steps": status.steps,
+        "worst_step_s": status.worst_step_ns / 1e9,
+        "restart_cause": Restart(status.restart_cause).name.lower(),
+        "restarts": status.restarts,
+        "staged_sha256": status.staged_sha256.hex() if status.staged_size else None,
+        "staged_size": status.staged_size,
+        "staged_received": status.staged_received,
+    }
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "none" if value is None else str(value)

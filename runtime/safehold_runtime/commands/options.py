@@ -4,6 +4,14 @@ import click
 
 from safehold_runtime.port import DEFAULT_BAUD
 
+
+def seconds(text: str) -> float:
+    value = float(text)
+    if not 0 < value <= 1e6:
+        raise ValueError(f"{text} is not between 0 and 1,000,000 seconds")
+    return value
+
+
 port_option = click.option(
     "--port", required=True, metavar="PORT", help="A serial device, or a pyserial URL."
 )
@@ -17,7 +25,7 @@ baud_option = click.option(
 patience_option = click.option(
     "--patience",
     "patience_s",
-    type=click.FloatRange(min=0, min_open=True),
+    type=seconds,
     default=10.0,
     metavar="SECONDS",
     help="Give up on a board that is silent for this long.  [default: 10]",

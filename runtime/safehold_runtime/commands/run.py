@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from safehold_runtime import console
-from safehold_runtime.commands.options import baud_option, port_option
+from safehold_runtime.commands.options import baud_option, port_option, seconds
 
 _PATH = click.Path(path_type=Path)
 
@@ -11,18 +11,50 @@ _PATH = click.Path(path_type=Path)
 @click.command()
 @port_option
 @click.option("--trust", required=True, type=_PATH, metavar="PUB", help="Fly only what it signed.")
-@click.option("--store", required=True, type=_PATH, metavar="DIR", help="Keep the bundle here.")
+@click.option("--store", required=True, type=_PATH, metavar="DIR", help="Keep the bundles here.")
 @baud_option
 @click.option(
     "--reconnect/--no-reconnect",
     default=True,
     help="Wait for a port that vanishes to come back (the default), or stop.",
 )
+@click.option(
+    "--deadline",
+    "deadline_s",
+    type=seconds,
+    metavar="SECONDS",
+    help="Disarm if a period's work takes longer.  [default: the mission's period]",
+)
+@click.option(
+    "--watchdog",
+    "watchdog_s",
+    type=seconds,
+    default=10.0,
+    metavar="SECONDS",
+    help="Restart if a request takes longer.  [default: 10]",
+)
 @console.json_option
-def run(port: str, trust: Path, store: Path, baud: int, reconnect: bool, as_json: bool) -> None:
+def run(
+    port: str,
+    trust: Path,
+    store: Path,
+    baud: int,
+    reconnect: bool,
+    deadline_s: float | None,
+    watchdog_s: float,
+    as_json: bool,
+) -> None:
     """Be the board: check bundles, and fly them over a serial port."""
-    from safehold_runtime.board import run_board
+    from safehold_runtime.serve import run_board
 
-    status = run_board(port, trust, store, baud=baud, reconnect=reconnect)
+    status = run_board(
+        port,
+        trust,
+        store,
+        baud=baud,
+        reconnect=reconnect,
+        deadline_s=deadline_s,
+        watchdog_s=watchdog_s,
+    )
     text = f"Stopped after {status.steps:,} steps."
     console.finish(as_json, "passed", text, {"steps": status.steps})

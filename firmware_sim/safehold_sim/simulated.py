@@ -1,0 +1,65 @@
+"""What the simulated boards share: a process on a serial line, and the faults it can be given."""
+
+import os
+import select
+import signal
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from safehold_runtime.port import READ_WAIT_S
+
+
+class SimulatedBoard(ABC):
+    """The bench's end of the line, which is a `Port`."""
+
+    process: subprocess.Popen[bytes]
+    _line: int  # a descriptor that does not block
+
+    def read(self) -> bytes:
+        data = b""
+        if select.select([self._line], [], [], READ_WAIT_S)[0]:
+            data = os.read(self._line, 4096)
+        if not data and (status := self.process.poll()) is not None:
+            raise ConnectionError(f"the board's process died with status {status}")
+        return data
+
+    def write(self, data: bytes) -> None:
+        # What a stalled board has no room for is lost, as on a real line.
+        with suppress(BlockingIOError):
+            os.write(self._line, data)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def stall(self) -> None:
+        self.process.send_signal(signal.SIGSTOP)
+
+    def reset(self) -> None:
+        """Cut the power and bring it back. Only the flash survives."""
+        self.kill()
+        self.power_on()
+
+    @abstractmethod
+    def power_on(self) -> None: ...
+
+    @abstractmethod
+    def upset(self) -> None:
+        """Flip one bit of the mode state, between two periods."""
+
+    def _start(
+        self, command: Sequence[str], log: Path, keep: Sequence[int], env: Mapping[str, str]
+    ) -> None:
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                env={**os.environ, **env},
+                pass_fds=keep,
+                start_new_session=True,
+            )

@@ -1,0 +1,87 @@
+"""The memory and work that a bundle needs of the C core. The loader counts the same way."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from safehold_runtime.flash import SECTOR_BYTES
+from safehold_runtime.graph import Graph, Op
+from safehold_runtime.image import ENVELOPE_BYTES
+from safehold_runtime.plan import Plan, Wheel
+
+# Set aside in the state, whatever the size of a pointer.
+LOOP_BYTES = 384
+WHEEL_BYTES = 1792
+# What the Cortex-M4 firmware has room for.
+CORTEX_SLOT_BYTES = 1 << 20
+CORTEX_STATE_BYTES = 12 << 10
+CORTEX_SCRATCH_BYTES = 8 << 10
+
+
+@dataclass(frozen=True)
+class Needs:
+    bundle_bytes: int  # in each of the two slots
+    state_bytes: int  # RAM that lasts from period to period
+    scratch_bytes: int  # RAM that is used only within a call
+    # In the worst period, in which every wheel's window ends.
+    multiply_adds: int
+    other_operations: int
+    gates: int
+
+    @property
+    def fits_cortex_m4(self) -> bool:
+        return (
+            self.bundle_bytes <= CORTEX_SLOT_BYTES
+            and self.state_bytes <= CORTEX_STATE_BYTES
+            and self.scratch_bytes <= CORTEX_SCRATCH_BYTES
+        )
+
+    def __str__(self) -> str:
+        fit = "fits" if self.fits_cortex_m4 else "does not fit"
+        return (
+            f"On board: {self.bundle_bytes:,} bytes a slot, {self.state_bytes:,} of state and"
+            f" {self.scratch_bytes:,} of scratch, which {fit} the Cortex-M4 firmware.\n"
+            f"Worst period: {self.multiply_adds:,} multiply-adds, {self.other_operations:,} other"
+            f" operations and {self.gates:,} gates."
+        )
+
+
+def needs_of(plan: Plan, payload_bytes: int) -> Needs:
+    bundle_bytes = payload_bytes + ENVELOPE_BYTES
+    states = sum(len(loop.states) for loop in plan.loops)
+    commands = sum(len(loop.commands) for loop in plan.loops)
+    latches = len(plan.modes.circuit.latches)
+    words = states + commands + -(-bundle_bytes // SECTOR_BYTES)
+    state_bytes = len(plan.loops) * LOOP_BYTES + len(plan.wheels) * WHEEL_BYTES
+    state_bytes += 4 * words + 2 * latches
+
+    each_period = [plan.actuators.graph] * 2
+    for loop in plan.loops:
+        guard = loop.guard
+        each_period += (loop.network.graph, loop.fallback.graph)
+        each_period += (guard.outer, guard.inner, guard.successor)
+    stored = [graph for wheel in plan.wheels for choices in _stages(wheel) for graph in choices]
+    values_bytes = 4 * max(graph.offsets[-1] for graph in (*each_period, *stored))
+    circuit_bytes = max(plan.modes.circuit.variables, plan.invariant.variables)
+    worst = each_period + [
+        max(choices, key=_multiply_adds) for wheel in plan.wheels for choices in _stages(wheel)
+    ]
+    return Needs(
+        bundle_bytes,
+        state_bytes,
+        scratch_bytes=4 * 2 * commands + max(values_bytes, circuit_bytes),
+        multiply_adds=sum(map(_multiply_adds, worst)),
+        other_operations=sum(graph.offsets[-1] - graph.inputs for graph in worst),
+        gates=len(plan.modes.circuit.gates) + len(plan.invariant.gates),
+    )
+
+
+def _stages(wheel: Wheel) -> Iterator[list[Graph]]:
+    """A verdict evaluates at most one graph of each list."""
+    for network, regions in zip(wheel.model.networks, wheel.model.regions, strict=True):
+        yield [network]
+        if present := [region for region in regions if region is not None]:
+            yield present
+
+
+def _multiply_adds(graph: Graph) -> int:
+    return sum(node.data.size - node.width for node in graph.nodes if node.op is Op.DENSE)

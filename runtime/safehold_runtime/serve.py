@@ -1,0 +1,94 @@
+"""The Python board on a serial port, under a watchdog."""
+
+import logging
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NoReturn
+
+from safehold_runtime import link
+from safehold_runtime.board import Board
+from safehold_runtime.errors import InputError
+from safehold_runtime.events import Restart
+from safehold_runtime.flash import open_flash
+from safehold_runtime.image import read_public_key
+from safehold_runtime.port import DEFAULT_BAUD, Port, open_port
+
+DEFAULT_WATCHDOG_S = 10.0
+_RECONNECT_WAIT_S = 0.2
+_log = logging.getLogger("safehold")
+
+
+class _Hung(BaseException):
+    """Not an `Exception`, so that nothing on the way up takes it for its own."""
+
+
+def run_board(
+    port: str,
+    trust: Path,
+    store: Path,
+    *,
+    baud: int = DEFAULT_BAUD,
+    reconnect: bool = True,
+    deadline_s: float | None = None,
+    watchdog_s: float = DEFAULT_WATCHDOG_S,
+) -> link.Status:
+    """Be a board. With `reconnect` it never returns; without, it does when the port vanishes.
+
+    The watchdog is a signal, so call this in the main thread.
+    """
+    trusted_key = read_public_key(trust)
+    with ExitStack() as stack:
+        with open_port(port, baud) as opened:
+            flash = stack.enter_context(open_flash(store))
+            board = Board(trusted_key, flash, time.monotonic_ns, deadline_s)
+            _log.info("Listening on %s.", port)
+            serve(board, opened, watchdog_s)
+        while reconnect:
+            time.sleep(_RECONNECT_WAIT_S)
+            with suppress(InputError), open_port(port, baud) as again:
+                _log.info("Listening on %s again.", port)
+                serve(board, again, watchdog_s)
+        return board.status()
+
+
+def serve(board: Board, port: Port, watchdog_s: float) -> None:
+    """Until the port is gone. A `watchdog_s` of zero turns the watchdog off."""
+    previous = signal.signal(signal.SIGALRM, _bark)
+    try:
+        while True:
+            if (data := port.read()) and (replies := _receive(board, data, watchdog_s)):
+                port.write(replies)
+    except OSError as error:
+        _log.warning("The port is gone (%s).", error)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+
+
+def _receive(board: Board, data: bytes, watchdog_s: float) -> bytes:
+    try:
+        with _watchdog(watchdog_s):
+            return board.receive(data)
+    except _Hung:
+        _log.error("A request took over %g s. Restarting.", watchdog_s)
+        board.restart(Restart.WATCHDOG)
+    except Exception:
+        # The twin of a processor's fault handler: a board that stops controls nothing.
+        _log.exception("A request failed. Restarting.")
+        board.restart(Restart.FAULT)
+    return b""
+
+
+@contextmanager
+def _watchdog(seconds: float) -> Iterator[None]:
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _bark(*_: object) -> NoReturn:
+    raise _Hung
