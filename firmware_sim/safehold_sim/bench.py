@@ -1,10 +1,13 @@
-"""The bench: flies scenarios against a board, over a serial link."""
+"""The bench: flies scenarios, once each or as campaigns, against a board over a serial link."""
 
+import importlib
+import json
 import logging
+import math
+import shlex
 import tempfile
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,62 +16,20 @@ from safehold_offline.model.verdict import Unknown
 from safehold_runtime.errors import InputError
 from safehold_runtime.files import unwritable, write_whole
 from safehold_runtime.ground import DEFAULT_PATIENCE_S
-from safehold_runtime.port import DEFAULT_BAUD, Port, open_port
-from safehold_sim import judge
-from safehold_sim.boards import python_board
+from safehold_runtime.port import DEFAULT_BAUD
+from safehold_sim.boards import BOARDS
 from safehold_sim.build import read_build
-from safehold_sim.plot import plot_run
-from safehold_sim.run import fly, write_line
-from safehold_sim.trial import Trial, read_trial
-from safehold_sim.world import fly_unguarded
+from safehold_sim.plants.own import load_maker
+from safehold_sim.results import Outcome, junit_xml, summary_fields
+from safehold_sim.rig import Rig
+from safehold_sim.run import Clock
+from safehold_sim.trial import BASILISK, BUILT_IN, Trial, read_trials
 
 PYTHON_BOARD = "python"
+SUMMARY, JUNIT = "summary.json", "junit.xml"
+SUMMARY_FORMAT = 1
+_PERIODS_A_BATCH = 4000  # enough to make up for starting a board
 _log = logging.getLogger("safehold")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    name: str
-    failures: tuple[str, ...]
-    log: Path
-    steps: int = 0
-    digest: str | None = None
-    plot: Path | None = None
-    summary: str = ""  # of what happened, in a few words
-
-    @property
-    def verdict(self) -> str:
-        return "failed" if self.failures else "passed"
-
-    def as_json(self) -> dict[str, object]:
-        return {
-            "name": self.name,
-            "verdict": self.verdict,
-            "steps": self.steps,
-            "digest": self.digest,
-            "summary": self.summary,
-            "failures": list(self.failures),
-            "log": str(self.log),
-            "plot": self.plot and str(self.plot),
-        }
-
-
-@dataclass(frozen=True)
-class _Rig:
-    board: str
-    baud: int
-    patience_s: float
-    trust: Path
-    out: Path
-    scratch: Path
-
-    def file(self, trial: Trial, ending: str) -> Path:
-        return self.out / f"{trial.name}.{ending}"
-
-    def connect(self, trial: Trial) -> AbstractContextManager[Port]:
-        if self.board == PYTHON_BOARD:
-            return python_board(self.trust, self.scratch, self.file(trial, "board.log"))
-        return open_port(self.board, self.baud)
 
 
 def fly_scenarios(
@@ -77,61 +38,107 @@ def fly_scenarios(
     trust: Path,
     *,
     board: str = PYTHON_BOARD,
+    plant: str = BUILT_IN,
+    runs: Sequence[int] | None = None,
+    seed: int | None = None,
+    real_time: bool = False,
+    deadline_s: float | None = None,
     out: Path | None = None,
     jobs: int | None = None,
     baud: int = DEFAULT_BAUD,
     patience_s: float = DEFAULT_PATIENCE_S,
 ) -> list[Outcome]:
-    """Fly the build in `folder`. Logs and plots go to `out`, by default `folder`/runs.
+    """Fly the build in `folder`: each scenario once, or once for each number in `runs`.
 
-    Up to `jobs` Python boards fly side by side; by default, one a core. Raises `BundleRefused` or
-    `Rejected` if the bundle is not signed by `trust` or does not belong to the evidence.
+    Logs, plots and the summary go to `out`, by default `folder`/runs. Up to `jobs` simulated boards
+    fly side by side. Raises `BundleRefused` or `Rejected` if the bundle is not signed by `trust` or
+    does not belong to the evidence.
     """
-    build = read_build(folder, trust)
-    trials: dict[str, Trial] = {}
-    for path in scenarios:
-        if path.stem in trials:
-            problem = "has the same name as another scenario, and would overwrite its log"
-            raise InputError(path, problem, "Rename it, or fly it apart with another --out.")
-        trials[path.stem] = read_trial(path, build)
-    with tempfile.TemporaryDirectory(prefix="safehold-") as scratch, Workers(jobs) as workers:
-        rig = _Rig(board, baud, patience_s, trust, out or folder / "runs", Path(scratch))
-        if board != PYTHON_BOARD or min(workers.count, len(trials)) == 1:
-            return [_fly_trial(trial, rig) for trial in trials.values()]
-        longest_first = sorted(trials.values(), key=lambda trial: -trial.steps)
-        results = workers.map([partial(_fly_trial, one, rig) for one in longest_first], Deadline())
-    outcomes = {
-        trial.name: Outcome(trial.name, (result.reason,), rig.file(trial, "jsonl"))
-        if isinstance(result, Unknown)
-        else result
-        for trial, result in zip(longest_first, results, strict=True)
+    if plant == BASILISK:
+        importlib.import_module("Basilisk")  # so that a missing extra is named at once
+    elif plant != BUILT_IN:
+        load_maker(plant)
+    build, out = read_build(folder, trust), out or folder / "runs"
+    clock = Clock(patience_s, _deadline_s(real_time, deadline_s, build.time_s(1)))
+    numbers = (None,) if runs is None else runs
+    trials = [one for path in scenarios for one in read_trials(path, build, plant, numbers, seed)]
+    _require_flyable(trials, board)
+    options = {
+        "--trust": trust,
+        "--board": None if board == PYTHON_BOARD else board,
+        "--baud": None if baud == DEFAULT_BAUD else baud,
+        "--patience": None if patience_s == DEFAULT_PATIENCE_S else patience_s,
+        "--plant": None if plant == BUILT_IN else plant,
+        "--deadline": clock.deadline_s,
+        "--seed": seed,
+        "--out": out if out.name == "rerun" else out / "rerun",
     }
-    return [outcomes[name] for name in trials]
+    # Boards that share cores would spoil each other's timing.
+    count = 1 if board not in BOARDS else jobs or (1 if clock.deadline_s else None)
+    with tempfile.TemporaryDirectory(prefix="safehold-") as scratch, Workers(count) as workers:
+        rig = Rig(board, baud, clock, trust, out, Path(scratch), brief=len(numbers) > 1)
+        flights = [(trial, _unflown(trial, folder, options, rig)) for trial in trials]
+        try:
+            for name in (SUMMARY, JUNIT):  # an earlier flight's must not pass for this one's
+                (out / name).unlink(missing_ok=True)
+        except OSError as error:
+            raise unwritable(out, error) from error
+        outcomes = _fly_all(flights, rig, workers)
+    summary = {"format": SUMMARY_FORMAT} | summary_fields(outcomes)
+    write_whole(out / SUMMARY, json.dumps(summary).encode())
+    write_whole(out / JUNIT, junit_xml(outcomes))
+    return outcomes
 
 
-def _fly_trial(trial: Trial, rig: _Rig) -> Outcome:
-    log_path, plot_path = rig.file(trial, "jsonl"), rig.file(trial, "png")
-    try:
-        rig.out.mkdir(parents=True, exist_ok=True)
-        with rig.connect(trial) as port, log_path.open("w", encoding="utf-8") as log:
-            _log.info("Flying %s: %s periods", trial.name, f"{trial.steps:,}")
-            plot_path.unlink(missing_ok=True)  # an earlier run's
-            run = fly(trial, port, log, rig.patience_s)
-            compare = trial.scenario.expect.unguarded_hard_limits and run.cut_short is None
-            unguarded = fly_unguarded(trial) if compare else None
-            outcome = Outcome(
-                trial.name,
-                tuple(judge.failures(trial, run, unguarded)),
-                log_path,
-                len(run.reports),
-                run.digest(),
-                plot_path if run.reports else None,
-                judge.summary(trial, run, unguarded),
+def _deadline_s(real_time: bool, given: float | None, period_s: float) -> float | None:
+    if given is not None and not 0 < given <= period_s:
+        remedy = f"Give at most the mission's period, {period_s:g} s."
+        raise InputError("--deadline", f"{given:g} s is not within a period", remedy)
+    return given or (period_s if real_time else None)
+
+
+def _require_flyable(trials: list[Trial], board: str) -> None:
+    names: set[str] = set()
+    for trial in trials:
+        if trial.name in names:
+            problem = "has the same name as another scenario, and would overwrite its log"
+            raise InputError(trial.path, problem, "Rename it, or fly it apart with another --out.")
+        names.add(trial.name)
+        if trial.board_faults and board not in BOARDS:
+            problem = "the bench can harm only a board that it starts itself"
+            remedy = f"Use --board {' or '.join(BOARDS)}."
+            raise InputError(trial.path, problem, remedy, "faults.board")
+
+
+def _unflown(trial: Trial, folder: Path, options: dict[str, object], rig: Rig) -> Outcome:
+    given = [(flag, x) for flag, x in (options | {"--run": trial.run}).items() if x is not None]
+    words = ["safehold", "hil", folder, trial.path, *(word for pair in given for word in pair)]
+    rerun, log = shlex.join(map(str, words)), rig.file(trial, "jsonl")
+    return Outcome(trial.name, trial.path.stem, trial.run, trial.drawn, rerun, log)
+
+
+def _fly_all(flights: list[tuple[Trial, Outcome]], rig: Rig, workers: Workers) -> list[Outcome]:
+    batches = _batches(flights, workers.count) if rig.brief else [[one] for one in flights]
+    batches.sort(key=lambda batch: -sum(trial.steps for trial, _ in batch))
+    jobs = [partial(rig.fly, batch) for batch in batches]
+    alone = min(workers.count, len(jobs)) == 1
+    results = enumerate(job() for job in jobs) if alone else workers.run(jobs, Deadline())
+    done: dict[str, Outcome] = {}
+    for position, result in results:
+        if isinstance(result, Unknown):
+            result = [replace(one, failures=(result.reason,)) for _, one in batches[position]]
+        done |= {one.name: one for one in result}
+        if rig.brief:
+            failed = sum(bool(one.failures) for one in done.values())
+            _log.info(
+                "Flown %s of %s runs; %s failed", f"{len(done):,}", f"{len(flights):,}", failed
             )
-            write_line(log, {"result": outcome.as_json()})
-    except OSError as error:
-        raise unwritable(log_path, error) from error
-    if outcome.plot:
-        write_whole(outcome.plot, plot_run(trial, run, unguarded, outcome.verdict))
-    _log.info("  %s: %s", trial.name, outcome.verdict)
-    return outcome
+    return [done[trial.name] for trial, _ in flights]
+
+
+def _batches(
+    flights: list[tuple[Trial, Outcome]], workers: int
+) -> list[list[tuple[Trial, Outcome]]]:
+    periods = sum(trial.steps for trial, _ in flights)
+    count = min(len(flights), workers * math.ceil(periods / _PERIODS_A_BATCH / workers))
+    return [flights[first::count] for first in range(count)]

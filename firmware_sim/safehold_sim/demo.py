@@ -11,7 +11,8 @@ from safehold_offline.jobs import Deadline
 from safehold_offline.report.certification import Certification
 from safehold_offline.signing import generate_keys, read_private_key
 from safehold_runtime.image import read_public_key
-from safehold_sim.bench import Outcome, fly_scenarios
+from safehold_sim.bench import fly_scenarios
+from safehold_sim.results import Outcome
 
 _log = logging.getLogger("safehold")
 

@@ -8,30 +8,27 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from safehold_runtime.events import Driver, EventKind, Finding, WheelStatus, mode_name
-from safehold_sim.run import Run
-from safehold_sim.scenario import CANNOT_TELL
+from safehold_runtime.events import Driver, EventKind, Finding, mode_name
+from safehold_sim.assumptions import Departure
+from safehold_sim.record import Run
 from safehold_sim.trial import Trial, state_names
 from safehold_sim.world import Track, limits_of
 
 _MOST_LISTED = 12
 
 
-def failures(trial: Trial, run: Run, unguarded: Track | None) -> list[str]:
+def failures(trial: Trial, run: Run, unguarded: Track | None, left: list[Departure]) -> list[str]:
     if run.cut_short is not None:
-        return [f"after {len(run.reports):,} steps, {run.cut_short}"]
+        return [f"after {len(run.periods):,} steps, {run.cut_short}"]
     return [
-        *_honesty(trial, run),
+        *_honesty(trial, run, left),
         *_limits(trial, run, unguarded),
         *_counts(trial, run),
         *_modes(trial, run),
         *_verdicts(trial, run),
         *_events(trial, run),
+        *_assumptions(trial, left),
     ]
-
-
-def count(run: Run, kind: EventKind) -> int:
-    return sum(event.kind is kind for _, event in run.events())
 
 
 def first_break(
@@ -44,18 +41,49 @@ def first_break(
     return None
 
 
-def _honesty(trial: Trial, run: Run) -> Iterator[str]:
-    for report in run.reports:
+def least_margin(trial: Trial, track: Track) -> float | None:
+    """The nearest that any state came to a hard limit: 1 midway between the two, and 0 at one."""
+    lower, upper = limits_of(trial.build.mission, "hard")
+    with np.errstate(all="ignore"):
+        margins = np.minimum(track.lowest - lower, upper - track.highest) / ((upper - lower) / 2)
+    least = float(margins[:, np.isfinite(lower)].min(initial=math.inf))
+    return least if math.isfinite(least) else None
+
+
+def _honesty(trial: Trial, run: Run, left: list[Departure]) -> Iterator[str]:
+    """What fails a run whatever its scenario expects."""
+    for step, report in run.reports():
         if report.armed and report.driver == Driver.DEFAULT:
-            time_s = trial.build.time_s(report.step)
+            time_s = trial.build.time_s(step)
             yield f"the board claimed to be armed at {time_s:g} s, with no controller driving"
-            return
+            break
+    lower, upper = limits_of(trial.build.mission, "hard")
+    ends = run.track.samples[1:]
+    broken = ~((lower < ends) & (ends < upper)).all(axis=1) & [one.armed for one in run.periods]
+    for time_s in map(trial.build.time_s, np.flatnonzero(broken)[:1]):
+        if not any(one.time_s <= time_s and one.assumption != "nominal" for one in left):
+            yield (
+                f"a hard limit was broken at {time_s:g} s, with the board armed and no assumption "
+                "seen to be left: this contradicts the certificate"
+            )
+
+
+def _assumptions(trial: Trial, left: list[Departure]) -> Iterator[str]:
+    expect = trial.scenario.expect
+    for one in left:
+        if expect.stays_within == "nominal" or (
+            expect.stays_within and one.assumption != "nominal"
+        ):
+            yield f"the assumption {one.assumption!r} was left at {one.time_s:g} s: {one.detail}"
+    for name in expect.leaves:
+        if name not in (one.assumption for one in left):
+            yield f"the assumption {name!r} was kept, but expected to be left"
 
 
 def _limits(trial: Trial, run: Run, unguarded: Track | None) -> Iterator[str]:
     expect = trial.scenario.expect
-    armed = [bool(one.armed) or expect.hard_limits != "hold while armed" for one in run.reports]
-    driving = [one.driver == Driver.NETWORK for one in run.reports]
+    armed = [one.armed or expect.hard_limits != "hold while armed" for one in run.periods]
+    driving = [one.network_drives for one in run.periods]
     found = {
         "the hard limits": (expect.hard_limits, first_break(trial, run.track, "hard", armed)),
         "the fine limits": (expect.fine_limits, first_break(trial, run.track, "fine", driving)),
@@ -76,37 +104,29 @@ def _limits(trial: Trial, run: Run, unguarded: Track | None) -> Iterator[str]:
 
 def _counts(trial: Trial, run: Run) -> Iterator[str]:
     expect = trial.scenario.expect
-    for name, kind, ends in (
-        ("trips", EventKind.GUARD_TRIPPED, expect.trips),
-        ("disarms", EventKind.DISARMED, expect.disarms),
+    for name, count, ends in (
+        ("trips", run.count(EventKind.GUARD_TRIPPED), expect.trips),
+        ("disarms", run.count(EventKind.DISARMED), expect.disarms),
+        ("missed deadlines", run.missed_deadlines, expect.missed_deadlines),
     ):
-        if ends is not None and not ends[0] <= count(run, kind) <= ends[1]:
+        if ends is not None and not ends[0] <= count <= ends[1]:
             wanted = " to ".join(map(str, dict.fromkeys(ends)))
-            yield f"{name}: {count(run, kind)}, but expected {wanted}"
+            yield f"{name}: {count}, but expected {wanted}"
 
 
 def _modes(trial: Trial, run: Run) -> Iterator[str]:
     expect = trial.scenario.expect
-    seen = [mode_name(trial.build.plan, mode) for mode, _ in groupby(r.mode for r in run.reports)]
+    modes = groupby(report.mode for _, report in run.reports())
+    seen = [mode_name(trial.build.plan, mode) for mode, _ in modes]
     remaining = iter(seen)
     if not all(mode in remaining for mode in expect.modes):
         yield f"the modes were {_listed(seen)}, but expected in turn {_listed(list(expect.modes))}"
-    if expect.final_mode not in (None, seen[-1]):
-        yield f"the final mode was {seen[-1]}, but expected {expect.final_mode}"
-
-
-def verdicts(trial: Trial, run: Run) -> dict[str, list[str]]:
-    wheels = trial.build.plan.wheels
-    given: dict[str, list[str]] = {wheel.name: [] for wheel in wheels}
-    for _, event in run.events():
-        if event.kind is EventKind.WHEEL_VERDICT:
-            label = WheelStatus.from_byte(event.value).label
-            given[wheels[event.subject].name].append(label or CANNOT_TELL)
-    return given
+    if expect.final_mode not in (None, *seen[-1:]):
+        yield f"the final mode was {_listed(seen[-1:])}, but expected {expect.final_mode}"
 
 
 def _verdicts(trial: Trial, run: Run) -> Iterator[str]:
-    given = verdicts(trial, run)
+    given = run.verdicts(trial.build.plan)
     for wheel, labels in trial.scenario.expect.verdicts.items():
         if given[wheel] != list(labels):
             found, wanted = _listed(given[wheel]), _listed(list(labels))
@@ -132,16 +152,21 @@ def _listed(words: list[str]) -> str:
     return (", ".join(words[:_MOST_LISTED]) or "none") + more
 
 
-def summary(trial: Trial, run: Run, unguarded: Track | None) -> str:
-    if not run.reports:
+def summary(trial: Trial, run: Run, unguarded: Track | None, left: list[Departure]) -> str:
+    if not run.periods:
         return ""
-    share = sum(one.driver == Driver.NETWORK for one in run.reports) / len(run.reports)
+    share = sum(one.network_drives for one in run.periods) / len(run.periods)
     limits = "hard limits " + ("broken" if first_break(trial, run.track, "hard") else "held")
     if unguarded is not None:
         limits += f" ({'broken' if first_break(trial, unguarded, 'hard') else 'held'} unguarded)"
     parts = [limits, f"network drove {math.floor(100 * share)}%"]
     for word, kind in (("trip", EventKind.GUARD_TRIPPED), ("disarm", EventKind.DISARMED)):
-        if times := count(run, kind):
+        if times := run.count(kind):
             parts.append(f"{times} {word}{'s' if times > 1 else ''}")
-    parts += (f"{wheel} {labels[-1]}" for wheel, labels in verdicts(trial, run).items() if labels)
+    verdicts = run.verdicts(trial.build.plan)
+    parts += (f"{wheel} {labels[-1]}" for wheel, labels in verdicts.items() if labels)
+    if timing := run.timing():
+        parts.append(timing.text())
+    if beyond := [one.assumption for one in left if one.assumption != "nominal"]:
+        parts.append(f"outside the proof's assumptions ({', '.join(beyond)})")
     return ", ".join(parts)

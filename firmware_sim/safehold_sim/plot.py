@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from safehold_runtime.events import EventKind, WheelStatus, mode_name
-from safehold_sim.run import Run
+from safehold_sim.record import Run
 from safehold_sim.scenario import CANNOT_TELL
 from safehold_sim.trial import Trial, state_names
 from safehold_sim.world import Array, Track, limits_of
@@ -25,12 +25,12 @@ def plot_run(trial: Trial, run: Run, unguarded: Track | None, verdict: str) -> b
     """A PNG file."""
     plan = trial.build.plan
     rows = len(trial.start) + 2 * len(plan.wheels) + 2
-    times = np.array([trial.build.time_s(report.step) for report in run.reports])
+    times = trial.build.time_s(1) * np.arange(len(run.periods), dtype=np.float64)
     # Names come from users' files, and a dollar sign in one is not mathematics.
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "lines.linewidth": 0.8}):
         figure = Figure(figsize=(10, 1.6 * rows + 0.6), layout="constrained")
         panels = list(figure.subplots(rows, sharex=True))
-        figure.suptitle(f"{trial.name}: {verdict} (simulated {trial.scenario.plant}, {plan.name})")
+        figure.suptitle(f"{trial.name}: {verdict} (simulated {trial.plant_name}, {plan.name})")
         _states(panels, trial, times, run.track, unguarded)
         _actuators(panels[len(trial.start)], trial, times, run)
         _wheels(panels[len(trial.start) + 1 :], trial, times, run)
@@ -78,17 +78,18 @@ def _states(
 def _actuators(panel: Axes, trial: Trial, times: Array, run: Run) -> None:
     panel.set_ylabel("commands")
     for index, signal in enumerate(trial.build.plan.actuators.signals):
-        values = [report.actuators[index] for report in run.reports]
+        values = _drawable(run.track.actuators[:, index])
         panel.step(times, values, where="post", label=_label(signal.name, signal.unit))
 
 
 def _wheels(panels: Sequence[Axes], trial: Trial, times: Array, run: Run) -> None:
+    ticks = [period.tick for period in run.periods]
     for index, wheel in enumerate(trial.build.plan.wheels):
         speed, friction = panels[2 * index : 2 * index + 2]
         speed.set_ylabel(f"{wheel.name} [rad/s]")
-        speed.plot(times, [t.wheel_speeds[index] if t.states else math.nan for t in run.ticks])
+        speed.plot(times, [t.wheel_speeds[index] if t.states else math.nan for t in ticks])
         friction.set_ylabel("friction [mNm]")
-        values = [t.wheel_frictions[index] if t.states else math.nan for t in run.ticks]
+        values = [t.wheel_frictions[index] if t.states else math.nan for t in ticks]
         friction.plot(times, values)
         for step, event in run.events():
             if event.kind is EventKind.WHEEL_VERDICT and event.subject == index:
@@ -100,9 +101,9 @@ def _wheels(panels: Sequence[Axes], trial: Trial, times: Array, run: Run) -> Non
 
 def _modes(panel: Axes, trial: Trial, times: Array, run: Run) -> None:
     plan = trial.build.plan
-    modes = [report.mode for report in run.reports]
+    steps, modes = zip(*((step, report.mode) for step, report in run.reports()), strict=True)
     shown = sorted(set(modes))
-    panel.step(times, np.searchsorted(shown, modes), where="post", linewidth=1.5)
+    panel.step(times[list(steps)], np.searchsorted(shown, modes), where="post", linewidth=1.5)
     panel.set_yticks(range(len(shown)), [mode_name(plan, mode) for mode in shown])
     panel.set_ylim(-0.5, len(shown) - 0.5)
     for kind, (label, colour) in _MARKS.items():

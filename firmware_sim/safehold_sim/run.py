@@ -1,125 +1,114 @@
-"""One closed-loop run against a board, in lockstep, and its log."""
+"""One closed-loop run against a board."""
 
-import hashlib
-import json
-import logging
-import math
-import struct
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import TextIO
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TextIO, cast
 
-from safehold_runtime.events import Driver, Event, EventKind, WheelStatus, describe, mode_name
-from safehold_runtime.ground import Ground, LinkError
+from safehold_runtime.ground import DEFAULT_PATIENCE_S, Ground, LinkError
 from safehold_runtime.link import Report, Tick
 from safehold_runtime.port import Port
 from safehold_runtime.refusal import BundleRefused
-from safehold_sim.trial import Trial, state_names
+from safehold_sim.boards import SimulatedBoard
+from safehold_sim.line import Line
+from safehold_sim.log import heading, row, write_line
+from safehold_sim.pace import Pace
+from safehold_sim.plants.plant import PlantError
+from safehold_sim.progress import Progress
+from safehold_sim.record import Period, Run
+from safehold_sim.trial import Trial
 from safehold_sim.world import Track, World
 
-LOG_FORMAT = 1
 _START_PATIENCE_S = 30.0  # a board's process may be starting on a busy machine
-_MOST_EVENTS_SHOWN = 12
-_SHOWN = {EventKind.DISARMED, EventKind.GUARD_TRIPPED, EventKind.WHEEL_VERDICT}
 
 
-@dataclass(eq=False)
-class Run:
-    track: Track
-    ticks: list[Tick] = field(default_factory=list)
-    reports: list[Report] = field(default_factory=list)
-    cut_short: str | None = None  # why
-
-    def events(self) -> list[tuple[int, Event]]:
-        return [(one.step, Event.from_word(word)) for one in self.reports for word in one.events]
-
-    def digest(self) -> str:
-        """Of the board's commands, modes and wheel verdicts."""
-        digest = hashlib.sha256()
-        for one in self.reports:
-            layout = f">{len(one.actuators)}fH"
-            digest.update(struct.pack(layout, *one.actuators, one.mode) + one.wheels)
-        return digest.hexdigest()
+@dataclass(frozen=True)
+class Clock:
+    patience_s: float = DEFAULT_PATIENCE_S
+    deadline_s: float | None = None  # None: lockstep, in which the plant waits for the board
 
 
-def fly(trial: Trial, port: Port, log: TextIO, patience_s: float) -> Run:
-    """Flash the board, which resets it, and close the loop. A board's failure ends the run."""
-    world = World(trial)
-    run = Run(world.track())
-    write_line(log, _heading(trial))
+def fly(trial: Trial, port: Port, log: TextIO, clock: Clock, progress: Progress | None) -> Run:
+    """Flash the board, which resets it, and close the loop. A failure of either ends the run."""
+    run, world = Run(Track.empty(trial, 0)), None
+    write_line(log, heading(trial))
     try:
-        ground = Ground(port, patience_s)
-        ground.hello(max(patience_s, _START_PATIENCE_S))
-        ground.upload(trial.build.bundle)
-        _close_loop(trial, world, ground, run, log)
-    except LinkError as error:
+        world = World(trial)
+        _Flight(trial, port, clock, run).fly(world, log, progress)
+    except (LinkError, PlantError) as error:
         run.cut_short = str(error)
     except BundleRefused as refusal:
         run.cut_short = f"the board refused the bundle: {refusal}"
-    run.track = world.track()
+    run.track = world.track() if world else run.track
     return run
 
 
-def _close_loop(trial: Trial, world: World, ground: Ground, run: Run, log: TextIO) -> None:
-    plan, shown = trial.build.plan, 0
-    widths = len(plan.actuators.signals), len(plan.wheels)
-    for step in range(trial.steps):
-        tick = world.sense()
-        report = ground.tick(tick)
-        if report.step != step:
-            raise LinkError(f"the board restarted: it is at step {report.step}, not {step}")
-        if (len(report.actuators), len(report.wheels)) != widths:
+class _Flight:
+    def __init__(self, trial: Trial, port: Port, clock: Clock, run: Run) -> None:
+        self._trial, self._port, self._clock, self._run = trial, port, clock, run
+        self._line = Line(port)
+        self._ground = Ground(self._line, clock.patience_s)
+        self._board_step = 0
+
+    def fly(self, world: World, log: TextIO, progress: Progress | None) -> None:
+        trial, deadline_s = self._trial, self._clock.deadline_s
+        self._greet()
+        self._ground.upload(trial.build.bundle)
+        pace = None if deadline_s is None else Pace(trial.build.time_s(1), deadline_s)
+        latest: Sequence[float] = trial.build.plan.actuators.default.tolist()
+        for step in range(trial.steps):
+            period = self._period(step, world.sense(), pace)
+            write_line(log, row(trial, step, world.states, period))
+            before, latest = latest, period.report.actuators if period.report else latest
+            world.advance(before if period.late else latest)
+            self._run.periods.append(period)
+            if progress and period.report:
+                progress.show(step, period.report)
+
+    def _greet(self) -> None:
+        self._line.start_period(())
+        self._ground.hello(max(self._clock.patience_s, _START_PATIENCE_S))
+        self._board_step = 0
+
+    def _period(self, step: int, tick: Tick, pace: Pace | None) -> Period:
+        trial, time_s = self._trial, self._trial.build.time_s(step)
+        if step in trial.board_faults:
+            self._harm(trial.board_faults[step])
+        faults = {fault.does for fault in trial.scenario.faults.link if fault.active(time_s)}
+        in_time = pace is None or pace.wait_for(step)
+        if "break" in faults or not in_time:
+            self._run.missed_deadlines += not in_time
+            return Period(tick)
+        self._line.start_period(faults)
+        sent = time.monotonic()
+        report = self._ground.tick(tick)
+        latency_s, missed = time.monotonic() - sent, pace is not None and pace.late(step)
+        self._require_sense(report)
+        self._run.missed_deadlines += missed
+        return Period(tick, report, missed or "delay" in faults, latency_s if pace else None)
+
+    def _harm(self, does: str) -> None:
+        # The bench refuses such faults for a board that it did not start.
+        board = cast(SimulatedBoard, self._port)
+        harms = {
+            "reset": board.reset,
+            "flip a bit": board.upset,
+            "stall": board.stall,
+            "die": board.kill,
+        }
+        try:
+            harms[does]()
+        except OSError as error:
+            raise LinkError(f"the link to the board broke ({error})") from error
+        if does == "reset":
+            self._greet()
+
+    def _require_sense(self, report: Report) -> None:
+        plan, expected = self._trial.build.plan, self._board_step
+        if report.step != expected:
+            raise LinkError(f"the board restarted: it is at step {report.step}, not {expected}")
+        self._board_step += 1
+        widths = len(plan.actuators.signals), len(plan.wheels), len(plan.loops), len(plan.loops)
+        parts = report.actuators, report.wheels, report.outer, report.inner
+        if tuple(map(len, parts)) != widths:
             raise LinkError("the board's report does not fit the mission")
-        write_line(log, _row(trial, world.states, tick, report))
-        world.advance(report.actuators)
-        run.ticks.append(tick)
-        run.reports.append(report)
-        for event in map(Event.from_word, report.events):
-            if event.kind in _SHOWN and (shown := shown + 1) <= _MOST_EVENTS_SHOWN:
-                logging.getLogger("safehold").info(
-                    "  %s, %g s: %s", trial.name, trial.build.time_s(step), describe(event, plan)
-                )
-
-
-def write_line(log: TextIO, record: dict[str, object]) -> None:
-    log.write(json.dumps(record, separators=(",", ":")) + "\n")
-    log.flush()
-
-
-def _heading(trial: Trial) -> dict[str, object]:
-    plan = trial.build.plan
-    return {
-        "format": LOG_FORMAT,
-        "scenario": trial.name,
-        "simulated_plant": trial.scenario.plant,
-        "seed": trial.scenario.seed,
-        "bundle_sha256": hashlib.sha256(trial.build.bundle).hexdigest(),
-        "states": state_names(trial.build),
-        "actuators": [signal.name for signal in plan.actuators.signals],
-        "wheels": [wheel.name for wheel in plan.wheels],
-    }
-
-
-def _row(trial: Trial, states: Iterable[float], tick: Tick, report: Report) -> dict[str, object]:
-    plan = trial.build.plan
-    return {
-        "time_s": trial.build.time_s(report.step),
-        "true": _numbers(states),
-        "sensed": _numbers(tick.states),
-        "speeds": _numbers(tick.wheel_speeds),
-        "frictions": _numbers(tick.wheel_frictions),
-        "command": plan.modes.command_names[tick.command],
-        "mode": mode_name(plan, report.mode),
-        "armed": bool(report.armed),
-        "driver": Driver(report.driver).name.lower(),
-        "actuators": _numbers(report.actuators),
-        "outer": _numbers(report.outer),
-        "inner": _numbers(report.inner),
-        "verdicts": [WheelStatus.from_byte(byte).label for byte in report.wheels],
-        "events": [describe(Event.from_word(word), plan) for word in report.events],
-    }
-
-
-def _numbers(values: Iterable[float]) -> list[float | str]:
-    """JSON has no NaN or infinity, so those are written as text."""
-    return [value if math.isfinite(value) else str(value) for value in values]

@@ -9,6 +9,8 @@ from safehold_runtime.events import EventKind, Finding
 from safehold_runtime.wheel import LABELS
 
 CANNOT_TELL = "cannot tell"
+# As the certification report names them. All but "nominal" are the Hard guarantee's.
+ASSUMPTIONS = ("noise", "fault", "nominal", "plant", "between", "actuators", "wheels", "latency")
 _LARGEST = 1e12
 
 
@@ -26,6 +28,21 @@ def _one_of(*choices: str) -> AfterValidator:
 
 def _as_range(count: Any) -> Any:
     return (count, count) if isinstance(count, int) else count
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _dotted(table: Any) -> Any:
+    """TOML reads `x.angle = 1` as a table x."""
+    if not isinstance(table, dict):
+        return table
+    flat = {}
+    for key, value in table.items():
+        inner = value if isinstance(value, dict) else {}
+        flat |= {f"{key}.{name}": x for name, x in inner.items()} or {key: value}
+    return flat
 
 
 def _ordered(ends: tuple[int, int]) -> tuple[int, int]:
@@ -50,7 +67,21 @@ class Timed(Table):
 
 
 class SensorFault(Timed):
-    sends: Annotated[str, _one_of("nan", "nothing")]
+    sends: Annotated[str, _one_of("nan", "nothing", "stale", "frozen")]
+
+
+class BiasFault(Timed):
+    name: str  # a state, or WHEEL.speed or WHEEL.friction
+    offset: Number
+
+
+class LinkFault(Timed):
+    does: Annotated[str, _one_of("corrupt", "repeat", "lose replies", "delay", "break")]
+
+
+class BoardFault(Table):
+    at_s: Size
+    does: Annotated[str, _one_of("reset", "flip a bit", "stall", "die")]
 
 
 class DisturbanceFault(Timed):
@@ -58,11 +89,24 @@ class DisturbanceFault(Timed):
     value: Number
 
 
-class FrictionFault(Timed):
+class OnWheel(Table):
+    wheel: str | None = None  # None: every wheel
+
+
+class FrictionFault(Timed, OnWheel):
     extra_mNm: Size
 
 
-class AnomalyFault(Table):
+class PowerFault(Timed, OnWheel):
+    pass
+
+
+class TorqueFault(Timed):
+    loop: str | None = None  # None: about every axis
+    mNm: Number
+
+
+class AnomalyFault(OnWheel):
     label: Annotated[str, _one_of(*LABELS[1:])]
     at_s: Size
     grows_for_s: Size = 0
@@ -73,6 +117,11 @@ class Faults(Table):
     disturbance: tuple[DisturbanceFault, ...] = ()
     friction: tuple[FrictionFault, ...] = ()
     anomaly: tuple[AnomalyFault, ...] = ()
+    power: tuple[PowerFault, ...] = ()
+    torque: tuple[TorqueFault, ...] = ()
+    bias: tuple[BiasFault, ...] = ()
+    link: tuple[LinkFault, ...] = ()
+    board: tuple[BoardFault, ...] = ()
 
 
 class Command(Table):
@@ -81,13 +130,20 @@ class Command(Table):
 
 
 class Spacecraft(Table):
-    inertia_kg_m2: Positive
+    """A list has a value for each axis, or one for all."""
+
+    inertia_kg_m2: Annotated[tuple[Positive, ...], BeforeValidator(_as_list)]
     wheel_inertia_kg_m2: Positive
     motor_limit_mNm: Positive
-    wheel_speed_rad_s: Number = 150
+    wheel_speed_rad_s: Annotated[tuple[Number, ...], BeforeValidator(_as_list)] = (150,)
     momentum_torque_mNm: Size = 2
-    speed_noise_rad_s: Size = 0.05
-    friction_noise_mNm: Size = 0.05
+
+
+class WheelNoise(Table):
+    """Standard deviations."""
+
+    speed_rad_s: Size = 0.05
+    friction_mNm: Size = 0.05
 
 
 class ExpectedEvent(Table):
@@ -103,6 +159,9 @@ class Expect(Table):
     unguarded_hard_limits: Annotated[str, _one_of("hold", "break")] | None = None
     trips: Count | None = None
     disarms: Count | None = None
+    missed_deadlines: Count | None = None
+    stays_within: Annotated[str, _one_of("fault", "nominal")] | None = None
+    leaves: tuple[Annotated[str, _one_of(*ASSUMPTIONS)], ...] = ()
     modes: tuple[str, ...] = ()
     final_mode: str | None = None
     verdicts: dict[str, tuple[Annotated[str, _one_of(*LABELS, CANNOT_TELL)], ...]] = Field(
@@ -117,8 +176,10 @@ class Scenario(Table):
     plant: Annotated[str, _one_of("system", "spacecraft")] = "system"
     seed: Annotated[int, Field(ge=0)] = 0
     duration_s: Positive
-    start: dict[str, Number] = Field(default_factory=dict)
+    start: Annotated[dict[str, Number], BeforeValidator(_dotted)] = Field(default_factory=dict)
     spacecraft: Spacecraft | None = None
+    parameters: dict[str, Number] = Field(default_factory=dict)  # for a user's own plant
+    wheel_noise: WheelNoise = WheelNoise()
     faults: Faults = Faults()
     commands: tuple[Command, ...] = ()
     expect: Expect = Expect()

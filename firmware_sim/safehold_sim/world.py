@@ -1,8 +1,8 @@
 """The board's surroundings: the plant, seen through noisy sensors that may fail."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -12,7 +12,7 @@ from safehold_offline.model.mission import Mission
 from safehold_runtime.graph import evaluate
 from safehold_runtime.link import Tick
 from safehold_runtime.plan import Plan
-from safehold_sim.plants.noise import Dice
+from safehold_sim.sensors import Sensors
 from safehold_sim.trial import Trial
 
 Array = NDArray[np.float64]
@@ -22,63 +22,76 @@ class World:
     """Two worlds of one trial draw the same noise and faults, whoever drives them."""
 
     def __init__(self, trial: Trial) -> None:
-        for_plant, for_sensors = np.random.default_rng(trial.scenario.seed).spawn(2)
-        loops = trial.build.mission.loops
+        for_plant, for_sensors = trial.chances()
         self._trial = trial
         self._plant = trial.make_plant(for_plant)
-        self._noise = Dice((one for loop in loops for one in loop.system.sensor_noise), for_sensors)
+        self._sensors = Sensors(trial, for_sensors)
         self._steps = 0
-        self._states, self._lowest, self._highest = np.empty((3, trial.steps, len(trial.start)))
-
-    @property
-    def states(self) -> Sequence[float]:
-        return self._plant.states
+        self.states, self.wheels = self._plant.states, self._plant.wheels
+        self._track = Track.empty(trial, trial.steps)
+        self._keep_sample()
 
     def sense(self) -> Tick:
-        trial = self._trial
-        now_us, command = (
-            self._steps * trial.build.plan.period_us,
-            trial.commands.get(self._steps, 0),
-        )
-        sensed = [x + noise for x, noise in zip(self.states, self._noise.roll(), strict=True)]
-        wheels = self._plant.read_wheels()
-        time_s = trial.build.time_s(self._steps)
-        failures = {fault.sends for fault in trial.scenario.faults.sensor if fault.active(time_s)}
-        if "nothing" in failures:
-            return Tick(now_us, command)
-        return Tick(
-            now_us,
-            command,
-            taken_us=now_us,
-            states=(math.nan,) * len(sensed) if "nan" in failures else _as_sent(sensed),
-            wheel_speeds=_as_sent(wheel.speed_rad_s for wheel in wheels),
-            wheel_frictions=_as_sent(wheel.friction_mNm for wheel in wheels),
-            wheels_powered=b"\1" * len(wheels),
-        )
+        return self._sensors.read(self._steps, self.states, self.wheels)
 
     def advance(self, actuators: Sequence[float]) -> None:
-        step, before = self._steps, self.states
-        path = np.array([before, *self._plant.advance(self._trial.build.time_s(step), actuators)])
-        self._states[step] = before
-        self._lowest[step], self._highest[step] = path.min(axis=0), path.max(axis=0)
+        step, track = self._steps, self._track
+        path = np.array(
+            [self.states, *self._plant.advance(self._trial.build.time_s(step), actuators)]
+        )
+        track.lowest[step], track.highest[step] = path.min(axis=0), path.max(axis=0)
+        with np.errstate(all="ignore"):
+            off_line = _off_line(len(path)) @ path
+            track.strays[step] = np.abs(off_line).max(axis=0)
+            track.means[step] = (path[0] + path[-1]) / 2 + off_line.sum(axis=0) / (len(path) - 1)
+        track.actuators[step] = actuators
+        self.states, self.wheels = self._plant.states, self._plant.wheels
         self._steps += 1
+        self._keep_sample()
 
     def track(self) -> "Track":
-        return Track(*(rows[: self._steps] for rows in (self._states, self._lowest, self._highest)))
+        unflown = self._trial.steps - self._steps
+        return Track(**{k: rows[: len(rows) - unflown] for k, rows in vars(self._track).items()})
+
+    def _keep_sample(self) -> None:
+        self._track.samples[self._steps] = self.states
+        self._track.speeds[self._steps] = [wheel.speed_rad_s for wheel in self.wheels]
 
 
-def _as_sent(values: Iterable[float]) -> tuple[float, ...]:
-    with np.errstate(over="ignore"):
-        return tuple(np.fromiter(values, np.float64).astype(np.float32).tolist())
+@cache
+def _off_line(points: int) -> Array:
+    """Takes a path to its distance from the straight line between its ends."""
+    matrix, along = np.eye(points), np.linspace(0, 1, points)
+    matrix[:, 0] -= 1 - along
+    matrix[:, -1] -= along
+    return matrix
 
 
 @dataclass(frozen=True, eq=False)
 class Track:
-    """The true states, one row a period: at its start, and their extremes until its end."""
+    """What truly happened, one row a period."""
 
-    states: Array
+    samples: Array  # the states at its start; a last row has those at the run's end
+    speeds: Array  # likewise, of the wheels
+    actuators: Array  # as the plant got them
     lowest: Array
     highest: Array
+    means: Array
+    strays: Array  # the furthest from the straight line between two samples
+
+    @classmethod
+    def empty(cls, trial: Trial, steps: int) -> "Track":
+        plan, states = trial.build.plan, len(trial.start)
+        return cls(
+            np.zeros((steps + 1, states)),
+            np.zeros((steps + 1, len(plan.wheels))),
+            np.zeros((steps, len(plan.actuators.signals))),
+            *np.zeros((4, steps, states)),
+        )
+
+    @property
+    def states(self) -> Array:
+        return self.samples[:-1]
 
     def outside(self, limits: tuple[Array, Array]) -> NDArray[np.bool_]:
         """For each period and state: not strictly within the limits. NaN is outside."""

@@ -1,4 +1,6 @@
-from pathlib import Path
+"""`safehold hil`."""
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -6,64 +8,101 @@ from safehold_offline.commands.options import FILE
 from safehold_runtime import console
 from safehold_runtime.commands.options import baud_option, patience_option
 
+if TYPE_CHECKING:
+    from safehold_sim.results import Outcome
+
+MAX_RUNS = 100_000
+_MOST_FAILURES_SHOWN = 10
+
+trust_option = click.option(
+    "--trust", required=True, type=FILE, metavar="PUB", help="The key that signed the bundle."
+)
+
 
 @click.command()
 @click.argument("folder", type=FILE, metavar="DIR")
 @click.argument("scenarios", type=FILE, nargs=-1, required=True, metavar="SCENARIO...")
-@click.option("--trust", required=True, type=FILE, metavar="PUB", help="The key that signed it.")
+@trust_option
 @click.option(
     "--board",
     default="python",
-    metavar="python|PORT",
-    help="Start the Python board (the default), or use the board on this port.",
+    metavar="python|cortex-m4|PORT",
+    help="A simulated board to start, or a serial port or pyserial URL.  [default: python]",
 )
-@click.option("--out", type=FILE, metavar="DIR", help="For logs and plots.  [default: DIR/runs]")
 @click.option(
-    "--jobs", type=click.IntRange(min=1), help="Scenarios side by side.  [default: one a core]"
+    "--plant",
+    default="built-in",
+    metavar="built-in|basilisk|FILE.py:NAME",
+    help="What simulates the plant.  [default: built-in]",
+)
+@click.option(
+    "--runs", type=click.IntRange(1, MAX_RUNS), metavar="N", help="A campaign: N runs of each."
+)
+@click.option("--run", type=click.IntRange(min=0), metavar="K", help="Only run K of a campaign.")
+@click.option("--seed", type=click.IntRange(min=0), metavar="N", help="In place of the scenarios'.")
+@click.option("--real-time", is_flag=True, help="Keep to the clock, and do not wait for the board.")
+@click.option(
+    "--deadline",
+    "deadline_s",
+    type=float,
+    metavar="SECONDS",
+    help="Real time, with answers due this long into a period.  [default: its end]",
+)
+@click.option("--out", type=FILE, metavar="DIR", help="For the results.  [default: DIR/runs]")
+@click.option(
+    "--jobs", type=click.IntRange(min=1), help="Runs side by side.  [default: one a core]"
 )
 @baud_option
 @patience_option
 @console.json_option
-def hil(
-    folder: Path,
-    scenarios: tuple[Path, ...],
-    trust: Path,
-    board: str,
-    out: Path | None,
-    jobs: int | None,
-    baud: int,
-    patience_s: float,
-    as_json: bool,
-) -> None:
+def hil(runs: int | None, run: int | None, as_json: bool, **options: Any) -> None:
     """Fly scenarios: a certified bundle on a board, against a simulated plant."""
+    if runs is not None and run is not None:
+        raise click.UsageError("Give --runs or --run, not both.")
+
     from safehold_offline.model.verdict import Rejected
     from safehold_runtime.refusal import BundleRefused
     from safehold_sim.bench import fly_scenarios
+    from safehold_sim.results import summary_fields
 
+    numbers = [run] if run is not None else range(runs) if runs else None
     try:
-        outcomes = fly_scenarios(
-            folder,
-            scenarios,
-            trust,
-            board=board,
-            out=out,
-            jobs=jobs,
-            baud=baud,
-            patience_s=patience_s,
-        )
+        outcomes = fly_scenarios(runs=numbers, **options)
     except (BundleRefused, Rejected) as error:
         fields = {"reason": str(error), "scenarios": []}
         console.finish(as_json, "failed", f"Nothing was flown: {error}.", fields)
+    lines = _campaign(outcomes) if runs else _singles(outcomes)
+    text = "\n".join([*lines, f"Logs, plots and summary: {outcomes[0].log.parent}"])
+    verdict = "failed" if any(one.failures for one in outcomes) else "passed"
+    console.finish(as_json, verdict, text, summary_fields(outcomes))
+
+
+def _singles(outcomes: list["Outcome"]) -> list[str]:
     rows = [(one.name, one.verdict, f"{one.steps:,}", one.summary) for one in outcomes]
-    failures = [f"{one.name}: {failure}." for one in outcomes for failure in one.failures]
-    lines = [
+    return [
         console.table([("scenario", "verdict", "steps", "in simulation"), *rows]),
-        *failures,
-        f"Logs and plots: {outcomes[0].log.parent}",
+        *(
+            f"{one.name} left {left.assumption!r} at {left.time_s:g} s: {left.detail}."
+            for one in outcomes
+            for left in one.assumptions_left
+            if left.assumption != "nominal"
+        ),
+        *(f"{one.name} failed: {failure}." for one in outcomes for failure in one.failures),
     ]
-    console.finish(
-        as_json,
-        "failed" if failures else "passed",
-        "\n".join(lines),
-        {"scenarios": [one.as_json() for one in outcomes]},
-    )
+
+
+def _campaign(outcomes: list["Outcome"]) -> list[str]:
+    from safehold_sim.results import tallies
+
+    head = ("scenario", "simulated runs", "failed", "broke a hard limit", "tripped", "disarmed")
+    rows = [(*head, "outside assumptions", "least margin")]
+    for one in tallies(outcomes):
+        counts = one.runs, one.failed, one.hard_limits_broken, one.tripped, one.disarmed
+        margin = "" if one.least_margin is None else f"{one.least_margin:.0%}"
+        rows.append((one.scenario, *(f"{n:,}" for n in (*counts, one.outside_assumptions)), margin))
+    lines, failed = [console.table(rows)], [one for one in outcomes if one.failures]
+    for run in failed[:_MOST_FAILURES_SHOWN]:
+        lines += [f"{run.name} failed: {'; '.join(run.failures)}.", f"  {run.rerun}"]
+    if more := failed[_MOST_FAILURES_SHOWN:]:
+        lines.append(f"{len(more):,} more failed.")
+    return lines

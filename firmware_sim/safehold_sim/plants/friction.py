@@ -32,7 +32,7 @@ class Bearing:
         self._next_step_s = random.uniform(0, _STEP_EVERY_S[1])
         self._next_pulse_s = random.uniform(0, _PULSE_EVERY_S[1])
         self._pulse_ends_s = 0.0
-        self._dry_mNm = self._viscous_mNm_s_rad = 0.0
+        self._dry_mNm = self.viscous_mNm_s_rad = 0.0
         self.age_to(0.0)
 
     def age_to(self, time_s: float) -> None:
@@ -50,7 +50,7 @@ class Bearing:
         pulse = self._pulse if time_s < self._pulse_ends_s else 0.0
         warmth = _ORBIT_SWING * math.sin(math.tau * time_s / _ORBIT_S + self._orbit_phase)
         self._dry_mNm = level["A"] + level["C"] * pulse + level["D"] * self._steps
-        self._viscous_mNm_s_rad = level["B"] * (1 + warmth)
+        self.viscous_mNm_s_rad = level["B"] * (1 + warmth)
 
     def _levels(self, time_s: float) -> dict[str, float]:
         level = {kind: values[0] for kind, values in _LEVELS.items()}
@@ -62,10 +62,14 @@ class Bearing:
                 level[kind] += grown * (_LEVELS[kind][urgency] - level[kind])
         return level
 
-    def friction_mNm(self, time_s: float, speed_rad_s: float, stopping_mNm: float) -> float:
-        """Dry friction can stop a wheel but not reverse it, so it is at most `stopping_mNm`."""
+    def dry_mNm(self, time_s: float, speed_rad_s: float) -> float:
         slowness = speed_rad_s / _STICTION_RAD_S
         dry = self._dry_mNm * (1 + _STICTION_SHARE * math.exp(-slowness * slowness))
         for fault in self._faults:
             dry += fault.extra_mNm if fault.active(time_s) else 0.0
-        return max(-dry, min(dry, stopping_mNm)) + self._viscous_mNm_s_rad * speed_rad_s
+        return dry
+
+    def friction_mNm(self, time_s: float, speed_rad_s: float, stopping_mNm: float) -> float:
+        """Dry friction can stop a wheel but not reverse it, so it is at most `stopping_mNm`."""
+        dry = self.dry_mNm(time_s, speed_rad_s)
+        return max(-dry, min(dry, stopping_mNm)) + self.viscous_mNm_s_rad * speed_rad_s

@@ -1,23 +1,43 @@
-"""What the bench asks of a plant."""
+"""What the bench asks of a plant. Users' own plants import these names from here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from numpy.random import Generator
+
 
 @dataclass(frozen=True)
-class WheelReading:
+class WheelState:
     speed_rad_s: float
-    friction_mNm: float
+    friction_mNm: float  # has the sign of the speed; NaN if it is not known
+    powered: bool = True
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a user's plant is made from, for each run."""
+
+    start: tuple[float, ...]  # the first `states`
+    period_s: float
+    parameters: Mapping[str, float]  # the scenario's [parameters], as drawn for this run
+    random: Generator  # the only source of chance, if runs are to repeat
 
 
 class Plant(Protocol):
+    """All values are true ones: the bench adds the sensors' noise and faults."""
+
     @property
     def states(self) -> Sequence[float]:
-        """The true state of every loop, end to end, in the mission's units."""
+        """The state of every loop, end to end, in the mission's units."""
 
-    def read_wheels(self) -> Sequence[WheelReading]:
-        """What each wheel's own sensors say now, noise included."""
+    @property
+    def wheels(self) -> Sequence[WheelState]:
+        """One for each of the mission's wheels."""
 
     def advance(self, time_s: float, actuators: Sequence[float]) -> Sequence[Sequence[float]]:
-        """Fly the period that starts at `time_s`. Returns the states passed through."""
+        """Fly the period that starts at `time_s`. Returns `states` after each of its even steps."""
+
+
+class PlantError(Exception):
+    """A plant cannot go on, which fails its run."""

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Mission
 from safehold_sim.plants.noise import Dice
-from safehold_sim.plants.plant import WheelReading
+from safehold_sim.plants.plant import WheelState
 from safehold_sim.scenario import DisturbanceFault
 
 
@@ -28,9 +28,7 @@ class SystemPlant:
         self._dice = Dice((one for s in systems for one in s.disturbances.values()), random)
         self._limits = mission.actuator_limits.outer()
         self.states = list(start)
-
-    def read_wheels(self) -> list[WheelReading]:
-        return [WheelReading(0.0, math.nan) for _ in self._mission.wheels]
+        self.wheels = [WheelState(0.0, math.nan) for _ in mission.wheels]
 
     def advance(self, time_s: float, actuators: Sequence[float]) -> list[list[float]]:
         disturbances = self._dice.roll()
@@ -38,7 +36,7 @@ class SystemPlant:
             if fault.active(time_s):
                 disturbances[position] = fault.value
         signals = np.array(actuators).clip(*self._limits)
-        speeds = [wheel.speed_rad_s for wheel in self.read_wheels()]
+        speeds = [wheel.speed_rad_s for wheel in self.wheels]
         commands = evaluate_ideal(self._mission.applied, [*signals, *speeds]).tolist()
         sources = iter(self.states), iter(commands), iter(disturbances)
         following: list[float] = []

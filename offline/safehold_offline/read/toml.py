@@ -23,12 +23,19 @@ T = TypeVar("T", bound=Table)
 
 
 def read_toml(source: Source, schema: type[T]) -> T:
+    return validated(source, parse_toml(source), schema)
+
+
+def parse_toml(source: Source) -> dict[str, Any]:
     try:
-        content = tomllib.loads(source.text(MAX_TOML_BYTES), parse_float=Decimal)
+        return tomllib.loads(source.text(MAX_TOML_BYTES), parse_float=Decimal)
     except (ValueError, ArithmeticError) as error:
         raise InputError(source.path, f"is not valid TOML: {error}", "Mend that line.") from error
     except RecursionError as error:
         raise InputError(source.path, "is nested too deeply", "Flatten it.") from error
+
+
+def validated(source: Source, content: object, schema: type[T]) -> T:
     try:
         return schema.model_validate(content)
     except ValidationError as error:

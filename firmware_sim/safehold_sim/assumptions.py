@@ -1,0 +1,170 @@
+"""Marks where a run left its certificate's assumptions, from true values that no board can see."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safehold_offline.model.box import Box
+from safehold_offline.model.continuous import Continuous
+from safehold_offline.model.ideal import evaluate_ideal
+from safehold_offline.model.mission import MissionLoop
+from safehold_offline.model.system import support
+from safehold_sim.plants.axis import MILLI
+from safehold_sim.reach import first_unexplained
+from safehold_sim.record import Run
+from safehold_sim.trial import Trial, state_names
+from safehold_sim.world import Array
+
+Flags = NDArray[np.bool_]
+_Found = Iterator[tuple[int, str]]  # a period, and what was wrong in it
+_FLOAT32_ROUNDING = 2.0**-23
+_CORNERS = 256
+
+
+@dataclass(frozen=True)
+class Departure:
+    assumption: str  # one of `ASSUMPTIONS`
+    time_s: float  # of the first period that left it
+    detail: str
+
+
+def departures(trial: Trial, run: Run) -> list[Departure]:
+    """The first for each assumption, earliest first. "nominal" counts only under the network."""
+    if not run.periods:
+        return []
+    audit = _Audit(trial, run)
+    driving = np.array([one.network_drives for one in run.periods]) & trial.build.plan.fine
+    found = {
+        "noise": audit.noise(),
+        "fault": audit.disturbances(np.ones_like(driving), nominal=False),
+        "nominal": audit.disturbances(driving, nominal=True),
+        "plant": audit.inertia(),
+        "between": audit.between(),
+        "actuators": audit.saturation(),
+        "wheels": audit.wheels(),
+        "latency": _first([one.late for one in run.periods], "a command acted a period late"),
+    }
+    with np.errstate(all="ignore"):
+        firsts = {name: min(periods, default=None) for name, periods in found.items()}
+    left = [
+        Departure(name, trial.build.time_s(first[0]), first[1])
+        for name, first in firsts.items()
+        if first
+    ]
+    return sorted(left, key=lambda one: one.time_s)
+
+
+def _first(wrong: Flags | list[bool], detail: str) -> _Found:
+    for step in np.flatnonzero(wrong)[:1]:
+        yield int(step), detail
+
+
+class _Audit:
+    def __init__(self, trial: Trial, run: Run) -> None:
+        self._trial, self._run, self._track = trial, run, run.track
+        self._mission = trial.build.mission
+
+    def noise(self) -> _Found:
+        """Of fresh and finite samples: the board itself rejects the others."""
+        track, ticks = self._track, [one.tick for one in self._run.periods]
+        true = np.hstack((track.states, track.speeds[:-1]))
+        blank = (math.nan,) * true.shape[1]
+        sensed = np.array(
+            [
+                t.states + t.wheel_speeds if t.states and t.taken_us == t.now_us else blank
+                for t in ticks
+            ]
+        )
+        bounds = [one for x in self._mission.loops for one in support(x.system.sensor_noise).ranges]
+        if self._mission.continuous:
+            bounds += [(-radius, radius) for radius in self._mission.continuous.speed_noise]
+        names = state_names(self._trial.build) + [f"{w.name}.speed" for w in self._mission.wheels]
+        error, slack = sensed - true, np.abs(sensed) * _FLOAT32_ROUNDING
+        for n, (low, high) in enumerate(bounds):
+            wrong = (error[:, n] + slack[:, n] < low) | (error[:, n] - slack[:, n] > high)
+            yield from _first(wrong, f"the error in {names[n]} as measured passed its bound")
+
+    def disturbances(self, during: Flags, *, nominal: bool) -> _Found:
+        track, steps = self._track, np.flatnonzero(during)
+        words = f"within the {'nominal' if nominal else 'fault'} range explains the motion of"
+        given = np.hstack((track.actuators, track.speeds[:-1]))[steps]
+        commands, used, ranges = evaluate_ideal(self._mission.applied, given), 0, []
+        for loop, states in self._loops():
+            ranges.append(support(loop.system.disturbances.values()) if nominal else loop.fault)
+            own = commands[:, used : (used := used + len(loop.commands))]
+            known = np.hstack((track.samples[steps, states], own))
+            after, each = track.samples[steps + 1, states], range(len(loop.states))
+            row = first_unexplained(loop.system.plant, known, ranges[-1], each, after)
+            if row is not None:
+                yield int(steps[row]), f"no disturbance {words} {loop.name}"
+        whole = self._mission.continuous
+        # The system plant is no continuous one: it has no wheels, and jumps by its drift.
+        if whole and self._trial.plant_name != "system":
+            row = self._unexplained_in(whole, steps, ranges, nominal)
+            if row is not None:
+                yield int(steps[row]), f"no disturbance {words} the whole plant"
+
+    def _unexplained_in(
+        self, whole: Continuous, steps: NDArray[np.intp], own: list[Box], nominal: bool
+    ) -> int | None:
+        """By each period's mean acceleration of the loops and the wheels."""
+        track, states = self._track, len(self._trial.start)
+        held = (box.ranges[n] for box, x in zip(own, whole.absorbers, strict=True) for n in x.held)
+        ranges = Box.of(held) * (whole.nominal if nominal else whole.fault).disturbances
+        speeds = (track.speeds[:-1] + track.speeds[1:]) / 2
+        known = np.hstack((track.means, speeds, track.actuators))[steps]
+        moving = np.hstack((track.samples, track.speeds))
+        outputs = [*range(1, states, 2), *range(states, moving.shape[1])]
+        seen = np.diff(moving, axis=0)[steps][:, outputs] / self._trial.build.time_s(1)
+        return first_unexplained(whole.derivative, known, ranges, outputs, seen)
+
+    def inertia(self) -> _Found:
+        """A wrong inertia can hide behind the disturbances for as long as commands are small."""
+        if (craft := self._trial.craft) is None:
+            return
+        inertias = np.resize(craft.inertia_kg_m2, len(self._mission.loops))
+        for loop, inertia in zip(self._mission.loops, inertias, strict=True):
+            gains = _gains(loop)
+            gain = math.degrees(MILLI / inertia) * self._trial.build.time_s(1)
+            in_torque = loop.commands[0].unit == "mNm" and len(loop.commands) == 1
+            if in_torque and not gains.min() * (1 - 1e-9) <= gain <= gains.max() * (1 + 1e-9):
+                yield 0, f"the inertia of {loop.name} is not one that its system file allows"
+
+    def between(self) -> _Found:
+        for loop, states in self._loops():
+            allowed = evaluate_ideal(loop.hard.between_samples, np.zeros(len(loop.states)))
+            strays = self._track.strays[:, states][:, list(loop.hard.limited)]
+            # Where the mission allows for nothing, it claims its limits at the samples only.
+            wrong = ((strays > allowed) & (allowed > 0)).any(axis=1)
+            yield from _first(wrong, f"{loop.name} strayed further than between_samples")
+
+    def saturation(self) -> _Found:
+        if craft := self._trial.craft:
+            wrong = (np.abs(self._track.actuators) > craft.motor_limit_mNm).any(axis=1)
+            yield from _first(wrong, "a motor could not give the torque commanded")
+
+    def wheels(self) -> _Found:
+        for n, wheel in enumerate(self._mission.wheels):
+            fast = np.abs(self._track.speeds[:, n]) > wheel.speed_limit_rad_s
+            yield from _first(fast[:-1] | fast[1:], f"{wheel.name} passed its speed limit")
+            off = [one.tick.wheels_powered[n : n + 1] == b"\0" for one in self._run.periods]
+            yield from _first(off, f"{wheel.name} was not powered")
+
+    def _loops(self) -> Iterator[tuple[MissionLoop, slice]]:
+        end = 0
+        for loop in self._mission.loops:
+            yield loop, slice(end, end := end + len(loop.states))
+
+
+def _gains(loop: MissionLoop) -> Array:
+    """What a unit of command does to the rate in one period, at corners of the fault range."""
+    lower, upper = loop.fault.outer()
+    corners = np.where(np.random.default_rng(0).random((_CORNERS, len(lower))) < 0.5, lower, upper)
+    still = np.hstack((np.zeros((_CORNERS, len(loop.states) + len(loop.commands))), corners))
+    pushed = still.copy()
+    pushed[:, len(loop.states)] = 1
+    change = evaluate_ideal(loop.system.plant, pushed) - evaluate_ideal(loop.system.plant, still)
+    return np.abs(change[:, 1])

@@ -1,0 +1,78 @@
+"""A run's log: a heading, one JSON object a period, and the result. Each is flushed."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterable
+from typing import TextIO
+
+from safehold_runtime.events import Driver, Event, WheelStatus, describe, mode_name
+from safehold_runtime.link import Report
+from safehold_runtime.plan import Plan
+from safehold_sim.record import Period
+from safehold_sim.trial import Trial, state_names
+
+LOG_FORMAT = 1
+
+
+def write_line(log: TextIO, record: dict[str, object]) -> None:
+    log.write(json.dumps(record, separators=(",", ":")) + "\n")
+    log.flush()
+
+
+def heading(trial: Trial) -> dict[str, object]:
+    plan = trial.build.plan
+    return {
+        "format": LOG_FORMAT,
+        "scenario": trial.path.stem,
+        "simulated_plant": trial.plant_name,
+        "seed": trial.scenario.seed,
+        "run": trial.run,
+        "drawn": trial.drawn,
+        "bundle_sha256": hashlib.sha256(trial.build.bundle).hexdigest(),
+        "states": state_names(trial.build),
+        "actuators": [signal.name for signal in plan.actuators.signals],
+        "wheels": [wheel.name for wheel in plan.wheels],
+    }
+
+
+def row(trial: Trial, step: int, states: Iterable[float], period: Period) -> dict[str, object]:
+    plan, tick = trial.build.plan, period.tick
+    unusual = {
+        "board_fault": trial.board_faults.get(step),
+        "lost": period.report is None,
+        "late": period.late,
+        "latency_s": period.latency_s,
+    }
+    return {
+        "time_s": trial.build.time_s(step),
+        "true": _numbers(states),
+        "now_us": tick.now_us,
+        "taken_us": tick.taken_us,
+        "sensed": _numbers(tick.states),
+        "speeds": _numbers(tick.wheel_speeds),
+        "frictions": _numbers(tick.wheel_frictions),
+        "powered": list(tick.wheels_powered),
+        "command": plan.modes.command_names[tick.command],
+        **{key: value for key, value in unusual.items() if value},
+        **(answer(plan, period.report) if period.report else {}),
+    }
+
+
+def answer(plan: Plan, report: Report) -> dict[str, object]:
+    """The board's part of a row."""
+    return {
+        "mode": mode_name(plan, report.mode),
+        "armed": bool(report.armed),
+        "driver": Driver(report.driver).name.lower(),
+        "actuators": _numbers(report.actuators),
+        "outer": _numbers(report.outer),
+        "inner": _numbers(report.inner),
+        "verdicts": [WheelStatus.from_byte(byte).label for byte in report.wheels],
+        "events": [describe(Event.from_word(word), plan) for word in report.events],
+    }
+
+
+def _numbers(values: Iterable[float]) -> list[float | str]:
+    """Nine digits name a float32 exactly. JSON has no NaN or infinity, so those are text."""
+    return [float(f"{value:.9g}") if math.isfinite(value) else str(value) for value in values]

@@ -1,0 +1,117 @@
+"""The spacecraft as Basilisk simulates it: its hub, its balanced wheels and its friction law.
+
+The scenario only sets the coefficients of friction and the outside torque as time goes by.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from Basilisk.architecture import messaging
+from Basilisk.simulation import extForceTorque, reactionWheelStateEffector, spacecraft
+from Basilisk.utilities import SimulationBaseClass, simIncludeRW
+
+from safehold_sim.plants.axis import MILLI, SUBSTEPS, Axis
+from safehold_sim.plants.plant import WheelState
+from safehold_sim.scenario import Spacecraft
+
+_RPM = math.tau / 60
+_MASS_KG = 100.0  # no force acts, so it does not matter
+
+
+class BasiliskPlant:
+    def __init__(
+        self, craft: Spacecraft, axes: Sequence[Axis], start: Sequence[float], period_s: float
+    ) -> None:
+        self._axes, self._period_s = axes, period_s
+        self._step_ns, self._now_ns = round(period_s * 1e9 / SUBSTEPS), 0
+        # Basilisk holds plain pointers, so each of its objects has to be kept here.
+        self._body = body = spacecraft.Spacecraft()
+        body.hub.mHub = _MASS_KG
+        # Its inertia counts the wheels' spin inertia in, and the scenario's does not.
+        inertias = [axis.inertia_kg_m2 + craft.wheel_inertia_kg_m2 for axis in axes]
+        body.hub.IHubPntBc_B = np.diag(np.resize(inertias, 3)).tolist()
+        body.hub.sigma_BNInit = _column([math.radians(x) / 4 for x in start[0::2]])
+        body.hub.omega_BN_BInit = _column([math.radians(x) for x in start[1::2]])
+
+        self._factory = simIncludeRW.rwFactory()
+        self._wheels = [
+            self._factory.create(
+                "custom",
+                direction,
+                Js=float(craft.wheel_inertia_kg_m2),
+                u_max=craft.motor_limit_mNm * MILLI,
+                Omega=axis.first_speed_rad_s / _RPM,
+                useRWfriction=True,
+                fCoulomb=axis.bearing.dry_mNm(0.0, axis.first_speed_rad_s) * MILLI,
+                cViscous=axis.bearing.viscous_mNm_s_rad * MILLI,
+            )
+            for axis, direction in zip(axes, np.eye(3), strict=False)
+        ]
+        self._drive = reactionWheelStateEffector.ReactionWheelStateEffector()
+        self._factory.addToSpacecraft("wheels", self._drive, body)
+        self._torques = messaging.ArrayMotorTorqueMsgPayload()
+        self._message = messaging.ArrayMotorTorqueMsg().write(self._torques)
+        self._drive.rwMotorCmdInMsg.subscribeTo(self._message)
+        self._outside = extForceTorque.ExtForceTorque()
+        body.addDynamicEffector(self._outside)
+
+        self._simulation = simulation = SimulationBaseClass.SimBaseClass()
+        simulation.CreateNewProcess("flight").addTask(
+            simulation.CreateNewTask("step", self._step_ns)
+        )
+        # The body moves up to the present, so the wheels must read their commands before it does.
+        for priority, model in enumerate((body, self._outside, self._drive)):
+            simulation.AddModelToTask("step", model, priority)
+        simulation.InitializeSimulation()
+        simulation.TotalSim.StepUntilStop(0, -1)
+        # Read from the integrator, since in that order the wheels' messages are a step old.
+        self._attitude, self._rates, self._speeds = map(
+            body.dynManager.getStateObject,
+            (
+                body.hub.nameOfHubSigma,
+                body.hub.nameOfHubOmega,
+                self._drive.nameOfReactionWheelOmegasState,
+            ),
+        )
+
+    @property
+    def states(self) -> list[float]:
+        rows = zip(self._axes, self._attitude.getState(), self._rates.getState(), strict=False)
+        return [math.degrees(x) for _, (sigma,), (rate,) in rows for x in (4 * sigma, rate)]
+
+    @property
+    def wheels(self) -> list[WheelState]:
+        return [
+            WheelState(speed, -wheel.frictionTorque / MILLI, axis.powered(self._now_ns / 1e9))
+            for axis, wheel, (speed,) in zip(
+                self._axes, self._wheels, self._speeds.getState(), strict=True
+            )
+        ]
+
+    def advance(self, time_s: float, actuators: Sequence[float]) -> list[list[float]]:
+        for axis, wheel, (speed,) in zip(
+            self._axes, self._wheels, self._speeds.getState(), strict=True
+        ):
+            axis.start_period(time_s, self._period_s, speed)
+            wheel.cViscous = axis.bearing.viscous_mNm_s_rad * MILLI
+        return [self._substep(actuators) for _ in range(SUBSTEPS)]
+
+    def _substep(self, actuators: Sequence[float]) -> list[float]:
+        time_s, axes = self._now_ns / 1e9, self._axes
+        for axis, wheel, (speed,) in zip(axes, self._wheels, self._speeds.getState(), strict=True):
+            wheel.fCoulomb = axis.bearing.dry_mNm(time_s, speed) * MILLI
+        self._torques.motorTorque = [
+            motor * MILLI if axis.powered(time_s) else 0.0
+            for axis, motor in zip(axes, actuators, strict=True)
+        ]
+        self._message.write(self._torques, self._now_ns)
+        self._outside.extTorquePntB_B = _column([a.outside_mNm(time_s) * MILLI for a in axes])
+        self._now_ns += self._step_ns
+        self._simulation.TotalSim.StepUntilStop(self._now_ns, -1)
+        return self.states
+
+
+def _column(values: list[float]) -> list[list[float]]:
+    """Three rows. An axis that the mission does not have stays at rest."""
+    return [[x] for x in (*values, 0.0, 0.0)[:3]]

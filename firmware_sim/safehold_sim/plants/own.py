@@ -1,0 +1,82 @@
+"""A user's own plant, from the Python file that the command line names. Scenarios name no code."""
+
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from functools import cache
+from pathlib import Path
+
+from safehold_runtime.errors import InputError
+from safehold_sim.plants.plant import Plant, PlantError, Setup, WheelState
+
+_MODULE = "safehold_own_plant"
+
+
+@cache
+def load_maker(reference: str) -> Callable[[Setup], Plant]:
+    """What FILE.py:NAME refers to."""
+    file, _, name = reference.rpartition(":")
+    spec = importlib.util.spec_from_file_location(_MODULE, file)
+    if spec is None or spec.loader is None:
+        remedy = "Give built-in, basilisk or FILE.py:NAME."
+        raise InputError("--plant", f"{reference!r} is not a plant", remedy)
+    if not Path(file).is_file():
+        raise InputError(file, "cannot be read", "Check the path.")
+    module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
+    # As for a script, the modules beside it can be imported.
+    sys.path.append(str(Path(file).resolve().parent))
+    try:
+        with _users_code():
+            spec.loader.exec_module(module)
+    except PlantError as error:
+        raise InputError(file, str(error), "Mend the file.") from error
+    maker: Callable[[Setup], Plant] | None = getattr(module, name, None)
+    if not callable(maker):
+        raise InputError(file, f"has no class or function {name!r}", "Check the name.")
+    return maker
+
+
+class OwnPlant:
+    """Whatever the user's code raises or gets wrong becomes a `PlantError`."""
+
+    def __init__(self, reference: str, setup: Setup, wheels: int) -> None:
+        self._widths = len(setup.start), wheels
+        maker = load_maker(reference)
+        with _users_code():
+            self._plant = maker(setup)
+        self._look([])
+
+    def advance(self, time_s: float, actuators: Sequence[float]) -> list[list[float]]:
+        with _users_code():
+            passed = self._plant.advance(time_s, actuators)
+            path = [] if passed is None else [list(map(float, row)) for row in passed]
+        self._look(path)
+        return path or [self.states]
+
+    def _look(self, path: list[list[float]]) -> None:
+        states, wheels = self._widths
+        with _users_code():
+            self.states = list(map(float, self._plant.states))
+            self.wheels = [
+                WheelState(float(one.speed_rad_s), float(one.friction_mNm), bool(one.powered))
+                for one in (self._plant.wheels if wheels else ())
+            ]
+        for row in (self.states, *path):
+            if len(row) != states:
+                raise PlantError(f"the plant gave {len(row)} states, but the mission has {states}")
+        if len(self.wheels) != wheels:
+            raise PlantError(f"the plant has {len(self.wheels)} wheels, but the mission {wheels}")
+
+
+@contextmanager
+def _users_code() -> Iterator[None]:
+    try:
+        with redirect_stdout(sys.stderr):  # standard output is for the result
+            yield
+    except (Exception, SystemExit) as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        ours = frame.filename == __file__ or frame.filename.startswith("<")
+        place = "" if ours else f" at {Path(frame.filename).name}, line {frame.lineno}"
+        raise PlantError(f"the plant raised {type(error).__name__}{place}: {error}") from error

@@ -1,0 +1,44 @@
+"""Tells of a run as it goes."""
+
+import logging
+import time
+
+from safehold_runtime.events import Event, EventKind, WheelStatus, describe, mode_name
+from safehold_runtime.link import Report
+from safehold_sim.trial import Trial
+
+_log = logging.getLogger("safehold")
+_EVERY_S = 3.0
+_MOST_EVENTS = 12
+_SHOWN = {EventKind.DISARMED, EventKind.GUARD_TRIPPED, EventKind.WHEEL_VERDICT}
+
+
+class Progress:
+    def __init__(self, trial: Trial) -> None:
+        self._trial, self._events, self._due = trial, 0, time.monotonic() + _EVERY_S
+        _log.info("Flying %s: %s periods", trial.name, f"{trial.steps:,}")
+
+    def show(self, step: int, report: Report) -> None:
+        for event in map(Event.from_word, report.events):
+            self._events += event.kind in _SHOWN
+            if event.kind in _SHOWN and self._events <= _MOST_EVENTS:
+                self._say(step, describe(event, self._trial.build.plan))
+        if time.monotonic() >= self._due or step == self._trial.steps - 1:
+            self._due = time.monotonic() + _EVERY_S
+            self._say(step, self._status(report))
+
+    def _status(self, report: Report) -> str:
+        """A margin is how far the nearest loop's barrier is below the guard's level."""
+        plan = self._trial.build.plan
+        levels = [loop.guard.levels for loop in plan.loops]
+        trip = min(one.quiet - x for one, x in zip(levels, report.inner, strict=True))
+        breach = min(one.breach - x for one, x in zip(levels, report.outer, strict=True))
+        verdicts = [
+            f"{wheel.name} {WheelStatus.from_byte(byte).label or '?'}"
+            for wheel, byte in zip(plan.wheels, report.wheels, strict=True)
+        ]
+        margins = f"margin {trip:.2f} to a trip, {breach:.2f} to a breach"
+        return ", ".join([f"mode {mode_name(plan, report.mode)}", margins, *verdicts])
+
+    def _say(self, step: int, text: str) -> None:
+        _log.info("  %s, %g s: %s", self._trial.name, self._trial.build.time_s(step), text)

@@ -1,0 +1,67 @@
+"""What the bench keeps of a run."""
+
+import hashlib
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from safehold_runtime.events import Driver, Event, EventKind, WheelStatus
+from safehold_runtime.link import Report, Tick
+from safehold_runtime.plan import Plan
+from safehold_sim.pace import Timing
+from safehold_sim.scenario import CANNOT_TELL
+from safehold_sim.world import Track
+
+
+@dataclass(frozen=True, slots=True)
+class Period:
+    tick: Tick
+    report: Report | None = None  # None: the tick never reached the board
+    late: bool = False  # the plant went on with the command before
+    latency_s: float | None = None  # in real time only
+
+    @property
+    def armed(self) -> bool:
+        return self.report is not None and bool(self.report.armed)
+
+    @property
+    def network_drives(self) -> bool:
+        return self.report is not None and self.report.driver == Driver.NETWORK
+
+
+@dataclass(eq=False)
+class Run:
+    track: Track
+    periods: list[Period] = field(default_factory=list)
+    missed_deadlines: int = 0
+    cut_short: str | None = None  # why
+
+    def reports(self) -> list[tuple[int, Report]]:
+        return [(step, one.report) for step, one in enumerate(self.periods) if one.report]
+
+    def events(self) -> list[tuple[int, Event]]:
+        return [(step, Event.from_word(w)) for step, one in self.reports() for w in one.events]
+
+    def count(self, kind: EventKind) -> int:
+        return sum(event.kind is kind for _, event in self.events())
+
+    def verdicts(self, plan: Plan) -> dict[str, list[str]]:
+        given: dict[str, list[str]] = {wheel.name: [] for wheel in plan.wheels}
+        for _, event in self.events():
+            if event.kind is EventKind.WHEEL_VERDICT:
+                label = WheelStatus.from_byte(event.value).label
+                given[plan.wheels[event.subject].name].append(label or CANNOT_TELL)
+        return given
+
+    def timing(self) -> Timing | None:
+        latencies = [one.latency_s for one in self.periods if one.latency_s is not None]
+        return Timing.of(latencies, self.missed_deadlines) if latencies else None
+
+
+def digest(reports: Iterable[Report]) -> str:
+    """Of the board's commands, modes and wheel verdicts."""
+    sha256 = hashlib.sha256()
+    for one in reports:
+        layout = f">{len(one.actuators)}fH"
+        sha256.update(struct.pack(layout, *one.actuators, one.mode) + one.wheels)
+    return sha256.hexdigest()

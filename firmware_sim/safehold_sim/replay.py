@@ -1,0 +1,123 @@
+"""Replays a log's samples through the flight step, and compares the answers with the board's."""
+
+import hashlib
+import json
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, Field, ValidationError
+
+from safehold_runtime import flight
+from safehold_runtime.errors import InputError
+from safehold_runtime.link import MAX_FRAME_BYTES, Report, Tick
+from safehold_runtime.plan import Plan
+from safehold_sim.build import read_build
+from safehold_sim.log import LOG_FORMAT, answer
+from safehold_sim.record import digest
+
+_LONGEST_LINE = 1024 * MAX_FRAME_BYTES
+_REMEDY = "Give a .jsonl file as `safehold hil` wrote it."
+
+
+class _Row(BaseModel):
+    now_us: Annotated[int, Field(ge=0)]
+    taken_us: Annotated[int, Field(ge=0)]
+    sensed: list[float]
+    speeds: list[float]
+    frictions: list[float]
+    powered: list[Literal[0, 1]]
+    command: str
+    board_fault: str | None = None
+    lost: bool = False
+
+
+@dataclass(frozen=True)
+class Replay:
+    steps: int
+    digest: str
+    logged_digest: str | None  # None if the log ends early, as when the bench was killed
+    difference: str | None  # the first
+
+
+def replay_log(folder: Path, log: Path, trust: Path) -> Replay:
+    """Raises `BundleRefused` or `Rejected` as `fly_scenarios` does."""
+    build = read_build(folder, trust)
+    plan, state = build.plan, flight.start(build.plan)
+    reports: list[Report] = []
+    steps, logged, difference = 0, None, None
+    with closing(_records(log)) as records:
+        _, first = next(records, (0, {}))
+        if first.get("format") != LOG_FORMAT or "bundle_sha256" not in first:
+            raise InputError(log, f"is not a log of format {LOG_FORMAT}", _REMEDY)
+        if first["bundle_sha256"] != hashlib.sha256(build.bundle).hexdigest():
+            raise InputError(log, "was flown with another bundle", "Give the build that flew it.")
+        for line, record in records:
+            if isinstance(result := record.get("result"), dict):
+                logged = str(result.get("digest"))
+                continue
+            row, steps = _row(log, line, record, plan), steps + 1
+            if row.board_fault == "reset":
+                state = flight.start(plan)
+            elif row.board_fault == "flip a bit":
+                state.complement = (not state.complement[0], *state.complement[1:])
+            if not row.lost:
+                reports.append(flight.step(state, _tick(row, plan)))
+                difference = difference or _difference(line, record, answer(plan, reports[-1]))
+    replayed = digest(reports)
+    if not reports:
+        raise InputError(log, "holds no period that a board answered", "Fly the scenario again.")
+    if logged not in (None, replayed):
+        difference = difference or "the digest is not the one in the log's result"
+    return Replay(steps, replayed, logged, difference)
+
+
+def _records(log: Path) -> Generator[tuple[int, dict[str, Any]], None, None]:
+    try:
+        with log.open("rb") as file:
+            for line, text in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
+                if text.isspace():
+                    continue
+                try:
+                    record = json.loads(text)
+                except (ValueError, RecursionError):
+                    if not text.endswith(b"\n") and len(text) < _LONGEST_LINE:
+                        return  # cut off in the middle of writing
+                    record = None
+                if not isinstance(record, dict):
+                    raise InputError(log, "is not a JSON object", _REMEDY, f"line {line}")
+                yield line, record
+    except OSError as error:
+        raise InputError(log, f"cannot be read ({error.strerror})", "Check the path.") from error
+
+
+def _row(log: Path, line: int, record: dict[str, Any], plan: Plan) -> _Row:
+    try:
+        row = _Row.model_validate(record)
+    except ValidationError as error:
+        problem = f"{error.errors()[0]['loc'][0]!r} is missing or wrong"
+        raise InputError(log, problem, _REMEDY, f"line {line}") from error
+    if row.command not in plan.modes.command_names:
+        raise InputError(
+            log, f"the mission has no command {row.command!r}", _REMEDY, f"line {line}"
+        )
+    return row
+
+
+def _tick(row: _Row, plan: Plan) -> Tick:
+    with np.errstate(over="ignore"):
+        sensed, speeds, frictions = (
+            tuple(np.array(x, np.float32).tolist()) for x in (row.sensed, row.speeds, row.frictions)
+        )
+    command = plan.modes.command_names.index(row.command)
+    return Tick(row.now_us, command, row.taken_us, sensed, speeds, frictions, bytes(row.powered))
+
+
+def _difference(line: int, logged: dict[str, Any], replayed: dict[str, object]) -> str | None:
+    for key, value in replayed.items():
+        if logged.get(key) != value:
+            return f"line {line} has {key} {logged.get(key)}, but the replay gives {value}"
+    return None

@@ -1,0 +1,107 @@
+"""Flies trials one after another on a board, and judges each."""
+
+import logging
+import tempfile
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from safehold_runtime.events import EventKind
+from safehold_runtime.files import unwritable, write_whole
+from safehold_runtime.port import Port, open_port
+from safehold_sim import judge
+from safehold_sim.assumptions import departures
+from safehold_sim.boards import BOARDS
+from safehold_sim.log import write_line
+from safehold_sim.plants.plant import PlantError
+from safehold_sim.progress import Progress
+from safehold_sim.record import Run, digest
+from safehold_sim.results import Outcome
+from safehold_sim.run import Clock, fly
+from safehold_sim.trial import Trial
+from safehold_sim.world import Track, fly_unguarded
+
+
+@dataclass(frozen=True)
+class Rig:
+    board: str  # a key of BOARDS, or a port
+    baud: int
+    clock: Clock
+    trust: Path
+    out: Path
+    scratch: Path
+    brief: bool  # no progress, and a plot only if a run fails
+
+    def file(self, trial: Trial, ending: str) -> Path:
+        return self.out / f"{trial.name}.{ending}"
+
+    def fly(self, flights: Sequence[tuple[Trial, Outcome]]) -> list[Outcome]:
+        """Fill in each trial's outcome. A board serves until a run on it is cut short."""
+        waiting, outcomes = deque(flights), []
+        try:
+            self.out.mkdir(parents=True, exist_ok=True)
+            while waiting:
+                with self._connect(waiting[0][0]) as port:
+                    while waiting:
+                        outcomes.append(self._fly_one(*waiting.popleft(), port))
+                        if not outcomes[-1].finished:
+                            break
+        except OSError as error:
+            raise unwritable(self.out, error) from error
+        return outcomes
+
+    @contextmanager
+    def _connect(self, first: Trial) -> Iterator[Port]:
+        if self.board not in BOARDS:
+            with open_port(self.board, self.baud) as port:
+                yield port
+            return
+        with (
+            tempfile.TemporaryDirectory(dir=self.scratch) as scratch,
+            BOARDS[self.board](self.trust, Path(scratch), self.file(first, "board.log")) as board,
+        ):
+            yield board
+
+    def _fly_one(self, trial: Trial, outcome: Outcome, port: Port) -> Outcome:
+        plot_path = self.file(trial, "png")
+        plot_path.unlink(missing_ok=True)  # an earlier run's
+        with outcome.log.open("w", encoding="utf-8") as log:
+            run = fly(trial, port, log, self.clock, None if self.brief else Progress(trial))
+            unguarded = None
+            if trial.scenario.expect.unguarded_hard_limits and run.cut_short is None:
+                try:
+                    unguarded = fly_unguarded(trial)
+                except PlantError as error:
+                    run.cut_short = f"unguarded, {error}"
+            outcome = _judged(trial, run, unguarded, outcome)
+            if run.reports() and (outcome.failures or not self.brief):
+                outcome = replace(outcome, plot=plot_path)
+            write_line(log, {"result": outcome.as_json()})
+        if outcome.plot:
+            from safehold_sim.plot import plot_run  # matplotlib is slow to load
+
+            write_whole(outcome.plot, plot_run(trial, run, unguarded, outcome.verdict))
+        if outcome.failures or not self.brief:
+            logging.getLogger("safehold").info("  %s: %s", trial.name, outcome.verdict)
+        return outcome
+
+
+def _judged(trial: Trial, run: Run, unguarded: Track | None, outcome: Outcome) -> Outcome:
+    left = departures(trial, run)
+    return replace(
+        outcome,
+        failures=tuple(judge.failures(trial, run, unguarded, left)),
+        steps=len(run.periods),
+        digest=digest(report for _, report in run.reports()),
+        summary=judge.summary(trial, run, unguarded, left),
+        finished=run.cut_short is None,
+        hard_limits_broken=judge.first_break(trial, run.track, "hard") is not None,
+        least_margin=judge.least_margin(trial, run.track),
+        trips=run.count(EventKind.GUARD_TRIPPED),
+        disarms=run.count(EventKind.DISARMED),
+        wheel_verdicts=run.verdicts(trial.build.plan),
+        assumptions_left=tuple(left),
+        timing=run.timing(),
+    )
