@@ -6,18 +6,24 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from safehold_offline.check.bounds import Space
 from safehold_offline.check.program import INPUT, KINK, LINEAR, STEP, Program
+from safehold_offline.model.compiled import kernel
 from safehold_offline.model.obligation import Indices, Reals
+
+_LEAST_GAP = 16  # times the engine's own rounding
 
 
 class Bends(NamedTuple):
     step: Indices
     source: Indices  # a value of the graph, of which the step's operand is a multiple plus a number
     corner: Reals  # the source's value at a kink; NaN for a curve
+    named: NDArray[np.bool_]  # by step, whether it is a value of the graph
 
 
-def find_bends(program: Program, named: NDArray[np.bool_]) -> Bends:
-    """`named` marks the steps that are values of the graph. A proof can split only those."""
+def find_bends(program: Program) -> Bends:
+    """A proof can split only the values of the graph, and not the steps between them."""
+    named = np.isin(np.arange(len(program.kind)), program.step_of_value)
     constant = (program.kind == LINEAR) & (np.diff(program.first) == 0)
     found = []
     for step in np.flatnonzero(~np.isin(program.kind, (INPUT, LINEAR, STEP))):
@@ -34,4 +40,28 @@ def find_bends(program: Program, named: NDArray[np.bool_]) -> Bends:
             if named[x]:
                 found.append((step, x, corner))
     steps, sources, corners = np.array(found, float).reshape(-1, 3).T
-    return Bends(steps.astype(np.int32), sources.astype(np.int32), corners)
+    return Bends(steps.astype(np.int32), sources.astype(np.int32), corners.copy(), named)
+
+
+@kernel
+def choose_bend(
+    program: Program, bends: Bends, space: Space, lane: int, weights: Reals
+) -> tuple[int, float, float]:
+    """The step to cut (or -1) and where, and what all the bends add to the bound at most.
+
+    `weights` are those on each step's lines.
+    """
+    best, best_at, best_loss, total = -1, 0.0, 0.0, 0.0
+    for k in range(len(bends.step)):
+        i, source, corner = bends.step[k], bends.source[k], bends.corner[k]
+        low, high = space.lower[source, lane], space.upper[source, lane]
+        at = (low + high) / 2 if math.isnan(corner) else corner
+        gap = space.offset_above[i, lane] - space.offset_below[i, lane]
+        if low < at < high and gap > _LEAST_GAP * program.slack * space.terms[i, lane]:
+            # Below a ReLU of the graph any slope may be chosen, so nothing is lost there.
+            free_below = bends.named[i] and not math.isnan(corner)
+            loss = gap * ((max(weights[i], 0.0) if free_below else abs(weights[i])) + 1e-9)
+            total += loss
+            if loss > best_loss:
+                best, best_at, best_loss = source, at, loss
+    return best, best_at, total

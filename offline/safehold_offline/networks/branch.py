@@ -1,224 +1,247 @@
-"""Branch and bound on ReLUs, for obligations with too many inputs to split the box.
+"""Branch and bound on ReLUs and curves, for obligations with too many inputs to split the box.
 
-Each piece is relaxed by the checker's own engine and solved as a linear program. Its duals close
-it, or point to the ReLU or curve whose relaxation costs most.
+Each piece is relaxed by the checker's own engine. Descent closes most pieces, or points to the bend
+whose relaxation costs most. Where it does neither, the piece is solved as a linear program.
 """
 
-import heapq
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
-from safehold_offline.check.bounds import (
-    LANES,
-    backward,
-    clear_weights,
-    forward,
-    make_space,
-)
-from safehold_offline.check.splits import (
-    MAX_DEPTH,
-    Tree,
-    least_at_violation,
-    load_pieces,
-    pose,
-    settled_by_ranges,
-)
+from safehold_offline.check.bounds import LANES, forward, make_space
+from safehold_offline.check.forest import carve
+from safehold_offline.check.program import INPUT, LINEAR, Program
+from safehold_offline.check.splits import MAX_DEPTH, load_pieces, pose
 from safehold_offline.jobs import TIMED_OUT, Deadline
 from safehold_offline.model.ideal import evaluate_ideal
-from safehold_offline.model.obligation import Obligation, Reals, SplitProof
+from safehold_offline.model.obligation import Indices, Obligation, Reals, SplitProof
 from safehold_offline.model.verdict import Proved, Refuted, Unknown
-from safehold_offline.networks.bends import find_bends
-from safehold_offline.networks.relaxation import EMPTY_ROW, Optimum, Relaxation, Row
+from safehold_offline.networks.bends import choose_bend, find_bends
+from safehold_offline.networks.descent import Flags, Pieces, Scratch, descend
+from safehold_offline.networks.forest import NO_SPLITS, Forest
+from safehold_offline.networks.relaxation import Optimum, Relaxation
 
 C = TypeVar("C")
+# Given the boxes' positions and a likely violation in each, says which boxes are now refuted.
+Refute = Callable[[Indices, Reals], Flags]
 
 TOO_CLOSE = Unknown("the property is within rounding error of failing, or a value may overflow")
+MAX_ENTRIES = 20_000_000  # in a proof's rows, at 12 bytes each
+TOO_LARGE = Unknown(f"the proof would have more than {MAX_ENTRIES:,} multipliers")
+
+_ROUNDS = 12
+_MOST_PREMISES = 8  # with more, descent seldom converges
+_ROW_CELLS_A_BATCH = 1 << 17
 _NARROWEST = 2.0**-24  # share of an input's range
-_LEAST_GAP = 16  # times the engine's own rounding
+_DEEPEST = MAX_DEPTH - 32  # leaves room for the splits that tell boxes apart
 _TIGHTENING_SLACK = 1e-3  # share of a value's range
+_NEAR = 1e-6
 
 
 @dataclass(frozen=True)
-class _Cut:
-    step: int
-    threshold: float
-    depth: float = np.inf
-    suspect: Reals | None = None
+class Outcome:
+    proved: Flags  # by box
+    proof: SplitProof | None  # of those, for `check_forest`
+    doubt: Unknown | None  # why some box is neither proved nor refuted
 
 
 def prove_by_branching(
     obligation: Obligation, deadline: Deadline, replay: Callable[[Reals], C | None]
 ) -> Proved[SplitProof] | Refuted[C] | Unknown:
     """`replay` is shown each input that looks like a violation, and confirms it or gives None."""
-    search = _Search(obligation, deadline)
-    # The pieces nearest to a violation go first, so that a counterexample turns up early.
-    waiting = [(0.0, piece) for piece in search.tighten()]
-    while waiting:
-        batch = [heapq.heappop(waiting)[1] for _ in range(min(LANES, len(waiting)))]
-        search.load(batch)
-        for lane, piece in enumerate(batch):
-            cut = search.close(piece, lane)
-            if deadline.passed:
-                return TIMED_OUT
-            if cut is None:
-                continue
-            if cut.suspect is not None and (found := replay(cut.suspect)) is not None:
-                return Refuted(found)
-            if cut.step < 0 or search.depths[piece] >= MAX_DEPTH:
-                return TOO_CLOSE
-            for child in search.split(piece, cut):
-                heapq.heappush(waiting, (-cut.depth, child))
-    return Proved(search.proof())
+    found: list[C] = []
+
+    def refute(_: Indices, points: Reals) -> Flags:
+        outputs = evaluate_ideal(obligation.graph, points)
+        depths = np.max(
+            [outputs[:, list(goal)].min(axis=1, initial=np.inf) for goal in obligation.goals],
+            axis=0,
+        )
+        broken = (outputs[:, list(obligation.premises)] > _NEAR).any(axis=1) | np.isnan(depths)
+        depths[broken] = -np.inf
+        if depths.max() >= -_NEAR and (one := replay(points[depths.argmax()].copy())) is not None:
+            found.append(one)
+        return np.full(len(points), bool(found))
+
+    outcome = _Search(obligation, None, refute, deadline).run()
+    if outcome.proof:
+        return Proved(outcome.proof)
+    return Refuted(found[0]) if found else outcome.doubt or TOO_CLOSE
+
+
+def prove_on_boxes(
+    obligation: Obligation, lower: Reals, upper: Reals, refute: Refute, deadline: Deadline
+) -> Outcome:
+    """Decide the obligation on the box of each row of `lower` and `upper`."""
+    return _Search(obligation, (lower, upper), refute, deadline).run()
 
 
 class _Search:
-    def __init__(self, obligation: Obligation, deadline: Deadline) -> None:
-        self.obligation, self.deadline = obligation, deadline
+    def __init__(
+        self,
+        obligation: Obligation,
+        boxes: tuple[Reals, Reals] | None,
+        refute: Refute,
+        deadline: Deadline,
+    ) -> None:
+        self.obligation, self.refute, self.deadline = obligation, refute, deadline
         self.program, self.problem = pose(obligation)
-        self.space = make_space(self.program)
+        self.space, self.scratch = make_space(self.program), Scratch.empty(len(self.program.kind))
+        self.bends, self.deep = find_bends(self.program), _has_hidden_bends(self.program)
         self.relaxation = Relaxation(self.program)
-        self.bends = find_bends(self.program, self.relaxation.value_of_step >= 0)
-        self.parent: list[int] = []
-        self.step: list[int] = []
-        self.threshold: list[float] = []
-        self.depths = [0]
-        # By piece. A piece that is still open has its parent's, which often close a goal again.
-        self.rows = {0: [EMPTY_ROW] * len(obligation.goals)}
+        self.rounds = _ROUNDS if len(obligation.premises) <= _MOST_PREMISES else 0
+        carved, roots = carve(*boxes, 0) if boxes else (NO_SPLITS, np.zeros(1, np.int32))
+        self.forest = Forest(self.program, carved, np.ascontiguousarray(roots))
+        self.alive = np.ones(len(roots), np.bool_)
+        self.doubt: Unknown | None = None
 
-    def load(self, pieces: list[int]) -> None:
-        indices = np.array(self.parent, np.int32), np.array(self.step, np.int32)
-        tree = Tree(*indices, np.array(self.threshold, float))
-        load_pieces(self.problem, self.space, tree, np.array(pieces, np.int32))
-        forward(self.program, self.space, True)
+    def run(self) -> Outcome:
+        goals = len(self.obligation.goals)
+        size = LANES * max(1, _ROW_CELLS_A_BATCH // (LANES * goals * len(self.program.kind)))
+        roots = Pieces.at(self.forest.roots, self.program, goals)
+        # Depth first, so that few pieces wait.
+        waiting = [roots] if self.rounds or len(self.alive) > 1 else self._tighten(roots)
+        while waiting:
+            if self.deadline.passed or self.forest.entries > MAX_ENTRIES:
+                for pieces in waiting:
+                    self._give_up(pieces.root, TIMED_OUT if self.deadline.passed else TOO_LARGE)
+                break
+            pieces = _pop(waiting, size)
+            pieces = self._examine(pieces.take(self.alive[pieces.root]))
+            if len(pieces.number):
+                # Those nearest to a violation go first, so that a counterexample turns up early.
+                waiting.append(self.forest.split(pieces.take(pieces.excess.max(axis=1).argsort())))
+        proof = self.forest.proof(self.alive, self.deep) if self.alive.any() else None
+        return Outcome(self.alive, proof, self.doubt)
 
-    def split(self, piece: int, cut: _Cut) -> tuple[int, int]:
-        below, above = len(self.depths), len(self.depths) + 1
-        self.parent.append(piece)
-        self.step.append(cut.step)
-        self.threshold.append(cut.threshold)
-        self.depths += [self.depths[piece] + 1] * 2
-        rows = self.rows.pop(piece)
-        self.rows[below], self.rows[above] = rows, rows.copy()
-        return below, above
+    def _examine(self, pieces: Pieces) -> Pieces:
+        """Those that are still to be cut."""
+        pieces = self._try_points(self._descend(pieces, self.rounds))
+        is_hard = pieces.step < 0 if self.rounds else np.ones(len(pieces.step), np.bool_)
+        if is_hard.any():
+            pieces = _joined([pieces.take(~is_hard), self._solve(pieces.take(is_hard))])
+        self._give_up(pieces.root[(pieces.step < 0) | (pieces.depth >= _DEEPEST)], TOO_CLOSE)
+        return pieces.take(self.alive[pieces.root])
 
-    def tighten(self) -> list[int]:
-        """Cut off the part of each ReLU's range that the premises rule out; give all the pieces.
+    def _descend(self, pieces: Pieces, rounds: int) -> Pieces:
+        """Those that stay open."""
+        posed = self.program, self.problem, self.bends, self.space, self.scratch
+        descend(*posed, self.forest.tree, pieces, self.deep, rounds)
+        closed = (pieces.excess < 0).all(axis=1)
+        self.forest.close(pieces.take(closed))
+        return pieces.take(~closed)
 
-        The engine takes ranges from the box alone, and a relaxation is only as good as its range.
-        """
-        pieces, piece = [], 0
-        before_kinks = self.bends.source[np.isfinite(self.bends.corner)]
-        for x in before_kinks[: MAX_DEPTH // 4] if self.obligation.premises else ():
-            for sign in (1.0, -1.0):
-                self.load([piece])
-                low, high = self.space.lower[x, 0], self.space.upper[x, 0]
-                if not (low < 0 < high and self._defined(0)) or self.space.empty[0]:
-                    break
-                self.relaxation.load(self.space, 0)
-                best = self.relaxation.maximise(
-                    np.array([x]), np.array([sign]), self.deadline.remaining
-                )
-                if best is not None:
-                    end = sign * (best.depth + _TIGHTENING_SLACK * (high - low))
-                    if low < end < high:
-                        piece, outside = self.split(piece, _Cut(x, end))[:: int(sign)]
-                        self.rows[outside] = [best.row] * len(self.obligation.goals)
-                        pieces.append(outside)
-        return sorted([*pieces, piece])
+    def _try_points(self, pieces: Pieces) -> Pieces:
+        if len(pieces.number):
+            self.alive[pieces.root[self.refute(pieces.root, pieces.point)]] = False
+        return pieces.take(self.alive[pieces.root])
 
-    def close(self, piece: int, lane: int) -> _Cut | None:
-        """Find rows that close every goal of the piece, or say where to cut it."""
-        rows, loaded = self.rows[piece], False
-        for goal, row in enumerate(rows):
-            if settled_by_ranges(self.problem, self.space, goal, lane):
-                rows[goal] = EMPTY_ROW
-                continue
-            if not self._defined(lane):
-                return _Cut(*self._across_input(lane))
-            if self._closes(row, goal, lane):
-                continue
-            if not loaded:
-                self.relaxation.load(self.space, lane)
-                loaded = True
+    def _give_up(self, roots: Indices, doubt: Unknown) -> None:
+        if self.alive[roots].any():
+            self.doubt = TIMED_OUT if self.deadline.passed else doubt
+            self.alive[roots] = False
+
+    def _load(self, numbers: Indices) -> None:
+        load_pieces(self.problem, self.space, self.forest.tree, numbers)
+        forward(self.program, self.space, self.deep)
+
+    def _solve(self, pieces: Pieces) -> Pieces:
+        """By linear programs. Gives those that stay open, each with its cut."""
+        for index in range(len(pieces.number)):
+            if index % LANES == 0:
+                self._load(pieces.number[index : index + LANES])
+            if self.alive[pieces.root[index]] and not self.deadline.passed:
+                self._solve_one(pieces.take(slice(index, index + 1)), index % LANES)
+        # The checker's test may still fail a row that the solver is content with.
+        tested = pieces._replace(step=pieces.step.copy(), threshold=pieces.threshold.copy())
+        return pieces.take(np.isin(pieces.number, self._descend(tested, 0).number))
+
+    def _solve_one(self, piece: Pieces, lane: int) -> None:
+        piece.step[0], piece.threshold[0] = self._across_input(lane)
+        if self.space.defined[lane] < len(self.program.kind):
+            return
+        self.relaxation.load(self.space, lane)
+        best, excess = None, piece.excess[0]
+        for goal in np.argsort(-excess)[: np.count_nonzero(excess >= 0)]:
             steps = self.problem.goal_step[slice(*self.problem.goal_first[goal : goal + 2])]
             best = self.relaxation.maximise(steps, np.ones(len(steps)), self.deadline.remaining)
-            if best is not None and best.depth < 0 and self._closes(best.row, goal, lane):
-                rows[goal] = best.row
-                continue
-            return self._choose_cut(lane, goal, best)
-        return None
+            if best is not None:
+                piece.weights[0, goal], piece.slopes[0, goal] = best.weights, best.slopes
+            if best is None or best.depth >= 0:
+                break
+        self._choose_cut(piece, lane, best)
 
-    def proof(self) -> SplitProof:
-        rows = [row for piece in sorted(self.rows) for row in self.rows[piece]]
-        steps = np.concatenate([row.steps for row in [EMPTY_ROW, *rows]])
-        value = self.relaxation.value_of_step
-        named = value[np.where(steps < 0, -1 - steps, steps)]
-        return SplitProof(
-            parent=np.array(self.parent, np.int32),
-            value=value[np.array(self.step, int)],
-            threshold=np.array(self.threshold, float),
-            row_size=np.array([len(row.steps) for row in rows], np.int32),
-            entry_value=np.where(steps < 0, -1 - named, named),
-            entry_weight=np.concatenate([row.weights for row in [EMPTY_ROW, *rows]]),
-            deep=True,
-        )
-
-    def _defined(self, lane: int) -> bool:
-        return bool(self.space.defined[lane] == len(self.program.kind))
-
-    def _closes(self, row: Row, goal: int, lane: int) -> bool:
-        """The checker's own test."""
-        program, space, top = self.program, self.space, len(self.program.kind) - 1
-        hint = row.steps < 0
-        kinks = -1 - row.steps[hint]
-        usual = space.slope_below[kinks, lane]
-        clear_weights(space, top)
-        space.weight[row.steps[~hint], lane] = row.weights[~hint]
-        space.slope_below[kinks, lane] = np.clip(row.weights[hint], program.bias[kinks], 1.0)
-        backward(program, space, top)
-        space.slope_below[kinks, lane] = usual
-        least = sum(
-            least_at_violation(program, self.problem, space, goal, lane, step, weight)
-            for step, weight in zip(row.steps[~hint][::-1], row.weights[~hint][::-1], strict=True)
-        )
-        return bool(space.bound[lane] < least)
-
-    def _choose_cut(self, lane: int, goal: int, best: Optimum | None) -> _Cut:
-        step, source, corner = self.bends
-        space = self.space
-        low, high = space.lower[source, lane], space.upper[source, lane]
-        at = np.where(np.isfinite(corner), corner, (low + high) / 2)
-        gap = space.offset_above[step, lane] - space.offset_below[step, lane]
-        worth_cutting = gap > _LEAST_GAP * self.program.slack * space.terms[step, lane]
-        looseness = np.where((low < at) & (at < high) & worth_cutting, gap, 0)
-        inputs = self.program.inputs
-        if best is None or not np.isfinite(best.depth):
-            if looseness.any():
-                return _Cut(source[looseness.argmax()], at[looseness.argmax()])
-            return _Cut(*self._across_input(lane))
-        point = np.clip(best.steps[:inputs], self.obligation.lower, self.obligation.upper)
-        values = evaluate_ideal(self.obligation.graph, point)[list(self.obligation.goals[goal])]
-        suspect = point if (values >= -1e-6).all() else None
-        # Below a ReLU of the graph the program has both its lines, and so loses nothing.
-        exact_below = np.isfinite(corner) & (self.relaxation.value_of_step[step] >= 0)
-        weights = best.line_weights[step]
-        cost = looseness * (np.where(exact_below, np.maximum(weights, 0), np.abs(weights)) + 1e-9)
-        if cost.any():
-            return _Cut(source[cost.argmax()], at[cost.argmax()], best.depth, suspect)
-        # With no bend left, a smaller box still tightens products and the rounding error.
-        return _Cut(*self._across_input(lane), best.depth, point)
+    def _choose_cut(self, piece: Pieces, lane: int, best: Optimum | None) -> None:
+        weights = best.line_weights if best else np.zeros(len(self.program.kind))
+        step, at, _ = choose_bend(self.program, self.bends, self.space, lane, weights)
+        # With no bend left, a smaller box still tightens the rounding error.
+        if step >= 0:
+            piece.step[0], piece.threshold[0] = step, at
+        if best and best.depth > -_NEAR:
+            inputs = self.program.inputs
+            ends = self.space.lower[:inputs, lane], self.space.upper[:inputs, lane]
+            piece.point[0] = np.clip(best.steps[:inputs], *ends)
+            self._try_points(piece)
 
     def _across_input(self, lane: int) -> tuple[int, float]:
         """The middle of the input that has been cut least, or -1 if all are cut too fine."""
         inputs = self.program.inputs
         low, high = self.space.lower[:inputs, lane], self.space.upper[:inputs, lane]
-        middle = (low + high) / 2
-        whole = self.obligation.upper - self.obligation.lower
-        share = np.where((low < middle) & (middle < high), high - low, 0) / np.where(
-            whole, whole, 1
-        )
+        middle, whole = (low + high) / 2, self.obligation.upper - self.obligation.lower
+        width = np.where((low < middle) & (middle < high), high - low, 0)
+        share = width / np.where(whole, whole, 1)
         widest = int(share.argmax())
         return (widest if share[widest] > _NARROWEST else -1), middle[widest]
+
+    def _tighten(self, piece: Pieces) -> list[Pieces]:
+        """Cut off the part of each ReLU's range that the premises rule out; give all the pieces.
+
+        The engine takes ranges from the box alone, and a relaxation is only as good as its range.
+        """
+        pieces, space = [], self.space
+        for x in self.bends.source[np.isfinite(self.bends.corner)][: MAX_DEPTH // 4]:
+            for sign in (1, -1):
+                self._load(piece.number)
+                low, high = space.lower[x, 0], space.upper[x, 0]
+                if not low < 0 < high or space.empty[0] or space.defined[0] < len(space.lower):
+                    break
+                self.relaxation.load(space, 0)
+                aim = np.array([x]), np.array([float(sign)])
+                if (best := self.relaxation.maximise(*aim, self.deadline.remaining)) is None:
+                    continue
+                end = sign * (best.depth + _TIGHTENING_SLACK * (high - low))
+                if low < end < high:
+                    piece.step[0], piece.threshold[0] = x, end
+                    halves = self.forest.split(piece)
+                    piece, outside = (halves.take(slice(k, k + 1)) for k in (0, 1)[::sign])
+                    outside.weights[:], outside.slopes[:] = best.weights, best.slopes
+                    pieces.append(outside)
+        return [*pieces, piece]
+
+
+def _has_hidden_bends(program: Program) -> bool:
+    """Whether a bend's operand depends on another bend. Only then do backward passes narrow it."""
+    bent = np.zeros(len(program.kind), np.bool_)
+    for i, kind in enumerate(program.kind):
+        behind = bent[program.operand[program.first[i] : program.first[i + 1]]].any()
+        if behind and kind != LINEAR:
+            return True
+        bent[i] = behind or kind not in (INPUT, LINEAR)
+    return False
+
+
+def _pop(waiting: list[Pieces], count: int) -> Pieces:
+    parts = []
+    while waiting and count > 0:
+        last = waiting.pop()
+        if len(last.number) > count:
+            waiting.append(last.take(slice(-count)))
+        parts.append(last.take(slice(-count, None)))
+        count -= len(last.number)
+    return _joined(parts)
+
+
+def _joined(parts: list[Pieces]) -> Pieces:
+    return Pieces._make(map(np.concatenate, zip(*parts, strict=True)))

@@ -14,22 +14,13 @@ _STATUS = highspy.HighsModelStatus
 
 
 @dataclass(frozen=True)
-class Row:
-    """Entries as in `SplitProof`, but numbered by the program's steps."""
-
-    steps: Indices
-    weights: Reals
-
-
-EMPTY_ROW = Row(np.empty(0, np.int32), np.empty(0))
-
-
-@dataclass(frozen=True)
 class Optimum:
     depth: float  # the most that the goal's least value can be; -inf if the piece is empty
-    row: Row
-    steps: Reals  # each step's value there
+    # The row of a proof, by step.
+    weights: Reals
+    slopes: Reals  # NaN for the engine's own
     line_weights: Reals  # how much the depth rises as each step's lines are moved up
+    steps: Reals  # each step's value there
 
 
 def quiet_highs() -> highspy.Highs:
@@ -46,9 +37,7 @@ class Relaxation:
     def __init__(self, program: Program) -> None:
         self._program = program
         count = len(program.kind)
-        self.value_of_step = np.full(count, -1, np.int32)
-        steps, values = np.unique(program.step_of_value, return_index=True)
-        self.value_of_step[steps] = values
+        self._named = np.isin(np.arange(count), program.step_of_value)
         self.kinks = np.flatnonzero(program.kind == KINK)
         self._owner = np.repeat(np.arange(count), np.diff(program.first))  # of each term
         self._curved = np.flatnonzero(program.kind[self._owner] != LINEAR)
@@ -72,7 +61,7 @@ class Relaxation:
         is_input = program.kind == INPUT
         below[is_input | (program.kind == KINK)], above[is_input] = -np.inf, np.inf
         # A proof can lean only on the ranges of steps that are values of the graph.
-        named = self.value_of_step >= 0
+        named = self._named
         self._range = (
             np.where(named, space.lower[:, lane], -np.inf),
             np.where(named, space.upper[:, lane], np.inf),
@@ -125,18 +114,16 @@ class Relaxation:
             _, found, ray = highs.getDualRay()
             if not (found and np.any(ray)):
                 return None
-            row, weights = self._row(-np.array(ray) / np.abs(ray).max())
-            return Optimum(-np.inf, row, np.zeros(count), weights)
+            return Optimum(-np.inf, *self._row(-np.array(ray) / np.abs(ray).max()), np.zeros(count))
         if status != _STATUS.kOptimal:
             self._basis = None
             return None
         self._basis, self._basis_rows = highs.getBasis(), lp.num_row_
         solution = highs.getSolution()
-        row, weights = self._row(-np.array(solution.row_dual))
         *steps, depth = solution.col_value
-        return Optimum(depth, row, np.array(steps), weights)
+        return Optimum(depth, *self._row(-np.array(solution.row_dual)), np.array(steps))
 
-    def _row(self, duals: Reals) -> tuple[Row, Reals]:
+    def _row(self, duals: Reals) -> tuple[Reals, Reals, Reals]:
         """The row whose backward pass multiplies each step's lines by these duals."""
         program, kinks = self._program, self.kinks
         count = len(program.kind)
@@ -149,8 +136,7 @@ class Relaxation:
         slopes[program.first[kinks[pressed]]] = blend
         # What a step's users do not pass down to it, the row has to put there.
         own = weights - np.bincount(program.operand, slopes * weights[self._owner], count)
-        named = self.value_of_step >= 0
-        steps = np.flatnonzero(named & (program.kind != INPUT) & (np.abs(own) > _NEGLIGIBLE))
-        hinted = named[kinks[pressed]]
-        entries = np.concatenate((steps, -1 - kinks[pressed][hinted]), dtype=np.int32)
-        return Row(entries, np.concatenate((own[steps], blend[hinted]))), weights
+        own[~self._named | (program.kind == INPUT) | (np.abs(own) <= _NEGLIGIBLE)] = 0
+        hints = np.full(count, np.nan)
+        hints[kinks[pressed]] = blend
+        return own, hints, weights

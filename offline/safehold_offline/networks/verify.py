@@ -104,9 +104,10 @@ def _decide(task: _Task, workers: Workers, deadline: Deadline, seed: int) -> Ver
         return Refuted(found)
     _log.info("Looking for a proof")
     one_each = [replace(task, obligations=[one]) for one in task.obligations]
+    threads = max(1, workers.count // max(1, len(one_each)))
     proofs, undecided = {}, None
     for index, result in workers.run(
-        [partial(_prove, one, deadline) for one in one_each], deadline
+        [partial(_prove, one, deadline, threads) for one in one_each], deadline
     ):
         if isinstance(result, Refuted):
             return result
@@ -122,11 +123,13 @@ def _attack(task: _Task, seed: int) -> Counterexample | None:
     return next(filter(None, map(task.replay(), points)), None)
 
 
-def _prove(task: _Task, deadline: Deadline) -> Proved[bytes] | Refuted[Counterexample] | Unknown:
+def _prove(
+    task: _Task, deadline: Deadline, threads: int
+) -> Proved[bytes] | Refuted[Counterexample] | Unknown:
     (obligation,) = task.obligations
     if obligation.graph.inputs * obligation.graph.offsets[-1] > _MAX_COEFFICIENTS:
         return Unknown(f"inputs times values exceeds the prover's limit of {_MAX_COEFFICIENTS:,}")
-    result = _search(obligation, task.replay(), deadline)
+    result = _search(obligation, task.replay(), deadline, threads)
     if not isinstance(result, Proved):
         return result
     data = encode_proof(result.proof)
@@ -138,10 +141,10 @@ def _prove(task: _Task, deadline: Deadline) -> Proved[bytes] | Refuted[Counterex
 
 
 def _search(
-    obligation: Obligation, replay: Replay, deadline: Deadline
+    obligation: Obligation, replay: Replay, deadline: Deadline, threads: int
 ) -> Proved[SplitProof] | Refuted[Counterexample] | Unknown:
     if (obligation.lower < obligation.upper).sum() <= FEW_INPUTS:
-        result = prove(obligation, deadline, deep=True, max_leaves=_MAX_BOXES)
+        result = prove(obligation, deadline, deep=True, max_leaves=_MAX_BOXES, threads=threads)
         if isinstance(result, Proved):
             return result
         points = result.points if isinstance(result, Stuck) else result.counterexample
