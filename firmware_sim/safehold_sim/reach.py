@@ -56,13 +56,22 @@ def _first_among(
             return failed
         rows, guess, missed, slopes = rows[wrong], guess[wrong], missed[wrong], slopes[wrong]
         wanted = missed + (slopes @ guess[..., None])[..., 0]
-        guess = (np.linalg.pinv(slopes) @ wanted[..., None])[..., 0]
-        for n in np.flatnonzero(np.abs(guess).max(axis=1) > 1):
-            guess[n] = _best_within_range(slopes[n], wanted[n])
+        guess = _best_within_range(slopes, wanted)
     return int(rows[0])
 
 
 def _best_within_range(slopes: Array, wanted: Array) -> Array:
-    from scipy.optimize import lsq_linear  # slow to load, and calm runs do without
+    """For each row, the x from -1 to 1 that brings slopes @ x nearest to what is wanted."""
+    x = np.zeros((len(slopes), slopes.shape[2]))
+    # Pinning whatever overshoots settles most rows, all at once.
+    for _ in range(3):
+        free = np.linalg.pinv(slopes * (np.abs(x) < 1)[:, None])
+        x = (x + np.einsum("rij,rj->ri", free, wanted - np.einsum("rij,rj->ri", slopes, x))).clip(
+            -1, 1
+        )
+    left = np.abs(wanted - np.einsum("rij,rj->ri", slopes, x)).max(axis=1)
+    for row in np.flatnonzero(left > _TOLERANCE / 2):
+        from scipy.optimize import lsq_linear  # slow to load, and calm runs do without
 
-    return np.asarray(lsq_linear(slopes, wanted, (-1, 1), method="bvls").x)
+        x[row] = lsq_linear(slopes[row], wanted[row], (-1, 1), method="bvls").x
+    return x

@@ -48,7 +48,7 @@ def search_mission(
         if claim.kind == "motor":
             return partial(_prove_motor, mission, patience)
         if is_continuous(claim.kind):
-            return partial(_prove_continuous, claim, mission, patience)
+            return partial(prove_continuous, claim, mission, patience)
         if claim.kind == "modes":
             return partial(prove_modes, files.modes, patience, seed)
         if claim.kind == "property":
@@ -99,7 +99,7 @@ def _keep(found: Found, claim: Claim, proof: Any) -> None:
     found.proofs[claim] = encode_proof(proof) if isinstance(proof, SplitProof) else proof
 
 
-def _prove_continuous(claim: Claim, mission: Mission, deadline: Deadline) -> Verdict:
+def prove_continuous(claim: Claim, mission: Mission, deadline: Deadline) -> Verdict:
     posed = continuous_claim(claim.kind, claim.where[0], mission, mission.actuators, mission.wheels)
     verdict = prove(posed.obligation, deadline, max_leaves=_MOST_LEAVES)
     if isinstance(verdict, Proved):

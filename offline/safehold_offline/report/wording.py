@@ -128,7 +128,11 @@ def assumptions(mission: Mission) -> list[Assumption]:
             "No.",
         ),
         ("actuators", "Actuators act on the plant as the mission says.", "No."),
-        ("wheels", speeds and f"Wheels are powered and within: {speeds}.", "Yes: it disarms."),
+        (
+            "wheels",
+            speeds and f"Wheels are powered and within: {speeds}.",
+            "Yes: it disarms, for speed once the debounce has run out.",
+        ),
         (
             "mode file",
             "The mode file's assumptions hold." if mission.modes.circuit.constraints else "",
