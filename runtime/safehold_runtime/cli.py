@@ -26,6 +26,7 @@ _EXTRAS = {
         "polars",
         "scipy",
         "torch",
+        "vcd",
     },
 }
 

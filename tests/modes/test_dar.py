@@ -6,7 +6,6 @@ import pytest
 
 from safehold_offline.dar.decide import decide
 from safehold_offline.dar.rounds import Dar
-from safehold_offline.dar.sat import Meter
 from safehold_offline.dar.system import System
 from safehold_offline.dar.unrolling import Unrolling
 from safehold_offline.jobs import Deadline
@@ -39,7 +38,7 @@ def test_verdicts_equal_exhaustive_enumeration(options):
         depths[depth] += 1
         verdict = decide(claim, Deadline(), seed, **options).verdict
         if depth is None:
-            assert isinstance(verdict, Proved) and proves(verdict.proof, claim), seed
+            assert isinstance(verdict, Proved) and proves(verdict.proof.circuit(), claim), seed
         else:
             assert isinstance(verdict, Refuted) and verdict.counterexample.depth == depth, seed
     assert 200 < depths.pop(None) < 800
@@ -80,16 +79,17 @@ def assert_sequences_hold(dar, system, successors):
 def test_every_round_leaves_two_sequences_of_interpolants(published_order):
     events = Counter()
     for seed in range(300):
-        system, meter = System(random_property(seed)), Meter()
-        dar = Dar(system, Unrolling(system, meter), meter, seed, published_order)
+        system = System(random_property(seed))
+        dar = Dar(system, Unrolling(system), seed, published_order)
         successors = {
             state: {following for _, following in allowed_steps(system.circuit, state)}
             for state in vectors(len(system.latches))
         }
         while finished(dar.round()) is None:
             assert_sequences_hold(dar, system, successors)
-        events += dar.events
-    assert set(events) == {"local", "global", "forward fixpoint", "backward fixpoint"}
+            events[dar.strengthening] += 1
+        events[dar.fixpoint] += 1
+    assert all(events[kind] for kind in ("local", "global", "forward", "backward"))
 
 
 def test_bounded_model_checking_refutes_and_never_proves():

@@ -49,11 +49,11 @@ def test_the_checker_agrees_with_enumeration_on_damaged_invariants():
     for seed in range(300):
         claim = random_property(seed)
         verdict = decide(claim, Deadline()).verdict
-        if isinstance(verdict, Proved) and verdict.proof.gates:
-            for index, (left, right) in enumerate(verdict.proof.gates):
-                gates = list(verdict.proof.gates)
+        if isinstance(verdict, Proved) and (invariant := verdict.proof.circuit()).gates:
+            for index, (left, right) in enumerate(invariant.gates):
+                gates = list(invariant.gates)
                 gates[index] = chance.choice([(left ^ 1, right), (left, TRUE), (FALSE, right)])
-                damaged = replace(verdict.proof, gates=tuple(gates))
+                damaged = replace(invariant, gates=tuple(gates))
                 answers.append(accepted(claim, damaged))
                 assert answers[-1] == proves(damaged, claim), seed
     assert set(answers) == {False, True}

@@ -15,16 +15,19 @@ from safehold_offline.read.sources import Source
 from safehold_runtime.errors import InputError
 
 
+def is_mode_file(source: Source) -> bool:
+    return source.name.lower().endswith(".toml")
+
+
 def read_design(source: Source) -> Design:
     """A circuit or mode file. A mission's mode file gains the safety case's rules."""
-    is_mode_file = source.name.lower().endswith(".toml")
-    design = read_modes(source) if is_mode_file else read_aiger(source)
+    design = read_modes(source) if is_mode_file(source) else read_aiger(source)
     if isinstance(design, FlightModes):
         properties = (*design.design.properties, *mode_rules(design.logic))
         design = replace(design.design, properties=properties)
     if not design.properties:
-        remedy = "Add a [properties] table." if is_mode_file else "Add a bad signal or an output."
-        raise InputError(source.path, "states no property to prove", remedy)
+        needed = "a [properties] table" if is_mode_file(source) else "a bad signal or an output"
+        raise InputError(source.path, "states no property to prove", f"Add {needed}.")
     return design
 
 

@@ -1,28 +1,53 @@
 """`safehold prove`."""
 
+import json
 from pathlib import Path
 from typing import Literal
 
 import click
 
 from safehold_offline.commands.options import FILE, evidence_option, search_options
-from safehold_offline.model.verdict import Refuted, Unknown
+from safehold_offline.model.verdict import Unknown
 from safehold_runtime import console
+
+_COMPETITION = {"refuted": ("sat", 10), "proved": ("unsat", 20), "unknown": ("unknown", 30)}
 
 
 @click.command()
 @click.argument("file", type=FILE)
+@click.argument("witness", type=FILE, required=False)
+@click.argument("certificate", type=FILE, required=False)
 @click.option(
     "--engine",
     type=click.Choice(["dar", "bmc"], case_sensitive=False),
     help="Use one engine; bmc finds counterexamples but proves nothing.  [default: both]",
+)
+@click.option("--published-order", is_flag=True, help="Run DAR's global tests as its paper does.")
+@click.option("--sequences", is_flag=True, help="Log DAR's two sequences after each round.")
+@click.option("--invariant", is_flag=True, help="Show the invariant of each proved property.")
+@click.option("--vcd", type=FILE, help="Write the first broken property's run as a waveform.")
+@click.option("--diagram", type=FILE, help="Draw the modes, as .svg, .png, .pdf or .dot.")
+@click.option("--aiger", type=FILE, help="Export the circuit: binary AIGER, or ASCII for .aag.")
+@click.option(
+    "--hwmcc",
+    is_flag=True,
+    help="Print sat, unsat or unknown; exit 10, 20 or 30; write WITNESS and CERTIFICATE.",
 )
 @evidence_option
 @search_options(default_timeout_s=300)
 @console.json_option
 def prove(
     file: Path,
+    witness: Path | None,
+    certificate: Path | None,
     engine: Literal["dar", "bmc"] | None,
+    published_order: bool,
+    sequences: bool,
+    invariant: bool,
+    vcd: Path | None,
+    diagram: Path | None,
+    aiger: Path | None,
+    hwmcc: bool,
     out: Path | None,
     timeout_s: float,
     seed: int,
@@ -31,29 +56,34 @@ def prove(
 ) -> None:
     """Prove the properties of a mode file (.toml) or an AIGER circuit."""
     from safehold_offline.dar.decide import ENGINES
-    from safehold_offline.dar.explain import explain, named_steps
+    from safehold_offline.dar.files import Requests
     from safehold_offline.dar.prove import prove_file
+    from safehold_offline.dar.summary import as_fields, as_text
 
-    engines = (engine,) if engine else ENGINES
-    outcome = prove_file(file, engines=engines, timeout_s=timeout_s, seed=seed, jobs=jobs, out=out)
-    legend = outcome.design.legend
-    rows: list[tuple[str, ...]] = [("property", "verdict", "engine", "")]
-    stories, properties, reasons = [], [], []
-    for claim, decision in zip(outcome.design.properties, outcome.decisions, strict=True):
-        verdict, note = decision.verdict, ""
-        entry: dict[str, object] = {"name": claim.name, "verdict": verdict.word}
-        entry |= {"depth": None, "engine": decision.engine}
-        if isinstance(verdict, Refuted):
-            trace = verdict.counterexample
-            entry |= {"depth": trace.depth, "counterexample": named_steps(claim, trace, legend)}
-            note = f"in step {trace.depth}"
-            stories.append(explain(claim, trace, legend))
-        elif isinstance(verdict, Unknown):
-            entry["reason"] = note = verdict.reason
-            reasons.append(f"{claim.name}: {note}")
-        properties.append(entry)
-        rows.append((claim.name, verdict.word, decision.engine or "", note))
-    fields: dict[str, object] = {"properties": properties}
-    if outcome.verdict == Unknown.word:
-        fields["reason"] = reasons[0]
-    console.finish(as_json, outcome.verdict, "\n\n".join([*stories, console.table(rows)]), fields)
+    if witness and not hwmcc:
+        raise click.UsageError("Give one file. WITNESS and CERTIFICATE go with --hwmcc.")
+    if engine == "bmc" and (published_order or sequences):
+        raise click.UsageError("--published-order and --sequences need DAR, not --engine bmc.")
+    requests = Requests(witness, certificate, vcd, aiger, diagram)
+    requests.require_possible(file)
+    result = prove_file(
+        file,
+        engines=(engine,) if engine else ENGINES,
+        published_order=published_order,
+        log_sequences=sequences,
+        until_refuted=hwmcc,
+        timeout_s=timeout_s,
+        seed=seed,
+        jobs=jobs,
+        out=out,
+    )
+    requests.write(result)
+    verdict = result.word if isinstance(result, Unknown) else result.verdict
+    for notice in () if isinstance(result, Unknown) else result.warnings:
+        click.echo(f"Warning: {notice.message}.", err=True)
+    fields = as_fields(result, invariant) if as_json else {}
+    if hwmcc:
+        word, code = _COMPETITION[verdict]
+        click.echo(json.dumps({"verdict": verdict, **fields}) if as_json else word)
+        raise click.exceptions.Exit(code)
+    console.finish(as_json, verdict, "" if as_json else as_text(result, invariant), fields)

@@ -20,8 +20,9 @@ class Backward:
 
     def _rebuild(self) -> None:
         system = self._system
-        self._solver = Solver(self._meter, system.variables, [*system.clauses, [system.allowed]])
-        self._successor = Regions(self._solver, system.next.__getitem__)
+        self._solver = solver = Solver(self._meter, system.latches.stop, system.gates)
+        solver.add([solver.signal(system.allowed)])
+        self._successor = Regions(solver, lambda literal: solver.signal(system.next[literal]))
         self._switches: dict[Cube, int] = {}
         self._top_when_new: int | None = None
 

@@ -1,33 +1,35 @@
 """Decides one property: runs the engines in turn, and has the checker confirm their answer."""
 
-import logging
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from safehold_offline.check.invariant import check_invariant, replay
 from safehold_offline.dar.rounds import Dar
-from safehold_offline.dar.sat import Meter, Solver
+from safehold_offline.dar.states import Invariant
 from safehold_offline.dar.system import System
+from safehold_offline.dar.tidy import tidied, up_to_first_failure
 from safehold_offline.dar.unrolling import Unrolling
 from safehold_offline.jobs import TIMED_OUT, Deadline
 from safehold_offline.model.circuits import Property, Trace
 from safehold_offline.model.verdict import Proved, Refuted, Rejected, Unknown
-from safehold_runtime.circuit import Circuit
 
 Engine = Literal["dar", "bmc"]
 ENGINES: tuple[Engine, ...] = ("dar", "bmc")
 
-_SHARES = {"dar": 3, "bmc": 1}
-_MAX_UNROLLED = 1_000_000  # signals; keeps bounded model checking to some hundreds of megabytes
-_MAX_TIDYING = 3_000_000  # gate evaluations
-_Search = Generator[None, None, Circuit | Trace | None]
+_SHARES = {"dar": 2, "bmc": 1}
+_SHARES_WHEN_SHORTENING = {"dar": 1, "bmc": 2}
+_SHORTENING_WORK = 100_000_000  # about ten seconds
+_Search = Generator[None, None, Invariant | Trace | None]
 
 
 @dataclass(frozen=True)
 class Decision:
-    verdict: Proved[Circuit] | Refuted[Trace] | Unknown
+    verdict: Proved[Invariant] | Refuted[Trace] | Unknown
     engine: Engine | None = None  # the one that answered
+    shortest: bool = False  # refuted, and no shorter run breaks the property
+    out_of_time: bool = False  # with more time, the answer could be better
 
 
 def decide(
@@ -36,70 +38,75 @@ def decide(
     seed: int = 0,
     engines: Sequence[Engine] = ENGINES,
     published_order: bool = False,
+    after_round: Callable[[Dar], None] = lambda _: None,
+    most_work: float = math.inf,
+    shorten: bool = True,
 ) -> Decision:
-    """The deadline is looked at between solver calls; a worker process makes it firm."""
-    system, meter = System(claim), Meter()
-    _warn_if_vacuous(claim, system)
-    unrolling = Unrolling(system, meter)
-    searches: dict[Engine, _Search] = {}
-    if "dar" in engines:
-        searches["dar"] = Dar(system, unrolling, meter, seed, published_order).search()
-    if "bmc" in engines:
-        searches["bmc"] = _bounded_search(unrolling)
-    spent = dict.fromkeys(searches, 0)
-    while searches and not deadline.passed:
-        engine = min(searches, key=lambda one: spent[one] / _SHARES[one])
-        before = meter.work
+    """The deadline is looked at between solver calls; a worker process makes it firm.
+
+    Once some failing run is known, the search for a shortest one gets a fixed amount of work, and
+    at most half of the time that is left.
+    """
+    system = System(claim)
+    unrolling = Unrolling(system)
+    dar = Dar(system, unrolling, seed, published_order)
+    every: dict[Engine, _Search] = {"dar": _rounds(dar, after_round), "bmc": _bounded(unrolling)}
+    searches = {engine: every[engine] for engine in engines}
+    spent, shares = dict.fromkeys(searches, 0), _SHARES
+    known: Trace | None = None
+    work = cleared = 0
+    while searches and work < most_work and not deadline.passed:
+        engine = min(searches, key=lambda one: spent[one] / shares[one])
         try:
             next(searches[engine])
         except StopIteration as stop:
             if stop.value is not None:
-                return Decision(_confirmed(claim, stop.value), engine)
+                answer = _confirmed(claim, stop.value)
+                return Decision(answer, engine, shortest=isinstance(answer, Refuted))
             del searches[engine]
-        spent[engine] += meter.work - before
+        before, work = work, dar.meter.work + unrolling.meter.work
+        spent[engine] += work - before
+        cleared = max(dar.cleared, unrolling.cleared)
+        if known is None and dar.long_failure:
+            known = up_to_first_failure(claim, dar.long_failure)
+            spent, shares = dict.fromkeys(searches, 0), _SHARES_WHEN_SHORTENING
+            most_work = min(most_work, work + _SHORTENING_WORK)
+            deadline = deadline.within(deadline.remaining / 2)
+        if known and (cleared >= known.depth or not shorten):
+            break
+    out_of_time = deadline.passed
+    if known:
+        shortest = cleared >= known.depth
+        return Decision(_confirmed(claim, known), "dar", shortest, out_of_time and not shortest)
     cause = TIMED_OUT.reason if searches else "bounded model checking reached its size limit"
-    return Decision(Unknown(f"{cause}; no run of up to {unrolling.cleared} steps breaks it"))
+    verdict = Unknown(f"{cause}; no run of up to {cleared} steps breaks it")
+    return Decision(verdict, out_of_time=out_of_time)
 
 
-def _bounded_search(unrolling: Unrolling) -> _Search:
-    while unrolling.size < _MAX_UNROLLED:
+def _rounds(dar: Dar, after_round: Callable[[Dar], None]) -> _Search:
+    while not isinstance(answer := (yield from dar.round()), Trace):
+        after_round(dar)
+        if answer is not None:
+            break
+        yield
+    return answer
+
+
+def _bounded(unrolling: Unrolling) -> _Search:
+    while not unrolling.full:
         if trace := unrolling.deepen():
             return trace
         yield
     return None
 
 
-def _confirmed(claim: Property, answer: Circuit | Trace) -> Proved[Circuit] | Refuted[Trace]:
+def _confirmed(claim: Property, answer: Invariant | Trace) -> Proved[Invariant] | Refuted[Trace]:
     try:
         if isinstance(answer, Trace):
-            replay(claim, answer)
-            return Refuted(_tidied(claim, answer))
-        check_invariant(claim, answer)
+            plain = tidied(claim, answer)
+            replay(claim, plain)
+            return Refuted(plain)
+        check_invariant(claim, answer.circuit())
         return Proved(answer)
     except Rejected as error:
         raise RuntimeError(f"the checker rejects the answer found for {claim.name}") from error
-
-
-def _tidied(claim: Property, trace: Trace) -> Trace:
-    """Lower the inputs that play no part, so that those left high tell the story."""
-    raised = [(t, i) for t, step in enumerate(trace.inputs) for i, on in enumerate(step) if on]
-    if len(raised) * len(trace.inputs) * claim.circuit.variables > _MAX_TIDYING:
-        return trace
-    for t, i in raised:
-        step = (*trace.inputs[t][:i], False, *trace.inputs[t][i + 1 :])
-        plainer = replace(trace, inputs=(*trace.inputs[:t], step, *trace.inputs[t + 1 :]))
-        try:
-            replay(claim, plainer)
-        except Rejected:
-            continue
-        trace = plainer
-    return trace
-
-
-def _warn_if_vacuous(claim: Property, system: System) -> None:
-    if claim.circuit.constraints and not Solver(Meter(), system.variables, system.clauses).solve(
-        [*system.reset, system.allowed]
-    ):
-        logging.getLogger("safehold").warning(
-            "Warning: the assumptions allow no first step, so %s holds vacuously.", claim.name
-        )

@@ -9,6 +9,7 @@ from safehold_runtime.console import table
 Step = dict[str, dict[str, bool | int | str]]
 
 _PAGE_WIDTH = 100
+_MOST_ROWS = 40  # beyond which signals that never leave their first value are left out
 
 
 def named_steps(claim: Property, trace: Trace, legend: Legend) -> list[Step]:
@@ -26,12 +27,21 @@ def explain(claim: Property, trace: Trace, legend: Legend) -> str:
     """What broke, and a table with a column for each step, of the signals that can matter."""
     circuit = claim.circuit
     relevant = cone(circuit, (claim.bad, *circuit.constraints))
+    crowded = (
+        sum(
+            any(first + bit in relevant for bit in field.bits)
+            for first, fields in ((1, legend.inputs), (1 + circuit.inputs, legend.state))
+            for field in fields
+        )
+        > _MOST_ROWS
+    )
 
     def rows(fields: Sequence[Field], first: int, run: Sequence[Sequence[bool]]) -> list[list[str]]:
         return [
             [f"  {field.name}", *(_shown(field.decode(vector)) for vector in run)]
             for field in fields
             if any(first + bit in relevant for bit in field.bits)
+            and (not crowded or any(field.decode(vector) != field.values[0] for vector in run))
         ]
 
     states = replay(claim, trace)
@@ -44,6 +54,8 @@ def explain(claim: Property, trace: Trace, legend: Legend) -> str:
     heading = f"{claim.name} is broken in step {trace.depth}."
     if claim.meaning:
         heading += f"\nIt requires: {claim.meaning}"
+    if crowded:
+        heading += "\nSignals that stay at 0, no or their first value are left out."
     return "\n\n".join([heading, *_pages(lines)])
 
 

@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from safehold_offline.check.modes import check_modes, mode_rules
+from safehold_offline.dar.clauses import define, solver_literal
 from safehold_offline.dar.decide import decide
 from safehold_offline.dar.explain import explain
 from safehold_offline.dar.sat import Meter, Solver, outside
-from safehold_offline.dar.system import Cube, gate_clauses, solver_literal
+from safehold_offline.dar.states import Invariant, Pattern
+from safehold_offline.dar.system import Cube
 from safehold_offline.jobs import Deadline
-from safehold_offline.model.circuit_builder import CircuitBuilder, negate
 from safehold_offline.model.circuits import to_aiger
 from safehold_offline.model.modes import FlightModes
 from safehold_offline.model.verdict import Proved, Refuted, Rejected, Unknown
 from safehold_runtime.circuit import Circuit
-
-_Pattern = dict[int, bool]  # values of some latches, by index
 
 
 def prove_modes(
@@ -27,13 +26,8 @@ def prove_modes(
     the outputs follow from the mode, even where the rules could be proved without that.
     """
     circuit = modes.logic.circuit
-    gates = CircuitBuilder()
-    state = gates.fresh(len(circuit.latches))
-    holds = gates.all(
-        negate(gates.all(state[i] if value else negate(state[i]) for i, value in pattern.items()))
-        for pattern in _never_reached(circuit, list(_suspect_patterns(modes)))
-    )
-    invariant = gates.finish(state, outputs=[holds])
+    excluded = [[_never_reached(circuit, list(_suspect_patterns(modes)))]]
+    invariant = Invariant(len(circuit.latches), excluded).circuit()
     with suppress(Rejected):
         check_modes(modes.logic, invariant)
         return Proved(invariant)
@@ -41,12 +35,12 @@ def prove_modes(
     for rule in mode_rules(modes.logic):
         match decide(rule, deadline, seed).verdict:
             case Proved(part):
-                holds = gates.both(holds, gates.copy(part, state)[part.outputs[0]])
+                excluded += part.excluded
             case Refuted(trace):
                 return Refuted(explain(rule, trace, modes.design.legend))
             case Unknown(reason):
                 return Unknown(f"{rule.name}: {reason}")
-    invariant = gates.finish(state, outputs=[holds])
+    invariant = Invariant(len(circuit.latches), excluded).circuit()
     check_modes(modes.logic, invariant)
     return Proved(invariant)
 
@@ -57,13 +51,13 @@ def prove_mode_property(
     claim = modes.design.properties[index]
     verdict = decide(claim, deadline, seed).verdict
     if isinstance(verdict, Proved):
-        return Proved(to_aiger(verdict.proof))
+        return Proved(to_aiger(verdict.proof.circuit()))
     if isinstance(verdict, Refuted):
         return Refuted(explain(claim, verdict.counterexample, modes.design.legend))
     return verdict
 
 
-def _suspect_patterns(modes: FlightModes) -> Iterator[_Pattern]:
+def _suspect_patterns(modes: FlightModes) -> Iterator[Pattern]:
     """Codes past a variable's last value, and each mode with each value of the board's outputs."""
     logic = modes.logic
     for field in modes.design.legend.state:
@@ -79,19 +73,17 @@ def _suspect_patterns(modes: FlightModes) -> Iterator[_Pattern]:
             yield from (mode | {output: value} for value in (False, True))
 
 
-def _never_reached(circuit: Circuit, patterns: list[_Pattern]) -> list[_Pattern]:
+def _never_reached(circuit: Circuit, patterns: list[Pattern]) -> list[Pattern]:
     """The largest subset whose absence is inductive (Flanagan and Leino's Houdini)."""
-    clauses = [[-1]]
-    for variable, pair in enumerate(circuit.gates, circuit.first_gate):
-        clauses += gate_clauses(2 * variable, *pair)
-    solver = Solver(Meter(), circuit.variables, clauses)
     now = [circuit.latch_literal(index) for index in range(len(circuit.latches))]
     after = [latch.next for latch in circuit.latches]
+    solver = Solver(Meter(), circuit.first_gate + 1, define(circuit, after))
 
-    def cube(pattern: _Pattern, literals: list[int]) -> Cube:
-        return frozenset(solver_literal(literals[i] ^ (not on)) for i, on in pattern.items())
+    def cube(pattern: Pattern, literals: list[int]) -> Cube:
+        chosen = [solver_literal(literals[i] ^ (not on)) for i, on in pattern.items()]
+        return frozenset(solver.signals(chosen))
 
-    kept: dict[int, _Pattern] = {}  # by the literal that excludes it from the present state
+    kept: dict[int, Pattern] = {}  # by the literal that excludes it from the present state
     for pattern in patterns:
         if any(circuit.latches[index].reset != value for index, value in pattern.items()):
             switch = solver.fresh()

@@ -3,17 +3,17 @@
 Engines share time by this count and never by the clock, so a seed fixes the answer.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pysat.solvers import Minisat22
 
+from safehold_offline.dar.clauses import Definition
 from safehold_offline.dar.system import Cube, Region, Union, in_order
 
 # Rough costs, in units of one propagation.
 CALL_COST = 300
-CLAUSE_COST = 10
-_RETIRED_BEFORE_REBUILD = 500
+CLAUSE_COST = 20
 
 
 @dataclass
@@ -22,26 +22,54 @@ class Meter:
 
 
 class Solver:
-    """MiniSat, with variables up to `reserved` left to the caller."""
+    """MiniSat over a circuit's inputs and latches, which are the variables below `leaves`.
 
-    def __init__(self, meter: Meter, reserved: int, clauses: Iterable[Sequence[int]] = ()) -> None:
-        self._meter, self._reserved = meter, reserved
-        self._base = list(clauses)
-        self._rebuild()
+    A gate is loaded when it is first asked for: a model costs time for each variable that the
+    solver has, and most questions concern a small cone.
+    """
 
-    def _rebuild(self) -> None:
-        self._sat = Minisat22(bootstrap_with=self._base)
-        self._meter.work += CLAUSE_COST * len(self._base)
+    def __init__(
+        self, meter: Meter, leaves: int, gates: Mapping[int, Definition] | None = None
+    ) -> None:
+        self._meter, self._gates = meter, gates or {}
+        self._sat = Minisat22(bootstrap_with=[[-1], [leaves, -leaves]])  # declares them all
+        self._ours = {literal: literal for literal in range(1 - leaves, leaves)}
         self._propagations = 0
         self._switch = 0
-        self.top = self._reserved
+        self.top = leaves
+        self.retired = 0  # clauses that held for one call
 
     def fresh(self) -> int:
-        self._reserved = self.top = self.top + 1
+        self.top += 1
         return self.top
 
-    def add(self, clause: Sequence[int]) -> None:
-        self._base.append(clause)
+    def signal(self, literal: int) -> int:
+        """This solver's literal for one of the circuit's."""
+        ours = self._ours
+        if literal not in ours:
+            loaded: list[tuple[int, ...]] = []
+            waiting = [abs(literal)]
+            while waiting:
+                gate = waiting.pop()
+                if gate not in ours:
+                    self.top += 1
+                    ours[gate], ours[-gate] = self.top, -self.top
+                    definition = self._gates[gate]
+                    loaded += definition.clauses
+                    waiting += definition.reads
+            add, rename = self._sat.add_clause, ours.__getitem__
+            for clause in loaded:
+                add(map(rename, clause))
+            self._meter.work += CLAUSE_COST * len(loaded)
+        return ours[literal]
+
+    def signals(self, literals: Sequence[int]) -> list[int]:
+        try:
+            return list(map(self._ours.__getitem__, literals))
+        except KeyError:
+            return list(map(self.signal, literals))
+
+    def add(self, clause: Iterable[int]) -> None:
         self._sat.add_clause(clause)
         self._meter.work += CLAUSE_COST
 
@@ -51,9 +79,8 @@ class Solver:
             self._sat.add_clause([-self._switch])
             self._switch = 0
         if unless is not None:
-            if self.top - self._reserved > _RETIRED_BEFORE_REBUILD:
-                self._rebuild()
-            self._switch = self.top = self.top + 1
+            self._switch = self.fresh()
+            self.retired += 1
             self._sat.add_clause([-self._switch, *unless])
             assumptions = [self._switch, *assumptions]
         satisfiable: bool = self._sat.solve(assumptions)
@@ -66,9 +93,8 @@ class Solver:
         return set(self._sat.get_core() or ())
 
     def model(self, *variables: range) -> list[list[int]]:
-        """The true literal of each variable. One that the solver never met is false."""
+        """The true literal of each of these leaves."""
         model = self._sat.get_model()
-        model += range(-len(model) - 1, -max(one.stop for one in variables), -1)
         return [model[one.start - 1 : one.stop - 1] for one in variables]
 
 

@@ -1,59 +1,70 @@
 """One property as a transition system in which failure is a state.
 
-Only the cone of the property and of every constraint is kept. A last latch, `err`, remembers that
-the bad signal rose, and a step is allowed if `err` is set or the constraints hold. So sets of
-states mention only latches, and constraints bind up to the failing step and no further.
+Only the cone of the property and of every constraint is kept, and one latch of each class of
+twins. A last latch, `err`, remembers that the bad signal rose, and a step is allowed if `err` is
+set or the constraints hold. So sets of states mention only latches, and constraints bind up to
+the failing step and no further.
 """
 
 from collections.abc import Iterable, Sequence
 
-from safehold_offline.model.circuit_builder import CircuitBuilder, negate
+from safehold_offline.dar.clauses import define, solver_literal
+from safehold_offline.dar.states import Invariant, Pattern, States
+from safehold_offline.dar.twins import Twins, find_twins, merged
+from safehold_offline.model.circuit_builder import CircuitBuilder
 from safehold_offline.model.circuits import Property, Trace, cone
-from safehold_runtime.circuit import FALSE, Circuit, Latch
+from safehold_runtime.circuit import FALSE, TRUE, Circuit, Latch
 
 Cube = frozenset[int]  # the states that satisfy all of these solver literals, each of a latch
 Union = frozenset[Cube]
 Region = Sequence[Union]  # the states that lie in all of the unions
 
 
-def solver_literal(literal: int) -> int:
-    """Circuit variable v is solver variable v + 1, so solver variable 1 is false."""
-    variable = (literal >> 1) + 1
-    return -variable if literal & 1 else variable
-
-
-def gate_clauses(gate: int, left: int, right: int) -> list[list[int]]:
-    gate, left, right = solver_literal(gate), solver_literal(left), solver_literal(right)
-    return [[-gate, left], [-gate, right], [gate, -left, -right]]
-
-
 def in_order(cubes: Iterable[Cube]) -> list[Cube]:
     return sorted(cubes, key=sorted)
 
 
+def _restricted(circuit: Circuit, bad: int, twins: Twins) -> tuple[Circuit, list[int], list[int]]:
+    """The cone of `bad` and the constraints, with the indices of the inputs and latches in it."""
+    gates = CircuitBuilder()
+    inputs, state = gates.fresh(circuit.inputs), gates.fresh(len(circuit.latches))
+    ours = gates.copy(circuit, inputs, merged(twins, circuit, state))
+    latches = [Latch(ours[latch.next], latch.reset) for latch in circuit.latches]
+    roots = [ours[bad]], [gates.all(ours[one] for one in circuit.constraints)]
+    whole = gates.finish(inputs, dict(zip(state, latches, strict=True)), (), *roots)
+    needed = cone(whole, (*whole.bad, *whole.constraints))
+    kept_inputs = [i for i in range(whole.inputs) if whole.input_literal(i) >> 1 in needed]
+    kept_latches = [i for i in range(len(state)) if whole.latch_literal(i) >> 1 in needed]
+    part = gates.finish(
+        [inputs[i] for i in kept_inputs], {state[i]: latches[i] for i in kept_latches}, (), *roots
+    )
+    return part, kept_inputs, kept_latches
+
+
+def _with_err(circuit: Circuit) -> Circuit:
+    gates = CircuitBuilder()
+    inputs, state = gates.fresh(circuit.inputs), gates.fresh(len(circuit.latches))
+    (err,) = gates.fresh(1)
+    ours = gates.copy(circuit, inputs, state)
+    latches = {
+        literal: Latch(ours[latch.next], latch.reset)
+        for literal, latch in zip(state, circuit.latches, strict=True)
+    }
+    latches[err] = Latch(gates.either(err, ours[circuit.bad[0]]))
+    allowed = gates.either(err, ours[circuit.constraints[0]])
+    return gates.finish(inputs, latches, constraints=[allowed])
+
+
 class System:
     def __init__(self, claim: Property) -> None:
-        self._original = original = claim.circuit
-        needed = cone(original, (claim.bad, *original.constraints))
-        self._inputs = [i for i in range(original.inputs) if 1 + i in needed]
-        self._latches = [
-            i for i in range(len(original.latches)) if original.latch_literal(i) >> 1 in needed
-        ]
-        gates = CircuitBuilder()
-        inputs, state = gates.fresh(original.inputs), gates.fresh(len(original.latches))
-        (err,) = gates.fresh(1)
-        ours = gates.copy(original, inputs, state)
-        latches = {
-            state[i]: Latch(ours[original.latches[i].next], original.latches[i].reset)
-            for i in self._latches
-        }
-        latches[err] = Latch(gates.either(err, ours[claim.bad]))
-        allowed = gates.either(err, gates.all(ours[one] for one in original.constraints))
-        self.circuit = circuit = gates.finish(
-            [inputs[i] for i in self._inputs], latches, constraints=[allowed]
-        )
+        self._original = claim.circuit
+        self._cone, cone_inputs, self._cone_latches = _restricted(claim.circuit, claim.bad, {})
+        self._twins = find_twins(self._cone)
+        reduced, inputs, latches = _restricted(self._cone, self._cone.bad[0], self._twins)
+        self._inputs = [cone_inputs[i] for i in inputs]
+        self._latches = [self._cone_latches[i] for i in latches]
+        self.circuit = circuit = _with_err(reduced)
 
-        self.variables = circuit.variables
         self.inputs = range(2, 2 + circuit.inputs)
         self.latches = range(self.inputs.stop, self.inputs.stop + len(circuit.latches))
         self.err = self.latches[-1]
@@ -68,27 +79,36 @@ class System:
             if latch.reset is not None
         ]
         self.off_reset = frozenset(-literal for literal in self.reset)
-        self.clauses = [[-1]]
-        for variable, pair in enumerate(circuit.gates, circuit.first_gate):
-            self.clauses += gate_clauses(2 * variable, *pair)
+        self.gates = define(circuit, (*circuit.constraints, *(one.next for one in circuit.latches)))
 
     def meets_reset(self, cube: Iterable[int]) -> bool:
         return self.off_reset.isdisjoint(cube)
 
-    def invariant(self, excluded: Iterable[Region]) -> Circuit:
-        """The original circuit's invariant that says: in none of these regions."""
-        gates = CircuitBuilder()
-        state = gates.fresh(len(self._original.latches))
-        kept = [*(state[index] for index in self._latches), FALSE]
-        ours = dict(zip(self.latches, kept, strict=True))
-        ours |= {-variable: negate(literal) for variable, literal in ours.items()}
+    def states(self, region: Region) -> States:
+        """The region where `err` is not set, in the original circuit's latches."""
+        first = self.latches.start
 
-        def inside(union: Union) -> int:
-            cubes = (sorted(cube, key=abs) for cube in in_order(union))
-            return gates.any(gates.all(ours[literal] for literal in cube) for cube in cubes)
+        def pattern(cube: Cube) -> Pattern:
+            literals = sorted(cube - {-self.err}, key=abs)
+            return {self._latches[abs(literal) - first]: literal > 0 for literal in literals}
 
-        outside = negate(gates.any(gates.all(map(inside, region)) for region in excluded))
-        return gates.finish(state, outputs=[outside])
+        return [
+            [pattern(one) for one in in_order(union) if self.err not in one] for union in region
+        ]
+
+    def invariant(self, excluded: Iterable[Region]) -> Invariant:
+        """The original circuit's invariant that says: twins agree, and in none of these."""
+        index = {self._cone.latch_literal(i): one for i, one in enumerate(self._cone_latches)}
+        parted: list[Pattern] = []
+        for latch, twin in self._twins.items():
+            if twin in (FALSE, TRUE):
+                parted.append({index[latch]: twin == FALSE})
+            else:
+                opposite = bool(twin & 1)
+                parted += [
+                    {index[twin & ~1]: on, index[latch]: on == opposite} for on in (False, True)
+                ]
+        return Invariant(len(self._original.latches), [[parted], *map(self.states, excluded)])
 
     def trace(self, start: Sequence[bool], steps: Iterable[Sequence[bool]]) -> Trace:
         """A run of this system as one of the original circuit."""

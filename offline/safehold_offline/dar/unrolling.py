@@ -5,10 +5,11 @@ Both engines share one unrolling, so DAR's global test is free at depths already
 
 from collections.abc import Generator, Sequence
 
-from pysat.solvers import Cadical153
+from pysat.solvers import Cadical195
 
+from safehold_offline.dar.clauses import gate_clauses, solver_literal
 from safehold_offline.dar.sat import CALL_COST, CLAUSE_COST, Meter
-from safehold_offline.dar.system import Region, System, gate_clauses, in_order, solver_literal
+from safehold_offline.dar.system import Region, System, in_order
 from safehold_offline.model.circuit_builder import CircuitBuilder, negate
 from safehold_offline.model.circuits import Trace
 from safehold_runtime.circuit import FALSE, TRUE
@@ -17,13 +18,14 @@ from safehold_runtime.circuit import FALSE, TRUE
 _CONFLICTS_A_SLICE = 2000
 _PROPAGATION_COST = 2
 _GATE_COST = 8
+_MOST_SIGNALS = 1_000_000  # keeps it to some hundreds of megabytes
 
 
 class Unrolling:
-    def __init__(self, system: System, meter: Meter) -> None:
-        self._system, self._meter = system, meter
+    def __init__(self, system: System) -> None:
+        self._system, self.meter = system, Meter()
         self._gates = CircuitBuilder()
-        self._sat = Cadical153(bootstrap_with=[[-1]])
+        self._sat = Cadical195(bootstrap_with=[[-1]])
         self._encoded: set[int] = set()
         self._propagations = 0
         resets = (latch.reset for latch in system.circuit.latches)
@@ -34,8 +36,9 @@ class Unrolling:
         self.cleared = 0  # no run of up to this many steps reaches `err`
 
     @property
-    def size(self) -> int:
-        return len(self._gates.operands) + len(self._states) * (len(self._states[0]) + 10)
+    def full(self) -> bool:
+        held = len(self._states) * (len(self._states[0]) + 10)
+        return len(self._gates.operands) + held > _MOST_SIGNALS
 
     def deepen(self) -> Trace | None:
         """Spend one slice on the shortest length that is not cleared yet."""
@@ -62,6 +65,11 @@ class Unrolling:
             yield
         return answer
 
+    def can_last(self, steps: int) -> bool | None:
+        """Whether any run keeps the constraints for this long, or None if one slice cannot tell."""
+        self._state(steps)
+        return self._attempt(self._allowed[steps])
+
     def _state(self, steps: int) -> list[int]:
         circuit, gates = self._system.circuit, self._gates
         while len(self._states) <= steps:
@@ -69,19 +77,19 @@ class Unrolling:
             ours = gates.copy(circuit, self._inputs[-1], self._states[-1])
             self._states.append([ours[latch.next] for latch in circuit.latches])
             self._allowed.append(gates.both(self._allowed[-1], ours[circuit.constraints[0]]))
-            self._meter.work += _GATE_COST * circuit.variables
+            self.meter.work += _GATE_COST * circuit.variables
         return self._states[steps]
 
     def _attempt(self, literal: int) -> bool | None:
         """Whether the literal can be true, or None if the slice ran out."""
-        self._meter.work += CALL_COST
+        self.meter.work += CALL_COST
         if literal == FALSE:
             return False
         self._encode(literal)
         self._sat.conf_budget(_CONFLICTS_A_SLICE)
         answer: bool | None = self._sat.solve_limited([solver_literal(literal)])
         propagations = self._sat.accum_stats()["propagations"]
-        self._meter.work += _PROPAGATION_COST * (propagations - self._propagations)
+        self.meter.work += _PROPAGATION_COST * (propagations - self._propagations)
         self._propagations = propagations
         return answer
 
@@ -94,7 +102,7 @@ class Unrolling:
                 self._encoded.add(variable)
                 for clause in gate_clauses(2 * variable, *operands):
                     self._sat.add_clause(clause)
-                self._meter.work += 5 * CLAUSE_COST
+                self.meter.work += 5 * CLAUSE_COST
                 waiting += operands
 
     def _trace(self, steps: int) -> Trace:

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
 from safehold_offline.model import circuit_numbers as numbers
 from safehold_offline.model.circuit_builder import CircuitBuilder, negate
 from safehold_offline.model.circuit_numbers import Number
-from safehold_offline.model.circuits import Design, Field, Legend, Property
+from safehold_offline.model.circuits import Arrow, Design, Field, Legend, Probe, Property
 from safehold_offline.read.mode_expressions import MAX_GATES, Choice, Expression, Scope, Value
-from safehold_offline.read.mode_file import ModeFile, Requirement
+from safehold_offline.read.mode_file import ModeFile, Requirement, Transition
 from safehold_offline.read.toml import suggest
 from safehold_runtime.circuit import FALSE, TRUE, Latch
 from safehold_runtime.errors import InputError
@@ -48,7 +49,8 @@ class _Compiler:
         outputs = {name: self._stored(name) for name in file.outputs}
         before = self._with_lets(sensed | variables) | outputs
 
-        after = self._step(before)
+        taken = self._taken(Scope(before, {}))
+        after = self._step(before, taken)
         after |= self._outputs(sensed | after)
         initial |= self._outputs(idle | initial)
         for name, value in after.items():
@@ -66,7 +68,31 @@ class _Compiler:
             Property(name, circuit, literal, _meaning(one))
             for (name, one), literal in zip(file.properties.items(), circuit.bad, strict=True)
         )
-        return Design(circuit, Legend(self.inputs, tuple(self.fields.values())), properties)
+        legend = Legend(self.inputs, tuple(self.fields.values()))
+        arrows = tuple(map(_arrow, file.transitions))
+        return Design(circuit, legend, properties, arrows, self._probes(scope, taken, constraints))
+
+    def _probes(self, scope: Scope, taken: list[int], constraints: list[int]) -> tuple[Probe, ...]:
+        file = self.file
+        wanted: list[tuple[Literal["mode", "transition", "premise"], str, int, str]] = []
+        for mode in file.modes:
+            entered = self._read(f"'{mode}' in (mode, next(mode))", scope, "modes").condition()
+            wanted.append(("mode", mode, entered, f"mode {mode} is unreachable"))
+        for number, (transition, fires) in enumerate(zip(file.transitions, taken, strict=True), 1):
+            warning = f"transition {number}, to {transition.to}, is never taken"
+            wanted.append(("transition", str(number), fires, warning))
+        for name, one in file.properties.items():
+            asks = self._read(one.when or str(one.always), scope, f"properties.{name}")
+            for text, applies in [(one.when, asks.condition())] if one.when else asks.premises():
+                warning = f"in {name}, what follows from {_one_line(text)!r} holds vacuously"
+                wanted.append(("premise", name, applies, f"{warning}, as that never applies"))
+        latches = {literal: self.latches[literal] for literal in self.latch_bits}
+        events = [literal for _, _, literal, _ in wanted]
+        circuit = self.gates.finish(self.input_bits, latches, bad=events, constraints=constraints)
+        return tuple(
+            Probe(kind, subject, Property(f"{kind} {subject}", circuit, literal, warning))
+            for (kind, subject, _, warning), literal in zip(wanted, circuit.bad, strict=True)
+        )
 
     def _require_distinct_names(self) -> None:
         file = self.file
@@ -101,11 +127,10 @@ class _Compiler:
             self._declare(name, values)
         return {name: self._constant(values, one, place) for name, values, one, place in wanted}
 
-    def _step(self, before: Mapping[str, Value]) -> dict[str, Value]:
+    def _step(self, before: Mapping[str, Value], taken: list[int]) -> dict[str, Value]:
         """The mode, flags, counters and enums after the step."""
         file, gates = self.file, self.gates
         scope = Scope(before, {})
-        taken = self._taken(scope)
         mode = before["mode"]
         for number, (transition, fires) in enumerate(zip(file.transitions, taken, strict=True), 1):
             target = self._constant(file.modes, transition.to, f"transitions[{number}].to")
@@ -274,4 +299,13 @@ class _Compiler:
 
 def _meaning(wanted: Requirement) -> str:
     text = wanted.always or f"when {wanted.when}, then {wanted.then} within {wanted.within} steps"
+    return _one_line(text)
+
+
+def _arrow(transition: Transition) -> Arrow:
+    effects = "".join(f" / {name} = {text}" for name, text in transition.assign.items())
+    return Arrow(transition.sources or (), transition.to, _one_line(transition.when + effects))
+
+
+def _one_line(text: str) -> str:
     return " ".join(text.split())

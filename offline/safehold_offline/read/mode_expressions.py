@@ -2,7 +2,7 @@
 
 import ast
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -51,6 +51,23 @@ class Expression:
         if isinstance(model, dict):
             return self._choice(self._root, model)
         return self._number(self._root) if isinstance(model, Number) else self.condition()
+
+    def premises(self) -> list[tuple[str, int]]:
+        """The text of each premise in this condition, and the literal that says it applies."""
+        return list(self._premises(self._root, TRUE))
+
+    def _premises(self, node: ast.expr, context: int) -> Iterator[tuple[str, int]]:
+        match node:
+            case ast.BoolOp(ast.And(), operands):
+                for operand in operands:
+                    yield from self._premises(operand, context)
+            case ast.Call(ast.Name("implies"), [premise, *conclusions]) | ast.BoolOp(
+                ast.Or(), [ast.UnaryOp(ast.Not(), premise), *conclusions]
+            ):
+                applies = self._gates.both(context, self._condition(premise))
+                yield ast.unparse(premise), applies
+                for conclusion in conclusions:
+                    yield from self._premises(conclusion, applies)
 
     def _error(self, problem: str, remedy: str) -> InputError:
         return InputError(self._path, problem, remedy, self._place)

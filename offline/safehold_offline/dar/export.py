@@ -1,0 +1,56 @@
+"""Circuits and answers in the formats of other model checkers."""
+
+from collections.abc import Iterator, Sequence
+
+from safehold_offline.model.circuit_builder import CircuitBuilder, negate
+from safehold_offline.model.circuits import Design, Field, Trace, to_aiger
+from safehold_runtime.circuit import TRUE, Circuit, Latch
+
+
+def design_as_aiger(design: Design, binary: bool) -> bytes:
+    """With its names, and one bad signal for each property."""
+    circuit = _with_every_property(design, ())
+    symbols = [*_symbols("i", design.legend.inputs), *_symbols("l", design.legend.state)]
+    symbols += [f"b{index} {claim.name}" for index, claim in enumerate(design.properties)]
+    return to_aiger(circuit, binary, symbols)
+
+
+def certificate(design: Design, invariants: Sequence[Circuit], binary: bool) -> bytes:
+    """Certifaiger's witness circuit: each bad signal also rises where an invariant fails."""
+    return to_aiger(_with_every_property(design, invariants), binary)
+
+
+def witness(index: int, trace: Trace) -> bytes:
+    """A failing run of that property, as AIGER 1.9 spells it."""
+    vectors = ("".join("01"[bit] for bit in vector) for vector in (trace.start, *trace.inputs))
+    return "\n".join(["1", f"b{index}", *vectors, ".\n"]).encode()
+
+
+def status_witness(index: int, proved: bool) -> bytes:
+    return f"{0 if proved else 2}\nb{index}\n.\n".encode()
+
+
+def _with_every_property(design: Design, invariants: Sequence[Circuit]) -> Circuit:
+    circuit, gates = design.circuit, CircuitBuilder()
+    inputs, state = gates.fresh(circuit.inputs), gates.fresh(len(circuit.latches))
+    ours = gates.copy(circuit, inputs, state)
+    holds = TRUE
+    for invariant in invariants:
+        holds = gates.both(holds, gates.copy(invariant, state)[invariant.outputs[0]])
+    copies, bad = {id(circuit): ours}, []
+    for claim in design.properties:
+        if id(claim.circuit) not in copies:
+            copies[id(claim.circuit)] = gates.copy(claim.circuit, inputs, state)
+        bad.append(gates.either(copies[id(claim.circuit)][claim.bad], negate(holds)))
+    latches = {
+        literal: Latch(ours[latch.next], latch.reset)
+        for literal, latch in zip(state, circuit.latches, strict=True)
+    }
+    constraints = [ours[literal] for literal in circuit.constraints]
+    return gates.finish(inputs, latches, bad=bad, constraints=constraints)
+
+
+def _symbols(letter: str, fields: Sequence[Field]) -> Iterator[str]:
+    for field in fields:
+        for place, bit in enumerate(field.bits):
+            yield f"{letter}{bit} {field.name}" + (f"[{place}]" if len(field.bits) > 1 else "")

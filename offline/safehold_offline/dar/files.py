@@ -1,0 +1,86 @@
+"""The files that `safehold prove` writes on request, beside its evidence."""
+
+import logging
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+from safehold_offline.check.prove import is_mode_file
+from safehold_offline.dar.diagram import diagram, require_drawable
+from safehold_offline.dar.export import certificate, design_as_aiger, status_witness, witness
+from safehold_offline.dar.prove import Outcome
+from safehold_offline.dar.waveform import waveform
+from safehold_offline.model.verdict import Proved, Refuted, Unknown
+from safehold_offline.read.sources import Source
+from safehold_runtime.errors import InputError
+from safehold_runtime.files import unwritable, write_whole
+
+
+@dataclass(frozen=True)
+class Requests:
+    witness: Path | None = None
+    certificate: Path | None = None
+    vcd: Path | None = None
+    aiger: Path | None = None
+    diagram: Path | None = None
+
+    def require_possible(self, model: Path) -> None:
+        """Fail before the search starts."""
+        taken = {model.resolve()}
+        for path in filter(None, astuple(self)):
+            if path.resolve() in taken and not path.is_char_device():
+                raise InputError(path, "is named twice, and would be overwritten", "Rename one.")
+            if path.is_dir():
+                raise InputError(path, "is a folder", "Name a file.")
+            taken.add(path.resolve())
+        if self.diagram:
+            if not is_mode_file(Source.at(model)):
+                raise InputError(model, "has no modes to draw", "Give --diagram a mode file.")
+            require_drawable(self.diagram)
+
+    def write(self, result: Outcome | Unknown) -> None:
+        files = {self.witness: status_witness(0, proved=False)} if self.witness else {}
+        if isinstance(result, Outcome):
+            files |= self._contents(result)
+        for path, data in files.items():
+            _write(path, data)
+        for path in filter(None, astuple(self)):
+            if path not in files and path.is_file():
+                logging.getLogger("safehold").warning("Warning: %s is not from this run.", path)
+
+    def _contents(self, outcome: Outcome) -> dict[Path, bytes]:
+        design, verdicts = outcome.design, [decision.verdict for decision in outcome.decisions]
+        runs = [
+            (i, one.counterexample) for i, one in enumerate(verdicts) if isinstance(one, Refuted)
+        ]
+        files = {}
+        if self.witness and runs:
+            files[self.witness] = witness(*runs[0])
+        elif self.witness:
+            statuses = (status_witness(i, isinstance(v, Proved)) for i, v in enumerate(verdicts))
+            files[self.witness] = b"".join(statuses)
+        if self.certificate and outcome.verdict == Proved.word:
+            invariants = [one.proof.circuit() for one in verdicts if isinstance(one, Proved)]
+            files[self.certificate] = certificate(design, invariants, _is_binary(self.certificate))
+        if self.vcd and runs:
+            index, trace = runs[0]
+            files[self.vcd] = waveform(design.properties[index], trace, design.legend)
+        if self.aiger:
+            files[self.aiger] = design_as_aiger(design, _is_binary(self.aiger))
+        if self.diagram:
+            files[self.diagram] = diagram(design, outcome.warnings, self.diagram)
+        return files
+
+
+def _write(path: Path, data: bytes) -> None:
+    """A device or a pipe, such as /dev/null, is written to and never replaced."""
+    try:
+        if path.is_char_device() or path.is_fifo():
+            path.write_bytes(data)
+        else:
+            write_whole(path.resolve(), data)
+    except OSError as error:
+        raise unwritable(path, error) from error
+
+
+def _is_binary(path: Path) -> bool:
+    return path.suffix.lower() != ".aag"
