@@ -30,9 +30,6 @@ _JITTER_GAIN = float32(4)
 _JITTER_WEIGHT = float32(1 / 32)
 _NOISE_CLIP = float32(9)
 _NOISE_FIRST_COUNT, _NOISE_LAST_COUNT = float32(16), float32(256)
-# In squared standard deviations. A needless cut costs little, but a missed one bends the slope, so
-# it takes less to end a piece than to count as a jump.
-_CUT_SCORE, _JUMP_SCORE = float32(11), float32(25)
 
 
 class Settings(NamedTuple):
@@ -41,6 +38,10 @@ class Settings(NamedTuple):
     period_s: float32
     window_samples: float32  # one verdict for this many periods
     span_samples: float32  # the length of each sliding mean
+    # In squared standard deviations. A needless cut costs little, but a missed one bends the
+    # slope, so it takes less to end a piece than to count as a jump.
+    least_cut_score: float32
+    least_jump_score: float32
     dead_band_rad_s: float32  # slower samples are skipped, for stiction
     speed_glitch_rad_s: float32  # a larger change, beyond the recent jitter, is suspect
     friction_glitch_mNm: float32
@@ -281,12 +282,13 @@ def _look_for_cut(settings: Settings, state: Estimator, viscous: float32, xx: fl
     jump = state.change_y / settings.span_samples - viscous * run
     # The jump's variance has a part from the two means and a part from the slope.
     score = jump * jump / (state.variance * (_TWO / settings.span_samples + run * run / xx))
-    if score > _CUT_SCORE and score > state.cut_score:
+    if score > settings.least_cut_score and score > state.cut_score:
         state.cut_score = score
         state.cut_due = state.used - 1 + span
         state.cut_time = int(state.ring_time[(state.used + span) % (2 * span)])
         # A torque offset looks like a jump at each reversal, and a gap can hide several.
-        state.cut_size = jump if score > _JUMP_SCORE and state.unbroken >= 2 * span else _ZERO
+        counts = score > settings.least_jump_score and state.unbroken >= 2 * span
+        state.cut_size = jump if counts else _ZERO
 
 
 def _close_piece(state: Estimator) -> None:

@@ -65,6 +65,8 @@ def make_wheel(name):
     values = dict.fromkeys(Settings._fields, 1.0) | {
         "window_samples": WINDOW,
         "span_samples": 16,
+        "least_cut_score": 11,
+        "least_jump_score": 25,
         "speed_glitch_rad_s": 5,
         "noise_mNm": 0.05,
         "noise_floor_mNm": 0.02,

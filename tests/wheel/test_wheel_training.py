@@ -4,11 +4,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from safehold_offline.read.sources import Source
-from safehold_offline.read.wheel_model import read_wheel_model
+from safehold_offline.wheel.score import Confusion, score
 from safehold_offline.wheel.series import Series, UntrainableError
 from safehold_offline.wheel.simulate import Fleet, simulate_all
-from safehold_offline.wheel.train import MODEL_FILE, Confusion, score, train
+from safehold_offline.wheel.train import Choices, train
 from safehold_runtime.wheel import LABELS
 from support.command import SHARED, needs_shared
 from support.wheels import example_model
@@ -36,8 +35,7 @@ def test_training_adapts_to_another_wheel_and_rate_with_glitches_and_gaps():
         fault = np.select([chance < 0.001, chance > 0.95], [2, np.nan], 1)
         return Series(series.speed_rad_s * fault / 10, series.friction_mNm * 40, series.label)
 
-    files = train([other(one) for one in simulated(80, 1, fleet)], fleet.period_s)
-    model = read_wheel_model(Source(MODEL_FILE, None, files))
+    model = train([other(one) for one in simulated(80, 1, fleet)], fleet.period_s).model
     assert (model.period_s, model.window_samples) == (2.0, 4000)
     assert score(model, map(other, simulated(60, 2, fleet))).mean_accuracy > 0.95
     for network in model.networks:
@@ -47,7 +45,7 @@ def test_training_adapts_to_another_wheel_and_rate_with_glitches_and_gaps():
 
 def test_the_same_seed_gives_the_same_files():
     series = simulated(6, 3)
-    assert train(series, 1.0, seed=4) == train(series, 1.0, seed=4)
+    assert train(series, 1.0, Choices(seed=4)).files == train(series, 1.0, Choices(seed=4)).files
 
 
 @pytest.mark.parametrize(

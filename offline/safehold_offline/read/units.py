@@ -18,6 +18,7 @@ class Kind(Enum):
     SPEED = "an angular speed", "radian/second", "rpm, rad/s or deg/s"
     TORQUE = "a torque", "millinewton*meter", "mNm or Nm"
     ACCELERATION = "an angular acceleration", "radian/second**2", "rad/s^2 or rpm/s"
+    VISCOUS = "viscous friction", "millinewton*meter*second/radian", "mNm s/rad or mNm/rpm"
     INERTIA = "a moment of inertia", "kilogram*meter**2", "kg m^2 or g cm^2"
 
     def __init__(self, noun: str, unit: str, examples: str) -> None:
@@ -45,6 +46,10 @@ _SPELLINGS = {
         "newton*meter": "nm",
         "millinewton*meter": "mnm nmm",
         "micronewton*meter": "unm μnm",
+        "millinewton*meter*second/radian": "mnmsrad",
+        "newton*meter*second/radian": "nmsrad",
+        "millinewton*meter*minute/revolution": "mnmrpm",
+        "newton*meter*minute/revolution": "nmrpm",
         "force_ounce*inch": "ozin inoz",
         "kilogram*meter**2": "kgm2 kgm²",
         "kilogram*millimeter**2": "kgmm2 kgmm²",

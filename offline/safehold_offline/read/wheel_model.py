@@ -1,5 +1,7 @@
 """A wheel model's folder: `model.toml`, two ONNX networks and the histograms they learned from."""
 
+import os
+import posixpath
 import zlib
 from decimal import Decimal
 from typing import Literal
@@ -16,6 +18,7 @@ from safehold_runtime.functions import Floats
 from safehold_runtime.wheel import CLASSES, WheelModel
 
 FORMAT = 1
+MODEL_FILE = "model.toml"
 MAX_HISTOGRAM_BYTES = 64 << 20  # packed or not
 
 _RETRAIN = "Restore the file, or train the model again."
@@ -28,14 +31,28 @@ class _Classifier(Table):
 
 class _ModelFile(Table):
     format: Literal[1]
+    labels: Literal["given", "injected"] = "given"  # where the training anomalies came from
     pulses: _Classifier  # anomaly C
     steps: _Classifier  # anomaly D
     settings: dict[str, Decimal]
 
 
+def _open(source: Source) -> tuple[Source, _ModelFile]:
+    """A model is named by its folder, or by the `model.toml` in it."""
+    inner = Source(posixpath.join(source.name, MODEL_FILE), source.folder, source.kept)
+    if inner.name in source.kept or (source.folder and os.path.isdir(source.path)):  # noqa: PTH112
+        source = inner
+    return source, read_toml(source, _ModelFile)
+
+
+def has_injected_labels(source: Source) -> bool:
+    """Whether the model has seen only simulated anomalies, injected into healthy telemetry."""
+    return _open(source)[1].labels == "injected"
+
+
 def read_wheel_model(source: Source) -> WheelModel:
-    """`source` is the folder's `model.toml`. The model has no regions yet."""
-    file = read_toml(source, _ModelFile)
+    """The model has no regions yet."""
+    source, file = _open(source)
     names = list(Settings._fields)
     for name in file.settings:
         if name not in names:
@@ -55,7 +72,7 @@ def read_wheel_model(source: Source) -> WheelModel:
 
 def read_training_histograms(source: Source) -> tuple[tuple[Floats, NDArray[np.int64]], ...]:
     """For network C and then D: the histograms, one a row, and their true classes."""
-    file = read_toml(source, _ModelFile)
+    source, file = _open(source)
     return tuple(_histograms(source.beside(one.histograms)) for one in (file.pulses, file.steps))
 
 

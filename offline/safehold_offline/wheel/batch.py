@@ -1,6 +1,7 @@
 """The board's friction estimator, compiled for whole series. It gives the board's bits."""
 
 import inspect
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from functools import cache
@@ -9,11 +10,13 @@ from typing import Any
 import numba
 import numpy as np
 from numba.extending import register_jitable
+from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy.typing import ArrayLike, NDArray
 
 from safehold_runtime import friction
 from safehold_runtime.friction import Estimator, Features, Settings, finish, push
 from safehold_runtime.functions import Floats
+from safehold_runtime.wheel import SETTING_COUNT
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,40 +37,39 @@ def estimate(
     if speeds.ndim != 1 or speeds.shape != frictions.shape:
         raise ValueError("speed and friction must be two series of one length")
     run, layout = _compiled()
-    length = int(settings.window_samples)
+    length, values = int(settings.window_samples), np.array(settings, np.float32)
     for start in range(0, len(speeds), length):
         part = slice(start, start + length)
-        features, cuts, jumps = run(settings, np.zeros(1, layout), speeds[part], frictions[part])
+        features, cuts, jumps, _ = run(values, np.zeros(1, layout), speeds[part], frictions[part])
         yield Window(start, _as_on_board(features), cuts + start, jumps)
-
-
-def _run(settings: Settings, states: Any, speeds: Floats, frictions: Floats) -> Any:
-    state = states[0]
-    room = len(speeds) // int(settings.span_samples) + 1  # cuts are at least a span apart
-    cuts, jumps = np.empty(room, np.int64), np.empty(room, np.float32)
-    count = 0
-    for index in range(len(speeds)):
-        push(settings, state, speeds[index], frictions[index])
-        if state.cuts > count:
-            cuts[count], jumps[count] = state.last_cut_time, state.last_cut_size
-            count += 1
-    state.time = int(settings.window_samples)
-    return finish(settings, state), cuts[:count].copy(), jumps[:count].copy()
 
 
 @cache
 def _compiled() -> tuple[Callable[..., Any], np.dtype[np.void]]:
-    """The compiled loop, and a record type that stands in for `Estimator`.
-
-    numba's disk cache stays off: it would not notice a change to the estimator's own file.
-    """
+    """The compiled loop, and a record type that stands in for `Estimator`."""
     for _, function in inspect.getmembers(friction, inspect.isfunction):
         if function.__module__ == friction.__name__:
             register_jitable(error_model="numpy")(function)
     fresh = Estimator()
     values = {one.name: np.asarray(getattr(fresh, one.name)) for one in fields(fresh)}
     layout = np.dtype([(name, v.dtype, v.shape) for name, v in values.items()], align=True)
-    return numba.njit(_run, error_model="numpy"), layout
+    # numba's disk cache watches only this file, but its key includes what the loop closes over.
+    source = zlib.crc32(inspect.getsource(friction).encode())
+
+    def run(values: Floats, states: Any, speeds: Floats, frictions: Floats) -> Any:
+        settings, state = Settings(*to_fixed_tuple(values, SETTING_COUNT)), states[0]
+        room = len(speeds) // int(settings.span_samples) + 1  # cuts are at least a span apart
+        cuts, jumps = np.empty(room, np.int64), np.empty(room, np.float32)
+        count = 0
+        for index in range(len(speeds)):
+            push(settings, state, speeds[index], frictions[index])
+            if state.cuts > count:
+                cuts[count], jumps[count] = state.last_cut_time, state.last_cut_size
+                count += 1
+        state.time = int(settings.window_samples)
+        return finish(settings, state), cuts[:count].copy(), jumps[:count].copy(), source
+
+    return numba.njit(run, error_model="numpy", cache=True, nogil=True), layout
 
 
 def _as_on_board(features: Features) -> Features:

@@ -27,6 +27,16 @@ class Series:
     friction_mNm: Floats
     label: str
 
+    def windows(self, length: int) -> list["Series"]:
+        """Without those that are empty, or a remainder of under half a window."""
+        starts = range(0, max(1, len(self.speed_rad_s) - length // 2), length)
+        parts = [slice(start, start + length) for start in starts]
+        return [
+            Series(self.speed_rad_s[part], self.friction_mNm[part], self.label)
+            for part in parts
+            if len(parts) == 1 or np.isfinite(self.speed_rad_s[part]).any()
+        ]
+
 
 @dataclass(frozen=True, eq=False)
 class Examples:
@@ -62,11 +72,12 @@ class Examples:
         return np.asarray(np.sum(levels, axis=0), dtype=np.int64)
 
 
-def require_every_class(labels: Sequence[str], what: str) -> None:
+def require_every_class(labels: Sequence[str], what: str, least: int = LEAST_EXAMPLES) -> None:
     if unknown := sorted(set(labels) - set(LABELS)):
         raise UntrainableError(f"{unknown[0]!r} is not one of the labels {', '.join(LABELS)}")
-    for label in LABELS:
-        if (count := labels.count(label)) < LEAST_EXAMPLES:
-            raise UntrainableError(
-                f"class {label} has {count} {what}, and needs at least {LEAST_EXAMPLES}"
-            )
+    if few := [label for label in LABELS if labels.count(label) < least]:
+        others = f" (so do {', '.join(few[1:])})" if few[1:] else ""
+        raise UntrainableError(
+            f"too few examples: class {few[0]} has {labels.count(few[0])} {what}, "
+            f"and needs at least {least}{others}"
+        )

@@ -72,8 +72,8 @@ def simulate(fleet: Fleet, label: str, seed: int, number: int = 0) -> Simulated:
     step = fleet.step_mNm[urgency["D"]] * random.normal(1, fleet.size_spread)
     dry = (
         random.normal(fleet.dry_mNm[urgency["A"]], fleet.dry_spread_mNm)
-        + pulse * _pulses(fleet, random, time, 1.0 if urgency["C"] else activity)
-        + step * _steps(fleet, random, time, 1.0 if urgency["D"] else activity)
+        + pulse * pulses(fleet, random, time, 1.0 if urgency["C"] else activity)
+        + step * steps(fleet, random, time, 1.0 if urgency["D"] else activity)
     )
     viscous = random.normal(fleet.viscous_mNm_s_rad[urgency["B"]], fleet.viscous_spread_mNm_s_rad)
 
@@ -94,7 +94,7 @@ def _moments(random: Generator, every_s: Range, end_s: float, share: float) -> A
     return moments[(moments < end_s) & (random.random(len(moments)) < share)]
 
 
-def _pulses(fleet: Fleet, random: Generator, time: Array, share: float) -> Array:
+def pulses(fleet: Fleet, random: Generator, time: Array, share: float) -> Array:
     """In units of the wheel's pulse size."""
     result = np.zeros_like(time)
     for begin in _moments(random, fleet.pulse_every_s, fleet.duration_s, share):
@@ -103,7 +103,7 @@ def _pulses(fleet: Fleet, random: Generator, time: Array, share: float) -> Array
     return result
 
 
-def _steps(fleet: Fleet, random: Generator, time: Array, share: float) -> Array:
+def steps(fleet: Fleet, random: Generator, time: Array, share: float) -> Array:
     """In units of the wheel's step size. The further from zero, the likelier a step back."""
     moments = _moments(random, fleet.step_every_s, fleet.duration_s, share)
     levels = [0.0]
