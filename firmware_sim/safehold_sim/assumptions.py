@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from safehold_offline.model.box import Box
 from safehold_offline.model.continuous import Continuous
@@ -57,7 +57,7 @@ def departures(trial: Trial, run: Run) -> list[Departure]:
     return sorted(left, key=lambda one: one.time_s)
 
 
-def _first(wrong: Flags | list[bool], detail: str) -> _Found:
+def _first(wrong: ArrayLike, detail: str) -> _Found:
     for step in np.flatnonzero(wrong)[:1]:
         yield int(step), detail
 

@@ -63,7 +63,7 @@ def fly_scenarios(
     numbers = (None,) if runs is None else runs
     trials = [one for path in scenarios for one in read_trials(path, build, plant, numbers, seed)]
     _require_flyable(trials, board)
-    options = {
+    options: dict[str, object] = {
         "--trust": trust,
         "--board": None if board == PYTHON_BOARD else board,
         "--baud": None if baud == DEFAULT_BAUD else baud,

@@ -59,7 +59,8 @@ def _honesty(trial: Trial, run: Run, left: list[Departure]) -> Iterator[str]:
             break
     lower, upper = limits_of(trial.build.mission, "hard")
     ends = run.track.samples[1:]
-    broken = ~((lower < ends) & (ends < upper)).all(axis=1) & [one.armed for one in run.periods]
+    armed = np.array([one.armed for one in run.periods])
+    broken = armed & ~((lower < ends) & (ends < upper)).all(axis=1)
     for time_s in map(trial.build.time_s, np.flatnonzero(broken)[:1]):
         if not any(one.time_s <= time_s and one.assumption != "nominal" for one in left):
             yield (

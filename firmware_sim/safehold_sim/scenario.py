@@ -38,7 +38,7 @@ def _dotted(table: Any) -> Any:
     """TOML reads `x.angle = 1` as a table x."""
     if not isinstance(table, dict):
         return table
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         inner = value if isinstance(value, dict) else {}
         flat |= {f"{key}.{name}": x for name, x in inner.items()} or {key: value}

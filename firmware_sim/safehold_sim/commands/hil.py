@@ -95,7 +95,7 @@ def _campaign(outcomes: list["Outcome"]) -> list[str]:
     from safehold_sim.results import tallies
 
     head = ("scenario", "simulated runs", "failed", "broke a hard limit", "tripped", "disarmed")
-    rows = [(*head, "outside assumptions", "least margin")]
+    rows: list[tuple[str, ...]] = [(*head, "outside assumptions", "least margin")]
     for one in tallies(outcomes):
         counts = one.runs, one.failed, one.hard_limits_broken, one.tripped, one.disarmed
         margin = "" if one.least_margin is None else f"{one.least_margin:.0%}"

@@ -32,13 +32,11 @@ def mission_claims(mission: Mission) -> list[Claim]:
         claims.append(Claim(name, kind, group, where, required, file))
 
     def add_continuous(prefix: str, group: Literal["hard", "fine"]) -> None:
-        for owners, kinds in (
-            (mission.loops, ("coupling", "gap")),
-            (mission.wheels, ("acceleration",)),
-        ):
-            for index, owner in enumerate(owners):
-                for kind in kinds:
-                    add(f"{owner.name}.{prefix}{kind}", prefix + kind, group, index)
+        for index, loop in enumerate(mission.loops):
+            for kind in (f"{prefix}coupling", f"{prefix}gap"):
+                add(f"{loop.name}.{kind}", kind, group, index)
+        for index, wheel in enumerate(mission.wheels):
+            add(f"{wheel.name}.{prefix}acceleration", f"{prefix}acceleration", group, index)
 
     for index, loop in enumerate(mission.loops):
         for kind in HARD_CLAIMS:
