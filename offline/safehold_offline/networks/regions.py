@@ -32,6 +32,7 @@ _STRAY_SHARE = 0.02
 _LEAST_PADDING = 2.0
 _LEFT_OUT_COVERAGE = 0.995
 _MARGIN_IN_ROUNDINGS = 4
+_ROOM_FOR_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -65,17 +66,33 @@ def find_region(
             return Unknown(f"more than {MAX_RIVAL_RELUS} ReLUs favour one rival class")
         for cut in _cuts(margin, sides, known, deadline):
             sides = np.vstack((sides, cut))
-    builder = Builder(network.inputs)
-    region = builder.finish(builder.dense(builder.input, sides[:, :-1], sides[:, -1], exact=False))
-    obligation = region_obligation("the region", network, region, winner)
-    result = prove_by_branching(obligation, deadline, partial(_violation, obligation))
+    region = polytope(sides)
+    result = decide_region(network, region, winner, agreed.mean(axis=0, dtype=float), deadline)
     if isinstance(result, Refuted):
         return Unknown("the cuts left a counterexample in the region")
     return Proved((region, result.proof)) if isinstance(result, Proved) else result
 
 
-def _violation(obligation: Obligation, point: Reals) -> Reals | None:
-    return point if violates(obligation, point) else None
+def polytope(sides: Reals) -> Graph:
+    """The region in which `r @ (h, 1) <= 0` for each row r."""
+    builder = Builder(sides.shape[1] - 1)
+    return builder.finish(builder.dense(builder.input, sides[:, :-1], sides[:, -1], exact=False))
+
+
+def decide_region(
+    network: Graph, region: Graph, winner: int, inside: Reals, deadline: Deadline
+) -> Proved[SplitProof] | Refuted[Reals] | Unknown:
+    """`inside` is a point of the region, away from its edge."""
+    obligation = region_obligation("the region", network, region, winner)
+    return prove_by_branching(obligation, deadline, partial(_violation, obligation, inside))
+
+
+def _violation(obligation: Obligation, inside: Reals, point: Reals) -> Reals | None:
+    # A linear program's answer lies on the region's edge, and may miss it by rounding.
+    nearby = (
+        np.float32(point + share * (inside - point)).astype(float) for share in (0, 1e-3, 0.03)
+    )
+    return next((one for one in nearby if violates(obligation, one)), None)
 
 
 def familiar_sides(histograms: Floats) -> Reals:
@@ -85,14 +102,7 @@ def familiar_sides(histograms: Floats) -> Reals:
     still be inside had it been left out.
     """
     bins = histograms.shape[1]
-    index = np.arange(bins)
-    windows = [
-        ((start <= index) & (index < start + width)) / width
-        for width in _WINDOWS
-        for start in range(bins - width + 1)
-    ]
-    measures = np.vstack((np.eye(bins), np.ones(bins), index, *windows))
-    measures = measures[measures.any(axis=1)]
+    measures = np.vstack((_published_measures(bins), np.ones(bins)))
     directions = np.vstack((measures, -measures))
     values = histograms.astype(float) @ directions.T
     unit = values.std(axis=0) + _STRAY_SHARE * np.abs(directions).max(axis=1)
@@ -102,6 +112,25 @@ def familiar_sides(histograms: Floats) -> Reals:
     limits = greatest + padding * unit
     binding = limits < np.maximum(directions, 0).sum(axis=1)
     return np.column_stack((directions[binding], -limits[binding]))
+
+
+def published_sides(histograms: Floats) -> Reals:
+    """The published study's constraints alone: the range that the histograms give each measure."""
+    measures = _published_measures(histograms.shape[1])
+    directions = np.vstack((measures, -measures))
+    limits = (histograms.astype(float) @ directions.T).max(axis=0) + _ROOM_FOR_ROUNDING
+    return np.column_stack((directions, -limits))
+
+
+def _published_measures(bins: int) -> Reals:
+    """Each bin, the sum weighted by position, and the means over windows."""
+    index = np.arange(bins)
+    windows = [
+        ((start <= index) & (index < start + width)) / width
+        for width in _WINDOWS
+        for start in range(bins - width + 1)
+    ]
+    return np.vstack((np.eye(bins), index, *windows))
 
 
 def _margins(network: Graph, winner: int) -> list[_Margin]:

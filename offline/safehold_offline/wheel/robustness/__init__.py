@@ -1,0 +1,1 @@
+"""Local robustness of the wheel classifier under six perturbations, and its regions."""

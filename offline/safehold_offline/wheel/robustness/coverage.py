@@ -1,0 +1,64 @@
+"""Each class's region: how many windows it covers, beside the published constraints alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from safehold_offline.check.regions import region_obligation
+from safehold_offline.check.splits import check_split_proof
+from safehold_offline.jobs import Deadline
+from safehold_offline.model.obligation import SplitProof
+from safehold_offline.model.verdict import Proved, Unknown
+from safehold_offline.networks.regions import decide_region, find_region, polytope, published_sides
+from safehold_runtime.functions import Floats
+from safehold_runtime.graph import Graph, evaluate
+from safehold_runtime.wheel import in_region
+
+# The study gave up outlying series of a class until its constraints could be proved.
+_SHARES_KEPT = (1, 0.98, 0.95, 0.9, 0.8, 0.65, 0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Coverage:
+    """Counts are of the windows given."""
+
+    region: Proved[tuple[Graph, SplitProof]] | Unknown
+    covered: int
+    published_verdict: str  # on the constraints of all the training histograms
+    published_covered: int  # by those, proved or not
+    trimmed_to: float | None  # the greatest share of training histograms that could be proved
+    trimmed_covered: int
+
+
+def measure_coverage(
+    network: Graph, winner: int, training: Floats, windows: Floats, deadline: Deadline
+) -> Coverage:
+    """The region is the very one that `certify` puts in the bundle."""
+
+    def count(region: Graph) -> int:
+        return sum(in_region(region, histogram) for histogram in windows)
+
+    def check(region: Graph, proof: SplitProof) -> None:
+        check_split_proof(region_obligation("the region", network, region, winner), proof)
+
+    found, covered = find_region(network, winner, training, deadline), 0
+    if isinstance(found, Proved):
+        check(*found.proof)
+        covered = count(found.proof[0])
+    agreed = training[evaluate(network, training).argmax(axis=1) == winner]
+    if not len(agreed):
+        return Coverage(found, covered, Unknown.word, 0, None, 0)
+    weighted_sums = agreed @ np.arange(network.inputs)
+    typical_first = agreed[
+        np.argsort(np.abs(weighted_sums - np.median(weighted_sums)), kind="stable")
+    ]
+    tried = []
+    for share in _SHARES_KEPT:
+        kept = typical_first[: max(1, round(share * len(agreed)))]
+        region = polytope(published_sides(kept))
+        verdict = decide_region(network, region, winner, kept.mean(axis=0, dtype=float), deadline)
+        tried.append((verdict.word, count(region)))
+        if isinstance(verdict, Proved):
+            check(region, verdict.proof)
+            return Coverage(found, covered, *tried[0], share, tried[-1][1])
+    return Coverage(found, covered, *tried[0], None, 0)

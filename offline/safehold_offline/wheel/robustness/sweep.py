@@ -1,0 +1,190 @@
+"""Runs a sweep in workers, picking up the jobs that an earlier run finished."""
+
+import logging
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safehold_offline.check.regions import region_obligation
+from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
+from safehold_offline.model.telemetry import AS_WRITTEN, Reading
+from safehold_offline.model.verdict import Proved, Unknown
+from safehold_offline.networks.envelopes import PROVED
+from safehold_offline.networks.marabou import Witness, second_opinion
+from safehold_offline.read.labels import read_labels
+from safehold_offline.read.sources import Source
+from safehold_offline.read.wheel_model import read_training_histograms, read_wheel_model
+from safehold_offline.wheel.folder import require_free, write_folder
+from safehold_offline.wheel.recording import read_series
+from safehold_offline.wheel.robustness import report
+from safehold_offline.wheel.robustness.coverage import Coverage, measure_coverage
+from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS, crest, strengths
+from safehold_offline.wheel.robustness.progress import MARKER, Progress, digest
+from safehold_offline.wheel.robustness.results import CLASS_NAMES, Results, Study
+from safehold_offline.wheel.robustness.trials import Trials, find_subjects, run_trials
+from safehold_runtime.errors import InputError
+from safehold_runtime.functions import Floats
+
+_WINDOWS_A_JOB = 50
+# While the weakest strength leaves less than this share proved, a weaker one is added.
+_INTACT = 0.99
+_MOST_WEAKER = 4
+_MARABOU_SECONDS = 30.0  # for each region
+
+_log = logging.getLogger("safehold")
+_Training = Sequence[tuple[Floats, NDArray[np.int64]]]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    perturbations: tuple[str, ...] = tuple(PERTURBATIONS)
+    strengths: int = 5  # of each
+    fresh: int = 5  # perturbations of each window at each strength, for the end-to-end figure
+    seed: int = 0
+
+
+def robustness(
+    model: Path,
+    labels: Path,
+    out: Path,
+    workers: Workers,
+    deadline: Deadline,
+    sweep: Sweep | None = None,
+    reading: Reading = AS_WRITTEN,
+) -> Results | Unknown:
+    """Write the tables and plots to `out`. After Unknown or Ctrl-C, the same call resumes."""
+    sweep = sweep or Sweep()
+    require_free(out, MARKER)
+    (read,) = workers.map([partial(_read, model, labels, reading)], deadline)
+    if isinstance(read, Unknown):
+        return read
+    study, training, model_digest = read
+    progress = Progress(out)
+    trials = _Trials(study, model_digest, sweep, progress, workers, deadline).run()
+    if isinstance(trials, Unknown):
+        return trials
+    regions = _regions(study, training, workers, deadline)
+    if isinstance(regions, Unknown):
+        return regions
+    results = Results(study, sweep.fresh, trials, regions)
+    (files,) = workers.map([partial(report.render, results)], deadline)
+    if isinstance(files, Unknown):
+        return files
+    write_folder(out, files.items(), report.INDEX)
+    progress.drop_unused()
+    return results
+
+
+def _read(model_path: Path, labels: Path, reading: Reading) -> tuple[Study, _Training, str]:
+    source = Source.at(model_path)
+    model, training = read_wheel_model(source), read_training_histograms(source)
+    files = read_labels(labels)
+    subjects, windows = find_subjects(model, read_series(files, reading, model.period_s)[0])
+    if not subjects:
+        problem = f"the model gives none of these {windows:,} windows its listed label"
+        raise InputError(labels, problem, "See what `safehold classify` says of the files.")
+    _log.info("%d of %d windows are labelled correctly", len(subjects), windows)
+    names = ["+".join(os.path.relpath(path, labels.parent) for path in one.paths) for one in files]
+    typical_crest = float(np.median([crest(subject.samples) for subject in subjects]))
+    study = Study(model, names, windows, subjects, typical_crest)
+    return study, training, digest(source.kept.values())
+
+
+@dataclass(frozen=True)
+class _Trials:
+    study: Study
+    model_digest: str
+    sweep: Sweep
+    progress: Progress
+    workers: Workers
+    deadline: Deadline
+
+    def run(self) -> dict[str, Trials] | Unknown:
+        wanted = {
+            name: strengths(PERTURBATIONS[name], self.study.typical_crest, self.sweep.strengths)
+            for name in self.sweep.perturbations
+        }
+        parts: dict[str, list[Trials]] = {name: [] for name in wanted}
+        for _ in range(1 + _MOST_WEAKER):
+            done = self._round(wanted)
+            if isinstance(done, Unknown):
+                return done
+            for name, trials in done.items():
+                parts[name].append(trials)
+            wanted = {
+                name: [float(f"{wanted[name][0] / math.sqrt(10):.3g}")]
+                for name, trials in done.items()
+                # Missing data already starts at a few samples a window.
+                if name != "missing"
+                and self._is_broken(trials[trials["strength"] == wanted[name][0]])
+            }
+        return {name: np.concatenate(trials) for name, trials in parts.items()}
+
+    def _is_broken(self, trials: Trials) -> bool:
+        verdicts = trials["verdict"][self.study.classes[trials["window"]] >= 0]
+        return bool(np.count_nonzero(verdicts == PROVED) < _INTACT * len(verdicts))
+
+    def _round(self, wanted: Mapping[str, list[float]]) -> dict[str, Trials] | Unknown:
+        subjects, sweep = self.study.subjects, self.sweep
+        jobs, keys = {}, {name: list[str]() for name in wanted}
+        for start in range(0, len(subjects) if wanted else 0, _WINDOWS_A_JOB):
+            some = subjects[start : start + _WINDOWS_A_JOB]
+            content = digest(part for one in some for part in (one.label, one.samples.tobytes()))
+            for name, sizes in wanted.items():
+                settings = PERTURBATIONS[name], sizes, sweep.fresh, sweep.seed
+                key = digest((self.model_digest, content, repr((start, settings))))
+                jobs[key] = partial(run_trials, self.study.model, some, *settings, self.deadline)
+                keys[name].append(key)
+        done = {key: one for key in jobs if (one := self.progress.load(key)) is not None}
+        if done:
+            _log.info("Resuming: %d of %d jobs are already done", len(done), len(jobs))
+        left, failure = [key for key in jobs if key not in done], None
+        for position, result in self.workers.run([jobs[key] for key in left], self.deadline):
+            if isinstance(result, Unknown):
+                failure = result
+                continue
+            self.progress.save(left[position], result)
+            done[left[position]] = result
+            if 20 * len(done) % len(jobs) < 20:
+                _log.info("[%d/%d] jobs done: %s", len(done), len(jobs), ", ".join(wanted))
+        if failure:
+            return Unknown(f"{failure.reason}, with {len(done)} of {len(jobs)} jobs done")
+        return {name: np.concatenate([done[key] for key in own]) for name, own in keys.items()}
+
+
+def _regions(
+    study: Study, training: _Training, workers: Workers, deadline: Deadline
+) -> dict[str, tuple[Coverage, str]] | Unknown:
+    _log.info("Finding regions")
+    networks = study.model.networks
+    histograms = np.array([subject.histograms for subject in study.subjects])
+    jobs = [
+        partial(
+            measure_coverage,
+            *(networks[stage], winner, training[stage][0][training[stage][1] == winner]),
+            *(histograms[study.classes[:, stage] == winner, stage], deadline),
+        )
+        for stage, winner, _ in CLASS_NAMES
+    ]
+    regions = {}
+    for (stage, winner, name), one in zip(CLASS_NAMES, workers.map(jobs, deadline), strict=True):
+        if deadline.passed:
+            return TIMED_OUT
+        if isinstance(one, Unknown):
+            return one
+        regions[name] = one, ""
+        if isinstance(one.region, Proved):
+            region, proof = one.region.proof
+            obligation = region_obligation(name, networks[stage], region, winner)
+            patience = deadline.within(min(_MARABOU_SECONDS, deadline.remaining / len(CLASS_NAMES)))
+            opinion = second_opinion(obligation, workers, patience, proof)
+            if isinstance(opinion, Witness):
+                raise RuntimeError(f"the region of {name} was proved, and yet {opinion.text}")
+            regions[name] = one, opinion.text
+    return regions

@@ -1,0 +1,154 @@
+"""One job of a sweep: some windows, under one perturbation at several strengths."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safehold_offline.jobs import TIMED_OUT, Deadline
+from safehold_offline.model.verdict import Unknown
+from safehold_offline.networks.envelopes import PROVED, Envelopes, decide_envelopes
+from safehold_offline.wheel.batch import estimate
+from safehold_offline.wheel.robustness.perturbations import (
+    ENVELOPE_SAMPLES,
+    Perturbation,
+    perturbed,
+)
+from safehold_offline.wheel.series import Series
+from safehold_runtime.friction import BINS, Features
+from safehold_runtime.functions import Floats
+from safehold_runtime.wheel import CLASSES, WheelModel, decide
+
+NOT_CONSULTED = -1
+
+# One record for each window and strength. Pairs are for network C and then D.
+TRIAL = np.dtype(
+    [
+        ("window", "<i4"),
+        ("strength", "<f8"),
+        ("label_kept", "<i4"),  # of the fresh perturbations
+        ("alarm_kept", "<i4"),  # whether there is an anomaly, whichever it is
+        ("verdict", "i1", 2),
+        ("verdict_box_alone", "i1", 2),
+        ("verdict_detection", "i1", 2),
+        ("lower", "<f4", (2, BINS)),
+        ("upper", "<f4", (2, BINS)),
+        ("counterexample", "<f4", (2, BINS)),
+    ]
+)
+Trials = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A window that the classifier labels correctly."""
+
+    number: int
+    series: int  # the position of the series that it is from
+    start: int  # in samples
+    label: str
+    samples: Floats  # a row for speed and one for friction
+    histograms: Floats  # C and D
+
+    @property
+    def classes(self) -> tuple[int, int]:
+        """For each network, the class that it gives, or NOT_CONSULTED."""
+        anomaly, urgency = self.label[0], int(self.label[1:] or 0)
+        if anomaly == "B" or self.label == "A3":
+            return NOT_CONSULTED, NOT_CONSULTED
+        return (urgency, NOT_CONSULTED) if anomaly == "C" else (0, urgency * (anomaly == "D"))
+
+
+def find_subjects(model: WheelModel, series: Sequence[Series]) -> tuple[list[Subject], int]:
+    """The correctly labelled windows, and the count of all windows."""
+    subjects: list[Subject] = []
+    windows = 0
+    for position, one in enumerate(series):
+        for window in estimate(model.named, one.speed_rad_s, one.friction_mNm):
+            windows += 1
+            if decide(model, window.features).label == one.label:
+                part = slice(window.start, window.start + model.window_samples)
+                samples = np.stack((one.speed_rad_s[part], one.friction_mNm[part]))
+                where = len(subjects), position, window.start
+                subjects.append(Subject(*where, one.label, samples, _histograms(window.features)))
+    return subjects, windows
+
+
+def sample_trials(
+    model: WheelModel,
+    subjects: Sequence[Subject],
+    perturbation: Perturbation,
+    strengths: Sequence[float],
+    fresh: int,
+    seed: int,
+) -> tuple[Trials, Floats]:
+    """Trials with nothing decided yet, and their histograms by trial, network and sample."""
+    trials = np.zeros((len(subjects), len(strengths)), TRIAL)
+    histograms = np.zeros((*trials.shape, 2, ENVELOPE_SAMPLES, BINS), np.float32)
+    for subject, row, its_histograms in zip(subjects, trials, histograms, strict=True):
+        row["window"], row["strength"] = subject.number, strengths
+        for sample, at, features in _features(model, subject, perturbation, strengths, fresh, seed):
+            if sample < ENVELOPE_SAMPLES:
+                its_histograms[at, :, sample] = features.pulses, features.steps
+            elif (label := decide(model, features).label) is not None:
+                row["label_kept"][at] += label == subject.label
+                row["alarm_kept"][at] += (label == "N") == (subject.label == "N")
+    return trials.ravel(), histograms.reshape(-1, *histograms.shape[2:])
+
+
+def run_trials(
+    model: WheelModel,
+    subjects: Sequence[Subject],
+    perturbation: Perturbation,
+    strengths: Sequence[float],
+    fresh: int,
+    seed: int,
+    deadline: Deadline,
+) -> Trials | Unknown:
+    trials, histograms = sample_trials(model, subjects, perturbation, strengths, fresh, seed)
+    classes = np.repeat([subject.classes for subject in subjects], len(strengths), axis=0)
+    for stage, network in enumerate(model.networks):
+        envelopes = Envelopes.around(histograms[:, stage])
+        trials["lower"][:, stage], trials["upper"][:, stage] = envelopes.lower, envelopes.upper
+        for winner in range(CLASSES):
+            rows = np.flatnonzero(classes[:, stage] == winner).astype(np.int32)
+            # Each claim follows from the one before, so only what that left is asked again.
+            for column, options in (
+                ("verdict_box_alone", {"with_total": False}),
+                ("verdict", {}),
+                ("verdict_detection", {"detection": True}),
+            ):
+                trials[column][classes[:, stage] == winner, stage] = PROVED
+                found = decide_envelopes(network, winner, envelopes.take(rows), deadline, **options)
+                trials[column][rows, stage] = found.verdicts
+                if column == "verdict":
+                    trials["counterexample"][rows, stage] = found.counterexamples
+                rows = rows[found.verdicts != PROVED]
+    return TIMED_OUT if deadline.passed else trials
+
+
+def _features(
+    model: WheelModel,
+    subject: Subject,
+    perturbation: Perturbation,
+    strengths: Sequence[float],
+    fresh: int,
+    seed: int,
+) -> Iterator[tuple[int, int, Features]]:
+    """The sample, the strength's position and what the estimator finds."""
+    random = np.random.default_rng([seed, zlib.crc32(perturbation.name.encode()), subject.number])
+    count = ENVELOPE_SAMPLES + fresh
+    draws = perturbed(perturbation, subject.samples, model.window_samples, strengths, count, random)
+    needs_envelope = subject.classes[0] != NOT_CONSULTED
+    for sample, windows in enumerate(draws):
+        for at, window in enumerate(
+            windows if needs_envelope or sample >= ENVELOPE_SAMPLES else ()
+        ):
+            yield sample, at, next(estimate(model.named, *window)).features
+
+
+def _histograms(features: Features) -> Floats:
+    return np.stack((features.pulses, features.steps))
