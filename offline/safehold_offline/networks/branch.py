@@ -59,9 +59,9 @@ def prove_by_branching(
             [outputs[:, list(goal)].min(axis=1, initial=np.inf) for goal in obligation.goals],
             axis=0,
         )
-        broken = (outputs[:, list(obligation.premises)] > _NEAR).any(axis=1) | np.isnan(depths)
-        depths[broken] = -np.inf
-        if depths.max() >= -_NEAR and (one := replay(points[depths.argmax()].copy())) is not None:
+        misses = outputs[:, list(obligation.premises)].max(axis=1, initial=0.0)
+        best = np.lexsort((-depths, misses, ~(depths >= -_NEAR)))[0]
+        if depths[best] >= -_NEAR and (one := replay(points[best].copy())) is not None:
             found.append(one)
         return np.full(len(points), bool(found))
 

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import optimize, special
 
 from safehold_offline.check.regions import region_obligation
+from safehold_offline.check.splits import check_split_proof
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof
@@ -71,6 +72,18 @@ def find_region(
     if isinstance(result, Refuted):
         return Unknown("the cuts left a counterexample in the region")
     return Proved((region, result.proof)) if isinstance(result, Proved) else result
+
+
+def checked_region(
+    network: Graph, winner: int, histograms: Floats, deadline: Deadline
+) -> Graph | None:
+    """The region that `certify` would fly, if there is one and the checker accepts its proof."""
+    found = find_region(network, winner, histograms, deadline)
+    if not isinstance(found, Proved):
+        return None
+    region, proof = found.proof
+    check_split_proof(region_obligation("the region", network, region, winner), proof)
+    return region
 
 
 def polytope(sides: Reals) -> Graph:

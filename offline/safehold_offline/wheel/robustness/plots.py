@@ -65,7 +65,7 @@ def plot_counterexamples(table: Sequence[Row], bin_mNm: float) -> bytes:
 
 
 def plot_coverage(table: Sequence[Row]) -> bytes:
-    figure = Figure(figsize=(9, 4.5), layout="constrained")
+    figure = Figure(figsize=(12, 4.5), layout="constrained")
     axes, places = figure.subplots(), np.arange(len(table))
     for shift, column, colour, label in (
         (-0.2, "coverage", _BLUE, "with cuts, as flown"),
@@ -89,7 +89,7 @@ def _panels(figure: Figure, table: Sequence[Row], what: str) -> Iterator[tuple[A
         axes.set(title=PERTURBATIONS[name].title, xscale="log", xlabel="strength", ylabel=what)
         axes.set_ylim(-0.03, 1.03)
         rows = [row for row in table if row["perturbation"] == name]
-        narrow = rows[-1]["strength"] < 50 * rows[0]["strength"]
+        narrow = rows[-1]["strength"] < 15 * rows[0]["strength"]
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if narrow else (1,)))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda strength, _: f"{strength:g}"))
         axes.xaxis.set_minor_formatter(NullFormatter())

@@ -111,7 +111,9 @@ class _Trials:
             for name in self.sweep.perturbations
         }
         parts: dict[str, list[Trials]] = {name: [] for name in wanted}
-        for _ in range(1 + _MOST_WEAKER):
+        for weaker in range(1 + _MOST_WEAKER):
+            if weaker and wanted:
+                _log.info("Adding a weaker strength of: %s", ", ".join(wanted))
             done = self._round(wanted)
             if isinstance(done, Unknown):
                 return done
@@ -152,7 +154,7 @@ class _Trials:
             self.progress.save(left[position], result)
             done[left[position]] = result
             if 20 * len(done) % len(jobs) < 20:
-                _log.info("[%d/%d] jobs done: %s", len(done), len(jobs), ", ".join(wanted))
+                _log.info("[%d/%d] jobs done", len(done), len(jobs))
         if failure:
             return Unknown(f"{failure.reason}, with {len(done)} of {len(jobs)} jobs done")
         return {name: np.concatenate([done[key] for key in own]) for name, own in keys.items()}
