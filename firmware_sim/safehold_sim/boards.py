@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
+from safehold_sim.cortex.emulator import cortex_board
 from safehold_sim.simulated import SimulatedBoard
 
 __all__ = ["BOARDS", "SimulatedBoard", "python_board"]
@@ -29,7 +30,6 @@ class _PythonBoard(SimulatedBoard):
         self._log = log
 
     def power_on(self) -> None:
-        # If this process is killed, its end of the terminal closes, and that ends the board.
         command = [sys.executable, "-P", "-m", "safehold_sim.board_process", *self._arguments]
         one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         self._start(command, self._log, [self._acknowledge], one_thread)
@@ -43,7 +43,7 @@ class _PythonBoard(SimulatedBoard):
 
 @contextmanager
 def python_board(trust: Path, scratch: Path, log: Path) -> Iterator[SimulatedBoard]:
-    """A board with an empty store. It does not outlive the block, or this process."""
+    """A board with an empty store. It does not outlive the block, or this thread."""
     with ExitStack() as stack:
         log.write_bytes(b"")
         board = _PythonBoard(trust, tempfile.mkdtemp(dir=scratch), log, stack)
@@ -55,4 +55,5 @@ def python_board(trust: Path, scratch: Path, log: Path) -> Iterator[SimulatedBoa
 # Each takes the trusted key, a folder to work in and a file to log to.
 BOARDS: dict[str, Callable[[Path, Path, Path], AbstractContextManager[SimulatedBoard]]] = {
     "python": python_board,
+    "cortex-m4": cortex_board,
 }

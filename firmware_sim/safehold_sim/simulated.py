@@ -21,14 +21,15 @@ class SimulatedBoard(ABC):
     def read(self) -> bytes:
         data = b""
         if select.select([self._line], [], [], READ_WAIT_S)[0]:
-            data = os.read(self._line, 4096)
+            with suppress(ConnectionResetError):
+                data = os.read(self._line, 4096)
         if not data and (status := self.process.poll()) is not None:
             raise ConnectionError(f"the board's process died with status {status}")
         return data
 
     def write(self, data: bytes) -> None:
         # What a stalled board has no room for is lost, as on a real line.
-        with suppress(BlockingIOError):
+        with suppress(BlockingIOError, BrokenPipeError):
             os.write(self._line, data)
 
     def kill(self) -> None:
@@ -55,7 +56,8 @@ class SimulatedBoard(ABC):
     ) -> None:
         with log.open("ab") as output:
             self.process = subprocess.Popen(
-                command,
+                # A board that is stalled, or in an emulator, does not see its line close.
+                ["setpriv", "--pdeathsig=KILL", *command],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,

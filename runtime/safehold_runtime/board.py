@@ -182,7 +182,7 @@ class Board:
             case link.Chunk(offset, data):
                 store.append(offset, data)
             case link.Activate(sha256):
-                self._activate(store.staged(sha256), sha256)
+                self._activate(sha256)
             case link.Confirm(sha256):
                 self._confirm(sha256)
             case link.Revert():
@@ -192,7 +192,15 @@ class Board:
             case _:
                 assert_never(request)
 
-    def _activate(self, bundle: bytes, sha256: bytes) -> None:
+    def _activate(self, sha256: bytes) -> None:
+        if (
+            self.loaded
+            and self.loaded.sha256 == sha256
+            and self._store.record.staged_sha256 != sha256
+        ):
+            self._load(self.loaded.copy, Restart.ACTIVATED)
+            return
+        bundle = self._store.staged(sha256)
         try:
             require(hashlib.sha256(bundle).digest() == sha256, Refusal.ALTERED, "on its way here")
             self._load(bundle, Restart.ACTIVATED)

@@ -72,6 +72,7 @@ class Ground:
         return received == len(bundle)
 
     def activate(self, sha256: bytes) -> link.Status:
+        """Put the staged bundle on trial, or start the running one afresh."""
         self._update(link.Activate(sha256))
         return self._running(sha256)
 

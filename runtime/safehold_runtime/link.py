@@ -53,7 +53,10 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Activate:
-    """Has the board check the staged bundle and run it on trial, until its next restart."""
+    """Has the board check the staged bundle and run it on trial, until its next restart.
+
+    Given the hash of the running bundle, it starts that afresh.
+    """
 
     sha256: Sha256
 

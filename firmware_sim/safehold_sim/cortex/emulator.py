@@ -1,0 +1,83 @@
+"""The firmware in QEMU, as a board for the bench."""
+
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from safehold_runtime.image import read_public_key
+from safehold_sim.cortex.build import COMPILER, EMULATOR, build_firmware, require_tools
+from safehold_sim.cortex.debugger import Debugger, symbols
+from safehold_sim.simulated import SimulatedBoard
+
+# The clock counts instructions, so every run takes the same time: that of 125 million a second.
+_SHIFT = 3
+NS_PER_INSTRUCTION = 1 << _SHIFT
+_FLASH_BYTES = 16 << 20
+
+
+class CortexBoard(SimulatedBoard):
+    """`flash` is a file that starts with the trusted key, and outlasts a power cut."""
+
+    debugger: Debugger
+
+    def __init__(self, firmware: Path, flash: Path, log: Path) -> None:
+        self.firmware, self.flash, self._log = firmware, flash, log
+        self._sockets = ExitStack()
+
+    def power_on(self) -> None:
+        self._sockets.close()
+        (line, uart), (probe, stub) = socket.socketpair(), socket.socketpair()
+        self._sockets.enter_context(line).setblocking(False)
+        self._line = line.fileno()
+        self.debugger = Debugger(self._sockets.enter_context(probe))
+        path = str(self.flash).replace(",", ",,")
+        options = {
+            "-machine": "mps2-an386,memory-backend=flash",
+            "-object": f"memory-backend-file,id=flash,size={_FLASH_BYTES},share=on,mem-path={path}",
+            "-kernel": str(self.firmware),
+            "-icount": f"shift={_SHIFT}",
+            "-display": "none",
+            "-nic": "none",
+            "-serial": "chardev:uart",
+            "-gdb": "chardev:stub",
+        }
+        command = [EMULATOR, "-nodefaults", "-S"]
+        command += (word for option in options.items() for word in option)
+        with uart, stub:
+            # The multiplexer is there for its buffer, which more than doubles the line's speed.
+            # Its escape character is set to one that no byte can be.
+            command += ("-chardev", f"socket,id=uart,fd={uart.fileno()},mux=on", "-echr", "256")
+            command += ("-chardev", f"socket,id=stub,fd={stub.fileno()}")
+            self._start(command, self._log, [uart.fileno(), stub.fileno()], {})
+        self.debugger.ask("?")
+        self.debugger.resume()
+
+    def upset(self) -> None:
+        with self.debugger.halted() as probe:
+            if latches := probe.word(probe.word(symbols(self.firmware)["mode_state"])):
+                probe.flip(latches, 0)
+
+    def close(self) -> None:
+        self.kill()
+        self._sockets.close()
+
+
+@contextmanager
+def cortex_board(
+    trust: Path, scratch: Path, log: Path, firmware: Path | None = None
+) -> Iterator[CortexBoard]:
+    """A board with an empty store. It does not outlive the block, or this thread."""
+    require_tools(COMPILER, EMULATOR)
+    firmware = firmware or build_firmware()
+    with tempfile.NamedTemporaryFile(dir=scratch, suffix=".flash") as flash:
+        flash.write(read_public_key(trust).public_bytes_raw())
+        flash.truncate(_FLASH_BYTES)
+        log.write_bytes(b"")
+        board = CortexBoard(firmware, Path(flash.name), log)
+        try:
+            board.power_on()
+            yield board
+        finally:
+            board.close()

@@ -1,0 +1,250 @@
+#include "board.h"
+
+#include "image.h"
+#include "numbers.h"
+#include "scrub.h"
+
+/* A refused bundle changes nothing: the one that is running goes on. */
+static sh_refusal load(sh_board *board, sh_octets bundle, const uint8_t *sha256, sh_restart cause) {
+    const sh_setup *setup = board->setup;
+    const sh_refusal refusal = sh_load(&board->flight, &setup->memory, bundle, setup->trusted_key,
+                                       board->store.record.counter);
+    if (refusal == SH_ACCEPTED) {
+        memcpy(board->sha256, sha256, sizeof board->sha256);
+        board->cause = board->flight.cause = (uint8_t)cause;
+        board->worst_step_ns = 0;
+    }
+    return refusal;
+}
+
+static uint32_t highest_stored_counter(const sh_board *board) {
+    uint32_t counter = 0;
+    for (uint32_t slot = 0; slot <= 1; slot++) {
+        const uint8_t *start = sh_slot(&board->store, slot);
+        const sh_octets bundle = {start, sh_claimed_size(start, board->setup->port.slot_size)};
+        sh_image image;
+        if (sh_verify_image(bundle, board->setup->trusted_key, &image) == SH_ACCEPTED) {
+            counter = sh_larger(counter, image.counter);
+        }
+    }
+    return counter;
+}
+
+static void boot(sh_board *board, sh_restart cause) {
+    sh_store *store = &board->store;
+    memset(&board->flight, 0, sizeof board->flight);
+    memset(board->sha256, 0, sizeof board->sha256);
+    board->on_trial = false;
+    board->worst_step_ns = 0;
+    const sh_record_state found = sh_open_store(store, &board->setup->port);
+    if (found != SH_RECORD_WHOLE) {
+        store->record.counter = highest_stored_counter(board);
+    }
+    const uint32_t home = store->record.slot;
+    const sh_octets bundle = sh_find_confirmed(store);
+    sh_mend_store(store);
+    if (found == SH_RECORD_DAMAGED) {
+        cause = SH_RESTART_STORE_DAMAGED;
+    } else if (bundle.count != store->record.confirmed_size || store->record.slot != home) {
+        cause = SH_RESTART_BUNDLE_DAMAGED;
+    }
+    board->cause = (uint8_t)cause;
+    if (bundle.count > 0) {
+        (void)load(board, bundle, store->record.confirmed_sha256, cause);
+    }
+}
+
+void sh_board_start(sh_board *board, const sh_setup *setup, sh_restart cause, uint32_t restarts) {
+    memset(board, 0, sizeof *board);
+    board->setup = setup;
+    board->restarts = restarts;
+    board->last_sequence = SH_NO_SEQUENCE;
+    boot(board, cause);
+}
+
+static void send(const sh_board *board, const sh_frame *frame) {
+    board->setup->port.send(board->setup->port.context, frame->bytes, frame->size);
+}
+
+static void conclude(sh_board *board, const sh_packet *reply) {
+    board->last_sequence = reply->sequence;
+    sh_frame_reply(reply, &board->last_reply);
+    send(board, &board->last_reply);
+}
+
+static void greet(const sh_board *board, uint16_t sequence) {
+    const sh_flight *flight = &board->flight;
+    const sh_record *record = &board->store.record;
+    sh_packet reply = {.apid = SH_APID_STATUS, .sequence = sequence};
+    reply.message.status = (sh_status){
+        .protocol = SH_PROTOCOL,
+        .last_sequence = board->last_sequence,
+        .loaded = flight->flying,
+        .armed = flight->armed,
+        .on_trial = board->on_trial,
+        .has_spare =
+            record->confirmed_size > 0 && board->store.tended >= sh_sectors(record->confirmed_size),
+        .restart_cause = board->cause,
+        .restarts = board->restarts,
+        .minimum_counter = record->counter,
+        .counter = flight->loaded.plan.counter,
+        .steps = flight->steps,
+        .worst_step_ns = board->worst_step_ns,
+        .staged_size = record->staged_size,
+        .staged_received = board->store.received,
+    };
+    memcpy(reply.message.status.bundle_sha256, board->sha256, SH_SHA256_BYTES);
+    memcpy(reply.message.status.staged_sha256, record->staged_sha256, SH_SHA256_BYTES);
+    sh_frame frame;
+    sh_frame_reply(&reply, &frame);
+    send(board, &frame);
+}
+
+/* Makes one more sector of the spare match the running bundle, unless another is staged there. */
+static void tend_spare(sh_board *board) {
+    sh_store *store = &board->store;
+    const sh_loaded *loaded = &board->flight.loaded;
+    if (store->record.staged_size > 0) {
+        return;
+    }
+    const uint32_t sectors = sh_sectors(loaded->bundle.count);
+    const uint32_t sector = store->tended % sectors;
+    const uint8_t *spare = sh_slot(store, store->record.slot ^ 1u);
+    /* A damaged sector must never be copied. The scrub will come to it. */
+    const bool good = sh_sector_intact(loaded, spare, sector) ||
+                      (sh_sector_intact(loaded, loaded->bundle.items, sector) &&
+                       sh_copy_to_spare(store, sector) && sh_sector_intact(loaded, spare, sector));
+    /* From the second pass on, the count goes round without ever falling below `sectors`. */
+    const uint32_t next = store->tended < sectors ? store->tended + 1 : sectors + sector + 1;
+    store->tended = good ? next : 0;
+}
+
+static void step(sh_board *board, const sh_packet *request, uint64_t began_ns) {
+    const sh_port *port = &board->setup->port;
+    const bool was_flying = board->flight.flying;
+    sh_packet reply = {.sequence = request->sequence};
+    bool flown = sh_step(&board->flight, &request->message.tick, &reply.message.report);
+    if (was_flying && !flown) {
+        board->restarts++;
+        boot(board, SH_RESTART_BUNDLE_DAMAGED);
+        flown = sh_step(&board->flight, &request->message.tick, &reply.message.report);
+    }
+    reply.apid = flown ? SH_APID_REPORT : SH_APID_NO_BUNDLE;
+    conclude(board, &reply);
+    if (flown) {
+        tend_spare(board);
+        const uint64_t took_ns = port->now_ns(port->context) - began_ns;
+        board->worst_step_ns = took_ns > board->worst_step_ns ? took_ns : board->worst_step_ns;
+        if (took_ns > (uint64_t)board->flight.loaded.plan.period_us * 1000) {
+            sh_missed_deadline(&board->flight);
+        }
+    }
+}
+
+static bool is_running(const sh_board *board, const uint8_t *sha256) {
+    return board->flight.flying && memcmp(sha256, board->sha256, SH_SHA256_BYTES) == 0;
+}
+
+static sh_refusal activate(sh_board *board, const uint8_t *sha256) {
+    const sh_record *record = &board->store.record;
+    if (is_running(board, sha256) && !sh_is_staging(&board->store, record->staged_size, sha256)) {
+        const sh_octets confirmed = {sh_slot(&board->store, record->slot), record->confirmed_size};
+        return load(board, confirmed, sha256, SH_RESTART_ACTIVATED);
+    }
+    sh_octets bundle;
+    sh_refusal refusal = sh_find_staged(&board->store, sha256, &bundle);
+    if (refusal == SH_ACCEPTED) {
+        refusal = load(board, bundle, sha256, SH_RESTART_ACTIVATED);
+    }
+    if (refusal == SH_ACCEPTED) {
+        board->on_trial = true;
+    } else if (refusal != SH_REFUSAL_NOT_STAGED && !board->on_trial) {
+        (void)sh_discard_staged(&board->store); /* so that the slot holds a spare again */
+    }
+    return refusal;
+}
+
+static sh_refusal confirm(sh_board *board, const uint8_t *sha256) {
+    if (!is_running(board, sha256)) {
+        return SH_REFUSAL_NOT_RUNNING;
+    }
+    if (!board->on_trial) {
+        return SH_ACCEPTED;
+    }
+    sh_octets bundle;
+    sh_refusal refusal = sh_find_staged(&board->store, sha256, &bundle);
+    if (refusal == SH_ACCEPTED) {
+        refusal = sh_confirm_staged(&board->store, board->flight.loaded.plan.counter);
+    }
+    board->on_trial = refusal != SH_ACCEPTED;
+    return refusal;
+}
+
+static sh_refusal revert(sh_board *board) {
+    const sh_refusal refusal = sh_discard_staged(&board->store);
+    if (refusal == SH_ACCEPTED && board->on_trial) {
+        boot(board, SH_RESTART_REVERTED);
+    }
+    return refusal;
+}
+
+static sh_refusal act(sh_board *board, const sh_packet *request) {
+    const sh_message *message = &request->message;
+    switch (request->apid) {
+    case SH_APID_BEGIN:
+        if (board->on_trial &&
+            !sh_is_staging(&board->store, message->begin.size, message->begin.sha256)) {
+            return SH_REFUSAL_ON_TRIAL;
+        }
+        return sh_begin_staging(&board->store, &message->begin);
+    case SH_APID_CHUNK:
+        return sh_append(&board->store, &message->chunk);
+    case SH_APID_ACTIVATE:
+        return activate(board, message->activate.sha256);
+    case SH_APID_CONFIRM:
+        return confirm(board, message->confirm.sha256);
+    default:
+        return revert(board);
+    }
+}
+
+static void update(sh_board *board, const sh_packet *request) {
+    const sh_refusal refusal = act(board, request);
+    sh_packet reply = {.sequence = request->sequence};
+    if (refusal == SH_ACCEPTED) {
+        reply.apid = SH_APID_RECEIVED;
+        reply.message.received.size = board->store.received;
+    } else {
+        reply.apid = SH_APID_REFUSED;
+        reply.message.refused.reason = (uint8_t)refusal;
+    }
+    conclude(board, &reply);
+}
+
+static void answer(sh_board *board, const sh_packet *request, uint64_t began_ns) {
+    const uint16_t last = board->last_sequence;
+    if (request->apid == SH_APID_HELLO) {
+        greet(board, request->sequence);
+    } else if (last != SH_NO_SEQUENCE && !sh_follows(request->sequence, last)) {
+        if (request->sequence == last) {
+            send(board, &board->last_reply);
+        }
+    } else if (request->apid == SH_APID_TICK) {
+        step(board, request, began_ns);
+    } else {
+        update(board, request);
+    }
+}
+
+void sh_board_receive(sh_board *board, uint8_t byte) {
+    const sh_port *port = &board->setup->port;
+    const bool ends_frame = byte == 0 && board->deframer.size > 0;
+    const uint64_t began_ns = ends_frame ? port->now_ns(port->context) : 0;
+    sh_packet request;
+    if (sh_deframe(&board->deframer, byte, &request)) {
+        answer(board, &request, began_ns);
+    }
+    if (ends_frame) {
+        port->feed_watchdog(port->context);
+    }
+}

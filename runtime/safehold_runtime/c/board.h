@@ -1,0 +1,38 @@
+/* A whole board: answers the link's requests, and flies the bundle that it has accepted. The twin
+ * of board.py. */
+#ifndef SH_BOARD_H
+#define SH_BOARD_H
+
+#include "link.h"
+#include "safehold.h"
+#include "store.h"
+
+/* Fixed for a board, and best kept in read-only memory. */
+typedef struct {
+    sh_port port;
+    sh_memory memory;
+    const uint8_t *trusted_key; /* SH_KEY_BYTES of them */
+} sh_setup;
+
+typedef struct {
+    const sh_setup *setup;
+    sh_flight flight;
+    sh_store store;
+    uint8_t sha256[SH_SHA256_BYTES]; /* of the running bundle */
+    uint64_t worst_step_ns;
+    uint32_t restarts;
+    uint8_t cause;
+    bool on_trial;
+    uint16_t last_sequence; /* of the last request acted on */
+    sh_frame last_reply;
+    sh_deframer deframer;
+} sh_board;
+
+/* Flies the confirmed bundle, if there is one. The port says why the processor was reset, and how
+ * often it has been since the power came on. */
+void sh_board_start(sh_board *board, const sh_setup *setup, sh_restart cause, uint32_t restarts);
+
+/* Takes one byte from the UART, and answers if it ends a request. */
+void sh_board_receive(sh_board *board, uint8_t byte);
+
+#endif

@@ -1,0 +1,185 @@
+#include "bundle.h"
+
+#include "crypto.h"
+#include "numbers.h"
+
+#define MAX_COMMAND_NAMES 256u
+
+enum { COUNTER, PERIOD_US, MAX_AGE_US, FLAGS, LOOP_COUNT, WHEEL_COUNT, HEADER_WORDS };
+
+static void require_distinct(sh_reader *reader, sh_texts names) {
+    const char *name = names.first;
+    for (uint32_t i = 0; i < names.count && sh_ok(reader); i++, name = sh_next_text(name)) {
+        const char *earlier = names.first;
+        for (uint32_t j = 0; j < i; j++, earlier = sh_next_text(earlier)) {
+            sh_require(reader, !sh_same_text(earlier, name), SH_REFUSAL_BAD_VALUE);
+        }
+    }
+}
+
+/* Adds the next name to the `count` before it, from which it must differ. */
+static void read_name(sh_reader *reader, const char **names, uint32_t count) {
+    names[count] = sh_take_texts(reader, 1).first;
+    for (uint32_t i = 0; i < count && sh_ok(reader); i++) {
+        sh_require(reader, !sh_same_text(names[i], names[count]), SH_REFUSAL_BAD_VALUE);
+    }
+}
+
+static uint32_t read_signals(sh_reader *reader) {
+    const sh_texts names = sh_take_texts(reader, SH_ANY_COUNT);
+    sh_require(reader, names.count > 0, SH_REFUSAL_BAD_VALUE);
+    sh_require(reader, names.count <= SH_MAX_SIGNALS, SH_REFUSAL_TOO_LARGE);
+    require_distinct(reader, names);
+    return sh_take_texts(reader, names.count).count;
+}
+
+static sh_ranges read_ranges(sh_reader *reader, uint32_t width) {
+    const float *lower = sh_take_floats(reader, width).items;
+    const float *upper = sh_take_floats(reader, width).items;
+    for (uint32_t i = 0; i < width && sh_ok(reader); i++) {
+        sh_require(reader, lower[i] <= upper[i], SH_REFUSAL_BAD_VALUE);
+    }
+    return (sh_ranges){lower, upper};
+}
+
+static void read_controller(sh_reader *reader, const sh_loop *loop, sh_controller *controller) {
+    controller->graph = sh_read_graph(reader, loop->states, loop->commands);
+    controller->limits = read_ranges(reader, loop->commands);
+}
+
+static void read_loop(sh_reader *reader, sh_loop *loop) {
+    loop->states = read_signals(reader);
+    loop->commands = read_signals(reader);
+    loop->sensor_range = read_ranges(reader, loop->states);
+    read_controller(reader, loop, &loop->network);
+    read_controller(reader, loop, &loop->fallback);
+    loop->box = read_ranges(reader, loop->states);
+    loop->outer = sh_read_graph(reader, loop->states, 1);
+    loop->inner = sh_read_graph(reader, loop->states, 1);
+    loop->levels = (const void *)sh_take_floats(reader, sizeof(sh_levels) / sizeof(float)).items;
+    loop->successor = sh_read_graph(reader, 2 * loop->states + loop->commands, SH_ANY_COUNT);
+}
+
+static void read_loops(sh_reader *reader, sh_plan *plan, sh_loop *room) {
+    const char *names[SH_MAX_LOOPS];
+    sh_loop passing;
+    for (uint32_t i = 0; i < plan->loop_count && sh_ok(reader); i++) {
+        sh_loop *loop = room ? room + i : &passing;
+        read_name(reader, names, i);
+        read_loop(reader, loop);
+        plan->states += loop->states;
+        plan->commands += loop->commands;
+    }
+    plan->loops = room;
+}
+
+static void read_wheels(sh_reader *reader, sh_plan *plan, sh_wheel *room) {
+    const char *names[SH_MAX_WHEELS];
+    sh_wheel passing;
+    for (uint32_t i = 0; i < plan->wheel_count && sh_ok(reader); i++) {
+        sh_wheel *wheel = room ? room + i : &passing;
+        read_name(reader, names, i);
+        const float *speed_limit = sh_take_floats(reader, 1).items;
+        const uint32_t *debounce = sh_take_words(reader, 1).items;
+        if (sh_ok(reader)) {
+            sh_require(reader, *speed_limit > 0.0f && *debounce > 0, SH_REFUSAL_BAD_VALUE);
+            wheel->speed_limit_rad_s = *speed_limit;
+            wheel->debounce = *debounce;
+            sh_read_wheel_model(reader, &wheel->model);
+        }
+    }
+    plan->wheels = room;
+}
+
+static void check_latches(sh_reader *reader, const sh_mode_logic *modes) {
+    const sh_latch *latches = modes->circuit.latches;
+    uint32_t highest = sh_larger(modes->armed, sh_larger(modes->network, modes->fallback));
+    for (uint32_t bit = 0; bit < modes->mode.count; bit++) {
+        highest = sh_larger(highest, modes->mode.items[bit]);
+    }
+    const bool sound = highest < modes->circuit.latch_count && !latches[modes->armed].reset &&
+                       !latches[modes->network].reset && modes->mode.count <= SH_MAX_MODE_BITS &&
+                       modes->mode_count > 0 && modes->mode_count <= 1u << modes->mode.count;
+    if (!sh_require(reader, sound, SH_REFUSAL_BAD_CIRCUIT)) {
+        return;
+    }
+    sh_require(reader, modes->mode_count <= SH_MAX_MODES, SH_REFUSAL_TOO_LARGE);
+    uint32_t first = 0;
+    for (uint32_t bit = 0; bit < modes->mode.count; bit++) {
+        first |= latches[modes->mode.items[bit]].reset << bit;
+    }
+    sh_require(reader, first < modes->mode_count, SH_REFUSAL_BAD_CIRCUIT);
+}
+
+static void read_modes(sh_reader *reader, sh_mode_logic *modes, uint32_t inputs) {
+    modes->circuit = sh_read_circuit(reader, inputs);
+    const uint32_t *latches = sh_take_words(reader, 3).items;
+    modes->mode = sh_take_words(reader, SH_ANY_COUNT);
+    const sh_texts names = sh_take_texts(reader, SH_ANY_COUNT);
+    const sh_texts commands = sh_take_texts(reader, SH_ANY_COUNT);
+    sh_take_texts(reader, modes->circuit.bad_count);
+    if (!sh_ok(reader)) {
+        return;
+    }
+    modes->armed = latches[0];
+    modes->network = latches[1];
+    modes->fallback = latches[2];
+    modes->mode_count = names.count;
+    check_latches(reader, modes);
+    const bool counted = commands.count > 0 && commands.count <= MAX_COMMAND_NAMES;
+    sh_require(reader, counted && sh_same_text(commands.first, "none"), SH_REFUSAL_BAD_CIRCUIT);
+    require_distinct(reader, names);
+    require_distinct(reader, commands);
+}
+
+static sh_circuit read_invariant(sh_reader *reader, const sh_circuit *modes) {
+    const sh_circuit invariant = sh_read_circuit(reader, modes->latch_count);
+    const bool shaped = invariant.outputs.count == 1 && invariant.latch_count == 0;
+    if (sh_require(reader, shaped, SH_REFUSAL_BAD_CIRCUIT)) {
+        uint8_t *values = reader->scratch;
+        for (uint32_t i = 0; i < modes->latch_count; i++) {
+            values[1 + i] = (uint8_t)modes->latches[i].reset;
+        }
+        sh_settle(&invariant, values);
+        sh_require(reader, sh_literal(values, invariant.outputs.items[0]), SH_REFUSAL_BAD_CIRCUIT);
+    }
+    return invariant;
+}
+
+static void read_header(sh_reader *reader, sh_plan *plan) {
+    const uint32_t *header = sh_take_words(reader, HEADER_WORDS).items;
+    if (!sh_ok(reader)) {
+        return;
+    }
+    sh_require(reader, (header[FLAGS] & ~SH_FLAG_FINE) == 0, SH_REFUSAL_UNKNOWN_FORMAT);
+    sh_require(reader, header[PERIOD_US] > 0 && header[LOOP_COUNT] > 0, SH_REFUSAL_BAD_VALUE);
+    const bool few = header[LOOP_COUNT] <= SH_MAX_LOOPS && header[WHEEL_COUNT] <= SH_MAX_WHEELS;
+    if (sh_require(reader, few, SH_REFUSAL_TOO_LARGE)) {
+        plan->counter = header[COUNTER];
+        plan->period_us = header[PERIOD_US];
+        plan->max_age_us = header[MAX_AGE_US];
+        plan->loop_count = header[LOOP_COUNT];
+        plan->wheel_count = header[WHEEL_COUNT];
+    }
+    sh_take_texts(reader, 1);            /* the mission's name */
+    sh_take_texts(reader, SH_ANY_COUNT); /* the claims */
+    sh_take_bytes(reader, SH_SHA256_BYTES);
+}
+
+void sh_read_plan(sh_reader *reader, sh_plan *plan, void *room) {
+    memset(plan, 0, sizeof *plan);
+    read_header(reader, plan);
+    const uint8_t *start = sh_position(reader);
+    sh_loop *loops = room;
+    read_loops(reader, plan, loops);
+    plan->every_period[0] = sh_seal_between(start, sh_position(reader));
+    read_wheels(reader, plan, loops ? (void *)(loops + plan->loop_count) : NULL);
+    start = sh_position(reader);
+    const uint32_t actuators = read_signals(reader);
+    plan->actuators = sh_read_graph(reader, plan->commands + plan->wheel_count, actuators);
+    plan->default_commands = sh_take_floats(reader, actuators).items;
+    read_modes(reader, &plan->modes, SH_BOARD_INPUTS + SH_WHEEL_INPUTS * plan->wheel_count);
+    plan->invariant = read_invariant(reader, &plan->modes.circuit);
+    plan->every_period[1] = sh_seal_between(start, sh_position(reader));
+    sh_finish_payload(reader);
+}

@@ -1,0 +1,365 @@
+/* Every test is written so that NaN fails it. */
+#include "flight.h"
+
+#include "numbers.h"
+
+#define COMMAND_BITS 8u
+#define STATUS_BITS (SH_WHEEL_INPUTS - 1u)
+
+/* What one kind of controller would send. */
+typedef struct {
+    bool finite; /* up to the actuators */
+    float *commands;
+    float actuators[SH_MAX_SIGNALS];
+} proposal;
+
+typedef struct {
+    uint32_t findings;
+    uint32_t verdicts; /* a bit for each wheel whose window ended */
+    bool arm_test;
+    bool entry_test;
+    proposal network;
+    proposal fallback;
+} period;
+
+static void copy(float *to, const float *from, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++) {
+        to[i] = from[i];
+    }
+}
+
+static bool within(const float *values, sh_ranges ranges, uint32_t count) {
+    bool inside = true;
+    for (uint32_t i = 0; i < count; i++) {
+        inside = inside && ranges.lower[i] <= values[i] && values[i] <= ranges.upper[i];
+    }
+    return inside;
+}
+
+static float clip(float value, float lower, float upper) {
+    const float raised = value < lower ? lower : value;
+    return raised > upper ? upper : raised;
+}
+
+/* Whether there is a fresh sample, one period after the last. */
+static uint32_t admit(sh_flight *flight, const sh_tick *tick) {
+    const sh_plan *plan = &flight->loaded.plan;
+    const uint64_t last_us = flight->taken_us;
+    const bool first = !flight->has_sample;
+    if (tick->states.count != plan->states || tick->wheel_speeds.count != plan->wheel_count ||
+        tick->wheel_frictions.count != plan->wheel_count ||
+        tick->wheels_powered.count != plan->wheel_count) {
+        return SH_FINDING_NO_SAMPLE;
+    }
+    if ((!first && tick->taken_us == last_us) || tick->now_us < tick->taken_us ||
+        tick->now_us - tick->taken_us > plan->max_age_us) {
+        return SH_FINDING_STALE_SAMPLE;
+    }
+    flight->has_sample = true;
+    flight->taken_us = tick->taken_us;
+    const bool on_time = tick->taken_us > last_us && tick->taken_us - last_us == plan->period_us;
+    return first || on_time ? 0 : SH_FINDING_MISSED_PERIOD;
+}
+
+static uint32_t screen(const sh_plan *plan, const sh_tick *tick) {
+    const float *y = tick->states.items;
+    if (!sh_all_finite(y, plan->states) ||
+        !sh_all_finite(tick->wheel_speeds.items, plan->wheel_count)) {
+        return SH_FINDING_SAMPLE_NOT_FINITE;
+    }
+    for (uint32_t i = 0; i < plan->loop_count; y += plan->loops[i++].states) {
+        if (!within(y, plan->loops[i].sensor_range, plan->loops[i].states)) {
+            return SH_FINDING_SAMPLE_OUT_OF_RANGE;
+        }
+    }
+    return 0;
+}
+
+static uint32_t watch_wheels(const sh_loaded *loaded, const sh_tick *tick) {
+    uint32_t findings = 0;
+    for (uint32_t i = 0; i < loaded->plan.wheel_count; i++) {
+        const sh_wheel *wheel = loaded->plan.wheels + i;
+        sh_watch *watch = loaded->watches + i;
+        const bool slow = sh_abs(tick->wheel_speeds.items[i]) <= wheel->speed_limit_rad_s;
+        watch->too_fast = slow ? 0 : sh_smaller(watch->too_fast, wheel->debounce - 1) + 1;
+        findings |= watch->too_fast == wheel->debounce ? SH_FINDING_WHEEL_TOO_FAST : 0u;
+        findings |= tick->wheels_powered.items[i] == 1 ? 0u : SH_FINDING_WHEEL_NOT_POWERED;
+    }
+    return findings;
+}
+
+static float level(const sh_graph *barrier, const sh_loop *loop, const float *y, float *values) {
+    copy(values, y, loop->states);
+    const float *result = sh_evaluate(barrier, values);
+    return result ? *result : SH_NAN;
+}
+
+static bool follows(const sh_loop *loop, const float *last_y, const float *last_commands,
+                    const float *y, float *values) {
+    copy(values, last_y, loop->states);
+    copy(values + loop->states, last_commands, loop->commands);
+    copy(values + loop->states + loop->commands, y, loop->states);
+    return sh_all_at_most_zero(sh_evaluate(&loop->successor, values), loop->successor.outputs);
+}
+
+static void test_levels(sh_flight *flight, const float *y, period *now) {
+    const sh_loaded *loaded = &flight->loaded;
+    const bool has_last = flight->driven && !(now->findings & SH_FINDING_MISSED_PERIOD);
+    const float *last_y = loaded->last_measured;
+    const float *last_commands = loaded->last_commands;
+    now->arm_test = now->entry_test = true;
+    for (uint32_t i = 0; i < loaded->plan.loop_count; i++) {
+        const sh_loop *loop = loaded->plan.loops + i;
+        const bool boxed = within(y, loop->box, loop->states);
+        const float outer = flight->outer[i] = level(&loop->outer, loop, y, loaded->values);
+        const float inner = flight->inner[i] = level(&loop->inner, loop, y, loaded->values);
+        now->arm_test = now->arm_test && boxed && outer <= loop->levels->arm;
+        now->entry_test = now->entry_test && boxed && inner <= loop->levels->entry;
+        now->findings |= boxed ? 0u : SH_FINDING_OUTSIDE_BOX;
+        now->findings |= outer <= loop->levels->breach ? 0u : SH_FINDING_OUTSIDE_OUTER_SET;
+        now->findings |= boxed && inner <= loop->levels->quiet ? 0u : SH_FINDING_OUTSIDE_INNER_SET;
+        if (!(boxed && has_last && follows(loop, last_y, last_commands, y, loaded->values))) {
+            now->findings |= SH_FINDING_NOT_A_SUCCESSOR;
+        }
+        y += loop->states;
+        last_y += loop->states;
+        last_commands += loop->commands;
+    }
+}
+
+/* Every loop's clipped commands, end to end. False if one is not finite. */
+static bool propose(const sh_loaded *loaded, sh_driver driver, const float *y, float *commands) {
+    for (uint32_t i = 0; i < loaded->plan.loop_count; y += loaded->plan.loops[i++].states) {
+        const sh_loop *loop = loaded->plan.loops + i;
+        const sh_controller *controller =
+            driver == SH_DRIVER_NETWORK ? &loop->network : &loop->fallback;
+        copy(loaded->values, y, loop->states);
+        const float *raw = sh_evaluate(&controller->graph, loaded->values);
+        if (raw == NULL) {
+            return false;
+        }
+        for (uint32_t j = 0; j < loop->commands; j++) {
+            *commands++ = clip(raw[j], controller->limits.lower[j], controller->limits.upper[j]);
+        }
+    }
+    return true;
+}
+
+static bool actuate(const sh_loaded *loaded, const float *speeds, proposal *proposed) {
+    const sh_plan *plan = &loaded->plan;
+    float *values = loaded->values;
+    copy(values, proposed->commands, plan->commands);
+    for (uint32_t i = 0; i < plan->wheel_count; i++) {
+        const float limit = plan->wheels[i].speed_limit_rad_s;
+        values[plan->commands + i] = clip(speeds[i], -limit, limit);
+    }
+    const float *signals = sh_evaluate(&plan->actuators, values);
+    proposed->finite = signals != NULL;
+    if (proposed->finite) {
+        copy(proposed->actuators, signals, plan->actuators.outputs);
+    }
+    return proposed->finite;
+}
+
+static void guard(sh_flight *flight, const sh_tick *tick, period *now) {
+    const sh_loaded *loaded = &flight->loaded;
+    const float *y = tick->states.items;
+    const float *speeds = tick->wheel_speeds.items;
+    test_levels(flight, y, now);
+    if (!propose(loaded, SH_DRIVER_NETWORK, y, now->network.commands)) {
+        now->findings |= SH_FINDING_NETWORK_NOT_FINITE;
+    } else if (!actuate(loaded, speeds, &now->network)) {
+        now->findings |= SH_FINDING_COMMAND_NOT_FINITE;
+    }
+    if (!propose(loaded, SH_DRIVER_FALLBACK, y, now->fallback.commands) ||
+        !actuate(loaded, speeds, &now->fallback)) {
+        now->findings |= SH_FINDING_COMMAND_NOT_FINITE;
+    }
+}
+
+/* `tick` is NULL without a fresh sample. False if a model is damaged. */
+static bool feed_monitors(sh_flight *flight, const sh_tick *tick, period *now) {
+    const sh_loaded *loaded = &flight->loaded;
+    for (uint32_t i = 0; i < loaded->plan.wheel_count; i++) {
+        const sh_fed fed = sh_feed(&loaded->plan.wheels[i].model, &loaded->watches[i].estimator,
+                                   tick ? tick->wheel_speeds.items[i] : SH_NAN,
+                                   tick ? tick->wheel_frictions.items[i] : SH_NAN, loaded->values,
+                                   flight->wheels + i);
+        if (fed == SH_MODEL_DAMAGED) {
+            return false;
+        }
+        now->verdicts |= fed == SH_WINDOW_ENDED ? 1u << i : 0u;
+    }
+    return true;
+}
+
+static uint8_t *put_bits(uint8_t *out, uint32_t value, uint32_t count) {
+    for (uint32_t bit = 0; bit < count; bit++) {
+        *out++ = (uint8_t)(value >> bit & 1u);
+    }
+    return out;
+}
+
+/* In the order of signals.py. Returns where the latches go. */
+static uint8_t *put_inputs(const sh_flight *flight, const period *now, uint8_t command,
+                           uint8_t *out) {
+    const bool usable = !(now->findings & SH_UNUSABLE);
+    *out++ = usable;
+    *out++ = (now->findings & SH_BREACH) != 0;
+    *out++ = now->arm_test;
+    *out++ = now->entry_test;
+    *out++ = usable && !(now->findings & SH_LOUD);
+    *out++ = usable && !(now->findings & SH_FINDING_NOT_A_SUCCESSOR);
+    out = put_bits(out, command, COMMAND_BITS);
+    for (uint32_t i = 0; i < flight->loaded.plan.wheel_count; i++) {
+        out = put_bits(out, now->verdicts >> i, 1);
+        out = put_bits(out, flight->wheels[i], STATUS_BITS);
+    }
+    return out;
+}
+
+/* NULL: the default command is sent. */
+static const proposal *choose(const sh_loaded *loaded, const period *now) {
+    const sh_mode_logic *modes = &loaded->plan.modes;
+    if (loaded->latches[modes->network]) {
+        return now->network.finite ? &now->network : NULL;
+    }
+    return loaded->latches[modes->fallback] && now->fallback.finite ? &now->fallback : NULL;
+}
+
+static uint32_t mode_of(const sh_loaded *loaded) {
+    const sh_words latches = loaded->plan.modes.mode;
+    uint32_t mode = 0;
+    for (uint32_t bit = 0; bit < latches.count; bit++) {
+        mode |= (uint32_t)loaded->latches[latches.items[bit]] << bit;
+    }
+    return mode;
+}
+
+static void set_latch(const sh_loaded *loaded, uint32_t index, uint8_t value) {
+    loaded->latches[index] = value;
+    loaded->complement[index] = (uint8_t)~value;
+}
+
+void sh_reset_modes(const sh_loaded *loaded) {
+    const sh_circuit *circuit = &loaded->plan.modes.circuit;
+    for (uint32_t i = 0; i < circuit->latch_count; i++) {
+        set_latch(loaded, i, (uint8_t)circuit->latches[i].reset);
+    }
+}
+
+/* False if the circuit is in a state that it cannot have reached. */
+static bool step_modes(const sh_flight *flight, const period *now, uint8_t command) {
+    const sh_loaded *loaded = &flight->loaded;
+    const sh_mode_logic *modes = &loaded->plan.modes;
+    const uint32_t count = modes->circuit.latch_count;
+    uint8_t *values = loaded->values;
+    uint8_t *state = put_inputs(flight, now, command, values + 1);
+    for (uint32_t i = 0; i < count; i++) {
+        if ((loaded->latches[i] ^ loaded->complement[i]) != 0xFF) {
+            return false;
+        }
+        state[i] = loaded->latches[i];
+    }
+    sh_settle(&modes->circuit, values);
+    for (uint32_t i = 0; i < count; i++) {
+        set_latch(loaded, i, sh_literal(values, modes->circuit.latches[i].next));
+    }
+    memcpy(values + 1, loaded->latches, count);
+    sh_settle(&loaded->plan.invariant, values);
+    const bool reachable = sh_literal(values, loaded->plan.invariant.outputs.items[0]);
+    const bool needs_driver = loaded->latches[modes->armed] || loaded->latches[modes->network];
+    return reachable && (!needs_driver || choose(loaded, now)) &&
+           mode_of(loaded) < modes->mode_count;
+}
+
+static uint32_t *add_event(uint32_t *out, bool happened, sh_event_kind kind, uint32_t value) {
+    if (happened) {
+        *out++ = (uint32_t)kind << 24 | value;
+    }
+    return out;
+}
+
+static uint32_t list_events(sh_flight *flight, const period *now, const sh_report *report) {
+    const bool first = flight->steps == 0;
+    const bool was_network = flight->driver == SH_DRIVER_NETWORK;
+    const bool is_network = report->driver == SH_DRIVER_NETWORK;
+    const bool was_default = !first && flight->driver == SH_DRIVER_DEFAULT;
+    const uint32_t trip = now->findings & SH_TRIP;
+    const uint32_t disarming = now->findings & SH_DISARMING;
+    uint32_t *out = add_event(flight->events, first, SH_EVENT_KIND_STARTED, flight->cause);
+    for (uint32_t i = 0; i < flight->loaded.plan.wheel_count; i++) {
+        out = add_event(out, now->verdicts >> i & 1u, SH_EVENT_KIND_WHEEL_VERDICT,
+                        i << 16 | flight->wheels[i]);
+    }
+    out = add_event(out, now->findings & SH_FINDING_MODE_STATE_BROKEN, SH_EVENT_KIND_MODE_RESET, 0);
+    out = add_event(out, was_network && !is_network && trip, SH_EVENT_KIND_GUARD_TRIPPED, trip);
+    out = add_event(out, report->armed && !flight->armed, SH_EVENT_KIND_ARMED, 0);
+    out = add_event(out, flight->armed && !report->armed, SH_EVENT_KIND_DISARMED, disarming);
+    out = add_event(out, is_network && !was_network, SH_EVENT_KIND_NETWORK_TOOK_OVER, 0);
+    out = add_event(out, report->driver == SH_DRIVER_DEFAULT && !was_default,
+                    SH_EVENT_KIND_DEFAULT_SENT, disarming);
+    out = add_event(out, first || report->mode != flight->mode, SH_EVENT_KIND_MODE_CHANGED,
+                    report->mode);
+    return (uint32_t)(out - flight->events);
+}
+
+static void send(sh_flight *flight, const sh_tick *tick, const period *now, sh_report *report) {
+    const sh_loaded *loaded = &flight->loaded;
+    const sh_plan *plan = &loaded->plan;
+    const proposal *chosen = choose(loaded, now);
+    sh_driver driver = SH_DRIVER_DEFAULT;
+    if (chosen) {
+        driver = chosen == &now->network ? SH_DRIVER_NETWORK : SH_DRIVER_FALLBACK;
+        copy(loaded->last_measured, tick->states.items, plan->states);
+        copy(loaded->last_commands, chosen->commands, plan->commands);
+    }
+    copy(flight->actuators, chosen ? chosen->actuators : plan->default_commands,
+         plan->actuators.outputs);
+    *report = (sh_report){
+        .step = flight->steps,
+        .armed = loaded->latches[plan->modes.armed],
+        .driver = (uint8_t)driver,
+        .mode = (uint16_t)mode_of(loaded),
+        .findings = (uint16_t)now->findings,
+        .actuators = {flight->actuators, plan->actuators.outputs},
+        .outer = {flight->outer, plan->loop_count},
+        .inner = {flight->inner, plan->loop_count},
+        .wheels = {flight->wheels, plan->wheel_count},
+    };
+    report->events = (sh_words){flight->events, list_events(flight, now, report)};
+    flight->driven = chosen != NULL;
+    flight->armed = report->armed;
+    flight->driver = report->driver;
+    flight->mode = report->mode;
+    flight->steps++;
+}
+
+bool sh_fly_period(sh_flight *flight, const sh_tick *tick, sh_report *report) {
+    const sh_loaded *loaded = &flight->loaded;
+    period now = {.findings = admit(flight, tick),
+                  .network.commands = loaded->network_commands,
+                  .fallback.commands = loaded->fallback_commands};
+    now.findings |= flight->late ? SH_FINDING_DEADLINE_MISSED : 0u;
+    flight->late = false;
+    const bool fresh = !(now.findings & SH_UNUSABLE);
+    if (fresh) {
+        now.findings |= screen(&loaded->plan, tick) | watch_wheels(loaded, tick);
+    }
+    if (now.findings & SH_UNUSABLE) {
+        for (uint32_t i = 0; i < loaded->plan.loop_count; i++) {
+            flight->outer[i] = flight->inner[i] = SH_NAN;
+        }
+    } else {
+        guard(flight, tick, &now);
+    }
+    if (!feed_monitors(flight, fresh ? tick : NULL, &now)) {
+        return false;
+    }
+    if (!step_modes(flight, &now, tick->command)) {
+        now.findings |= SH_FINDING_MODE_STATE_BROKEN;
+        sh_reset_modes(loaded);
+    }
+    send(flight, tick, &now, report);
+    return true;
+}

@@ -1,0 +1,60 @@
+/* The arithmetic that the proofs assume: IEEE float32, each operation rounded on its own. */
+#ifndef SH_NUMBERS_H
+#define SH_NUMBERS_H
+
+#include <float.h>
+#include <string.h>
+
+#include "lists.h"
+
+#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__ || FLT_EVAL_METHOD != 0
+#error "The core needs plain float32 arithmetic: no -ffast-math, and no x87."
+#endif
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "Bundles are read in place, which needs a little-endian processor."
+#endif
+
+#define SH_NAN_BITS 0x7FC00000u
+#define SH_NAN sh_from_bits(SH_NAN_BITS)
+#define SH_INFINITY sh_from_bits(0x7F800000u)
+
+static inline uint32_t sh_word_at(const void *place) {
+    uint32_t word;
+    memcpy(&word, place, sizeof word);
+    return word;
+}
+
+static inline float sh_from_bits(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline float sh_abs(float value) { return __builtin_fabsf(value); }
+
+static inline float sh_sqrt(float value) { return __builtin_sqrtf(value); }
+
+static inline bool sh_finite(float value) { return sh_abs(value) <= FLT_MAX; }
+
+static inline bool sh_all_finite(const float *values, uint32_t count) {
+    float poison = 0.0f; /* x - x is NaN unless x is finite, and NaN stays */
+    for (uint32_t i = 0; i < count; i++) {
+        poison += values[i] - values[i];
+    }
+    return poison == 0.0f;
+}
+
+/* False for NULL, which is what a graph gives that is not finite. */
+static inline bool sh_all_at_most_zero(const float *values, uint32_t count) {
+    bool all = values != NULL;
+    for (uint32_t i = 0; all && i < count; i++) {
+        all = values[i] <= 0.0f;
+    }
+    return all;
+}
+
+static inline uint32_t sh_larger(uint32_t a, uint32_t b) { return a > b ? a : b; }
+
+static inline uint32_t sh_smaller(uint32_t a, uint32_t b) { return a < b ? a : b; }
+
+#endif

@@ -1,0 +1,73 @@
+/* A flight plan: where in a checked payload each part lies. The twin of plan.py. */
+#ifndef SH_PLAN_H
+#define SH_PLAN_H
+
+#include "circuit.h"
+#include "graph.h"
+#include "seal.h"
+#include "wheel.h"
+
+typedef struct {
+    const float *lower;
+    const float *upper;
+} sh_ranges;
+
+typedef struct {
+    sh_graph graph;
+    sh_ranges limits;
+} sh_controller;
+
+typedef struct {
+    float arm;
+    float breach;
+    float entry;
+    float quiet;
+} sh_levels;
+
+typedef struct {
+    uint32_t states;
+    uint32_t commands;
+    sh_ranges sensor_range;
+    sh_controller network;
+    sh_controller fallback;
+    sh_ranges box;
+    sh_graph outer;
+    sh_graph inner;
+    const sh_levels *levels;
+    sh_graph successor;
+} sh_loop;
+
+typedef struct {
+    float speed_limit_rad_s;
+    uint32_t debounce;
+    sh_wheel_model model;
+} sh_wheel;
+
+typedef struct {
+    sh_circuit circuit;
+    uint32_t armed;
+    uint32_t network;
+    uint32_t fallback;
+    sh_words mode;
+    uint32_t mode_count;
+} sh_mode_logic;
+
+typedef struct {
+    uint32_t counter;
+    uint32_t period_us;
+    uint32_t max_age_us;
+    uint32_t loop_count;
+    uint32_t wheel_count;
+    uint32_t states;   /* of all loops */
+    uint32_t commands; /* likewise */
+    const sh_loop *loops;
+    const sh_wheel *wheels;
+    sh_graph actuators;
+    const float *default_commands;
+    sh_mode_logic modes;
+    sh_circuit invariant;
+    /* What every period reads: all of the payload before the wheels, and all after them. */
+    sh_sealed every_period[2];
+} sh_plan;
+
+#endif

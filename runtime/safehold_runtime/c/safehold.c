@@ -1,0 +1,87 @@
+#include "safehold.h"
+
+#include "bundle.h"
+#include "image.h"
+#include "numbers.h"
+#include "scrub.h"
+
+_Static_assert(sizeof(sh_loop) <= SH_LOOP_BYTES, "needs.py sets too little aside for a loop");
+_Static_assert(sizeof(sh_wheel) + sizeof(sh_watch) <= SH_WHEEL_BYTES, "and for a wheel");
+
+static bool is_aligned(const void *place, uintptr_t bytes) { return (uintptr_t)place % bytes == 0; }
+
+static bool fits(const sh_plan *plan, const sh_reader *reader, uint32_t bundle_size,
+                 const sh_memory *memory) {
+    const uint32_t words = plan->states + plan->commands + sh_sectors(bundle_size);
+    const uint32_t state = plan->loop_count * SH_LOOP_BYTES + plan->wheel_count * SH_WHEEL_BYTES +
+                           4 * words + 2 * plan->modes.circuit.latch_count;
+    const uint32_t scratch = 4 * 2 * plan->commands + reader->scratch_needed;
+    return state <= memory->state_size && scratch <= memory->scratch_size;
+}
+
+/* The plan's loops and wheels are already at the start of the state. */
+static void lay_out(sh_loaded *loaded, const sh_memory *memory) {
+    const sh_plan *plan = &loaded->plan;
+    sh_loop *loops = memory->state;
+    sh_wheel *wheels = (void *)(loops + plan->loop_count);
+    loaded->watches = (void *)(wheels + plan->wheel_count);
+    loaded->parts = sh_seal_between(loops, loaded->watches);
+    loaded->last_measured = (void *)(loaded->watches + plan->wheel_count);
+    loaded->last_commands = loaded->last_measured + plan->states;
+    loaded->sector_seals = (void *)(loaded->last_commands + plan->commands);
+    loaded->latches = (void *)(loaded->sector_seals + sh_sectors(loaded->bundle.count));
+    loaded->complement = loaded->latches + plan->modes.circuit.latch_count;
+    loaded->network_commands = memory->scratch;
+    loaded->fallback_commands = loaded->network_commands + plan->commands;
+    loaded->values = loaded->fallback_commands + plan->commands;
+}
+
+static sh_reader read_plan(const sh_image *image, const sh_memory *memory, sh_plan *plan,
+                           void *room) {
+    sh_reader reader = sh_open_payload(image->payload.items, image->payload.count, memory->scratch,
+                                       memory->scratch_size);
+    sh_read_plan(&reader, plan, room);
+    return reader;
+}
+
+static sh_refusal check_plan(const sh_image *image, uint32_t bundle_size, const sh_memory *memory) {
+    sh_plan plan;
+    sh_reader reader = read_plan(image, memory, &plan, NULL);
+    sh_require(&reader, plan.counter == image->counter, SH_REFUSAL_COUNTER_MISMATCH);
+    sh_require(&reader, fits(&plan, &reader, bundle_size, memory), SH_REFUSAL_DOES_NOT_FIT);
+    return reader.refusal;
+}
+
+sh_refusal sh_load(sh_flight *flight, const sh_memory *memory, sh_octets bundle,
+                   const uint8_t trusted_key[SH_KEY_BYTES], uint32_t minimum_counter) {
+    if (!is_aligned(bundle.items, 4) || !is_aligned(memory->state, 8) ||
+        !is_aligned(memory->scratch, 8)) {
+        return SH_REFUSAL_DOES_NOT_FIT;
+    }
+    sh_image image;
+    sh_refusal refusal = sh_verify_image(bundle, trusted_key, &image);
+    if (refusal == SH_ACCEPTED) {
+        refusal = image.counter < minimum_counter ? SH_REFUSAL_ROLLBACK
+                                                  : check_plan(&image, bundle.count, memory);
+    }
+    if (refusal != SH_ACCEPTED) {
+        return refusal;
+    }
+    /* Only now is the running flight given up. The second reading fails only on an upset. */
+    memset(flight, 0, sizeof *flight);
+    memset(memory->state, 0, memory->state_size);
+    refusal = read_plan(&image, memory, &flight->loaded.plan, memory->state).refusal;
+    if (refusal == SH_ACCEPTED) {
+        flight->loaded.bundle = bundle;
+        lay_out(&flight->loaded, memory);
+        sh_reset_modes(&flight->loaded);
+        sh_start_scrubbing(flight);
+        flight->flying = true;
+    }
+    return refusal;
+}
+
+bool sh_step(sh_flight *flight, const sh_tick *tick, sh_report *report) {
+    flight->flying = flight->flying && sh_scrub(flight) && sh_fly_period(flight, tick, report);
+    return flight->flying;
+}

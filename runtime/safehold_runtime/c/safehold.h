@@ -1,0 +1,36 @@
+/* safehold inside other flight software: load a bundle, then step once a period.
+ *
+ * Nothing here allocates, blocks, or touches hardware or a global. docs/firmware.md has an example.
+ */
+#ifndef SAFEHOLD_H
+#define SAFEHOLD_H
+
+#include "crypto.h"
+#include "flight.h"
+
+/* The caller's memory, each part aligned to 8 bytes. `safehold certify` says how much a bundle
+ * needs. The state belongs to the flight. The scratch is used only within a call. */
+typedef struct {
+    void *state;
+    uint32_t state_size;
+    void *scratch;
+    uint32_t scratch_size;
+} sh_memory;
+
+/* Checks a signed bundle and starts to fly it, disarmed. `flight` is all zeros at first.
+ *
+ * The bundle is aligned to 4 bytes, and is read in place for as long as it flies. A refusal changes
+ * nothing but the scratch, so a flight that is running goes on. */
+sh_refusal sh_load(sh_flight *flight, const sh_memory *memory, sh_octets bundle,
+                   const uint8_t trusted_key[SH_KEY_BYTES], uint32_t minimum_counter);
+
+/* One period. The report's lists lie in `flight`, and last until the next call.
+ *
+ * False, with no report, if nothing is loaded or the bundle has changed in memory. It stays so
+ * until the next `sh_load`. */
+bool sh_step(sh_flight *flight, const sh_tick *tick, sh_report *report);
+
+/* Say that the last period's command went out too late. The next step disarms. */
+static inline void sh_missed_deadline(sh_flight *flight) { flight->late = true; }
+
+#endif

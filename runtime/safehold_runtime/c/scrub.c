@@ -1,0 +1,33 @@
+#include "scrub.h"
+
+#include "numbers.h"
+
+static uint32_t sector_seal(const uint8_t *copy, uint32_t size, uint32_t sector) {
+    const uint32_t start = sector * SH_SECTOR_BYTES;
+    return sh_seal(copy + start, sh_smaller(size - start, SH_SECTOR_BYTES));
+}
+
+void sh_start_scrubbing(sh_flight *flight) {
+    const sh_loaded *loaded = &flight->loaded;
+    for (uint32_t i = 0; i < sh_sectors(loaded->bundle.count); i++) {
+        loaded->sector_seals[i] = sector_seal(loaded->bundle.items, loaded->bundle.count, i);
+    }
+    flight->loaded_seal = sh_seal(loaded, sizeof *loaded);
+}
+
+bool sh_sector_intact(const sh_loaded *loaded, const uint8_t *copy, uint32_t sector) {
+    return sector_seal(copy, loaded->bundle.count, sector) == loaded->sector_seals[sector];
+}
+
+bool sh_scrub(sh_flight *flight) {
+    const sh_loaded *loaded = &flight->loaded;
+    /* First, since it holds every pointer that the other checks follow. */
+    if (sh_seal(loaded, sizeof *loaded) != flight->loaded_seal) {
+        return false;
+    }
+    const uint32_t sector = flight->next_sector % sh_sectors(loaded->bundle.count);
+    flight->next_sector = sector + 1;
+    return sh_intact(&loaded->parts) && sh_intact(&loaded->plan.every_period[0]) &&
+           sh_intact(&loaded->plan.every_period[1]) &&
+           sh_sector_intact(loaded, loaded->bundle.items, sector);
+}

@@ -1,0 +1,18 @@
+/* Notices a loaded bundle changing. What a step is about to read is checked first; the rest is
+ * checked a sector a period, so that a damaged copy does not lie unseen until it is needed. */
+#ifndef SH_SCRUB_H
+#define SH_SCRUB_H
+
+#include "flight.h"
+
+static inline uint32_t sh_sectors(uint32_t size) {
+    return size / SH_SECTOR_BYTES + (size % SH_SECTOR_BYTES != 0);
+}
+
+void sh_start_scrubbing(sh_flight *flight);
+bool sh_scrub(sh_flight *flight);
+
+/* Whether a sector of `copy`, which may be the bundle itself, is as the bundle was when loaded. */
+bool sh_sector_intact(const sh_loaded *loaded, const uint8_t *copy, uint32_t sector);
+
+#endif

@@ -1,0 +1,20 @@
+/* A checksum against upsets, cheap enough to run every period. It is no defence against people. */
+#ifndef SH_SEAL_H
+#define SH_SEAL_H
+
+#include "lists.h"
+
+/* Of `size` bytes, a multiple of 4. Any change within one 32-bit word changes it. */
+uint32_t sh_seal(const void *data, size_t size);
+
+/* Bytes that must stay as they were. */
+typedef struct {
+    const void *data;
+    uint32_t size;
+    uint32_t seal;
+} sh_sealed;
+
+sh_sealed sh_seal_between(const void *start, const void *end);
+bool sh_intact(const sh_sealed *sealed);
+
+#endif

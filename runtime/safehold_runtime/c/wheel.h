@@ -1,0 +1,36 @@
+/* The wheel monitor. The twin of wheel.py, and of packed.py's `read_wheel_model`. */
+#ifndef SH_WHEEL_H
+#define SH_WHEEL_H
+
+#include "friction.h"
+#include "graph.h"
+#include "seal.h"
+
+#define SH_STAGES 2u /* C, then D */
+
+/* A wheel's status byte, as events.py's `WheelStatus` lays it out. */
+#define SH_STATUS_URGENCY_SHIFT 3u
+#define SH_STATUS_CERTIFIED 0x20u
+#define SH_STATUS_KNOWN 0x40u
+
+/* These graphs are large and seldom used, so each is checked just before its use. */
+typedef struct {
+    sh_graph graph;
+    uint32_t seal; /* of its nodes, links and numbers, which lie end to end */
+} sh_sealed_graph;
+
+typedef struct {
+    sh_settings settings;
+    sh_sealed_graph networks[SH_STAGES];
+    sh_sealed_graph regions[SH_STAGES][SH_CLASSES];
+} sh_wheel_model;
+
+typedef enum { SH_WINDOW_GOES_ON, SH_WINDOW_ENDED, SH_MODEL_DAMAGED } sh_fed;
+
+void sh_read_wheel_model(sh_reader *reader, sh_wheel_model *model);
+
+/* One period. A window's end sets `status`. `values` is room for the model's graphs. */
+sh_fed sh_feed(const sh_wheel_model *model, sh_estimator *state, float speed_rad_s,
+               float friction_mNm, float *values, uint8_t *status);
+
+#endif
