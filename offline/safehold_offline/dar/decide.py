@@ -20,7 +20,7 @@ ENGINES: tuple[Engine, ...] = ("dar", "bmc")
 
 _SHARES = {"dar": 2, "bmc": 1}
 _SHARES_WHEN_SHORTENING = {"dar": 1, "bmc": 2}
-_SHORTENING_WORK = 100_000_000  # about ten seconds
+_SHORTENING_WORK = 70_000_000  # about seven seconds
 _Search = Generator[None, None, Invariant | Trace | None]
 
 

@@ -209,7 +209,7 @@ class _Compiler:
         asked = self._read(wanted.when, scope, f"{place}.when").condition()
         answered = self._read(wanted.then, scope, f"{place}.then").condition()
         # One answer serves every open request, so only the oldest needs timing.
-        timer = f"{name} (steps waited)"
+        timer = f"waited({name})"
         self._declare(timer, range(wanted.within + 1))
         waited = Number.unsigned(self._bits(timer))
         waiting = gates.both(gates.any([asked, *waited.bits]), negate(answered))
