@@ -10,6 +10,7 @@ import click
 from safehold_offline.read.wheel_model import MODEL_FILE
 from safehold_offline.wheel.folder import write_folder
 from safehold_offline.wheel.simulate import Fleet, simulate_all
+from safehold_offline.wheel.train import Choices, train
 
 FOLDER = Path(__file__).parent / "pointing" / "wheel"
 TRAINING_SEED, TEST_SEED = 1, 2
@@ -19,8 +20,6 @@ TRAINING_SEED, TEST_SEED = 1, 2
 @click.option("--out", type=click.Path(path_type=Path), default=FOLDER, help="The model's folder.")
 def main(out: Path) -> None:
     """Train the pointing example's wheel model, and test it on other simulated series."""
-    from safehold_offline.wheel.train import Choices, train  # torch is slow to load
-
     fleet = Fleet()
     series = [one.series for one in simulate_all(fleet, 400, TRAINING_SEED)]
     test = [one.series for one in simulate_all(fleet, 200, TEST_SEED)]

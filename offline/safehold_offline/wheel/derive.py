@@ -8,9 +8,10 @@ from safehold_offline.read.telemetry import Channel
 
 _MILLI = 1000.0
 _NEAR = 1.5  # periods; samples further apart have a gap between them
-_COAST_BLOCKS = 120
-_LEAST_COAST_BLOCKS = 24
-_COAST_START, _COAST_END = 0.97, 0.1  # shares of the first speed: motor surely off, no stiction
+_COAST_BLOCKS = (120, 60, 30, 20)
+_COAST_SCATTER = 0.25  # between neighbouring blocks, as a share of the mean deceleration
+_COAST_MARGIN = 0.03  # of the fall
+_COAST_END = 0.1  # of the first speed
 
 
 def usual_step(time_s: Array) -> float:
@@ -65,29 +66,41 @@ def _glitches(speed: Array) -> Array:
     return np.asarray(off > 8 * np.nanquantile(steps, 0.9))
 
 
-def from_coast_down(speed: Channel, inertia: float) -> tuple[Array, Array, Array]:
-    """Time, speed and friction along the deepest unbroken fall in speed. Empty if there is none."""
-    whole = _blocks(speed, 8 * _COAST_BLOCKS)
+def from_coast_down(speed: Channel, inertia: float) -> tuple[Array, Array, Array] | None:
+    """Time, speed and friction along the deepest unbroken fall in speed, if it is a steady one."""
+    if (fall := _deepest_fall(speed)) is None:
+        return None
+    # Noise in speed is far greater in its slope, so blocks grow until each shows a fall.
+    for count in _COAST_BLOCKS:
+        coast = _blocks(fall, count)
+        slowing = -np.diff(np.abs(coast.values)) / np.diff(coast.time_s)
+        if len(slowing) < _COAST_BLOCKS[-1] - 1:
+            break
+        if slowing.min() > 0 and np.abs(np.diff(slowing)).mean() < _COAST_SCATTER * slowing.mean():
+            time_s, middle = ((one[1:] + one[:-1]) / 2 for one in (coast.time_s, coast.values))
+            return time_s, middle, _MILLI * inertia * slowing * np.sign(middle)
+    return None
+
+
+def _deepest_fall(speed: Channel) -> Channel | None:
+    whole = _blocks(speed, 8 * _COAST_BLOCKS[0])
     size = np.abs(whole.values)
     # A coast ends where the speed rises by more than noise explains, reverses, or is not recorded.
     noise = np.median(np.abs(np.diff(size, 2))) if len(size) > 2 else 0.0
-    ends = np.diff(size) > 6 * noise + 0.002 * size.max()
+    ends = np.diff(size) > 8 * noise + 0.002 * size.max()
     ends |= np.diff(np.sign(whole.values)) != 0
     ends |= np.diff(whole.time_s) > 20 * usual_step(whole.time_s)
     runs = np.split(np.arange(len(size)), np.flatnonzero(ends) + 1)
     run = max(runs, key=lambda run: (size[run].max() - size[run[-1]]) * np.sqrt(len(run)))
-    top = size[run].max()
-    first = np.flatnonzero(size[run] >= _COAST_START * top)[-1] + 1
-    last = np.flatnonzero(size[run] >= _COAST_END * top)[-1]
-    if last - first < 2:
-        return np.zeros(0), np.zeros(0), np.zeros(0)
-    inside = (speed.time_s >= whole.time_s[run[first]]) & (speed.time_s <= whole.time_s[run[last]])
-    coast = _blocks(Channel(speed.time_s[inside], speed.values[inside]), _COAST_BLOCKS)
-    if len(coast.time_s) < _LEAST_COAST_BLOCKS:
-        return np.zeros(0), np.zeros(0), np.zeros(0)
-    friction = -_MILLI * inertia * np.diff(coast.values) / np.diff(coast.time_s)
-    time_s, middle = ((one[1:] + one[:-1]) / 2 for one in (coast.time_s, coast.values))
-    return time_s, middle, friction
+    top, bottom = size[run].max(), size[run[-1]]
+    # The motor may still act at either end, and stiction near standstill.
+    margin = _COAST_MARGIN * (top - bottom) + 3 * noise
+    run = run[np.flatnonzero(size[run] >= top - margin)[-1] + 1 :]
+    run = run[np.cumsum(size[run] < max(bottom + margin, _COAST_END * top)) == 0]
+    if len(run) < 2:
+        return None
+    inside = (speed.time_s >= whole.time_s[run[0]]) & (speed.time_s <= whole.time_s[run[-1]])
+    return Channel(speed.time_s[inside], speed.values[inside])
 
 
 def _blocks(channel: Channel, count: int) -> Channel:

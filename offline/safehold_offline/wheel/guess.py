@@ -1,6 +1,6 @@
 """Settings for the estimator that follow from a wheel's own series, with no labels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.special import ndtri
@@ -18,25 +18,35 @@ _TINY = 1e-12
 
 
 def changed(settings: Settings, **values: float) -> Settings:
-    return settings._replace(**{name: np.float32(value) for name, value in values.items()})
+    with np.errstate(over="ignore"):
+        return settings._replace(**{name: np.float32(value) for name, value in values.items()})
 
 
 def runnable(settings: Settings) -> Settings:
     try:
         require_runnable(settings)
     except ValueError as error:
-        raise UntrainableError(f"these series give no usable settings: {error}") from error
+        raise UntrainableError(f"the values give no usable settings: {error}") from error
     return settings
+
+
+def unlabelled_settings(
+    series: Sequence[Series], period_s: float, window: int, fixed: Mapping[str, float]
+) -> Settings:
+    """Good enough to measure friction and jumps. The thresholds mean nothing."""
+    own = {name: fixed[name] for name in ("dead_band_rad_s", "noise_floor_mNm") if name in fixed}
+    settings = with_slow_noise(runnable(first_guess(series, period_s, window)), series)
+    return runnable(with_jump_scales(runnable(changed(settings, **own)), series))
 
 
 def first_guess(series: Sequence[Series], period_s: float, window: int) -> Settings:
     """From one straight line through each series, jumps and all."""
     rows = [row for one in series if (row := _rough_fit(one)) is not None]
     if not rows:
-        raise UntrainableError("the wheel's speed does not vary in any series")
+        raise UntrainableError("the wheel's speed does not vary")
     top, friction, viscous, noise, slew = np.median(rows, axis=0)
     if friction == 0:
-        raise UntrainableError("friction is zero in most series")
+        raise UntrainableError("friction is zero most of the time")
     noise = max(noise, 1e-4 * friction)  # simulated data may have none
     spread = max(abs(viscous), 0.1 * friction / top)
     settings = changed(
@@ -54,7 +64,7 @@ def first_guess(series: Sequence[Series], period_s: float, window: int) -> Setti
         noise_floor_mNm=noise / 2,
         viscous_mNm_s_rad=viscous,
         viscous_spread_mNm_s_rad=spread,
-        pulse_samples=max(1, window // 50),
+        pulse_samples=max(4, window // 50),
         pulse_mismatch_share=0.05,
         least_speed_range_rad_s=_TINY,
         most_dry_error_mNm=_NO_LIMIT,
@@ -71,9 +81,9 @@ def _turning(series: Series) -> tuple[float, Array, Array] | None:
     """The top speed, and |w| and f * sign(w) where the wheel turns. Glitches do not sway them."""
     present = np.isfinite(series.speed_rad_s) & np.isfinite(series.friction_mNm)
     speed = series.speed_rad_s[present].astype(np.float64)
-    if len(speed) < LEAST_SAMPLES:
+    if np.count_nonzero(speed) < LEAST_SAMPLES:
         return None
-    top = np.quantile(np.abs(speed), 0.99)
+    top = np.quantile(np.abs(speed[speed != 0]), 0.99)
     keep = (np.abs(speed) > 0.05 * top) & (np.abs(speed) <= top)
     x, y = np.abs(speed[keep]), (series.friction_mNm[present] * np.sign(speed))[keep]
     return (float(top), x, y) if len(x) >= LEAST_SAMPLES // 2 and np.ptp(x) > 0 else None

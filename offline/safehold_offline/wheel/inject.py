@@ -7,13 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from safehold_offline.wheel.batch import Window, estimate
-from safehold_offline.wheel.guess import (
-    changed,
-    first_guess,
-    runnable,
-    with_jump_scales,
-    with_slow_noise,
-)
+from safehold_offline.wheel.guess import unlabelled_settings
 from safehold_offline.wheel.series import LEAST_EXAMPLES, Examples, Series, UntrainableError
 from safehold_offline.wheel.simulate import Array, Fleet, pulses, steps
 from safehold_runtime.friction import BINS, Settings
@@ -57,7 +51,7 @@ def learn_baseline(
     windows: Sequence[Series], period_s: float, length: int, fixed: Mapping[str, float]
 ) -> tuple[Baseline, list[Series]]:
     """With it, the windows that it describes: those with varied speed and nothing unusual."""
-    settings = _settings(windows, period_s, length, fixed)
+    settings = unlabelled_settings(windows, period_s, length, fixed)
     found = Examples.of(settings, windows)
     dry, viscous = found.column("dry_mNm"), found.column("viscous_mNm_s_rad")
     usable = found.column("dry_error_mNm") < 0.03 * np.abs(dry)
@@ -89,14 +83,6 @@ def learn_baseline(
         _pulse_lengths(settings, [found.windows[row] for row in np.flatnonzero(usual)]),
     )
     return baseline, [windows[row] for row in np.flatnonzero(usual)]
-
-
-def _settings(
-    windows: Sequence[Series], period_s: float, length: int, fixed: Mapping[str, float]
-) -> Settings:
-    own = {name: fixed[name] for name in ("dead_band_rad_s", "noise_floor_mNm") if name in fixed}
-    settings = with_slow_noise(first_guess(windows, period_s, length), windows)
-    return with_jump_scales(runnable(changed(settings, **own)), windows)
 
 
 def _require_enough(kept: Array, what: str) -> None:

@@ -20,6 +20,8 @@ from safehold_runtime.errors import InputError
 from safehold_runtime.functions import Floats
 
 MAX_SERIES_SAMPLES = 1 << 26
+MAX_WINDOWS = 100_000
+_MOST_PERIODS = 1 << 32
 _FROZEN_SAMPLES = 30
 
 
@@ -46,6 +48,9 @@ class Recording:
         """The start, speeds and frictions of each window that has a sample, with NaN for none."""
         slots, rows = self._slots(period_s)
         edges = np.flatnonzero(np.diff(slots // length)) + 1
+        if len(edges) > MAX_WINDOWS or len(edges) * length > _MOST_PERIODS:
+            problem = f"spreads over too many windows: {len(edges) + 1:,} of {length:,} periods"
+            raise InputError(self.name, problem, "Check the unit of its times, or split it.")
         for own, its_rows in zip(np.split(slots, edges), np.split(rows, edges), strict=True):
             if len(own):
                 first = own[0] // length * length
@@ -77,10 +82,10 @@ class Recording:
 
 
 def read_recording(
-    paths: Sequence[Path], reading: Reading = AS_WRITTEN, needs_clock: bool = True
+    paths: Sequence[Path], reading: Reading = AS_WRITTEN, needs_clock: bool = True, name: str = ""
 ) -> Recording:
     """One wheel's telemetry, from one file or from a file for each channel."""
-    name = "+".join(map(str, paths))
+    name = name or "+".join(map(str, paths))
     inertia = quantity(reading.inertia, Kind.INERTIA, "--inertia") if reading.inertia else None
     if reading.coast_down and (reading.friction or reading.motor_torque):
         raise InputError("--coast-down", "uses no torque column", "Drop one of the options.")
@@ -113,9 +118,9 @@ def _samples(
     speeds: Channel, torques: Channel | None, is_motor: bool, inertia: float | None
 ) -> tuple[Array, Array, Array, list[str]]:
     if torques is None:
-        time_s, speed, friction = from_coast_down(speeds, inertia or 0.0)
-        if not len(time_s):
-            return time_s, speed, friction, ["no steady fall in speed was found"]
+        if (coast := from_coast_down(speeds, inertia or 0.0)) is None:
+            return np.zeros(0), np.zeros(0), np.zeros(0), ["the speed has no long, steady fall"]
+        time_s, speed, friction = coast
         fall = f"{abs(speed[0]):.3g} to {abs(speed[-1]):.3g} rad/s in {np.ptp(time_s):.3g} s"
         return time_s, speed, friction, [f"friction is from the coast-down, {fall}"]
     time_s, speed, friction = torques.time_s, values_at(speeds, torques.time_s), torques.values

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import FORMAT, MODEL_FILE, read_wheel_model
 from safehold_offline.wheel.calibrate import calibrate
-from safehold_offline.wheel.classifier import to_onnx, train_network
 from safehold_offline.wheel.inject import Baseline, inject, inject_all, learn_baseline
 from safehold_offline.wheel.score import Confusion, score
 from safehold_offline.wheel.series import (
@@ -156,6 +155,9 @@ def _split(
 def _fit(
     settings: Settings, windows: Sequence[Series], seed: int, labels: str
 ) -> tuple[dict[str, bytes], WheelModel]:
+    # torch is slow to load, and bad input should be refused quickly.
+    from safehold_offline.wheel.classifier import to_onnx, train_network
+
     examples = Examples.of(settings, windows).decidable(settings)
     require_every_class(examples.labels.tolist(), "windows with enough samples and varied speed")
     files = {MODEL_FILE: _model_toml(settings, labels)}

@@ -1,0 +1,131 @@
+"""Labels a recording window by window, as a board would, and says why."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from safehold_offline.read.sources import Source
+from safehold_offline.read.toml import suggest
+from safehold_offline.read.wheel_model import has_injected_labels, read_wheel_model
+from safehold_offline.wheel.analysis import Analysis, Answer, estimated, shortest, stretch
+from safehold_offline.wheel.recording import Recording
+from safehold_runtime.errors import InputError
+from safehold_runtime.friction import BINS, Features, Settings
+from safehold_runtime.functions import Floats
+from safehold_runtime.wheel import Reason, WheelModel, WheelVerdict, decide
+
+INJECTED = "This model has seen only simulated anomalies, injected into healthy telemetry."
+
+
+def load_model(path: Path, wheel: str | None = None) -> tuple[WheelModel, bool]:
+    """A trained model, and whether its labels were injected; or a build's, with its regions."""
+    if not (path / "evidence").is_dir():
+        if wheel is not None:
+            raise InputError(path, "is not a certified mission's folder", "Drop --wheel.")
+        return read_wheel_model(Source.at(path)), has_injected_labels(Source.at(path))
+    from safehold_offline.check.folder import check_folder  # the checkers are slow to load
+    from safehold_runtime.bundle import decode_plan
+
+    review = check_folder(path)
+    if not review.passed or review.payload is None:
+        raise InputError(path, "holds no mission that passes its checks", "Run safehold check.")
+    models = {one.name: one.model for one in decode_plan(review.payload).wheels}
+    if wheel is None and len(models) == 1:
+        (wheel,) = models
+    if wheel not in models:
+        remedy = f"Choose one with --wheel. {suggest(wheel or '', list(models))}" if models else ""
+        raise InputError(path, f"has {len(models)} monitored wheels", remedy)
+    return models[wheel], False
+
+
+def classify(model: WheelModel, recording: Recording) -> Analysis:
+    """The recording's label is its most urgent window's; of several, the latest one's."""
+    settings = model.named
+    windows = tuple(
+        stretch(recording, settings, found, _answer(settings, decide(model, found[2].features)))
+        for found in estimated(recording, settings)
+    )
+    notes = list(recording.notes)
+    if len(recording.time_s) > 1 and abs(recording.period_s / model.period_s - 1) > 0.01:
+        notes.append(
+            f"it has a sample every {recording.period_s:.4g} s, "
+            f"but the model takes one every {model.period_s:.4g} s"
+        )
+    if not windows:
+        answer = Answer("no time has both a speed and a friction")
+        return Analysis(recording.name, answer, notes=tuple(notes))
+    shown = max(
+        reversed(windows),
+        key=lambda one: (
+            int(one.answer.label[1:] or 0) if one.answer.label else -1,
+            0 if one.answer.label else one.features.samples,
+        ),
+    )
+    answer = shown.answer
+    if len(windows) > 1:
+        counts = Counter(one.answer.label or "cannot tell" for one in windows)
+        tally = ", ".join(f"{count} {label}" for label, count in counts.most_common())
+        where = f"in the window from {shown.start} (of {len(windows)} windows: {tally})"
+        answer = replace(answer, reason=f"{answer.reason}, {where}")
+    if answer.dry_mNm is not None and not 0.4 < answer.dry_mNm / settings.a1_mNm < 20:
+        notes.append("its friction is far from this model's: check the wheel and the units")
+    return Analysis(recording.name, answer, windows, shown, settings, tuple(notes))
+
+
+def _answer(settings: Settings, verdict: WheelVerdict) -> Answer:
+    reason, features = _reason(settings, verdict), verdict.features
+    if verdict.label is None:
+        return Answer(reason)
+    dry, viscous = shortest(features.dry_mNm), shortest(features.viscous_mNm_s_rad)
+    return Answer(reason, dry, viscous, verdict.label, verdict.certified)
+
+
+def _reason(settings: Settings, verdict: WheelVerdict) -> str:
+    features, urgency = verdict.features, verdict.urgency
+    dry = f"dry friction {features.dry_mNm:.4g} mNm"
+    viscous = f"viscous friction {features.viscous_mNm_s_rad:.4g} mNm s/rad"
+    match verdict.reason:
+        case Reason.NOTHING_UNUSUAL:
+            return (
+                f"{dry} is below {settings.a1_mNm:.4g}, {viscous} is below "
+                f"{settings.b1_mNm_s_rad:.4g}, and its jumps are usual"
+            )
+        case Reason.DRY_FRICTION:
+            return f"{dry} is at or above {getattr(settings, f'a{urgency}_mNm'):.4g}"
+        case Reason.VISCOUS_FRICTION:
+            return f"{viscous} is at or above {getattr(settings, f'b{urgency}_mNm_s_rad'):.4g}"
+        case Reason.PULSES:
+            return _jumps(settings, features, features.pulses, "rises that soon fell back", "C")
+        case Reason.STEPS:
+            return _jumps(settings, features, features.steps, "lasting steps", "D")
+        case Reason.TOO_FEW_SAMPLES:
+            return (
+                f"too much data is missing: {features.samples:,} usable samples of a window's "
+                f"{int(settings.window_samples):,}, and it takes {int(settings.least_samples):,} "
+                f"(those slower than {settings.dead_band_rad_s:.3g} rad/s do not count)"
+            )
+        case Reason.SPEED_TOO_STEADY:
+            if features.speed_range_rad_s < settings.least_speed_range_rad_s:
+                return (
+                    f"speed varied too little: by {features.speed_range_rad_s:.3g} rad/s, "
+                    f"and it takes {settings.least_speed_range_rad_s:.3g}"
+                )
+            return (
+                "speed varied too little between jumps and gaps to tell dry from viscous "
+                f"friction, with noise of {features.noise_mNm:.2g} mNm"
+            )
+        case Reason.OVERFLOW:
+            return "the values are too large to compute with"
+
+
+def counts_of(settings: Settings, features: Features, histogram: Floats) -> Floats:
+    """A histogram as whole numbers of jumps."""
+    return np.rint(histogram * max(np.float32(features.jumps), settings.least_jumps))
+
+
+def _jumps(settings: Settings, features: Features, histogram: Floats, what: str, name: str) -> str:
+    counts = counts_of(settings, features, histogram)
+    size = counts @ (np.arange(BINS) + 0.5) * settings.bin_mNm / max(counts.sum(), 1)
+    return f"network {name} flagged {counts.sum():.0f} {what}, of {size:.2g} mNm on average"

@@ -1,0 +1,76 @@
+"""Runs one analysis over many recordings, and writes their plots and their trend."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from safehold_offline.model.telemetry import Reading
+from safehold_offline.read.telemetry import NoTorqueError, paths_of
+from safehold_offline.wheel.analysis import Analysis, Answer, trend_csv
+from safehold_offline.wheel.recording import Recording, read_recording
+from safehold_runtime.errors import InputError
+from safehold_runtime.files import write_whole
+
+_FORMS = (".png", ".svg", ".pdf")
+
+
+@dataclass(frozen=True)
+class Outputs:
+    plot: Path | None = None  # an image for one recording, or else a folder of them
+    trend: Path | None = None
+
+
+def headline(answer: Answer, *, labelled: bool) -> str:
+    if labelled:
+        return answer.label or "cannot tell"
+    if answer.dry_mNm is None:
+        return "friction is not observable"
+    return f"dry {answer.dry_mNm:.4g} mNm, viscous {answer.viscous_mNm_s_per_rad:.4g} mNm s/rad"
+
+
+def survey(
+    names: Sequence[str],
+    reading: Reading,
+    analyse: Callable[[Recording], Analysis],
+    outputs: Outputs,
+    *,
+    labelled: bool,
+    needs_clock: bool = True,
+) -> list[Analysis]:
+    """Nothing is written until every recording has been read."""
+    inputs = [paths_of(name) for name in names]
+    plots = _plot_paths(outputs.plot, inputs) if outputs.plot else []
+    read = {path.resolve() for paths in inputs for path in paths}
+    for path in filter(None, (*plots, outputs.trend)):
+        if path.resolve() in read:
+            raise InputError(path, "is an input, and would be replaced", "Choose another name.")
+    analyses, files = [], {}
+    for number, (name, paths) in enumerate(zip(names, inputs, strict=True)):
+        try:
+            recording = read_recording(paths, reading, needs_clock, name)
+            analysis = analyse(recording)
+        except NoTorqueError as error:
+            reason = f"{error.problem}, so friction cannot be observed"
+            recording, analysis = None, Analysis(name, Answer(reason))
+        analyses.append(analysis)
+        if plots:
+            from safehold_offline.wheel.plot import draw  # matplotlib is slow to load
+
+            verdict, path = headline(analysis.answer, labelled=labelled), plots[number]
+            files[path] = draw(analysis, recording, verdict, path.suffix[1:].lower())
+    if outputs.trend:
+        files[outputs.trend] = trend_csv(analyses, labelled=labelled)
+    for path, data in files.items():
+        write_whole(path, data)
+    return analyses
+
+
+def _plot_paths(plot: Path, inputs: list[list[Path]]) -> list[Path]:
+    if plot.suffix.lower() in _FORMS:
+        if len(inputs) > 1:
+            raise InputError(plot, "can show only one recording", "Give --plot a folder.")
+        return [plot]
+    stems = [paths[0].stem for paths in inputs]
+    if len(set(stems)) < len(stems):
+        stems = [f"{number}_{stem}" for number, stem in enumerate(stems, 1)]
+    return [plot / f"{stem}.png" for stem in stems]

@@ -1,0 +1,84 @@
+"""Training from a user's files to a model's folder."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from safehold_offline.model.telemetry import AS_WRITTEN, Reading
+from safehold_offline.read.labels import Labelled, read_labels
+from safehold_offline.read.telemetry import paths_of
+from safehold_offline.read.units import Kind
+from safehold_offline.read.wheel_model import MODEL_FILE
+from safehold_offline.wheel.folder import write_folder
+from safehold_offline.wheel.recording import read_series
+from safehold_offline.wheel.series import Series, UntrainableError
+from safehold_offline.wheel.stated import Stated
+from safehold_offline.wheel.summary import summary_text
+from safehold_offline.wheel.train import FROM_DATA, Choices, Trained, train, train_healthy
+from safehold_runtime.errors import InputError
+
+REPORT_FILE = "report.txt"
+_NOTHING = Stated()
+
+
+def train_on_labels(
+    labels: Path,
+    reading: Reading = AS_WRITTEN,
+    stated: Stated = _NOTHING,
+    test: Path | None = None,
+    held_out: float = FROM_DATA.held_out,
+    seed: int = 0,
+) -> Trained:
+    """`labels` and `test` are tables of `file,label`."""
+    files, test_files = read_labels(labels), read_labels(test) if test else None
+    if test and test_files and (both := _identities(files) & _identities(test_files)):
+        problem = f"lists {min(both)[0].name}, which is also for training"
+        raise InputError(test, problem, "Test on other series.")
+    series, period_s, choices = _read(files, reading, stated, held_out, seed)
+    tests = read_series(test_files, reading, period_s)[0] if test_files else None
+    remedy = "Add or correct series. With no examples of anomalies, use train --healthy."
+    with _blaming(str(labels), remedy):
+        return train(series, period_s, choices, tests)
+
+
+def train_on_healthy(
+    names: Sequence[str],
+    reading: Reading = AS_WRITTEN,
+    stated: Stated = _NOTHING,
+    held_out: float = FROM_DATA.held_out,
+    seed: int = 0,
+) -> Trained:
+    """Each name is a file, or several joined by `+`. One that is given twice counts once."""
+    listed = [Labelled(tuple(paths_of(name)), "N") for name in names]
+    files = list({tuple(map(Path.resolve, one.paths)): one for one in listed}.values())
+    series, period_s, choices = _read(files, reading, stated, held_out, seed)
+    others = f" and {len(files) - 1:,} more" if files[1:] else ""
+    remedy = "Give more telemetry in which the speed varies, or another --window."
+    with _blaming(names[0] + others, remedy):
+        return train_healthy(series, period_s, choices)
+
+
+def save(trained: Trained, folder: Path) -> None:
+    report = (summary_text(trained) + "\n").encode()
+    write_folder(folder, {**trained.files, REPORT_FILE: report}.items(), MODEL_FILE)
+
+
+def _identities(files: Sequence[Labelled]) -> set[tuple[Path, ...]]:
+    return {tuple(map(Path.resolve, one.paths)) for one in files}
+
+
+def _read(
+    files: Sequence[Labelled], reading: Reading, stated: Stated, held_out: float, seed: int
+) -> tuple[list[Series], float, Choices]:
+    fixed, window_s = stated.settings(), stated.amount("window", Kind.TIME)
+    series, period_s = read_series(files, reading, stated.amount("period", Kind.TIME))
+    window = None if window_s is None else round(min(window_s / period_s, 1e15))
+    return series, period_s, Choices(window, fixed, held_out, seed)
+
+
+@contextmanager
+def _blaming(name: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except UntrainableError as error:
+        raise InputError(name, str(error), remedy) from error
