@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import TextIO
 
-from safehold_runtime.events import Driver, Event, WheelStatus, describe, mode_name
+from safehold_runtime.events import Driver, Event, Finding, WheelStatus, describe, mode_name
 from safehold_runtime.link import Report
 from safehold_runtime.plan import Plan
 from safehold_sim.record import Period
@@ -65,6 +65,7 @@ def answer(plan: Plan, report: Report) -> dict[str, object]:
         "mode": mode_name(plan, report.mode),
         "armed": bool(report.armed),
         "driver": Driver(report.driver).name.lower(),
+        "findings": [str(one.name).lower() for one in Finding(report.findings)],
         "actuators": _numbers(report.actuators),
         "outer": _numbers(report.outer),
         "inner": _numbers(report.inner),

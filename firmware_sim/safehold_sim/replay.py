@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from safehold_runtime import flight
 from safehold_runtime.errors import InputError
+from safehold_runtime.events import Event, EventKind, Restart, describe
 from safehold_runtime.link import MAX_FRAME_BYTES, Report, Tick
 from safehold_runtime.plan import Plan
 from safehold_sim.build import read_build
@@ -33,6 +34,8 @@ class _Row(BaseModel):
     command: str
     board_fault: str | None = None
     lost: bool = False
+    findings: list[str] = []
+    events: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,13 @@ def replay_log(folder: Path, log: Path, trust: Path) -> Replay:
             row, steps = _row(log, line, record, plan), steps + 1
             if row.board_fault == "reset":
                 state = flight.start(plan)
-            elif row.board_fault == "flip a bit":
+            if row.board_fault == "flip a bit":
                 state.complement = (not state.complement[0], *state.complement[1:])
             if not row.lost:
+                # Two things are the board's own, and in no sample: its clock, and why it started.
+                if state.steps == 0:
+                    state.cause = _restart_cause(row, plan)
+                state.late = "deadline_missed" in row.findings
                 reports.append(flight.step(state, _tick(row, plan)))
                 difference = difference or _difference(line, record, answer(plan, reports[-1]))
     replayed = digest(reports)
@@ -105,6 +112,11 @@ def _row(log: Path, line: int, record: dict[str, Any], plan: Plan) -> _Row:
             log, f"the mission has no command {row.command!r}", _REMEDY, f"line {line}"
         )
     return row
+
+
+def _restart_cause(row: _Row, plan: Plan) -> Restart:
+    told = (one for one in Restart if describe(Event(EventKind.STARTED, one), plan) in row.events)
+    return next(told, Restart.POWER_ON)
 
 
 def _tick(row: _Row, plan: Plan) -> Tick:

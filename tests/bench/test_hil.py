@@ -13,43 +13,23 @@ import pytest
 from safehold_offline.signing import generate_keys
 from safehold_runtime.errors import InputError
 from safehold_sim.bench import fly_scenarios
+from safehold_sim.boards import BOARDS
 from safehold_sim.build import read_build
-from safehold_sim.trial import read_trial
+from safehold_sim.trial import read_trials
 from support.boards import board_process, cable
 from support.command import assert_bad_input, safehold
-
-CRAFT = """plant = "spacecraft"
-spacecraft = { inertia_kg_m2 = 40, wheel_inertia_kg_m2 = 0.004, motor_limit_mNm = 100 }
-"""
-
-
-def shipped(build):
-    return sorted((Path(build.mission).parent / "scenarios").glob("*.toml"))
-
-
-def scenario(folder, text="", name="mine", duration_s=2):
-    path = folder / f"{name}.toml"
-    path.write_text(f"format = 1\nduration_s = {duration_s}\n{text}")
-    return path
-
-
-def hil(build, out, *arguments):
-    return ["hil", build.out, *arguments, "--trust", build.public_key, "--out", out, "--json"]
-
-
-def log_of(result):
-    return [json.loads(line) for line in Path(result["log"]).read_text().splitlines()]
+from support.flights import BODY, CRAFT, fly, hil, rows_of, scenario, shipped
 
 
 def test_the_pointing_scenarios_pass(pointing_build, tmp_path):
-    run = safehold(*hil(pointing_build, tmp_path, *shipped(pointing_build), "--jobs", 2))
+    run = safehold(*hil(pointing_build, tmp_path, *shipped("pointing"), "--jobs", 2))
     assert (run.code, run.json["verdict"]) == (0, "passed"), run.out
     results = {one["name"]: one for one in run.json["scenarios"]}
     assert list(results) == ["degrading_wheel", "friction_fault", "healthy", "sensor_failure"]
     for result in results.values():
-        assert len(log_of(result)) == result["steps"] + 2
+        assert len(rows_of(result["log"])) == result["steps"] + 2
         assert Path(result["plot"]).read_bytes().startswith(b"\x89PNG")
-    rows = log_of(results["sensor_failure"])[1:-1]
+    rows = rows_of(results["sensor_failure"]["log"])[1:-1]
     assert [row["sensed"] for row in rows[63:65]] == [["nan", "nan"], []]
     assert [row["time_s"] for row in rows if row["driver"] == "default"] == list(range(60, 68))
     assert not any(row["armed"] for row in rows[60:68])
@@ -57,7 +37,7 @@ def test_the_pointing_scenarios_pass(pointing_build, tmp_path):
 
 
 def test_the_pendulum_flies_the_same_on_a_board_at_a_port(pendulum_build, tmp_path):
-    build, paths = pendulum_build, shipped(pendulum_build)
+    build, paths = pendulum_build, shipped("pendulum")
     own = fly_scenarios(build.out, paths, build.public_key, out=tmp_path, jobs=1)
     assert {one.name: one.failures for one in own} == {"healthy": (), "shove": ()}
     with cable() as (near, far), board_process(far, build.public_key, tmp_path / "store"):
@@ -152,11 +132,21 @@ def pointing(pointing_build):
         ('expect.verdicts.rw = ["N"]', "no 'rw'"),
         ('expect.verdicts.wheel = ["E1"]', "'E1' is not known"),
         ("expect.trips = [2, 1]", "ends before it starts"),
+        ('seed = "one"', "whole number"),
+        ("parameters.mass = 1", "plant of your own"),
+        (CRAFT + 'faults.power = [{ at_s = 0, wheel = "whel" }]', "Did you mean 'wheel'"),
+        (CRAFT + 'faults.torque = [{ at_s = 0, mNm = 1, loop = "x" }]', "no 'x'"),
+        (BODY, "inertia_kg_m2: has 3 values"),
+        ('faults.bias = [{ at_s = 0, name = "wheel.sped", offset = 1 }]', "'wheel.speed'"),
+        ('faults.board = [{ at_s = 1, does = "die" }, { at_s = 1, does = "die" }]', "room for one"),
+        ("start.angle = { uniform = [2, 1] }", "start.angle.uniform: cannot be drawn"),
+        ('start.angle = { normal = [0, "1"] }', "standard deviation"),
+        ("start.angle = { one_of = [] }", "list of the choices"),
     ],
 )
 def test_a_mistake_in_a_scenario_is_named(pointing, tmp_path, text, words):
     with pytest.raises(InputError, match=words):
-        read_trial(scenario(tmp_path, text), pointing)
+        read_trials(scenario(tmp_path, text), pointing)
 
 
 def test_bad_input_stops_before_anything_flies(pendulum_build, tmp_path):
@@ -170,6 +160,16 @@ def test_bad_input_stops_before_anything_flies(pendulum_build, tmp_path):
     for words, paths in cases.items():
         with pytest.raises(InputError, match=words):
             fly_scenarios(build.out, paths, build.public_key, out=out)
+    harmful = scenario(tmp_path, 'faults.board = [{ at_s = 1, does = "reset" }]', "harmful")
+    for words, path, options in (
+        ("only a board that it starts", harmful, {"board": str(tmp_path / "tty")}),
+        ("within a period", good, {"deadline_s": 0.03}),
+        ("is not a plant", good, {"plant": "basilisc"}),
+    ):
+        with pytest.raises(InputError, match=words):
+            fly(build, out, path, **options)
+    run = safehold(*hil(build, out, good, "--plant", "basilisk"), without=["Basilisk"])
+    assert_bad_input(run, "'basilisk' extra")
     assert not out.exists()
     assert_bad_input(safehold(*hil(build, out, good, "--board", tmp_path / "tty")), "serial port")
 
@@ -227,8 +227,31 @@ def test_a_board_that_dies_or_stalls_fails_the_run(pendulum_build, tmp_path, har
         (result,) = json.loads(bench.communicate(timeout=60)[0])["scenarios"]
     assert (bench.returncode, result["verdict"]) == (1, "failed")
     assert cause in result["failures"][0]
-    assert len(log_of(result)) == result["steps"] + 2 > 10
+    assert len(rows_of(result["log"])) == result["steps"] + 2 > 10
     assert not alive(board)
+
+
+def children():
+    tasks = Path("/proc/self/task").glob("*/children")
+    return {pid for task in tasks for pid in task.read_text().split()}
+
+
+@linux
+@pytest.mark.parametrize("board", BOARDS)
+def test_runs_after_a_lost_board_get_a_new_one(pendulum_build, tmp_path, board):
+    paths = [
+        scenario(tmp_path, f'faults.board = [{{ at_s = 0.5, does = "{does}" }}]', does, 1)
+        for does in ("die", "stall", "reset")
+    ]
+    before = children()
+    died, _, stalled, _, *whole = fly(
+        pendulum_build, tmp_path, *paths, board=board, runs=range(2), patience_s=2
+    )
+    assert children() == before
+    assert "after 25 steps" in died.failures[0] and "died" in died.failures[0]
+    assert stalled.failures == ("after 25 steps, the board did not answer within 2 s",)
+    assert [len(rows_of(one.log)) for one in (died, stalled)] == [27, 27]
+    assert [(one.failures, one.steps) for one in whole] == [((), 50)] * 2
 
 
 @linux

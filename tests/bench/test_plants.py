@@ -1,32 +1,81 @@
 import math
+from dataclasses import astuple
 from fractions import Fraction
 from importlib.resources import files
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.system import Noise
 from safehold_offline.read.mission import read_mission
 from safehold_offline.read.sources import Source
 from safehold_runtime import wheel
+from safehold_sim.plants.axis import Axis
 from safehold_sim.plants.noise import Dice
 from safehold_sim.plants.spacecraft import SpacecraftPlant
 from safehold_sim.plants.system import SystemPlant
 from safehold_sim.scenario import DisturbanceFault, Faults, Spacecraft
 from safehold_sim.world import Track
+from support.flights import needs_basilisk
 
 
 def example(name):
     return read_mission(Source.at(str(files("safehold_models") / name / "mission.toml")))
 
 
-def spacecraft(faults=None, start=(0, 0), seed=0, **changes):
-    craft = Spacecraft(inertia_kg_m2=40, wheel_inertia_kg_m2=0.004, motor_limit_mNm=100, **changes)
-    return SpacecraftPlant(craft, [start], Faults(**faults or {}), 1.0, np.random.default_rng(seed))
+def spacecraft(faults=None, start=(0, 0), seed=0, kind=SpacecraftPlant, **changes):
+    craft = Spacecraft(
+        inertia_kg_m2=[40, 50, 60], wheel_inertia_kg_m2=0.004, motor_limit_mNm=100, **changes
+    )
+    random, faults = np.random.default_rng(seed), Faults(**faults or {})
+    axes = [Axis(craft, n, ("xyz"[n],) * 2, faults, random) for n in range(len(start) // 2)]
+    return kind(craft, axes, start, 1.0)
 
 
-ALONE = {"momentum_torque_mNm": 0, "speed_noise_rad_s": 0, "friction_noise_mNm": 0}
+ALONE = {"momentum_torque_mNm": 0}
+TUMBLING = (20, 1, -30, 2, 10, -1.5)
+
+
+def test_a_tumbling_body_keeps_its_momentum_in_space():
+    plant = spacecraft(start=TUMBLING, wheel_speed_rad_s=[300, -100, 200], **ALONE)
+
+    def momentum():
+        angles, rates = np.radians(plant.states[0::2]), np.radians(plant.states[1::2])
+        speeds = np.array([wheel.speed_rad_s for wheel in plant.wheels])
+        return Rotation.from_mrp(angles / 4).apply([40, 50, 60] * rates + 0.004 * (speeds + rates))
+
+    before = momentum()
+    for second, motors in enumerate(np.random.default_rng(0).uniform(-40, 40, (200, 3))):
+        plant.advance(second, motors)
+    assert momentum() == pytest.approx(before, abs=1e-4)
+    assert np.abs(np.subtract(plant.states, TUMBLING))[0::2].min() > 20
+
+
+@needs_basilisk
+@pytest.mark.parametrize("start", [TUMBLING, (0.1, -0.02)])
+def test_basilisk_and_the_built_in_plant_move_alike(start):
+    from safehold_sim.plants.basilisk import BasiliskPlant
+
+    faults = {
+        "friction": [{"at_s": 3.5, "for_s": 4, "extra_mNm": 20, "wheel": "x"}],
+        "torque": [{"at_s": 1, "for_s": 5, "mNm": 7}],
+        "power": [{"at_s": 12, "for_s": 2}],
+    }
+    ours, theirs = (
+        spacecraft(faults, start, kind=kind, wheel_speed_rad_s=[300, -250, 200])
+        for kind in (SpacecraftPlant, BasiliskPlant)
+    )
+    for second, motors in enumerate(np.random.default_rng(0).uniform(-120, 120, (20, 3))):
+        paths = [
+            plant.advance(second, motors[: len(start) // 2].tolist()) for plant in (ours, theirs)
+        ]
+        # Commands acting one step late would make a difference fifty times as large.
+        assert np.abs(np.subtract(*paths))[:, 1::2].max() < 3e-4
+        assert np.abs(np.subtract(*paths))[:, 0::2].max() < 2e-3
+        for a, b in zip(ours.wheels, theirs.wheels, strict=True):
+            assert astuple(a) == pytest.approx(astuple(b), abs=0.02)
 
 
 def test_motor_and_friction_conserve_momentum():
@@ -34,7 +83,7 @@ def test_motor_and_friction_conserve_momentum():
     speeds = []
     for second, motor in enumerate(np.random.default_rng(0).uniform(-150, 130, 200)):
         plant.advance(second, [motor])
-        rate, speed = math.radians(plant.states[1]), plant.read_wheels()[0].speed_rad_s
+        rate, speed = math.radians(plant.states[1]), plant.wheels[0].speed_rad_s
         assert 40 * rate + 0.004 * (speed + rate) == pytest.approx(0.004 * 150)
         speeds.append(speed)
     assert min(speeds) < 0 < max(speeds)
@@ -45,14 +94,14 @@ def test_friction_stops_an_undriven_wheel_and_does_not_reverse_it():
     plant = spacecraft(**ALONE)
     for second in range(200):
         plant.advance(second, [0])
-        assert plant.read_wheels()[0].speed_rad_s > -1e-3
-    assert plant.read_wheels()[0].speed_rad_s == pytest.approx(0, abs=1e-6)
+        assert plant.wheels[0].speed_rad_s > -1e-3
+    assert plant.wheels[0].speed_rad_s == pytest.approx(0, abs=1e-6)
 
 
 def test_the_spacecraft_moves_as_the_mission_says():
     mission = example("pointing")
     plant = spacecraft(start=(0.1, -0.02), **ALONE)
-    (reading,) = plant.read_wheels()
+    (reading,) = plant.wheels
     (u,) = evaluate_ideal(mission.applied, [25, reading.speed_rad_s])
     chosen = {"torque": reading.friction_mNm - 0.02 * reading.speed_rad_s, "scale": 1, "drift": 0}
     system = mission.loops[0].system
@@ -66,7 +115,8 @@ def test_a_peak_between_samples_breaks_a_limit():
     plant = spacecraft(start=(0, 0.065), **ALONE)
     path = np.array([plant.states, *plant.advance(0, [97])])
     assert abs(path[[0, -1], 0]).max() < 0.01
-    track = Track(path[:1], path.min(axis=0, keepdims=True), path.max(axis=0, keepdims=True))
+    extremes = path.min(axis=0, keepdims=True), path.max(axis=0, keepdims=True)
+    track = Track(path[[0, -1]], None, None, *extremes, None, None)
     assert track.outside((np.array([-0.01, -1]), np.array([0.01, 1]))).tolist() == [[True, False]]
 
 
@@ -74,9 +124,11 @@ def test_a_peak_between_samples_breaks_a_limit():
 def test_the_monitor_names_a_wheel_flown_in_closed_loop(label):
     model = example("pointing").wheels[0].model
     plant, monitor = spacecraft({"anomaly": [{"label": label, "at_s": 0}]}), wheel.start(model)
+    random = np.random.default_rng(1)
     for second in range(model.window_samples):
-        (angle, rate), (reading,) = plant.states, plant.read_wheels()
-        verdict = wheel.feed(model, monitor, reading.speed_rad_s, reading.friction_mNm)
+        (angle, rate), (reading,) = plant.states, plant.wheels
+        sensed = random.normal((reading.speed_rad_s, reading.friction_mNm), 0.05)
+        verdict = wheel.feed(model, monitor, *sensed)
         plant.advance(second, [140 * angle + 560 * rate + 0.02 * reading.speed_rad_s])
         assert abs(reading.speed_rad_s) < 350
     assert verdict.label == label

@@ -80,9 +80,8 @@ class SpacecraftPlant:
         middle = _plus(rates, turning(gyroscopic), h / 2)
         momentum = [momentum[n] + h / 2 * (outside[n] - gyroscopic[n]) for n in each]
         turns = turning(_cross(middle, momentum))
-        self._angles = _plus(
-            self._angles, _angle_rates(_plus(self._angles, middle, h / 2), middle), h
-        )
+        halfway = _plus(self._angles, _angle_rates(self._angles, rates), h / 2)
+        self._angles = _plus(self._angles, _angle_rates(halfway, middle), h)
         self._rates = _plus(rates, turns, h)
         self._speeds = [speeds[n] + h * (on_wheel[n] / wheel_inertia - turns[n]) for n in each]
         # Past half a turn, the same attitude has a shorter description.

@@ -1,0 +1,109 @@
+"""The bench marks a run that leaves an assumption, and no other."""
+
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from safehold_offline.model.box import Box
+from safehold_offline.model.builder import Builder
+from safehold_runtime.link import Report, Tick
+from safehold_sim import judge
+from safehold_sim.assumptions import Departure
+from safehold_sim.build import read_build
+from safehold_sim.reach import first_unexplained
+from safehold_sim.record import Period, Run
+from safehold_sim.trial import read_trials
+from safehold_sim.world import Track
+from support.flights import BODY, PLANTS, fly, scenario
+
+
+def friction(extra):
+    return f'faults.friction = [{{ at_s = 10, extra_mNm = {extra}, wheel = "wheel_z" }}]'
+
+
+def torque(size):
+    return f'faults.torque = [{{ at_s = 10, mNm = {size}, loop = "y" }}]'
+
+
+def bias(name, offset):
+    return f'faults.bias = [{{ at_s = 10, name = "{name}", offset = {offset} }}]'
+
+
+STILL = BODY.replace("100 }", "100, momentum_torque_mNm = 0 }")
+CASES = [
+    (STILL + friction(1.5), {}),
+    (STILL + friction(3.5), {"nominal": 10}),
+    (STILL + friction(19), {"nominal": 10}),
+    (STILL + friction(22), {"nominal": 10, "fault": 10}),
+    (STILL + torque(-1.9), {}),
+    (STILL + torque(-2.9), {"nominal": 10}),
+    (STILL + torque(-4.5), {"nominal": 10, "fault": 10}),
+    (STILL + bias("y.angle", 0.005), {"noise": 10}),
+    (STILL + bias("wheel_x.speed", 1), {"noise": 10}),
+    (STILL + bias("wheel_x.friction", 1), {}),
+    (STILL.replace("60]", "61.8]"), {}),
+    (STILL.replace("60]", "62]"), {"plant": 0}),
+]
+
+
+@pytest.mark.parametrize("plant", PLANTS)
+def test_marks_come_just_past_each_bound(three_axis_build, tmp_path, plant):
+    paths = [scenario(tmp_path, case, str(n), 20) for n, (case, _) in enumerate(CASES)]
+    outcomes = fly(three_axis_build, tmp_path, *paths, plant=plant, runs=range(2))[::2]
+    marks = [{x.assumption: x.time_s for x in one.assumptions_left} for one in outcomes]
+    assert marks == [expected for _, expected in CASES]
+    assert [one.disarms for one in outcomes] == [0] * len(CASES)
+    for one, (_, expected) in zip(outcomes, CASES, strict=True):
+        beyond = bool(set(expected) - {"nominal"})
+        assert one.as_json()["outside_assumptions"] == beyond == ("outside" in one.summary)
+
+
+def test_frozen_sensors_and_weak_motors_are_marked(three_axis_build, tmp_path):
+    texts = {
+        "noise": BODY + 'faults.sensor = [{ at_s = 5, for_s = 3, sends = "frozen" }]',
+        "actuators": BODY.replace("= 100", "= 12") + '"start"."x.angle" = 0.2',
+    }
+    paths = [scenario(tmp_path, text, name, 10) for name, text in texts.items()]
+    for one in fly(three_axis_build, tmp_path, *paths, runs=range(2)):
+        assert one.scenario in {left.assumption for left in one.assumptions_left}
+
+
+def test_any_mission_is_marked_and_can_expect_it(pendulum_build, tmp_path):
+    text = """faults.disturbance = [{ name = "push", value = VALUE, at_s = 0.5, for_s = 0.04 }]
+    expect = { stays_within = "fault", leaves = ["nominal"] }"""
+    paths = [scenario(tmp_path, text.replace("VALUE", x), x, 1) for x in ("0.1", "1", "1.05")]
+    calm, within, beyond = fly(pendulum_build, tmp_path, *paths)
+    assert calm.failures == ("the assumption 'nominal' was kept, but expected to be left",)
+    assert within.failures == ()
+    assert beyond.failures[0].startswith("the assumption 'fault' was left at 0.5 s")
+
+
+def test_unexplained_rows_are_those_outside_a_known_set():
+    """(a * b, a + c), for a in [1, 2] and b and c in [-1, 1], reaches |x| <= min(2, y + 1)."""
+    builder, (_, a, b, c) = Builder.with_parts(1, 1, 1, 1)
+    model = builder.finish(builder.join([a * b, a + c]))
+    ranges = Box.of((Fraction(low), Fraction(high)) for low, high in ((1, 2), (-1, 1), (-1, 1)))
+    points = np.random.default_rng(0).uniform((-2.5, -0.5), (2.5, 3.5), (500, 2))
+    x, y = np.abs(points[:, 0]), points[:, 1]
+    depth = np.min([2 - x, y + 1 - x, y, 3 - y], axis=0)
+    inside, outside = points[depth >= 0], [*points[depth < -0.1][:25], (np.nan, 1)]
+
+    def first(rows):
+        return first_unexplained(model, np.zeros((len(rows), 1)), ranges, [0, 1], rows)
+
+    assert first(inside) is None
+    for n, point in enumerate(outside):
+        assert first(np.insert(inside[100:210], 4 * n + 3, point, axis=0)) == 4 * n + 3
+
+
+def test_a_broken_limit_with_no_excuse_contradicts_the_certificate(pendulum_build, tmp_path):
+    build = read_build(pendulum_build.out, pendulum_build.public_key)
+    (trial,) = read_trials(scenario(tmp_path, 'expect.hard_limits = "break"'), build)
+    far = np.array([[0, 0], [0.6, 0]])
+    track = replace(Track.empty(trial, 1), samples=far, highest=far[1:])
+    run = Run(track, [Period(Tick(0, 0), Report(0, 1, 1, 0, 0, (0,), (0,), (0,), b"", ()))])
+    for assumption, time_s, contradiction in (("fault", 0, 0), ("fault", 1, 1), ("nominal", 0, 1)):
+        failures = judge.failures(trial, run, None, [Departure(assumption, time_s, "")])
+        assert ["contradicts the certificate" in x for x in failures] == [True] * contradiction

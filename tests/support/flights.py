@@ -1,0 +1,42 @@
+"""Scenarios for tests, and the bench's results."""
+
+import json
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from safehold_sim.bench import fly_scenarios
+
+CRAFT = """plant = "spacecraft"
+spacecraft = { inertia_kg_m2 = 40, wheel_inertia_kg_m2 = 0.004, motor_limit_mNm = 100 }
+"""
+BODY = CRAFT.replace("= 40", "= [40, 50, 60]")
+
+needs_basilisk = pytest.mark.skipif(
+    find_spec("Basilisk") is None, reason="the basilisk extra is not installed"
+)
+PLANTS = ["built-in", pytest.param("basilisk", marks=needs_basilisk)]
+
+
+def shipped(example, folder="scenarios"):
+    return sorted(Path(str(files("safehold_models")), example, folder).glob("*.toml"))
+
+
+def scenario(folder, text="", name="mine", duration_s=2):
+    path = folder / f"{name}.toml"
+    path.write_text(f"format = 1\nduration_s = {duration_s}\n{text}")
+    return path
+
+
+def hil(build, out, *arguments):
+    return ["hil", build.out, *arguments, "--trust", build.public_key, "--out", out, "--json"]
+
+
+def fly(build, out, *paths, **options):
+    return fly_scenarios(build.out, paths, build.public_key, out=out, **({"jobs": 1} | options))
+
+
+def rows_of(log):
+    return [json.loads(line) for line in Path(log).read_text().splitlines()]
