@@ -120,7 +120,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("stages", nargs="*", help=", ".join(STAGES))
-    parser.add_argument("--windows", type=int, default=60, help="runs for the diagnosis")
+    parser.add_argument("--windows", type=int, default=48, help="runs for the diagnosis")
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args()
     if unknown := set(options.stages) - set(STAGES):

@@ -1,5 +1,6 @@
 """The bench: flies scenarios, once each or as campaigns, against a board over a serial link."""
 
+import heapq
 import importlib
 import json
 import logging
@@ -118,8 +119,7 @@ def _unflown(trial: Trial, folder: Path, options: dict[str, object], rig: Rig) -
 
 
 def _fly_all(flights: list[tuple[Trial, Outcome]], rig: Rig, workers: Workers) -> list[Outcome]:
-    batches = _batches(flights, workers.count) if rig.brief else [[one] for one in flights]
-    batches.sort(key=lambda batch: -sum(trial.steps for trial, _ in batch))
+    batches = _batches(flights, workers.count)
     jobs = [partial(rig.fly, batch) for batch in batches]
     alone = min(workers.count, len(jobs)) == 1
     results = enumerate(job() for job in jobs) if alone else workers.run(jobs, Deadline())
@@ -139,6 +139,13 @@ def _fly_all(flights: list[tuple[Trial, Outcome]], rig: Rig, workers: Workers) -
 def _batches(
     flights: list[tuple[Trial, Outcome]], workers: int
 ) -> list[list[tuple[Trial, Outcome]]]:
+    """Each is flown on one board. They are about equally long, the longest flights first."""
     periods = sum(trial.steps for trial, _ in flights)
     count = min(len(flights), workers * math.ceil(periods / _PERIODS_A_BATCH / workers))
-    return [flights[first::count] for first in range(count)]
+    batches: list[list[tuple[Trial, Outcome]]] = [[] for _ in range(count)]
+    loads = [(0, position) for position in range(count)]
+    for flight in sorted(flights, key=lambda flight: -flight[0].steps):
+        load, lightest = loads[0]
+        heapq.heapreplace(loads, (load + flight[0].steps, lightest))
+        batches[lightest].append(flight)
+    return batches

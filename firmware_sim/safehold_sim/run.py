@@ -1,12 +1,13 @@
 """One closed-loop run against a board."""
 
+import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TextIO, cast
 
 from safehold_runtime.ground import DEFAULT_PATIENCE_S, Ground, LinkError
-from safehold_runtime.link import Report, Tick
+from safehold_runtime.link import Report, Status, Tick
 from safehold_runtime.port import Port
 from safehold_runtime.refusal import BundleRefused
 from safehold_sim.boards import SimulatedBoard
@@ -29,7 +30,7 @@ class Clock:
 
 
 def fly(trial: Trial, port: Port, log: TextIO, clock: Clock, progress: Progress | None) -> Run:
-    """Flash the board, which resets it, and close the loop. A failure of either ends the run."""
+    """Start the bundle afresh on the board, and close the loop. Any failure ends the run."""
     run, world = Run(Track.empty(trial, 0)), None
     write_line(log, heading(trial))
     try:
@@ -52,8 +53,11 @@ class _Flight:
 
     def fly(self, world: World, log: TextIO, progress: Progress | None) -> None:
         trial, deadline_s = self._trial, self._clock.deadline_s
-        self._greet()
-        self._ground.upload(trial.build.bundle)
+        sha256 = hashlib.sha256(trial.build.bundle).digest()
+        if self._greet().bundle_sha256 == sha256:
+            self._ground.activate(sha256)  # starts it afresh
+        else:
+            self._ground.upload(trial.build.bundle)
         pace = None if deadline_s is None else Pace(trial.build.time_s(1), deadline_s)
         latest: Sequence[float] = trial.build.plan.actuators.default.tolist()
         for step in range(trial.steps):
@@ -65,10 +69,10 @@ class _Flight:
             if progress and period.report:
                 progress.show(step, period.report)
 
-    def _greet(self) -> None:
+    def _greet(self) -> Status:
         self._line.start_period(())
-        self._ground.hello(max(self._clock.patience_s, _START_PATIENCE_S))
         self._board_step = 0
+        return self._ground.hello(max(self._clock.patience_s, _START_PATIENCE_S))
 
     def _period(self, step: int, tick: Tick, pace: Pace | None) -> Period:
         trial, time_s = self._trial, self._trial.build.time_s(step)

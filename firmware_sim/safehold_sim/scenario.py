@@ -137,6 +137,7 @@ class Spacecraft(Table):
     motor_limit_mNm: Positive
     wheel_speed_rad_s: Annotated[tuple[Number, ...], BeforeValidator(_as_list)] = (150,)
     momentum_torque_mNm: Size = 2
+    wheels_differ: bool = False
 
 
 class WheelNoise(Table):

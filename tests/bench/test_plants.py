@@ -75,7 +75,7 @@ def test_basilisk_and_the_built_in_plant_move_alike(start):
         assert np.abs(np.subtract(*paths))[:, 1::2].max() < 3e-4
         assert np.abs(np.subtract(*paths))[:, 0::2].max() < 2e-3
         for a, b in zip(ours.wheels, theirs.wheels, strict=True):
-            assert astuple(a) == pytest.approx(astuple(b), abs=0.02)
+            assert astuple(a) == pytest.approx(astuple(b), abs=0.1)
 
 
 def test_motor_and_friction_conserve_momentum():

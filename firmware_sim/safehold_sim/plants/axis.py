@@ -68,6 +68,7 @@ class Axis:
             [one for one in faults.anomaly if one.wheel in wheel],
             [one for one in faults.friction if one.wheel in wheel],
             wear,
+            unlike=craft.wheels_differ,
         )
         self._outages = [one for one in faults.power if one.wheel in wheel]
         self._torques = [one for one in faults.torque if one.loop in loop]

@@ -14,6 +14,7 @@ _LEVELS = {
     "C": (0.30, 0.60, 0.90, 1.25),  # the height of short pulses, mNm
     "D": (0.25, 0.48, 0.72, 0.90),  # the size of lasting steps, mNm
 }
+_SPREADS = {"A": 0.025, "B": 0.035, "C": 0.06, "D": 0.06}  # between wheels, as a share
 _PULSE_EVERY_S, _PULSE_LASTS_S, _PULSE_SPREAD = (200, 900), (30, 90), 0.08
 _STEP_EVERY_S = (150, 450)
 _STICTION_SHARE, _STICTION_RAD_S = 0.25, 3.0
@@ -22,11 +23,17 @@ _ORBIT_S, _ORBIT_SWING = 5700.0, 0.01
 
 class Bearing:
     def __init__(
-        self, anomalies: Sequence[AnomalyFault], faults: Sequence[FrictionFault], random: Generator
+        self,
+        anomalies: Sequence[AnomalyFault],
+        faults: Sequence[FrictionFault],
+        random: Generator,
+        *,
+        unlike: bool,
     ) -> None:
         self._anomalies = sorted(anomalies, key=lambda anomaly: anomaly.at_s)
         self._faults = faults
         self._random = random
+        self._own = {kind: random.normal(1, x) if unlike else 1.0 for kind, x in _SPREADS.items()}
         self._orbit_phase = random.uniform(0, math.tau)
         self._steps = self._pulse = 0.0  # in units of their sizes
         self._next_step_s = random.uniform(0, _STEP_EVERY_S[1])
@@ -60,7 +67,7 @@ class Bearing:
                 age_s = time_s - anomaly.at_s
                 grown = age_s / anomaly.grows_for_s if age_s < anomaly.grows_for_s else 1.0
                 level[kind] += grown * (_LEVELS[kind][urgency] - level[kind])
-        return level
+        return {kind: size * self._own[kind] for kind, size in level.items()}
 
     def dry_mNm(self, time_s: float, speed_rad_s: float) -> float:
         slowness = speed_rad_s / _STICTION_RAD_S
