@@ -2,6 +2,7 @@ import pytest
 
 from safehold_offline.signing import generate_keys, read_private_key, sign_payload
 from safehold_runtime.bundle import encode_plan
+from support.firmware import open_rig
 
 
 @pytest.fixture(scope="session")
@@ -17,3 +18,10 @@ def key(key_files):
 @pytest.fixture(scope="session")
 def signed(key):
     return lambda plan: sign_payload(encode_plan(plan), plan.counter, key)
+
+
+@pytest.fixture
+def rig(request, key_files, tmp_path):
+    """Parametrize it indirectly, with the kinds in support.firmware."""
+    with open_rig(request.param, key_files[1], tmp_path) as opened:
+        yield opened

@@ -89,21 +89,6 @@ def test_a_repeated_request_never_steps_twice(boot, signed):
     assert board.status().steps == 2
 
 
-def test_a_bad_line_changes_no_result(boot, signed, monkeypatch):
-    monkeypatch.setattr(ground_module, "_REPEAT_AFTER_S", 0)
-    rng = random.Random(0)
-
-    def damage(data):
-        at = rng.randrange(len(data) + 1)
-        return rng.choice([data, data * 2, b"", data[:at], data[:at] + b"?" + data[at + 1 :]])
-
-    def fly(ground):
-        ground.upload(signed(make_plan()))
-        return [ground.tick(tick(n, (n % 7 / 8, 0))) for n in range(200)]
-
-    assert fly(boot(damage=damage)[1]) == fly(boot()[1])
-
-
 def test_run_and_flash_work_over_serial_ports_on_the_base_install(signed, key_files, tmp_path):
     new, old = tmp_path / "new.bin", tmp_path / "old.bin"
     new.write_bytes(signed(make_plan()))

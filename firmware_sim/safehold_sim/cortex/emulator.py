@@ -56,7 +56,7 @@ class CortexBoard(SimulatedBoard):
 
     def upset(self) -> None:
         with self.debugger.halted() as probe:
-            if latches := probe.word(probe.word(symbols(self.firmware)["mode_state"])):
+            if latches := probe.word(probe.word(symbols(self.firmware)["probe_points"])):
                 probe.flip(latches, 0)
 
     def close(self) -> None:

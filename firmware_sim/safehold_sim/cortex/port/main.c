@@ -21,8 +21,16 @@ static uint64_t state[SH_CORTEX_STATE_BYTES / sizeof(uint64_t)];
 static uint64_t scratch[SH_CORTEX_SCRATCH_BYTES / sizeof(uint64_t)];
 
 /* For the bench, which injects upsets through a debugger. */
-__attribute__((section(".probe"), used)) static uint8_t *const *const mode_state =
-    &board.flight.loaded.latches;
+__attribute__((section(".probe"), used)) static const struct {
+    const void *latches;
+    const void *latch_count;
+    const void *plan;
+    size_t plan_size;
+    const void *parts;
+} probe_points = {
+    &board.flight.loaded.latches, &board.flight.loaded.plan.modes.circuit.latch_count,
+    &board.flight.loaded, sizeof board.flight.loaded, &board.flight.loaded.parts,
+};
 
 static void send(void *context, const uint8_t *bytes, uint32_t size) {
     (void)context;

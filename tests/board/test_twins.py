@@ -1,0 +1,187 @@
+"""The C core against the Python runtime, bit for bit."""
+
+import hashlib
+import struct
+
+import numpy as np
+import pytest
+from cobs import cobs
+
+from safehold_runtime import flight, friction, link
+from safehold_runtime.bundle import (
+    MAX_LOOPS,
+    MAX_SIGNALS,
+    MAX_WHEELS,
+    BundleRefused,
+    decode_plan,
+    encode_plan,
+)
+from safehold_runtime.events import EventKind, Finding, Restart, WheelStatus
+from safehold_runtime.graph import ELEMENTWISE, Graph, Node, Op, evaluate
+from safehold_runtime.packed import write_graph
+from safehold_runtime.plan import Actuators
+from safehold_runtime.sections import Writer
+from support.firmware import (
+    CORTEX,
+    DECODE,
+    ESTIMATE,
+    EVALUATE,
+    HOST,
+    PythonRig,
+    harness,
+    needs_clang,
+)
+from support.graphs import random_graph
+from support.plans import affine, changed, make_plan, tick
+from support.random_plans import (
+    random_plan,
+    random_ticks,
+    short_windows,
+    signals,
+    wild_numbers,
+)
+from support.wheels import example_model, plain_wheel
+
+
+@pytest.fixture(scope="module")
+def ask():
+    with harness() as asker:
+        yield asker
+
+
+def assert_same_outputs(ask, graph, rows):
+    out = Writer()
+    write_graph(out, graph)
+    out.floats(rows)
+    assert ask(EVALUATE, graph.inputs, data=out.finish()) == evaluate(graph, rows).tobytes()
+
+
+@needs_clang
+def test_random_graphs(ask):
+    rng = np.random.default_rng(0)
+    for _ in range(400):
+        graph = random_graph(rng, int(rng.integers(1, 6)), exact=False)
+        assert_same_outputs(ask, graph, wild_numbers(rng, (40, graph.inputs), 0.2))
+
+
+@needs_clang
+@pytest.mark.parametrize("op", ELEMENTWISE)
+def test_each_operation_over_the_whole_range(ask, op):
+    rng, count = np.random.default_rng(op), ELEMENTWISE[op][0]
+    picks = [Node(Op.GATHER, 1, (0,), np.int32([index])) for index in range(count)]
+    graph = Graph((Node(Op.INPUT, count), *picks, Node(op, 1, tuple(range(1, count + 1)))))
+    wide = np.float32(rng.normal(size=(20_000, count)) * 10 ** rng.uniform(0, 3.7, (20_000, 1)))
+    assert_same_outputs(ask, graph, np.vstack((wild_numbers(rng, (20_000, count), 0.8), wide)))
+
+
+@needs_clang
+@pytest.mark.parametrize("seed", range(24))
+def test_friction_estimates(ask, seed):
+    rng = np.random.default_rng(seed)
+    pulses = [(at + late, size * sign) for at, size in zip(rng.integers(2000, size=25), rng.uniform(0, 2, 25), strict=True) for late, sign in ((0, 1), (rng.integers(1, 200), -1))]
+    series = np.float32(plain_wheel(pulses, seed=seed)).T[:2000] * np.float32([1, 1e-3, 1, 1e18][seed % 4])
+    if seed % 3 == 0:
+        series[rng.integers(2000) :] *= -1
+        series[rng.integers(2000) :][:150] = np.nan
+    series = np.where(rng.random(series.shape) < 0.02, wild_numbers(rng, series.shape, 0.5), series)
+    scaled = {1: dict(dead_band_rad_s=0.01), 3: dict(speed_glitch_rad_s=1e15)}.get(seed % 4, {})
+    model = example_model(span_samples=rng.choice([2, 6, 32]), **scaled)
+    state = friction.Estimator()
+    with np.errstate(all="ignore"):
+        for speed, torque in series:
+            friction.push(model.named, state, speed, torque)
+        expected = friction.finish(model.named, state)
+    got = ask(ESTIMATE, data=model.settings.tobytes() + series.tobytes())
+    assert struct.unpack_from("<3I", got) == expected[:3]
+    assert repr(np.frombuffer(got[12:], np.float32).tolist()) == repr(np.hstack(expected[3:]).tolist())
+
+
+@pytest.mark.parametrize(
+    ("rig", "plans"),
+    [pytest.param("host", 60, marks=HOST.marks), pytest.param("cortex-m4", 12, marks=CORTEX.marks)],
+    indirect=["rig"],
+)
+def test_random_missions(rig, plans, signed):
+    rng, ground, reports = np.random.default_rng(1), rig.ground(), []
+    for _ in range(plans):
+        plan = random_plan(rng)
+        ground.upload(signed(plan))
+        twin = flight.start(decode_plan(encode_plan(plan)), Restart.ACTIVATED)
+        for sample in random_ticks(rng, plan, 120):
+            reports.append(flight.step(twin, sample))
+            assert repr(ground.tick(sample)) == repr(reports[-1])
+    # The comparison is worth only as much as it reaches.
+    found = np.bitwise_or.reduce([report.findings for report in reports])
+    assert ~Finding(int(found)) == Finding.DEADLINE_MISSED
+    assert {word >> 24 for report in reports for word in report.events} == set(EventKind)
+    verdicts = {WheelStatus.from_byte(byte) for report in reports for byte in report.wheels}
+    assert {verdict.anomaly for verdict in verdicts} == set(range(5))
+
+
+@needs_clang
+def test_damaged_payloads_are_refused_alike(ask):
+    rng, reasons = np.random.default_rng(0), set()
+    payloads = [encode_plan(make_plan()), encode_plan(random_plan(rng, loops=1, wheels=0))]
+    for number in range(3000):
+        words = np.frombuffer(payloads[number % 2], "<u4").copy()
+        at = rng.integers(len(words))
+        near = (int(words[at]) + rng.integers(-2, 3)) % 2**32
+        words[at] = rng.choice([0, 1, 2**31, 2**32 - 1, near, int(words[at]) ^ 1 << rng.integers(32)])
+        try:
+            reason = 0 * decode_plan(words.tobytes()).counter
+        except BundleRefused as refusal:
+            reason = refusal.reason
+        assert ask(DECODE, data=words.tobytes())[0] == reason, (number, at)
+        reasons.add(reason)
+    assert len(reasons) >= 9
+
+
+@pytest.mark.parametrize("rig", [HOST], indirect=True)
+def test_any_bytes_on_the_line_get_the_same_replies(rig, signed):
+    """Requests in any order, and frames that are wrong in all but their CRC."""
+    rng, twin = np.random.default_rng(0), PythonRig(rig.key)
+    bundles = [signed(make_plan(1, n % 2, counter=5 + n // 2)) for n in range(4)]
+    kinds, sequence = set(), link.SEQUENCES - 500
+    for period in range(4000):
+        status = twin.board.status()
+        bundle = next((one for one in bundles if len(one) == status.staged_size), bundles[0])
+        other, at = bundles[rng.integers(4)], status.staged_received
+        named = (status.staged_sha256, status.bundle_sha256)[rng.random() < 0.3]
+        requests = {
+            link.Chunk(at, bundle[at : at + 16 * int(rng.integers(1, 170))]): 8,
+            link.Begin(len(other), hashlib.sha256(other).digest()): 0.5,
+            link.Activate(named): 2,
+            link.Confirm(named): 0.5,
+            link.Revert(): 0.3,
+            link.Hello(): 2,
+            tick(period): 4,
+            link.NoBundle(): 0.2,
+        }
+        weights = np.array(list(requests.values()))
+        request = list(requests)[rng.choice(len(requests), p=weights / weights.sum())]
+        sequence = (sequence + int(rng.choice([1, 1, 1, 1, 2, 0, -1]))) % link.SEQUENCES
+        packet = bytearray(link.encode_packet(link.Packet(sequence, request))[:-2])
+        if rng.random() < 0.1:
+            packet[rng.choice([0, 1, 4, 5, rng.integers(4, len(packet))])] ^= 1 << rng.integers(8)
+        data = cobs.encode(packet + link._crc(packet).to_bytes(2)) + b"\0"
+        expected = twin.receive(data)
+        assert rig.receive(data) == expected, period
+        kinds |= {type(packet.message) for packet in link.Deframer().feed(expected)}
+    assert len(kinds) == 5 and twin.board.status().minimum_counter == 6
+    assert rig.flash[:] == twin.flash
+
+
+@pytest.mark.parametrize("rig", [HOST], indirect=True)
+def test_the_largest_request_and_reply_fit(rig, signed):
+    plan = short_windows(make_plan(MAX_LOOPS, MAX_WHEELS), 3)
+    many = affine(np.full((MAX_SIGNALS, MAX_LOOPS + MAX_WHEELS), 1.1))
+    default = np.full(MAX_SIGNALS, 1.1, np.float32)
+    plan = changed(plan, "actuators", Actuators(signals(MAX_SIGNALS), many, default))
+    rig.set_memory(1 << 16, 1 << 12)
+    ground, twin = rig.ground(), flight.start(plan, Restart.ACTIVATED)
+    ground.upload(signed(plan))
+    value = (float(np.float32(1.1)),)
+    for period, states in enumerate((2, MAX_SIGNALS, 2, 2)):
+        wheels, now = value * MAX_WHEELS, period * plan.period_us
+        sample = link.Tick(now, 0, now, value * states * MAX_LOOPS, wheels, wheels, b"\1" * MAX_WHEELS)
+        assert repr(ground.tick(sample)) == repr(flight.step(twin, sample))

@@ -1,0 +1,247 @@
+"""Three boards behind one interface: Python, the C core on the host, and the Cortex-M4."""
+
+import mmap
+import os
+import shutil
+import struct
+import subprocess
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+
+from safehold_runtime import needs
+from safehold_runtime.board import Board
+from safehold_runtime.c_definitions import CORE
+from safehold_runtime.flash import ERASED_SECTOR, SECTOR_BYTES, MemoryFlash
+from safehold_runtime.ground import Ground
+from safehold_runtime.image import read_public_key
+from safehold_sim.cortex.build import COMPILER, CORE_FLAGS, EMULATOR, WARNINGS
+from safehold_sim.cortex.debugger import symbols
+from safehold_sim.cortex.emulator import cortex_board
+
+PROGRAMS = Path(__file__).parents[1] / "board" / "c"
+CORE_SOURCES = [path for path in sorted(CORE.glob("*.c")) if path.name != "crypto_sodium.c"]
+HOST_FLAGS = [*CORE_FLAGS, *WARNINGS, "-Werror", "-O1", "-g", f"-I{CORE}"]
+HOST_FLAGS += "-D_DEFAULT_SOURCE", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
+SLOT_BYTES = 32 * SECTOR_BYTES
+SET_UP, START, RECEIVE, FAULT, CLOCK, FLIP, DECODE, EVALUATE, ESTIMATE = range(9)
+IN_RAM = ("plan", "parts", "latches")
+
+
+def _needs(present, packages):
+    missing = not present and not os.environ.get("CI")
+    return pytest.mark.skipif(missing, reason=f"needs Debian's {packages}")
+
+
+needs_cortex = _needs(
+    shutil.which(COMPILER) and shutil.which(EMULATOR),
+    "gcc-arm-none-eabi, libnewlib-arm-none-eabi and qemu-system-arm",
+)
+needs_clang = _needs(
+    shutil.which("clang") and shutil.which("clang-tidy") and Path("/usr/include/sodium.h").exists(),
+    "clang, clang-tidy, libclang-rt-dev and libsodium-dev",
+)
+PYTHON = "python"
+HOST = pytest.param("host", marks=needs_clang)
+CORTEX = pytest.param("cortex-m4", marks=needs_cortex)
+
+
+class PowerCut(Exception):
+    pass
+
+
+@cache
+def _harness_folder():
+    folder = TemporaryDirectory()
+    sources = [*CORE_SOURCES, CORE / "crypto_sodium.c", PROGRAMS / "harness.c"]
+    command = ["clang", *HOST_FLAGS, *sources, "-lsodium", "-o", f"{folder.name}/harness"]
+    subprocess.run(command, check=True)
+    return folder
+
+
+@contextmanager
+def harness(*arguments):
+    """Yields `ask(what, *numbers, data=)`. A sanitizer's finding fails the test."""
+    command = [f"{_harness_folder().name}/harness", *arguments]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+
+        def ask(what, *numbers, data=b""):
+            process.stdin.write(struct.pack("<5I", what, *(*numbers, 0, 0, 0)[:3], len(data)) + data)
+            process.stdin.flush()
+            size = process.stdout.read(4)
+            assert size, "the C core crashed"
+            return process.stdout.read(int.from_bytes(size, "little"))
+
+        yield ask
+    assert process.returncode == 0
+
+
+class Rig:
+    """A `Port`, with `flash` to look into, `power_cycle()` and `flip(where, byte, bit)`.
+
+    The two that answer at once also count flash `operations`, and have
+    `fault(operation, share_in_256ths, power_cut)`, `set_clock(ns_per_look)` and `receive(bytes)`.
+    """
+
+    slot_bytes = SLOT_BYTES
+    waiting = b""
+
+    def write(self, data):
+        self.waiting += self.receive(data)
+
+    def read(self):
+        data, self.waiting = self.waiting, b""
+        return data
+
+    def ground(self):
+        ground = Ground(self, 60)
+        ground.hello()
+        return ground
+
+    def slot_start(self, slot):
+        return 2 * SECTOR_BYTES + slot * self.slot_bytes
+
+    def home(self):
+        """Where the confirmed bundle starts in the flash."""
+        return self.slot_start(self.flash[12])
+
+    def flip_stored(self, offset, bit):
+        self.flash[offset] ^= 1 << bit
+
+    def flip_loaded(self, offset, bit):
+        self.flip_stored(self.home() + offset, bit)
+
+
+class _FaultyFlash(MemoryFlash):
+    operations = 0
+    fault = (None, 0, False)
+
+    def erase(self, offset):
+        self._operate(offset, ERASED_SECTOR, self.data)
+
+    def write(self, offset, data):
+        assert set(self.read(offset, len(data))) == {0xFF}, "written without an erase"
+        self._operate(offset, data, bytes(offset) + data)
+
+    def _operate(self, offset, data, half_done):
+        at, share, power_cut = self.fault
+        self.operations += 1
+        if at != self.operations - 1:
+            return super().write(offset, data)
+        done = len(data) * share // 256
+        super().write(offset, data[:done])
+        if 0 < done < len(data):
+            self.data[offset + done] = half_done[offset + done] | 0x55
+        raise PowerCut if power_cut else OSError("worn out")
+
+
+class PythonRig(Rig):
+    def __init__(self, key):
+        self.key, self._device = key, _FaultyFlash(SLOT_BYTES)
+        self.flash = self._device.data
+        self._now = self._ns_per_look = 0
+        self.power_cycle()
+
+    @property
+    def operations(self):
+        return self._device.operations
+
+    def power_cycle(self):
+        self.waiting = b""
+        self.board = Board(self.key, self._device, self._look)
+
+    def _look(self):
+        self._now += self._ns_per_look
+        return self._now
+
+    def set_clock(self, ns_per_look):
+        self._ns_per_look = ns_per_look
+
+    def receive(self, data):
+        return self.board.receive(data)
+
+    def fault(self, *fault):
+        self._device.fault = fault
+
+    def flip_loaded(self, offset, bit):
+        self.board.loaded.live[offset] ^= 1 << bit
+
+    def flip(self, where, byte, bit):
+        assert where == "latches"
+        name = ("latches", "complement")[bit % 2]
+        bits = list(getattr(self.board.state, name))
+        bits[byte % len(bits)] ^= True
+        setattr(self.board.state, name, tuple(bits))
+
+
+class HostRig(Rig):
+    def __init__(self, key, ask, flash):
+        self.key, self._ask, self.flash = key, ask, flash
+        self.set_memory(needs.CORTEX_STATE_BYTES, needs.CORTEX_SCRATCH_BYTES)
+
+    def set_memory(self, state_bytes, scratch_bytes):
+        self._ask(SET_UP, state_bytes, scratch_bytes, data=self.key.public_bytes_raw())
+        self.power_cycle()
+
+    def power_cycle(self):
+        self.waiting = b""
+        self._run(START, b"")
+
+    def receive(self, data):
+        return self._run(RECEIVE, data)
+
+    def _run(self, what, data):
+        answer = self._ask(what, data=data)
+        self.operations, powered = struct.unpack_from("<II", answer)
+        if not powered:
+            raise PowerCut
+        return answer[8:]
+
+    def fault(self, *fault):
+        self._ask(FAULT, *fault)
+
+    def set_clock(self, ns_per_look):
+        self._ask(CLOCK, ns_per_look)
+
+    def flip(self, where, byte, bit):
+        self._ask(FLIP, IN_RAM.index(where), byte, bit)
+
+
+class CortexRig(Rig):
+    slot_bytes = needs.CORTEX_SLOT_BYTES
+
+    def __init__(self, board, flash):
+        self.board, self.flash = board, flash
+        self.read, self.write, self.power_cycle = board.read, board.write, board.reset
+
+    def flip(self, where, byte, bit):
+        with self.board.debugger.halted() as probe:
+            table = probe.read(symbols(self.board.firmware)["probe_points"], 20)
+            latches, count, plan, plan_size, parts = struct.unpack("<5I", table)
+            start, size = {
+                "plan": (plan, plan_size),
+                "parts": (probe.word(parts), probe.word(parts + 4)),
+                "latches": (probe.word(latches), 2 * probe.word(count)),
+            }[where]
+            probe.flip(start + byte % size, bit)
+
+
+@contextmanager
+def open_rig(kind, trust, folder):
+    key = read_public_key(trust)
+    if kind == PYTHON:
+        yield PythonRig(key)
+    elif kind == "host":
+        (path := folder / "host.flash").write_bytes(MemoryFlash(SLOT_BYTES).data)
+        with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as flash, harness(path) as ask:
+            yield HostRig(key, ask, flash)
+    else:
+        with (
+            cortex_board(trust, folder, folder / "qemu.log") as board,
+            board.flash.open("r+b") as file,
+            mmap.mmap(file.fileno(), 0, offset=SECTOR_BYTES) as flash,
+        ):
+            yield CortexRig(board, flash)

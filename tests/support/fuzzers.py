@@ -1,0 +1,74 @@
+"""Builds the two libFuzzer programs, and gives them their first inputs."""
+
+import struct
+import subprocess
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from safehold_offline.signing import sign_payload
+from safehold_runtime import link
+from safehold_runtime.bundle import encode_plan
+from support.firmware import CORE_SOURCES, HOST_FLAGS, PROGRAMS
+from support.plans import make_plan, tick
+from support.random_plans import random_plan, short_windows
+
+TARGETS = ("loader", "link")
+
+
+def as_if_signed(plan):
+    """With the hash and the key that tests/board/c/no_crypto.c takes for right."""
+    bundle = bytearray(sign_payload(encode_plan(plan), plan.counter, Ed25519PrivateKey.generate()))
+    bundle[-148:-116] = bundle[-100:-68] = bytes(32)
+    bundle[-64:] = bytes(64)
+    return bytes(bundle)
+
+
+def as_sections(payload):
+    (count,) = struct.unpack_from("<I", payload, 12)
+    table = struct.iter_unpack("<III", payload[16 : 16 + 12 * count])
+    return b"S" + b"".join(struct.pack("<BH", k, n) + payload[at : at + n] for k, at, n in table)
+
+
+def as_packets(requests):
+    packets = (link.encode_packet(link.Packet(0, request)) for request in requests)
+    return b"P" + b"".join(
+        struct.pack("<BBH", data[1], sequence, len(data) - 8) + data[6:-2]
+        for sequence, data in enumerate(packets)
+    )
+
+
+def loader_inputs():
+    plans = [make_plan(1, 0), short_windows(make_plan(), 8)]
+    plans += (random_plan(np.random.default_rng(seed), loops=1, wheels=0) for seed in range(6))
+    return [as_if_signed(plan) for plan in plans[:3]] + [as_sections(encode_plan(p)) for p in plans]
+
+
+def link_inputs():
+    bundle, named = as_if_signed(make_plan(1, 0)), link.NO_SHA256
+    staging = [link.Begin(len(bundle), named), link.Chunk(0, bundle[:1024])]
+    staging += link.Chunk(1024, bundle[1024:]), link.Activate(named)
+    talks = [
+        [link.Hello(), tick(0)],
+        [tick(n, (n / 8, 0), 100 + 10 * n, 6) for n in range(9)],
+        [link.Begin(32, named), link.Chunk(0, bytes(16)), link.Revert(), link.Confirm(named)],
+        [*staging, link.Confirm(named), link.Tick(0, 0, 0, (0.0, 0.0))],
+        [*staging, link.Revert()],
+    ]
+    framed = [b"".join(link.frame(link.Packet(*one)) for one in enumerate(talk)) for talk in talks]
+    return framed + list(map(as_packets, talks))
+
+
+def prepare(target, folder):
+    """The command that fuzzes `target`, leaving its corpus and any finding in `folder`."""
+    corpus = folder / "corpus"
+    corpus.mkdir(parents=True, exist_ok=True)
+    for number, data in enumerate(loader_inputs() if target == "loader" else link_inputs()):
+        (corpus / f"first-{number}").write_bytes(data)
+    seed = ",".join(map(str, as_if_signed(short_windows(make_plan(), 8))))
+    (folder / "seed.h").write_text(f"static const _Alignas(4) uint8_t seed[] = {{{seed}}};\n")
+    sources = [*CORE_SOURCES, PROGRAMS / "no_crypto.c", PROGRAMS / f"fuzz_{target}.c"]
+    flags = [*HOST_FLAGS, "-fsanitize=fuzzer", f"-I{folder}"]
+    subprocess.run(["clang", *flags, *sources, "-o", folder / target], check=True)
+    options = ["-seed=1", "-max_len=8192", "-timeout=60", "-print_final_stats=1"]
+    return [folder / target, *options, f"-artifact_prefix={folder}/", corpus]
