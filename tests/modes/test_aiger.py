@@ -1,5 +1,6 @@
 import random
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -57,6 +58,9 @@ def test_what_is_written_is_read_back():
     for seed in range(100):
         circuit = random_property(seed).circuit
         assert parse(to_aiger(circuit)) == circuit
+        ordered = replace(circuit, gates=tuple((max(pair), min(pair)) for pair in circuit.gates))
+        assert parse(to_aiger(circuit, binary=True)) == ordered
+    assert to_aiger(CIRCUIT, binary=True, symbols=["b0 jam"]) == BINARY + b"b0 jam\n"
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,15 @@
 import csv
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 
 import pytest
 
 from safehold_offline.dar.decide import decide
 from safehold_offline.dar.rounds import Dar
+from safehold_offline.dar.clauses import define, solver_literal
+from safehold_offline.dar.sat import Meter, Solver
+from safehold_offline.dar.twins import find_twins
 from safehold_offline.dar.system import System
 from safehold_offline.dar.unrolling import Unrolling
 from safehold_offline.jobs import Deadline
@@ -16,6 +20,7 @@ from support.circuits import (
     allowed_steps,
     proves,
     random_property,
+    reachable,
     reset_states,
     shortest_failure,
     vectors,
@@ -26,17 +31,23 @@ CIRCUITS = SHARED / "data" / "circuits"
 
 
 @pytest.mark.parametrize(
-    "options",
-    [{}, {"engines": ["dar"]}, {"engines": ["dar"], "published_order": True}],
+    ("seeds", "options"),
+    [
+        (range(1000), {}),
+        (range(1000, 2000), {"engines": ["dar"]}),
+        (range(2000, 3000), {"engines": ["dar"], "published_order": True}),
+    ],
     ids=["both", "dar", "published"],
 )
-def test_verdicts_equal_exhaustive_enumeration(options):
+def test_verdicts_equal_exhaustive_enumeration(seeds, options):
     depths = Counter()
-    for seed in range(1000):
+    for seed in seeds:
         claim = random_property(seed)
         depth = shortest_failure(claim)
         depths[depth] += 1
-        verdict = decide(claim, Deadline(), seed, **options).verdict
+        decision = decide(claim, Deadline(), seed, **options)
+        verdict = decision.verdict
+        assert decision.shortest == (depth is not None), seed
         if depth is None:
             assert isinstance(verdict, Proved) and proves(verdict.proof.circuit(), claim), seed
         else:
@@ -92,6 +103,46 @@ def test_every_round_leaves_two_sequences_of_interpolants(published_order):
     assert all(events[kind] for kind in ("local", "global", "forward", "backward"))
 
 
+def test_blocking_alone_gives_real_runs_and_then_shortest_ones(monkeypatch):
+    monkeypatch.setattr(Unrolling, "full", True)
+    ahead = 0
+    for seed in range(1, 1200, 2):
+        claim = random_property(seed)
+        if (depth := shortest_failure(claim)) is not None:
+            hasty = decide(claim, Deadline(), seed, ["dar"], shorten=False)
+            assert hasty.verdict.counterexample.depth == depth or not hasty.shortest, seed
+            if not hasty.shortest:
+                ahead += 1
+                decision = decide(claim, Deadline(), seed, ["dar"])
+                assert (decision.verdict.counterexample.depth, decision.shortest) == (depth, True)
+    assert ahead > 0
+
+
+def test_twins_agree_in_every_reachable_state():
+    kinds = set()
+    for seed in range(400):
+        circuit = replace(random_property(seed).circuit, constraints=())
+        twins = find_twins(circuit)
+        kinds |= {(twin > 1, twin & 1) for twin in twins.values()}
+        for state in reachable(circuit):
+            values = circuit.settle(state, [False] * circuit.inputs)
+            assert all(values[latch] == values[twin] for latch, twin in twins.items()), seed
+    assert len(kinds) == 4
+
+
+def test_compact_clauses_force_each_gate_to_its_value():
+    for seed in range(150):
+        circuit = random_property(seed).circuit
+        wanted = [*circuit.bad, *(latch.next for latch in circuit.latches)]
+        solver = Solver(Meter(), circuit.first_gate + 1, define(circuit, wanted))
+        for leaves in vectors(circuit.first_gate - 1)[::3]:
+            values = circuit.settle(leaves[circuit.inputs :], leaves[: circuit.inputs])
+            given = [variable if on else -variable for variable, on in enumerate(leaves, 2)]
+            true = solver.signals([solver_literal(one ^ (not values[one])) for one in wanted])
+            assert solver.solve(given), seed
+            assert not solver.solve(given, unless=[-literal for literal in true]), seed
+
+
 def test_bounded_model_checking_refutes_and_never_proves():
     for seed in range(60):
         claim = random_property(seed)
@@ -121,6 +172,15 @@ def test_easy_competition_circuits():
     assert len(rows) >= 10
     for row in rows:
         assert_as_expected(CIRCUITS, row)
+
+
+@needs_shared
+def test_mode_circuits_with_long_persistence():
+    rows = expected(CIRCUITS / "modes")
+    assert rows
+    for row in rows:
+        deepest = row["file"] == "m12_p100_bug.aig"
+        assert_as_expected(CIRCUITS / "modes", row | {"shortest_cex_depth": deepest and 101})
 
 
 @needs_shared

@@ -6,16 +6,11 @@ import pytest
 
 from safehold_offline.dar.decide import decide
 from safehold_offline.jobs import Deadline
-from safehold_offline.read.modes import read_modes
-from safehold_offline.read.sources import Source
 from safehold_runtime.errors import InputError
+from support.mode_files import compiled
 from support.mode_interpreter import Interpreter, random_mode_file
 
 HEAD = 'format = 1\nmodes = ["idle", "busy"]\ninputs = { go = "flag", level = [0, 5] }\n'
-
-
-def compiled(text):
-    return read_modes(Source("modes.toml", None, {"modes.toml": text.encode()}))
 
 
 def test_the_circuit_steps_as_a_plain_interpreter_does():

@@ -1,11 +1,16 @@
 from dataclasses import replace
 from importlib.resources import files
-from itertools import combinations
+from pathlib import Path
+import signal
+import subprocess
+import sys
+import time
 
 import pytest
 
 from safehold_offline.check.prove import check_prove
-from safehold_offline.model.circuit_builder import CircuitBuilder, negate
+from safehold_runtime.circuit import Circuit, Latch
+from support.circuits import pigeons
 from safehold_offline.model.circuits import to_aiger
 from safehold_offline.model.verdict import Rejected
 from safehold_offline.read.evidence import read_evidence
@@ -69,17 +74,76 @@ def test_evidence_proves_only_what_holds(valve, tmp_path):
         check_prove(replace(evidence, inputs={}))
 
 
-def test_the_time_limit_gives_unknown(tmp_path):
-    # Fifteen pigeons never fit fourteen holes, and no SAT solver finds that out soon.
-    gates = CircuitBuilder()
-    pigeons = [gates.fresh(14) for _ in range(15)]
-    pairs = (pair for hole in zip(*pigeons, strict=True) for pair in combinations(hole, 2))
-    fits = gates.all([*map(gates.any, pigeons), *(negate(gates.both(*pair)) for pair in pairs)])
-    circuit = gates.finish([bit for pigeon in pigeons for bit in pigeon], bad=[fits])
-    (tmp_path / "pigeons.aag").write_bytes(to_aiger(circuit))
-    run = safehold("prove", tmp_path / "pigeons.aag", "--timeout", 2, "--json")
+def test_the_time_limit_gives_unknown_and_a_hard_property_starves_no_other(tmp_path):
+    circuit = pigeons(15)
+    (tmp_path / "pigeons.aag").write_bytes(to_aiger(replace(circuit, bad=(*circuit.bad, 0))))
+    run = safehold("prove", tmp_path / "pigeons.aag", "--timeout", 6, "--jobs", 1, "--json")
     assert (run.code, run.json["verdict"]) == (3, "unknown")
     assert "time limit" in run.json["reason"]
+    assert [one["verdict"] for one in run.json["properties"]] == ["unknown", "proved"]
+
+
+def test_the_time_limit_covers_reading(tmp_path):
+    count = 1_900_000
+    header = f"aig {count + 1} 1 0 1 {count}\n{2 * count + 2}\n"
+    (tmp_path / "long.aig").write_bytes(header.encode() + b"\x02\x00" * count)
+    run = safehold("prove", tmp_path / "long.aig", "--timeout", 0.3, "--json")
+    assert (run.code, run.json["properties"]) == (3, [])
+    assert "being read" in run.json["reason"]
+    run = safehold("prove", "--hwmcc", "long.aig", "witness", "--timeout", 0.3, cwd=tmp_path)
+    assert (run.code, run.out) == (30, "unknown\n")
+    assert (tmp_path / "witness").read_text() == "2\nb0\n.\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the worker through /proc")
+def test_ctrl_c_in_mid_solve_stops_the_worker_and_writes_nothing(tmp_path):
+    circuit = pigeons(15)
+    (tmp_path / "pigeons.aag").write_bytes(to_aiger(replace(circuit, bad=(0, *circuit.bad))))
+    command = [sys.executable, "-m", "safehold_runtime", "prove", "pigeons.aag", "--jobs", "1"]
+    with subprocess.Popen([*command, "--out", "out"], cwd=tmp_path, stderr=subprocess.PIPE) as run:
+        assert run.stderr.readline() == b"b0: proved\n"
+        time.sleep(0.5)
+        workers = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
+        run.send_signal(signal.SIGINT)
+        assert run.wait(timeout=60) == 130
+        assert b"Traceback" not in run.stderr.read()
+    assert workers and not any(Path("/proc", worker).exists() for worker in workers)
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_the_sequences_and_the_invariant_are_shown_in_the_users_names(valve):
+    options = "--engine", "dar", "--published-order", "--sequences", "--invariant"
+    run = safehold("prove", valve, *options, "--jobs", 1, "--json")
+    assert "stays_shut, round 2: " in run.err
+    assert "  F[0]  mode == shut and wait == 0\n" in run.err
+    assert "  B[1]  failed, or mode == open\n" in run.err
+    assert any("wait" in line for line in run.json["properties"][0]["invariant"])
+
+
+def test_files_are_written_on_request(valve, tmp_path):
+    options = "--vcd", "run.vcd", "--diagram", "modes.dot", "--aiger", "valve.aag", "--out", "out"
+    assert safehold("prove", valve, *options, "--jobs", 1, cwd=tmp_path).code == 1
+    runs = tmp_path / "out" / "counterexamples"
+    assert (tmp_path / "run.vcd").read_bytes() == (runs / "property-1.vcd").read_bytes()
+    assert (runs / "property-1.aiw").read_text() == "1\nb1\n000\n1\n1\n0\n0\n.\n"
+    assert "1. wait == 2" in (tmp_path / "modes.dot").read_text()
+    again = safehold("prove", tmp_path / "valve.aag", "--jobs", 1, "--json").json["properties"]
+    assert [(one["name"], one["depth"]) for one in again] == [("waits", None), ("stays_shut", 3)]
+
+
+def test_competition_conventions(tmp_path):
+    # An input passes through two latches. The first property is constant, the second is the end.
+    open_pipe = Circuit(1, (Latch(2), Latch(4)), bad=(0, 6))
+    (tmp_path / "open.aig").write_bytes(to_aiger(open_pipe, binary=True))
+    (tmp_path / "shut.aig").write_bytes(to_aiger(replace(open_pipe, constraints=(3,)), True))
+    run = safehold("prove", "--hwmcc", "open.aig", "witness", "proof.aig", cwd=tmp_path)
+    assert (run.code, run.out) == (10, "sat\n")
+    assert (tmp_path / "witness").read_text() == "1\nb1\n00\n1\n0\n0\n.\n"
+    assert not (tmp_path / "proof.aig").exists()
+    run = safehold("prove", "--hwmcc", "shut.aig", "witness", "proof.aig", cwd=tmp_path)
+    assert (run.code, run.out) == (20, "unsat\n")
+    assert (tmp_path / "witness").read_text() == "0\nb0\n.\n0\nb1\n.\n"
+    assert (tmp_path / "proof.aig").read_bytes().startswith(b"aig ")
 
 
 def test_assumptions_that_allow_nothing_are_warned_of(valve):
@@ -92,3 +156,8 @@ def test_bad_input_gets_one_message(valve, tmp_path):
     assert_bad_input(safehold("prove", tmp_path / "absent.aig"), "absent.aig")
     valve.write_text(VALVE.partition("properties")[0])
     assert_bad_input(safehold("prove", valve), "no property")
+    assert_bad_input(safehold("prove", valve, "other.toml"), "--hwmcc")
+    assert_bad_input(safehold("prove", valve, "--aiger", valve), "overwritten")
+    assert_bad_input(safehold("prove", valve, "--diagram", "modes.doc"), ".svg")
+    (tmp_path / "loop.aag").write_text("aag 2 0 0 1 2\n2\n2 4 1\n4 2 1\n")
+    assert_bad_input(safehold("prove", "--hwmcc", tmp_path / "loop.aag"), "cyclic")

@@ -1,8 +1,9 @@
 """Random circuits, and what exhaustive enumeration says of them."""
 
 import random
-from itertools import product
+from itertools import combinations, product
 
+from safehold_offline.model.circuit_builder import CircuitBuilder, negate
 from safehold_offline.model.circuits import Property
 from safehold_runtime.circuit import Circuit, Latch
 
@@ -57,6 +58,23 @@ def allowed_steps(circuit, state):
         values = circuit.settle(state, inputs)
         if all(values[literal] for literal in circuit.constraints):
             yield values, tuple(values[latch.next] for latch in circuit.latches)
+
+
+def reachable(circuit):
+    seen, frontier = set(), reset_states(circuit)
+    while frontier:
+        seen |= frontier
+        frontier = {after for state in frontier for _, after in allowed_steps(circuit, state)} - seen
+    return seen
+
+
+def pigeons(count):
+    """Bad if they fit one hole fewer, which they never do; no SAT solver finds that out soon."""
+    gates = CircuitBuilder()
+    birds = [gates.fresh(count - 1) for _ in range(count)]
+    pairs = (pair for hole in zip(*birds, strict=True) for pair in combinations(hole, 2))
+    fits = gates.all([*map(gates.any, birds), *(negate(gates.both(*pair)) for pair in pairs)])
+    return gates.finish([bit for bird in birds for bit in bird], bad=[fits])
 
 
 def shortest_failure(claim):

@@ -6,7 +6,7 @@ preprocessing, this leaves every variable defined by earlier ones, so a cone can
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from safehold_runtime.circuit import Circuit
@@ -21,7 +21,7 @@ _Clauses = list[frozenset[int]]
 @dataclass(frozen=True)
 class Definition:
     reads: tuple[int, ...]  # variables
-    clauses: tuple[tuple[int, ...], ...]
+    clauses: Sequence[Sequence[int]]
 
 
 def solver_literal(literal: int) -> int:

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from safehold_offline.check.invariant import check_invariant, replay
+from safehold_offline.dar.limits import find_limits, has_long_counter
 from safehold_offline.dar.rounds import Dar
-from safehold_offline.dar.states import Invariant
+from safehold_offline.dar.states import Invariant, Limit
 from safehold_offline.dar.system import System
 from safehold_offline.dar.tidy import tidied, up_to_first_failure
 from safehold_offline.dar.unrolling import Unrolling
 from safehold_offline.jobs import TIMED_OUT, Deadline
-from safehold_offline.model.circuits import Property, Trace
+from safehold_offline.model.circuits import Legend, Property, Trace
 from safehold_offline.model.verdict import Proved, Refuted, Rejected, Unknown
 
 Engine = Literal["dar", "bmc"]
@@ -21,6 +23,7 @@ ENGINES: tuple[Engine, ...] = ("dar", "bmc")
 _SHARES = {"dar": 2, "bmc": 1}
 _SHARES_WHEN_SHORTENING = {"dar": 1, "bmc": 2}
 _SHORTENING_WORK = 70_000_000  # about seven seconds
+_WORK_BEFORE_LIMITS = 2_000_000
 _Search = Generator[None, None, Invariant | Trace | None]
 
 
@@ -41,14 +44,16 @@ def decide(
     after_round: Callable[[Dar], None] = lambda _: None,
     most_work: float = math.inf,
     shorten: bool = True,
+    limits: tuple[Limit, ...] = (),
 ) -> Decision:
     """The deadline is looked at between solver calls; a worker process makes it firm.
 
     Once some failing run is known, the search for a shortest one gets a fixed amount of work, and
     at most half of the time that is left.
     """
-    system = System(claim)
-    unrolling = Unrolling(system)
+    system = System(claim, limits)
+    # Limits only burden real runs, but the paper's global test needs the same latches as DAR.
+    unrolling = Unrolling(System(claim) if limits and not published_order else system)
     dar = Dar(system, unrolling, seed, published_order)
     every: dict[Engine, _Search] = {"dar": _rounds(dar, after_round), "bmc": _bounded(unrolling)}
     searches = {engine: every[engine] for engine in engines}
@@ -81,6 +86,29 @@ def decide(
     cause = TIMED_OUT.reason if searches else "bounded model checking reached its size limit"
     verdict = Unknown(f"{cause}; no run of up to {cleared} steps breaks it")
     return Decision(verdict, out_of_time=out_of_time)
+
+
+def decide_named(
+    claim: Property,
+    legend: Legend,
+    deadline: Deadline,
+    seed: int = 0,
+    engines: Sequence[Engine] = ENGINES,
+    published_order: bool = False,
+    after_round: Callable[[Dar], None] = lambda _: None,
+) -> Decision:
+    """Knowing which latches are counters, start again from their limits if the going is slow."""
+    search = partial(decide, claim, deadline, seed, engines, published_order, after_round)
+    if "dar" not in engines or not has_long_counter(legend):
+        return search()
+    first = search(most_work=_WORK_BEFORE_LIMITS)
+    if isinstance(first.verdict, Proved) or first.shortest or first.out_of_time:
+        return first
+    if isinstance(first.verdict, Refuted):
+        second = search()
+    else:
+        second = search(limits=find_limits(claim, legend, deadline.within(deadline.remaining / 2)))
+    return second if second.engine or not first.engine else replace(first, out_of_time=True)
 
 
 def _rounds(dar: Dar, after_round: Callable[[Dar], None]) -> _Search:

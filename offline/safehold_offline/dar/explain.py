@@ -1,6 +1,7 @@
 """A failing run in the user's own names."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 from safehold_offline.check.invariant import replay
 from safehold_offline.model.circuits import Field, Legend, Property, Trace, cone
@@ -9,6 +10,7 @@ from safehold_runtime.console import table
 Step = dict[str, dict[str, bool | int | str]]
 
 _PAGE_WIDTH = 100
+_SHORTEST_GAP = 6  # steps
 _MOST_ROWS = 40  # beyond which signals that never leave their first value are left out
 
 
@@ -56,18 +58,39 @@ def explain(claim: Property, trace: Trace, legend: Legend) -> str:
         heading += f"\nIt requires: {claim.meaning}"
     if crowded:
         heading += "\nSignals that stay at 0, no or their first value are left out."
-    return "\n\n".join([heading, *_pages(lines)])
+    return "\n\n".join([heading, *_pages(_abridged(lines))])
 
 
 def _shown(value: bool | int | str) -> str:
     return ("yes" if value else "no") if isinstance(value, bool) else str(value)
 
 
-def _pages(lines: list[list[str]]) -> list[str]:
-    """The table in pieces that fit a terminal, each with the first column."""
+def _abridged(lines: list[list[str]]) -> list[Sequence[str]]:
+    """The columns, less long stretches in which every signal just stays or counts on."""
     names, *columns = zip(*lines, strict=True)
+
+    def change(step: int) -> list[object]:
+        return [
+            int(new) - int(old) if old.isdigit() and new.isdigit() else (old, new)
+            for old, new in zip(columns[step - 1], columns[step], strict=True)
+        ]
+
+    def steady(step: int) -> bool:
+        return 0 < step < len(columns) - 1 and change(step) == change(step + 1)
+
+    kept: list[Sequence[str]] = [names]
+    for dull, steps in groupby(range(len(columns)), key=steady):
+        stretch = [columns[step] for step in steps]
+        gap = ["..." if cell else "" for cell in stretch[0]]
+        kept += [stretch[0], gap] if dull and len(stretch) > _SHORTEST_GAP else stretch
+    return kept
+
+
+def _pages(whole: list[Sequence[str]]) -> list[str]:
+    """The table in pieces that fit a terminal, each with the first column."""
+    names, *columns = whole
     room = max(_PAGE_WIDTH - max(map(len, names)), _PAGE_WIDTH // 2)
-    pages: list[list[tuple[str, ...]]] = [[]]
+    pages: list[list[Sequence[str]]] = [[]]
     used = 0
     for column in columns:
         width = 2 + max(map(len, column))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from safehold_offline.check.invariant import replay
 from safehold_offline.dar.decide import decide
-from safehold_offline.dar.simulation import ALL_RUNS, at_reset, noise, settle
+from safehold_offline.dar.simulation import ALL_RUNS, at_reset, noise, restless_runs, settle
 from safehold_offline.dar.system import System
 from safehold_offline.dar.unrolling import Unrolling
 from safehold_offline.jobs import Deadline
@@ -14,7 +14,8 @@ from safehold_offline.model.circuits import Design, Probe, Property
 from safehold_offline.model.verdict import Proved, Refuted
 from safehold_runtime.circuit import FALSE, Circuit
 
-_RANDOM_STEPS = 64
+_MOST_RANDOM_STEPS = 20_000
+_MOST_EVALUATIONS = 3_000_000  # of a gate
 _LONGEST_RUN_TRIED = 32
 _MOST_SIGNALS_UNROLLED = 100_000
 _WORK_A_PROBE = 15_000_000  # about a second and a half
@@ -70,13 +71,18 @@ def _short_runs(circuit: Circuit) -> Iterator[Notice]:
 
 def _unseen_at_random(circuit: Circuit, probes: Sequence[Probe], seed: int) -> list[Probe]:
     chance, unseen = random.Random(seed), list(probes)
-    state = at_reset(chance, circuit)
-    for _ in range(_RANDOM_STEPS):
-        values = settle(circuit, state, noise(chance, circuit.inputs))
+    state, inputs = at_reset(chance, circuit), noise(chance, circuit.inputs)
+    allowed = ALL_RUNS
+    for step in range(1, min(_MOST_RANDOM_STEPS, _MOST_EVALUATIONS // circuit.variables)):
+        redrawn = restless_runs(step) | ALL_RUNS & ~allowed
+        draws = zip(inputs, noise(chance, circuit.inputs), strict=True)
+        inputs = [held ^ flips & redrawn for held, flips in draws]
+        values = settle(circuit, state, inputs)
         allowed = ALL_RUNS
         for literal in circuit.constraints:
             allowed &= values[literal]
-        if not (unseen := [one for one in unseen if not values[one.happens.bad] & allowed]):
+        unseen = [one for one in unseen if not values[one.happens.bad] & allowed]
+        if not unseen:
             break
         # A run whose inputs broke an assumption stays where it is.
         pairs = zip(circuit.latches, state, strict=True)

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from safehold_offline.check.prove import is_mode_file, proof_name, read_design
-from safehold_offline.dar.decide import ENGINES, Decision, Engine, decide
+from safehold_offline.dar.decide import ENGINES, Decision, Engine, decide_named
 from safehold_offline.dar.export import witness
 from safehold_offline.dar.probes import Notice, find_notices
 from safehold_offline.dar.rounds import Dar
@@ -46,15 +46,16 @@ class _Search:
     seed: int
     engines: Sequence[Engine]
     published_order: bool
-    legend: Legend | None  # given if the sequences are to be logged
+    legend: Legend
+    log_sequences: bool
 
     def take_turn(self, claim: Property, turn_s: float) -> Decision:
         def log_round(dar: Dar) -> None:
-            if self.legend:
+            if self.log_sequences:
                 _log.info("%s, %s", claim.name, "\n".join(Words(self.legend).sequences(dar)))
 
         deadline = self.deadline.within(turn_s)
-        return decide(claim, deadline, self.seed, self.engines, self.published_order, log_round)
+        return decide_named(claim, self.legend, deadline, self.seed, self.engines, self.published_order, log_round)
 
 
 def prove_file(
@@ -84,8 +85,7 @@ def prove_file(
         if isinstance(design, Unknown):
             result = Unknown(f"{design.reason} while the file was being read")
         else:
-            legend = design.legend if log_sequences else None
-            search = _Search(deadline, seed, engines, published_order, legend)
+            search = _Search(deadline, seed, engines, published_order, design.legend, log_sequences)
             decisions = _decide_all(design.properties, workers, search, until_refuted)
             result = Outcome(design, decisions, _warnings(design, decisions, workers, search))
     if out is not None:

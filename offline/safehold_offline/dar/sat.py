@@ -31,7 +31,7 @@ class Solver:
     def __init__(
         self, meter: Meter, leaves: int, gates: Mapping[int, Definition] | None = None
     ) -> None:
-        self._meter, self._gates = meter, gates or {}
+        self._meter, self._gates = meter, {} if gates is None else gates
         self._sat = Minisat22(bootstrap_with=[[-1], [leaves, -leaves]])  # declares them all
         self._ours = {literal: literal for literal in range(1 - leaves, leaves)}
         self._propagations = 0
@@ -47,7 +47,7 @@ class Solver:
         """This solver's literal for one of the circuit's."""
         ours = self._ours
         if literal not in ours:
-            loaded: list[tuple[int, ...]] = []
+            loaded: list[Sequence[int]] = []
             waiting = [abs(literal)]
             while waiting:
                 gate = waiting.pop()

@@ -6,11 +6,21 @@ from collections.abc import Sequence
 from safehold_runtime.circuit import Circuit
 
 _RUNS = 256
+_RUNS_A_GROUP = 20
 ALL_RUNS = (1 << _RUNS) - 1
 
 
 def noise(chance: random.Random, count: int) -> list[int]:
     return [chance.getrandbits(_RUNS) for _ in range(count)]
+
+
+def restless_runs(step: int) -> int:
+    """The runs whose inputs change in this step: some in every step, some in every second, ...
+
+    Inputs that are held for long are what fills a persistence counter.
+    """
+    groups = (step & -step).bit_length()
+    return ALL_RUNS & (1 << _RUNS_A_GROUP * groups) - 1
 
 
 def at_reset(chance: random.Random, circuit: Circuit) -> list[int]:

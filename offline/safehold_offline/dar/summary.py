@@ -19,8 +19,11 @@ def as_text(result: Outcome | Unknown, with_invariants: bool) -> str:
         note = ""
         match decision.verdict:
             case Proved(invariant) if with_invariants:
-                heading = f"{claim.name} holds because every step keeps all of these:"
-                stories.append("\n  ".join([heading, *Words(legend).conditions(invariant)]))
+                conditions = Words(legend).conditions(invariant)
+                story = [f"{claim.name} holds because every step keeps all of these:", *conditions]
+                if conditions == ["true"]:
+                    story = [f"{claim.name} holds in any state, reachable or not."]
+                stories.append("\n  ".join(story))
             case Refuted(trace):
                 note = f"in step {trace.depth}"
                 note += "" if decision.shortest else "; a shorter run may exist"

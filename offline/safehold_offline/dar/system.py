@@ -9,7 +9,7 @@ the failing step and no further.
 from collections.abc import Iterable, Sequence
 
 from safehold_offline.dar.clauses import define, solver_literal
-from safehold_offline.dar.states import Invariant, Pattern, States
+from safehold_offline.dar.states import Invariant, Limit, Pattern, States
 from safehold_offline.dar.twins import Twins, find_twins, merged
 from safehold_offline.model.circuit_builder import CircuitBuilder
 from safehold_offline.model.circuits import Property, Trace, cone
@@ -24,13 +24,15 @@ def in_order(cubes: Iterable[Cube]) -> list[Cube]:
     return sorted(cubes, key=sorted)
 
 
-def _restricted(circuit: Circuit, bad: int, twins: Twins) -> tuple[Circuit, list[int], list[int]]:
+def _restricted(circuit: Circuit, bad: int, twins: Twins, limits: Sequence[Limit] = ()) -> tuple[Circuit, list[int], list[int]]:
     """The cone of `bad` and the constraints, with the indices of the inputs and latches in it."""
     gates = CircuitBuilder()
     inputs, state = gates.fresh(circuit.inputs), gates.fresh(len(circuit.latches))
     ours = gates.copy(circuit, inputs, merged(twins, circuit, state))
     latches = [Latch(ours[latch.next], latch.reset) for latch in circuit.latches]
-    roots = [ours[bad]], [gates.all(ours[one] for one in circuit.constraints)]
+    allowed = [ours[literal] for literal in circuit.constraints]
+    allowed += [limit.literal(gates, state) for limit in limits]
+    roots = [ours[bad]], [gates.all(allowed)]
     whole = gates.finish(inputs, dict(zip(state, latches, strict=True)), (), *roots)
     needed = cone(whole, (*whole.bad, *whole.constraints))
     kept_inputs = [i for i in range(whole.inputs) if whole.input_literal(i) >> 1 in needed]
@@ -56,9 +58,10 @@ def _with_err(circuit: Circuit) -> Circuit:
 
 
 class System:
-    def __init__(self, claim: Property) -> None:
-        self._original = claim.circuit
-        self._cone, cone_inputs, self._cone_latches = _restricted(claim.circuit, claim.bad, {})
+    def __init__(self, claim: Property, limits: tuple[Limit, ...] = ()) -> None:
+        """The limits must be inductive: they are taken as further constraints."""
+        self._original, self._limits = claim.circuit, limits
+        self._cone, cone_inputs, self._cone_latches = _restricted(claim.circuit, claim.bad, {}, limits)
         self._twins = find_twins(self._cone)
         reduced, inputs, latches = _restricted(self._cone, self._cone.bad[0], self._twins)
         self._inputs = [cone_inputs[i] for i in inputs]
@@ -108,7 +111,8 @@ class System:
                 parted += [
                     {index[twin & ~1]: on, index[latch]: on == opposite} for on in (False, True)
                 ]
-        return Invariant(len(self._original.latches), [[parted], *map(self.states, excluded)])
+        states = [[parted], *map(self.states, excluded)]
+        return Invariant(len(self._original.latches), states, self._limits)
 
     def trace(self, start: Sequence[bool], steps: Iterable[Sequence[bool]]) -> Trace:
         """A run of this system as one of the original circuit."""

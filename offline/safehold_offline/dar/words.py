@@ -1,11 +1,12 @@
 """Sets of states as conditions in the user's own names."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
 from safehold_offline.dar.rounds import Dar
-from safehold_offline.dar.states import Invariant, Pattern, States
+from safehold_offline.dar.states import Invariant, Limit, Pattern, States
 from safehold_offline.model.circuits import Field, Legend
 
 _MOST_CODES_LISTED = 4096
@@ -33,7 +34,9 @@ class Words:
     def conditions(self, invariant: Invariant) -> list[str]:
         """The invariant holds where all of these do."""
         plain = [pattern for one in invariant.excluded if len(one) == 1 for pattern in one[0]]
+        plain += [dict(limit.guard) for limit in invariant.limits if not limit.parts]
         lines = [self._not(term) for term in self._terms(plain)]
+        lines += self._limits([limit for limit in invariant.limits if limit.parts])
         lines += [f"not ({self._inside(one)})" for one in invariant.excluded if len(one) != 1]
         return [line for line in lines if line != "not (false)"] or ["true"]
 
@@ -50,6 +53,23 @@ class Words:
             lines.append(f"  B[{level}]  failed" + ("" if others == "false" else f", or {others}"))
         return lines
 
+    def _limits(self, limits: list[Limit]) -> Iterator[str]:
+        guards: defaultdict[str, list[Pattern]] = defaultdict(list)
+        for limit in limits:
+            # The sum is turned so that its first counter is added.
+            (turn, first), *rest = sorted(limit.parts, key=lambda part: -part[0])
+            total = self._name(first) + "".join(
+                f" {'+' if sign == turn else '-'} {self._name(counter)}" for sign, counter in rest
+            )
+            bound = f"{total} {'<=' if turn > 0 else '>='} {turn * limit.most}"
+            guards[bound].append(dict(limit.guard))
+        for bound, patterns in guards.items():
+            guard = self._inside([patterns])
+            yield bound if guard == "true" else f"implies({guard}, {bound})"
+
+    def _name(self, counter: range) -> str:
+        return self._fields[self._position[counter.start]].name
+
     def _inside(self, states: States) -> str:
         unions = [[self._all(term) for term in self._terms(patterns)] for patterns in states]
         if not all(unions):
@@ -61,7 +81,7 @@ class Words:
         """Those that differ in one field alone are joined."""
         terms = [term for term in map(self._term, patterns) if frozenset() not in term.values()]
         for position in sorted(
-            {i for term in terms for i in term if len(self._fields[i].bits) > 1}
+            {i for term in terms for i in term if self._fields[i].values != range(2)}
         ):
             joined: dict[object, _Term] = {}
             for term in terms:
