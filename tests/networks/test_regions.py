@@ -6,12 +6,11 @@ import pytest
 import safehold_models
 from safehold_offline.check.regions import region_obligation
 from safehold_offline.check.splits import check_split_proof
-from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
-from safehold_offline.model.builder import Builder
+from safehold_offline.jobs import TIMED_OUT, Deadline
 from safehold_offline.model.proof_file import encode_proof
 from safehold_offline.model.verdict import Rejected, Unknown
 from safehold_offline.networks.marabou import Agrees, Witness, second_opinion
-from safehold_offline.networks.regions import familiar_sides, find_region
+from safehold_offline.networks.regions import checked_region, familiar_sides, find_region, polytope
 from safehold_offline.read.onnx import read_onnx
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import read_training_histograms, read_wheel_model
@@ -25,11 +24,6 @@ MODEL = Source.at(Path(safehold_models.__file__).parent / "pointing/wheel/model.
 def of_class(stage, winner):
     histograms, classes = read_training_histograms(MODEL)[stage]
     return read_wheel_model(MODEL).networks[stage], histograms[classes == winner]
-
-
-def polytope(sides):
-    builder = Builder(sides.shape[1] - 1)
-    return builder.finish(builder.dense(builder.input, sides[:, :-1], sides[:, -1], exact=False))
 
 
 @pytest.fixture(scope="module", params=[(s, w) for s in range(2) for w in range(4)], ids=str)
@@ -46,7 +40,7 @@ def test_a_region_is_proved_and_covers_its_class(found):
     network, winner, region, proof, unseen = found
     check_split_proof(region_obligation("region", network, region, winner), proof)
     assert np.mean([in_region(region, histogram) for histogram in unseen]) >= 0.97
-    for strange in (np.eye(20)[-1], np.full(20, 0.05)):
+    for strange in (np.eye(20)[-1], np.full(20, 0.05), np.full(20, 0.025)):
         assert not in_region(region, strange.astype(np.float32))
     with pytest.raises(Rejected):
         check_split_proof(region_obligation("region", network, region, (winner + 1) % 4), proof)
@@ -72,28 +66,27 @@ def test_the_winner_wins_along_the_regions_edge(found):
 
 
 @needs_marabou
-def test_marabou_confirms_each_region(found):
+def test_marabou_confirms_each_region(found, workers):
     network, winner, region, proof, _ = found
     obligation = region_obligation("region", network, region, winner)
-    with Workers(1) as workers:
-        assert isinstance(second_opinion(obligation, workers, Deadline.after(120), proof), Agrees)
+    assert isinstance(second_opinion(obligation, workers, Deadline.after(120), proof), Agrees)
 
 
 @needs_marabou
-def test_without_its_cuts_a_region_is_false():
+def test_without_its_cuts_a_region_is_false(workers):
     network, histograms = of_class(1, 2)
     _, proof = find_region(network, 2, histograms, Deadline()).proof
     uncut = region_obligation("region", network, polytope(familiar_sides(histograms)), 2)
     with pytest.raises(Rejected):
         check_split_proof(uncut, proof)
-    with Workers(1) as workers:
-        assert isinstance(second_opinion(uncut, workers, Deadline.after(120)), Witness)
+    assert isinstance(second_opinion(uncut, workers, Deadline.after(120)), Witness)
 
 
 def test_the_same_histograms_give_the_same_bytes():
     network, histograms = of_class(0, 1)
     (a, first), (b, second) = (find_region(network, 1, histograms, Deadline()).proof for _ in "ab")
     assert a.nodes[1].data.tobytes() == b.nodes[1].data.tobytes()
+    assert checked_region(network, 1, histograms, Deadline()).nodes[1].data.tobytes() == a.nodes[1].data.tobytes()
     assert encode_proof(first) == encode_proof(second)
 
 

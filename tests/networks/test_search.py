@@ -1,20 +1,21 @@
 """The attack, ReLU splitting and Marabou, against an exact answer found by enumeration."""
 
-import itertools
+import importlib
 import sys
 from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 import pytest
-from scipy.optimize import linprog
 
 from safehold_offline.barrier.split import prove
 from safehold_offline.check.splits import check_split_proof
 from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
 from safehold_offline.model.builder import Builder
+from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Obligation
 from safehold_offline.model.verdict import Refuted, Rejected
+from safehold_offline.networks import branch as branching
 from safehold_offline.networks import marabou
 from safehold_offline.networks.attack import attack
 from safehold_offline.networks.branch import prove_by_branching
@@ -23,25 +24,14 @@ from safehold_offline.networks.marabou import Agrees, Missing, Witness, second_o
 from safehold_offline.networks.marabou_query import Question
 from safehold_offline.read.onnx import read_onnx
 from safehold_runtime.graph import Op
-from support.networks import in_memory, needs_marabou, perceptron, random_layers, run_layers
-
-
-@pytest.fixture(scope="module")
-def workers():
-    with Workers(1) as pool:
-        yield pool
-
-
-def greatest(layers):
-    """Over the unit box where the inputs add up to at most 3: one linear program a pattern."""
-    (w, b), (v, c) = layers
-    best = -np.inf
-    for on in map(np.array, itertools.product((0, 1), repeat=len(b))):
-        side = 1 - 2 * on
-        rows, limits = np.vstack((side[:, None] * w, np.ones(w.shape[1]))), [*(-side * b), 3]
-        if (result := linprog(-(v[0] * on) @ w, rows, limits, bounds=(0, 1))).success:
-            best = max(best, -result.fun + (v[0] * on) @ b + c[0])
-    return best
+from support.networks import (
+    greatest,
+    in_memory,
+    needs_marabou,
+    perceptron,
+    random_layers,
+    run_layers,
+)
 
 
 def stays_below(layers, limit, size=1.0):
@@ -64,7 +54,7 @@ def branch(obligation, deadline=None):
 @pytest.mark.parametrize("seed", range(6))
 def test_relu_splitting_finds_the_exact_limit(seed):
     layers = random_layers(seed, 10, 6, 1)
-    top = greatest(layers)
+    top = greatest(layers, total=3)
     holds, fails = stays_below(layers, top + 1e-3), stays_below(layers, top - 1e-3)
     proof = branch(holds).proof
     check_split_proof(holds, proof)
@@ -73,6 +63,32 @@ def test_relu_splitting_finds_the_exact_limit(seed):
     result = branch(fails)
     assert isinstance(result, Refuted)
     assert run_layers(layers, result.counterexample) > top - 1.01e-3
+
+
+@pytest.mark.parametrize("activation", ["Relu", "Tanh", "Sigmoid", "LeakyRelu"])
+def test_deep_and_curved_networks_are_split_near_their_limit(activation):
+    layers = random_layers(1, 10, 4, 3, 1)
+    file = perceptron(*layers, activation=activation)
+    (top,) = evaluate_ideal(below(file, 0).graph, attack(below(file, 0), 0)[0])
+    holds = below(file, top + 0.01)
+    proof = branch(holds).proof
+    check_split_proof(holds, proof)
+    assert (proof.value >= 10).any()
+    with pytest.raises(Rejected):
+        check_split_proof(below(file, top - 1e-4), proof)
+
+
+def below(file, limit):
+    network = read_onnx(in_memory(file))
+    builder = Builder(network.inputs)
+    graph = builder.finish(builder.embed(network, builder.input) - limit)
+    return Obligation("limit", graph, -np.ones(network.inputs), np.ones(network.inputs), (), ((0,),))
+
+
+def test_a_proof_too_large_to_keep_is_given_up(monkeypatch):
+    monkeypatch.setattr(branching, "MAX_ENTRIES", 3)
+    layers = random_layers(0, 10, 6, 1)
+    assert branch(stays_below(layers, greatest(layers, total=3) + 1e-3)) == branching.TOO_LARGE
 
 
 def test_relu_splitting_keeps_its_deadline():
@@ -98,7 +114,7 @@ def test_replay_uses_each_nodes_own_arithmetic():
 @pytest.mark.parametrize(("seed", "size"), [(0, 1.0), (1, 1.0), (2, 1e-7), (3, 1e6)])
 def test_marabou_finds_the_exact_limit_at_any_scale(workers, seed, size):
     layers = random_layers(seed, 10, 6, 1)
-    top, deadline = greatest(layers), Deadline.after(120)
+    top, deadline = greatest(layers, total=3), Deadline.after(120)
     agrees = second_opinion(stays_below(layers, top + 0.01, size), workers, deadline)
     assert isinstance(agrees, Agrees)
     found = second_opinion(stays_below(layers, top - 0.05, size), workers, deadline)
@@ -139,7 +155,7 @@ def test_a_witness_that_rounding_removes_is_no_witness(workers):
 def test_pieces_cover_the_box():
     obligation = kinked(2.0001)
     proof = prove(obligation, Deadline()).proof
-    pieces = [marabou._Piece(Question(obligation, 0, obligation.lower, obligation.upper), 0)]
+    pieces = marabou._first_pieces(Question(obligation, 0, obligation.lower, obligation.upper), proof)
     for _ in range(6):
         pieces = [half for piece in pieces for half in marabou._halves(piece, proof)]
     for point in np.random.default_rng(0).uniform(-1, 1, (200, 2)):
@@ -159,6 +175,32 @@ def test_a_broken_marabou_costs_only_its_opinion(tmp_path, monkeypatch, behaviou
         opinion = second_opinion(kinked(3), pool, Deadline.after(60 if words == "died" else 1))
         assert words in opinion.reason
         assert pool.map([int], Deadline.after(60)) == [0]
+
+
+@needs_marabou
+@pytest.mark.parametrize("stop", ["SIGKILL", "SIGSTOP"])
+def test_marabou_stopped_in_mid_query_is_asked_again(tmp_path, monkeypatch, stop):
+    """The first worker signals itself on its way into the solver."""
+    (tmp_path / "saboteur.py").write_text(
+        f"""
+import os, pathlib, signal
+
+def solve(*given):
+    pathlib.Path({str(tmp_path / "stopped")!r}).touch()
+    os.kill(os.getpid(), signal.{stop})
+
+def install():
+    from maraboupy import MarabouCore
+    MarabouCore.solve = solve
+"""
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with Workers(1) as pool:
+        pool.map([importlib.import_module("saboteur").install], Deadline.after(120))
+        opinion = second_opinion(kinked(2.01), pool, Deadline.after(120))
+    del sys.modules["saboteur"]
+    assert (tmp_path / "stopped").exists()
+    assert isinstance(opinion, Agrees)
 
 
 def test_says_why_there_is_no_opinion(workers, monkeypatch):

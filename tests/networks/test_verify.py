@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 from safehold_offline.check.verify import check_verify
-from safehold_offline.jobs import Deadline, Workers
+from safehold_offline.jobs import Deadline
 from safehold_offline.networks.verify import verify
 from safehold_offline.read.evidence import read_evidence
 from support.command import SHARED, assert_bad_input, needs_shared, safehold
@@ -30,26 +30,6 @@ TINY_NEURON = perceptron(([[1e-7]], [0]), ([[1e7]], [0]))
 TANH = perceptron(([[1]], [0]), ([[1]], [0]), activation="Tanh")
 SCORES = ([[1, 0], [0, 1], [-1, -1]], [0, 0, 0])
 SOFTMAX, ARG_MAX = (perceptron(SCORES, tail=tail) for tail in ("Softmax", "ArgMax"))
-
-
-@pytest.fixture(scope="module")
-def workers():
-    with Workers(1) as pool:
-        yield pool
-
-
-@pytest.fixture
-def decide(workers):
-    """Shares one worker between tests, since starting it takes longer than most proofs."""
-
-    def run(network, claim, arithmetic):
-        done = verify(network, claim, workers, Deadline.after(20), arithmetic)
-        if done.verdict.word != "unknown":
-            (checked,) = check_verify(done.evidence)
-            assert (checked.failure is None) == (done.verdict.word == "proved")
-        return done
-
-    return run
 
 
 # The verdicts in float32 and over the reals.

@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from scipy.optimize import linprog
 
 from safehold_offline.read.sources import Source
 
@@ -61,6 +62,19 @@ def run_layers(layers, x):
     for k, (weights, bias) in enumerate(layers):
         x = (np.maximum(x, 0) if k else x) @ np.transpose(weights) + bias
     return x
+
+
+def greatest(layers, total=None):
+    """Of one hidden layer's output over the unit box, by one linear program for each pattern."""
+    (w, b), (v, c) = ((np.float64(weights), np.float64(bias)) for weights, bias in layers)
+    best, inputs = -np.inf, w.shape[1]
+    for on in map(np.array, itertools.product((0, 1), repeat=len(b))):
+        side = 1 - 2 * on
+        rows = np.vstack((side[:, None] * w, np.ones(inputs)))
+        limits = [*(-side * b), total or inputs]
+        if (result := linprog(-(v[0] * on) @ w, rows, limits, bounds=(0, 1))).success:
+            best = max(best, -result.fun + (v[0] * on) @ b + c[0])
+    return best
 
 
 def in_memory(content, name="file"):

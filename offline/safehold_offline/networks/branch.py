@@ -19,7 +19,7 @@ from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Indices, Obligation, Reals, SplitProof
 from safehold_offline.model.verdict import Proved, Refuted, Unknown
 from safehold_offline.networks.bends import choose_bend, find_bends
-from safehold_offline.networks.descent import Flags, Pieces, Scratch, descend
+from safehold_offline.networks.descent import Flags, Pieces, Scratch, descend, sift
 from safehold_offline.networks.forest import NO_SPLITS, Forest
 from safehold_offline.networks.relaxation import Optimum, Relaxation
 
@@ -100,7 +100,7 @@ class _Search:
     def run(self) -> Outcome:
         goals = len(self.obligation.goals)
         size = LANES * max(1, _ROW_CELLS_A_BATCH // (LANES * goals * len(self.program.kind)))
-        roots = Pieces.at(self.forest.roots, self.program, goals)
+        roots = self._unsettled_roots(goals)
         # Depth first, so that few pieces wait.
         waiting = [roots] if self.rounds or len(self.alive) > 1 else self._tighten(roots)
         while waiting:
@@ -115,6 +115,16 @@ class _Search:
                 waiting.append(self.forest.split(pieces.take(pieces.excess.max(axis=1).argsort())))
         proof = self.forest.proof(self.alive, self.deep) if self.alive.any() else None
         return Outcome(self.alive, proof, self.doubt)
+
+    def _unsettled_roots(self, goals: int) -> Pieces:
+        """Most of many boxes need no row. Setting those aside lets the others fill the lanes."""
+        numbers = self.forest.roots
+        settled = np.full(len(numbers), len(numbers) > 1)
+        if settled.any():
+            sift(self.program, self.problem, self.space, self.forest.tree, numbers, self.deep, settled)
+        done, left = (np.flatnonzero(which).astype(np.int32) for which in (settled, ~settled))
+        self.forest.close_without_rows(done, goals)
+        return Pieces.at(numbers[left], left, self.program, goals)
 
     def _examine(self, pieces: Pieces) -> Pieces:
         """Those that are still to be cut."""

@@ -54,11 +54,11 @@ class Pieces(NamedTuple):
     threshold: Reals
 
     @classmethod
-    def at(cls, roots: Indices, program: Program, goals: int) -> "Pieces":
+    def at(cls, numbers: Indices, roots: Indices, program: Program, goals: int) -> "Pieces":
         count = len(roots)
         rows = (count, goals, len(program.kind))
         return cls(
-            *(roots, np.arange(count, dtype=np.int32), np.zeros(count, np.int32)),
+            *(numbers, roots, np.zeros(count, np.int32)),
             *(np.zeros(rows), np.full(rows, np.nan), np.zeros((count, goals))),
             *(np.zeros((count, program.inputs)), np.zeros(count, np.int32), np.zeros(count)),
         )
@@ -100,6 +100,19 @@ class Scratch(NamedTuple):
             *(pace, power, values, mean, has_weight, has_slope),
             *(excess, best_excess, worst_excess, np.zeros(LANES, np.bool_)),
         )
+
+
+@kernel
+def sift(
+    program: Program, problem: Problem, space: Space, tree: Tree, numbers: Indices, deep: bool, settled: Flags
+) -> None:
+    """Clear `settled` for each piece that needs a row, going by one forward pass."""
+    for start in range(0, len(numbers), LANES):
+        load_pieces(problem, space, tree, numbers[start : start + LANES])
+        forward(program, space, deep)
+        for lane in range(min(LANES, len(numbers) - start)):
+            for goal in range(len(problem.goal_first) - 1):
+                settled[start + lane] &= settled_by_ranges(problem, space, goal, lane)
 
 
 @kernel

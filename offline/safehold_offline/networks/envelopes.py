@@ -36,7 +36,7 @@ class Envelopes:
         limited = np.column_stack(ends).clip(0, histograms.shape[2])
         return cls(histograms.min(axis=1), histograms.max(axis=1), limited)
 
-    def take(self, which: Flags | Indices) -> "Envelopes":
+    def take(self, which: Indices | slice) -> "Envelopes":
         return Envelopes(self.lower[which], self.upper[which], self.totals[which])
 
 

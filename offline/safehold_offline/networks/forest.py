@@ -49,6 +49,10 @@ class Forest:
         self._leaves.append((pieces.number, pieces.root, sizes, values, both[used]))
         self.entries += len(values) + sizes.size
 
+    def close_without_rows(self, roots: Indices, goals: int) -> None:
+        sizes = np.zeros((len(roots), goals), np.int32)
+        self._leaves.append((self.roots[roots], roots, sizes, NO_SPLITS.step, NO_SPLITS.threshold))
+
     def proof(self, proved: NDArray[np.bool_], deep: bool) -> SplitProof:
         """For the boxes marked, of which there is at least one, as `check_forest` wants it."""
         boxes = int(proved.sum())

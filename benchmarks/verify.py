@@ -1,0 +1,95 @@
+"""Runs `safehold verify` and maraboupy on VNN-COMP instances, each with the same limits.
+
+    python benchmarks/verify.py ../shared/data/networks/expected.csv
+
+The table has the columns onnx, vnnlib and verdict (sat or unsat). Each run is a fresh process on
+one core, and its time includes starting Python. Ours also includes checking the proof.
+"""
+
+import argparse
+import csv
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+MARABOU = """
+import sys
+from maraboupy import Marabou
+options = Marabou.createOptions(verbosity=0)
+answer = Marabou.read_onnx(sys.argv[1]).solve(propertyFilename=sys.argv[2], options=options, verbose=False)
+print("\\n" + answer[0])
+"""
+WORDS = {"proved": "unsat", "refuted": "sat"}
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def resident_mb(pid):
+    """Of a process and its workers. Linux only."""
+    with suppress(OSError):
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        return pages * os.sysconf("SC_PAGE_SIZE") / 2**20 + sum(map(resident_mb, children))
+    return 0
+
+
+def limited(command, seconds, megabytes):
+    """The last line printed (empty if it passed a limit), the wall time and the peak memory."""
+    with tempfile.TemporaryFile("w+") as out:
+        start, peak = time.monotonic(), 0
+        process = subprocess.Popen(
+            command, stdout=out, stderr=subprocess.DEVNULL, env=os.environ | ONE_THREAD
+        )
+        while process.poll() is None:
+            peak = max(peak, resident_mb(process.pid))
+            if time.monotonic() - start > seconds or peak > megabytes:
+                process.kill()
+            time.sleep(0.02)
+        out.seek(0)
+        lines = [""] if process.returncode == -signal.SIGKILL else ["", *out.read().splitlines()]
+        return lines[-1], time.monotonic() - start, peak
+
+
+def safehold(files, *limits):
+    options = "--arithmetic", "real", "--jobs", "1", "--json"
+    line, *used = limited([sys.executable, "-m", "safehold_runtime", "verify", *files, *options], *limits)
+    return WORDS.get(json.loads(line or "{}").get("verdict")), *used
+
+
+def marabou(files, *limits):
+    line, *used = limited([sys.executable, "-c", MARABOU, *files], *limits)
+    return line if line in WORDS.values() else None, *used
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("table", type=Path)
+    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--megabytes", type=float, default=2000)
+    parser.add_argument("--rows", type=int, nargs=2, default=(0, None), metavar=("FROM", "TO"))
+    given = parser.parse_args()
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    rows = list(csv.DictReader(given.table.read_text().splitlines()))[slice(*given.rows)]
+    tally = Counter()
+    for row in rows:
+        files = [given.table.parent / row[column] for column in ("onnx", "vnnlib")]
+        print(f"{files[0].stem[:32]:32} {files[1].stem[-24:]:24} {row['verdict']:5}", end="")
+        for tool in (safehold, marabou):
+            answer, seconds, peak = tool(files, given.seconds, given.megabytes)
+            outcome = "solved" if answer == row["verdict"] else "wrong" if answer else "open"
+            tally[tool.__name__, outcome] += 1
+            print(f" | {tool.__name__} {outcome:6} {seconds:5.1f} s {peak:5.0f} MB", end="")
+        print(flush=True)
+    for name in ("safehold", "marabou"):
+        print(f"{name}: {tally[name, 'solved']} of {len(rows)} solved, {tally[name, 'wrong']} wrong")
+    return bool(tally["safehold", "wrong"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

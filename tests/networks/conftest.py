@@ -1,0 +1,25 @@
+import pytest
+
+from safehold_offline.check.verify import check_verify
+from safehold_offline.jobs import Deadline, Workers
+from safehold_offline.networks.verify import verify
+
+
+@pytest.fixture(scope="package")
+def workers():
+    with Workers(1) as pool:
+        yield pool
+
+
+@pytest.fixture
+def decide(workers):
+    """Shares one worker between tests, since starting it takes longer than most proofs."""
+
+    def run(network, claim, arithmetic):
+        done = verify(network, claim, workers, Deadline.after(120), arithmetic)
+        if done.verdict.word != "unknown":
+            (checked,) = check_verify(done.evidence)
+            assert (checked.failure is None) == (done.verdict.word == "proved")
+        return done
+
+    return run
