@@ -24,7 +24,6 @@ _trend = click.option("--trend", type=FILE, metavar="CSV", help="Write each wind
 @click.command()
 @click.argument("model", type=FILE)
 @_files
-@click.option("--wheel", metavar="NAME", help="If MODEL is a mission with several wheels.")
 @_plot
 @_trend
 @reading_options
@@ -32,7 +31,6 @@ _trend = click.option("--trend", type=FILE, metavar="CSV", help="Write each wind
 def classify(
     model: Path,
     files: tuple[str, ...],
-    wheel: str | None,
     plot: Path | None,
     trend: Path | None,
     reading: Reading,
@@ -40,14 +38,15 @@ def classify(
 ) -> None:
     """Label recordings of a wheel: N (healthy), or anomaly A to D at urgency 1 to 3.
 
-    MODEL is the --out folder of train, or of certify, which adds the proved regions. Join the
-    files of one recording with +, as in speed.csv+friction.csv.
+    MODEL is the --out folder of train. Join the files of one recording with +, as in
+    speed.csv+friction.csv.
     """
-    from safehold_offline.wheel.classify import INJECTED, load_model
+    from safehold_offline.wheel.classify import INJECTED, Classifier
     from safehold_offline.wheel.classify import classify as label
     from safehold_offline.wheel.survey import Outputs, survey
 
-    loaded, injected = load_model(model, wheel)
+    loaded = Classifier(model)
+    injected = loaded.injected
     found = survey(files, reading, partial(label, loaded), Outputs(plot, trend), labelled=True)
     lines = [_text(one, labelled=True) for one in found] + [INJECTED] * injected
     fields = {

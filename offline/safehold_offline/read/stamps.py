@@ -13,6 +13,7 @@ _STAMP = (
     r"(?::(?<second>(?:[0-5][0-9]|60)(?:[.,][0-9]+)?))? *(?<half>[AP]M)?"
     r" *(?:Z|UTC|GMT)? *(?:(?<ahead>[-+][0-9]{2}):?(?<ahead_minutes>[0-9]{2})?)?$"
 )
+_DATED = re.compile(r"\d:\d|\d([-/])\d+\1\d|\d\.\d\d?\.\d")
 # With each run of punctuation as one space.
 _CLEAR = ("%Y %m %d", "%Y %j", "%Y%m%d", "%d %b %Y", "%b %d %Y", "%d %B %Y", "%B %d %Y", "%d %b %y")
 _ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
@@ -23,8 +24,7 @@ _REMEDY = "Write times like 2025-01-31 14:05:09, or as numbers with a unit."
 def looks_dated(column: Column) -> bool:
     if column.cells.dtype != pl.String:
         return isinstance(column.cells.dtype, pl.Datetime | pl.Date)
-    head = column.cells.drop_nulls().head(20)
-    return bool(head.str.contains(r"[0-9]:[0-9]|[0-9][-/.][0-9]+[-/.][0-9]").any())
+    return any(map(_DATED.search, column.cells.drop_nulls().head(20).to_list()))
 
 
 def stamps(column: Column, order: str | None) -> Array:

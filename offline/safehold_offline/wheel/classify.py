@@ -6,45 +6,68 @@ from pathlib import Path
 
 import numpy as np
 
+from safehold_offline.jobs import Deadline
+from safehold_offline.networks.regions import checked_region
 from safehold_offline.read.sources import Source
-from safehold_offline.read.toml import suggest
-from safehold_offline.read.wheel_model import has_injected_labels, read_wheel_model
+from safehold_offline.read.wheel_model import (
+    has_injected_labels,
+    read_training_histograms,
+    read_wheel_model,
+)
 from safehold_offline.wheel.analysis import Analysis, Answer, estimated, shortest, stretch
 from safehold_offline.wheel.recording import Recording
-from safehold_runtime.errors import InputError
 from safehold_runtime.friction import BINS, Features, Settings
 from safehold_runtime.functions import Floats
-from safehold_runtime.wheel import Reason, WheelModel, WheelVerdict, decide
+from safehold_runtime.wheel import Reason, WheelVerdict, decide
 
 INJECTED = "This model has seen only simulated anomalies, injected into healthy telemetry."
+_PROOF_S = 60.0
 
 
-def load_model(path: Path, wheel: str | None = None) -> tuple[WheelModel, bool]:
-    """A trained model, and whether its labels were injected; or a build's, with its regions."""
-    if not (path / "evidence").is_dir():
-        if wheel is not None:
-            raise InputError(path, "is not a certified mission's folder", "Drop --wheel.")
-        return read_wheel_model(Source.at(path)), has_injected_labels(Source.at(path))
-    from safehold_offline.check.folder import check_folder  # the checkers are slow to load
-    from safehold_runtime.bundle import decode_plan
+class Classifier:
+    """A trained model. It proves each region that `certify` would fly when a verdict needs it."""
 
-    review = check_folder(path)
-    if not review.passed or review.payload is None:
-        raise InputError(path, "holds no mission that passes its checks", "Run safehold check.")
-    models = {one.name: one.model for one in decode_plan(review.payload).wheels}
-    if wheel is None and len(models) == 1:
-        (wheel,) = models
-    if wheel not in models:
-        remedy = f"Choose one with --wheel. {suggest(wheel or '', list(models))}" if models else ""
-        raise InputError(path, f"has {len(models)} monitored wheels", remedy)
-    return models[wheel], False
+    def __init__(self, folder: Path) -> None:
+        source = Source.at(folder)
+        self.model = read_wheel_model(source)
+        self.injected = has_injected_labels(source)
+        self._histograms = read_training_histograms(source)
+        self._tried: set[tuple[int, int]] = set()
+
+    def verdict(self, features: Features) -> WheelVerdict:
+        verdict = decide(self.model, features)
+        if verdict.certified or verdict.label is None:
+            return verdict
+        self._prove(0, verdict.urgency if verdict.reason is Reason.PULSES else 0)
+        if verdict.reason is not Reason.PULSES:
+            self._prove(1, verdict.urgency if verdict.reason is Reason.STEPS else 0)
+        return decide(self.model, features)
+
+    def answer(self, features: Features) -> Answer:
+        verdict = self.verdict(features)
+        reason = _reason(self.model.named, verdict)
+        if verdict.label is None:
+            return Answer(reason)
+        dry, viscous = shortest(features.dry_mNm), shortest(features.viscous_mNm_s_rad)
+        return Answer(reason, dry, viscous, verdict.label, verdict.certified)
+
+    def _prove(self, network: int, winner: int) -> None:
+        if (network, winner) in self._tried:
+            return
+        self._tried.add((network, winner))
+        rows, classes = self._histograms[network]
+        regions = [list(row) for row in self.model.regions]
+        regions[network][winner] = checked_region(
+            self.model.networks[network], winner, rows[classes == winner], Deadline.after(_PROOF_S)
+        )
+        self.model = replace(self.model, regions=tuple(map(tuple, regions)))
 
 
-def classify(model: WheelModel, recording: Recording) -> Analysis:
+def classify(classifier: Classifier, recording: Recording) -> Analysis:
     """The recording's label is its most urgent window's; of several, the latest one's."""
-    settings = model.named
+    model, settings = classifier.model, classifier.model.named
     windows = tuple(
-        stretch(recording, settings, found, _answer(settings, decide(model, found[2].features)))
+        stretch(recording, settings, found, classifier.answer(found[2].features))
         for found in estimated(recording, settings)
     )
     notes = list(recording.notes)
@@ -72,14 +95,6 @@ def classify(model: WheelModel, recording: Recording) -> Analysis:
     if answer.dry_mNm is not None and not 0.4 < answer.dry_mNm / settings.a1_mNm < 20:
         notes.append("its friction is far from this model's: check the wheel and the units")
     return Analysis(recording.name, answer, windows, shown, settings, tuple(notes))
-
-
-def _answer(settings: Settings, verdict: WheelVerdict) -> Answer:
-    reason, features = _reason(settings, verdict), verdict.features
-    if verdict.label is None:
-        return Answer(reason)
-    dry, viscous = shortest(features.dry_mNm), shortest(features.viscous_mNm_s_rad)
-    return Answer(reason, dry, viscous, verdict.label, verdict.certified)
 
 
 def _reason(settings: Settings, verdict: WheelVerdict) -> str:
@@ -122,7 +137,7 @@ def _reason(settings: Settings, verdict: WheelVerdict) -> str:
 
 def counts_of(settings: Settings, features: Features, histogram: Floats) -> Floats:
     """A histogram as whole numbers of jumps."""
-    return np.rint(histogram * max(np.float32(features.jumps), settings.least_jumps))
+    return np.asarray(np.rint(histogram * max(np.float32(features.jumps), settings.least_jumps)))
 
 
 def _jumps(settings: Settings, features: Features, histogram: Floats, what: str, name: str) -> str:

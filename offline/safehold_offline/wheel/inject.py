@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from safehold_offline.wheel.batch import Window, estimate
 from safehold_offline.wheel.guess import unlabelled_settings
@@ -12,6 +14,8 @@ from safehold_offline.wheel.series import LEAST_EXAMPLES, Examples, Series, Untr
 from safehold_offline.wheel.simulate import Array, Fleet, pulses, steps
 from safehold_runtime.friction import BINS, Settings
 from safehold_runtime.wheel import LABELS
+
+Flags = NDArray[np.bool_]
 
 # Urgency 1 of A or B adds this many healthy standard deviations, or this share if that is more.
 _DEVIATIONS, _LEAST_SHARE = 6.0, 0.1
@@ -80,12 +84,12 @@ def learn_baseline(
         max(float(np.median(sizes[1][usual])), least),
         float(counts[0].mean()),
         float(counts[1].mean()),
-        _pulse_lengths(settings, [found.windows[row] for row in np.flatnonzero(usual)]),
+        _pulse_lengths(settings, list(compress(found.windows, usual))),
     )
-    return baseline, [windows[row] for row in np.flatnonzero(usual)]
+    return baseline, list(compress(windows, usual))
 
 
-def _require_enough(kept: Array, what: str) -> None:
+def _require_enough(kept: Flags, what: str) -> None:
     if kept.sum() < LEAST_EXAMPLES:
         raise UntrainableError(
             f"too few examples: {kept.sum()} of the {len(kept)} windows for training {what}, "
@@ -98,7 +102,7 @@ def _mean_sizes(settings: Settings, histograms: Array) -> Array:
     return np.asarray(histograms @ sizes / np.maximum(histograms.sum(axis=1), 1e-12))
 
 
-def _is_unusual(values: Array, usable: Array) -> Array:
+def _is_unusual(values: Array, usable: Flags) -> Flags:
     middle = np.median(values[usable])
     spread = np.median(np.abs(values[usable] - middle)) / _NORMAL_MAD
     return np.asarray(np.abs(values - middle) > max(_UNUSUAL * spread, 0.05 * abs(middle)))
@@ -118,7 +122,8 @@ def _pulse_lengths(settings: Settings, windows: Sequence[Window]) -> tuple[float
         undone = np.abs(sizes[1:] + sizes[:-1]) < 0.2 * sizes[:-1]
         lengths += np.diff(times)[undone & (np.diff(times) <= settings.pulse_samples)].tolist()
     if len(lengths) < len(windows):
-        return max(3.0, 0.2 * settings.pulse_samples), max(6.0, 0.6 * settings.pulse_samples)
+        most = float(settings.pulse_samples)
+        return max(3.0, 0.2 * most), max(6.0, 0.6 * most)
     shortest, longest = np.quantile(lengths, (0.05, 0.9))
     return float(shortest), float(longest)
 
@@ -128,7 +133,7 @@ def inject_all(
 ) -> Iterator[Series]:
     """This many examples of each anomaly, made from each window in turn."""
     random = np.random.default_rng(seed)
-    for row in np.resize(random.permutation(len(windows)), per_class):
+    for row in np.resize(random.permutation(len(windows)), per_class).tolist():
         for label in LABELS[1:]:
             yield inject(baseline, windows[row], label, random, beside)
 

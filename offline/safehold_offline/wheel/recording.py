@@ -148,7 +148,7 @@ def _frozen(speed: Array, torque: Array) -> NDArray[np.bool_]:
     same = (np.diff(speed, prepend=np.nan) == 0) & (np.diff(torque, prepend=np.nan) == 0)
     same &= speed != 0
     if np.count_nonzero(same) < _FROZEN_SAMPLES:
-        return np.zeros_like(same)
+        return np.zeros(len(same), bool)
     lengths = np.diff(np.flatnonzero(~same), append=len(same))
     longest = max(_FROZEN_SAMPLES, 10 * np.quantile(lengths, 0.9))
     return np.asarray(same & np.repeat(lengths > longest, lengths))

@@ -19,7 +19,7 @@ def summary_fields(trained: Trained) -> dict[str, object]:
         }
         for title, groups in _GROUPS.items()
     }
-    fields = {
+    fields: dict[str, object] = {
         "simulated_labels": trained.baseline is not None,
         "training_windows": trained.training_windows,
         "test_windows": int(tested.counts.sum()),

@@ -1,0 +1,145 @@
+"""Trains and tests the wheel classifier through its commands, on another generator's series.
+
+Usage: wheel_accuracy.py GENERATOR.py [CASE ...] [--seed N]
+
+The generator defines `make_series(seed, label, index)`, whose result has `speed` (rad/s),
+`friction` and `true_dry` (mNm) at 1 Hz, and `latent[1]`, the viscous friction. Each case takes about
+a minute, and gives `train` no option.
+"""
+
+import argparse
+import json
+import runpy
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from safehold_runtime.wheel import LABELS
+
+TRAINING, TEST, HEALTHY, HEALTHY_TEST = 160, 200, 200, 1000  # series of each class
+
+
+def table(speed, friction, period_s=1.0):
+    time = np.arange(len(speed)) * period_s
+    return {"time_s": time, "speed_rad_s": speed, "friction_mNm": friction}
+
+
+def plain(series, random):
+    return table(series.speed, series.friction)
+
+
+def glitches(series, random):
+    """A glitch doubles, zeroes, negates or saturates the speed."""
+    speed = series.speed
+    wrong = np.choose(random.integers(0, 4, len(speed)), [2 * speed, 0.0, -speed, 3000.0])
+    return table(np.where(random.random(len(speed)) < 0.001, wrong, speed), series.friction)
+
+
+def faster(series, random):
+    """The same viscous coefficient, so three times the viscous torque."""
+    return table(3 * series.speed, series.friction + 2 * series.latent[1] * series.speed)
+
+
+def twice_the_rate(series, random):
+    """A new sample, with its own noise, between each two."""
+    middle = np.append((series.speed[1:] + series.speed[:-1]) / 2, series.speed[-1])
+    friction = series.true_dry * np.sign(middle) + series.latent[1] * middle
+    # The mean of neighbours carries over what this formula leaves out, such as orbital heating.
+    left_out = series.friction - series.true_dry * np.sign(series.speed)
+    left_out -= series.latent[1] * series.speed
+    friction += np.convolve(left_out, np.ones(51) / 51, "same") + random.normal(
+        0, 0.05, len(middle)
+    )
+    speeds = np.column_stack((series.speed, middle)).ravel()
+    return table(speeds, np.column_stack((series.friction, friction)).ravel(), 0.5)
+
+
+def other_units(series, random):
+    return {
+        "Friction (Nm)": series.friction / 1000,
+        "Time [ms]": 1000.0 * np.arange(len(series.speed)),
+        "Wheel speed (RPM)": series.speed * 30 / np.pi,
+    }
+
+
+CASES = {
+    "plain": plain,
+    "friction-x25": lambda s, _: table(s.speed, 25 * s.friction),
+    "friction-by-30": lambda s, _: table(s.speed, np.round(s.friction / 30, 3)),
+    "speed-x3": faster,
+    "speed-by-5": lambda s, _: table(s.speed / 5, s.friction),
+    "rate-2Hz": twice_the_rate,
+    "rate-0.25Hz": lambda s, _: table(s.speed[::4], s.friction[::4], 4.0),
+    "rate-0.1Hz": lambda s, _: table(s.speed[::10], s.friction[::10], 10.0),
+    "units": other_units,
+    "glitches": glitches,
+    "healthy": plain,
+}
+
+
+def write(folder, make, change, seed, counts):
+    """File names tell nothing. Returns each file's label."""
+    folder.mkdir()
+    random, labels = np.random.default_rng(seed), {}
+    for label, count in counts.items():
+        for index in range(count):
+            name = f"{len(labels)}.csv"
+            columns = change(make(seed, label, index), random)
+            pl.DataFrame(columns).write_csv(folder / name, float_precision=6)
+            labels[name] = label
+    pl.DataFrame({"file": list(labels), "label": list(labels.values())}).write_csv(
+        folder / "labels.csv"
+    )
+    return labels
+
+
+def safehold(folder, *arguments):
+    command = [sys.executable, "-m", "safehold_runtime", *map(str, arguments), "--json"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout)
+
+
+def run(case, make, seed, folder):
+    model, training, test = folder / "model", folder / "training", folder / "test"
+    counts = dict.fromkeys(LABELS, TEST)
+    if case == "healthy":
+        files = write(training, make, plain, seed, {"N": HEALTHY})
+        safehold(training, "train", "--healthy", *files, "--out", model)
+        counts["N"] = HEALTHY_TEST
+    else:
+        write(training, make, CASES[case], seed, dict.fromkeys(LABELS, TRAINING))
+        safehold(training, "train", "labels.csv", "--out", model)
+    labels = write(test, make, CASES[case], seed + 1, counts)
+    results = safehold(test, "classify", model, *labels)["results"]
+    true = np.array([labels[one["file"]] for one in results])
+    given = np.array([one["label"] or "?" for one in results])
+    alarm = ~np.isin(given, ("N", "?"))
+    urgent = np.array([label[1:] in ("2", "3") for label in true])
+    accuracy = np.mean([np.mean(given[true == label] == label) for label in LABELS])
+    certified = np.mean([one["certified"] for one in results])
+    shares = accuracy, alarm[true != "N"].mean(), alarm[urgent].mean(), alarm[true == "N"].mean()
+    print(f"{case:15}", *(f"{share:13.2%}" for share in (*shares, certified)), flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("generator")
+    parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)} (default: all)")
+    parser.add_argument("--seed", type=int, default=21, help="for training; the next is for tests")
+    arguments = parser.parse_args()
+    make = runpy.run_path(arguments.generator)["make_series"]
+    titles = "accuracy", "detected", "urgency 2, 3", "false alarms", "certified"
+    print(f"{'':15}", *(f"{title:>13}" for title in titles))
+    for case in arguments.cases or CASES:
+        with tempfile.TemporaryDirectory() as folder:
+            run(case, make, arguments.seed, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
