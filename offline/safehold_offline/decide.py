@@ -1,82 +1,146 @@
-"""Decides a system file's claim, and has the checker accept the proof."""
+"""Decides a system file's claim, with bounds that the checker has computed."""
 
-import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import partial
 from pathlib import Path
 
-from safehold_offline.barrier.certain import decide_certain
-from safehold_offline.barrier.falsifier import Run
-from safehold_offline.barrier.synthesis import Certified
-from safehold_offline.check.folder import check_evidence
-from safehold_offline.jobs import Deadline, run_alone
+from safehold_offline.barrier.cascade import Findings, run_cascade
+from safehold_offline.barrier.margin import Margin, find_margin
+from safehold_offline.barrier.request import Request
+from safehold_offline.check.barrier import (
+    CERTIFICATES,
+    rounded_down,
+    rounded_up,
+    settings_of,
+    verdict_of,
+)
+from safehold_offline.jobs import Deadline, Workers
+from safehold_offline.model.certificates import Drift, Invariant, rule_of
 from safehold_offline.model.evidence import Evidence
-from safehold_offline.model.mission import Shape
-from safehold_offline.model.proof_file import encode_proof
 from safehold_offline.model.system import System
-from safehold_offline.model.verdict import Proved, Refuted, Unknown
+from safehold_offline.model.variant import Variant, scalable
+from safehold_offline.model.verdict import Unknown
 from safehold_offline.networks.export import to_onnx
 from safehold_offline.networks.reference import require_agreement
 from safehold_offline.output import require_usable, write_output
+from safehold_offline.read.certificates import encode_certificates
 from safehold_offline.read.onnx import read_onnx
 from safehold_offline.read.sources import Source
 from safehold_offline.read.system import SystemFile
+from safehold_offline.report.system_plots import plot_system
+from safehold_runtime.errors import InputError
+
+_PLOT_SECONDS = 6.0
 
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    verdict: Proved[Certified] | Refuted[Run] | Unknown
-    evidence: Evidence
-    # Bounds on the probability of no failure, for every start.
-    lower: float = 0.0
-    upper: float = 1.0
-    rule: str | None = None
+    system: System
+    findings: Findings
+    margin: Margin | None = None
+
+    @property
+    def verdict(self) -> str:
+        return self.findings.verdict(self.system)
+
+    @property
+    def lower(self) -> float:
+        """On the probability of no failure, from every start."""
+        return rounded_down(self.findings.bounds.lower)
+
+    @property
+    def upper(self) -> float:
+        return rounded_up(self.findings.bounds.upper)
+
+    @property
+    def rule(self) -> str | None:
+        """The one that settled the verdict, or else gave the best lower bound."""
+        best = self.findings.best
+        if not best or self.findings.refuted_by_run(self.system):
+            return None
+        refuting = min(best, key=lambda one: one.bounds.least_upper)
+        return rule_of((refuting if self.verdict == "refuted" else best[0]).certificate)
 
 
 def decide_system(
     path: Path,
     deadline: Deadline,
+    request: Request = Request(),  # noqa: B008 (it is frozen)
     *,
+    start: Mapping[str, Fraction] | None = None,
+    margin: str | None = None,
     out: Path | None = None,
-    shape: Shape = "auto",
     seed: int = 0,
     jobs: int | None = None,
 ) -> Answer:
-    source = Source.at(path)
+    """With a margin, the evidence is for the largest scale that was proved."""
+    source, variant = Source.at(path), Variant(start or {})
     file = SystemFile(source)
-    system = file.system()
+    as_written = file.system()
+    request.require_fit(as_written, path)
+    _require_names(path, "--start", variant.start, as_written.states)
+    _require_names(path, "--margin", [margin] if margin else [], scalable(as_written))
     if file.network:
         require_agreement(file.network, read_onnx(file.network))
     if out:
         require_usable(out)
-    inputs = Evidence("barrier", (source.name,), source.kept, {})
-    patience = deadline.within(0.97 * deadline.remaining)
-    job = partial(_decide, system, inputs, shape, patience, seed, jobs or os.cpu_count() or 1)
-    answer = run_alone(job, deadline)
-    if isinstance(answer, Unknown):
-        answer = Answer(answer, inputs)
-    if out:
-        files = {}
-        if isinstance(answer.verdict, Proved):
-            files["certificates/barrier.onnx"] = to_onnx(answer.verdict.proof.barrier.graph)
-        elif isinstance(answer.verdict, Refuted):
-            files["counterexamples/run.csv"] = answer.verdict.counterexample.csv()
-        write_output(out, answer.evidence, files)
+    system = variant.of(as_written)
+    searching = Deadline(deadline.at - min(_PLOT_SECONDS, deadline.remaining / 10) * bool(out))
+    with Workers(jobs) as workers:
+        limit = searching.within(searching.remaining / (3 if margin else 1))
+        patience = limit.within(0.97 * limit.remaining)
+        job = partial(run_cascade, system, request, patience, seed, workers.count)
+        (result,) = workers.map([job], limit)
+        answer = Answer(
+            system, Findings(obstacle=result.reason) if isinstance(result, Unknown) else result
+        )
+        shown = answer
+        if margin:
+            known = Margin(margin).after(Fraction(1), answer.verdict, answer.findings)
+            known = find_margin(
+                as_written,
+                variant,
+                known,
+                replace(request, tighten=False),
+                workers,
+                searching,
+                seed,
+            )
+            answer = replace(answer, margin=known)
+            if known.findings and known.proved is not None:
+                variant = replace(variant, scales={margin: known.proved})
+                shown = Answer(variant.of(as_written), known.findings)
+        if out:
+            (plots,) = workers.map(
+                [partial(plot_system, shown.system, shown.findings, seed)], deadline
+            )
+            files = _exports(shown) | ({} if isinstance(plots, Unknown) else plots)
+            write_output(out, _evidence(source, variant, shown), files)
     return answer
 
 
-def _decide(
-    system: System, inputs: Evidence, shape: Shape, deadline: Deadline, seed: int, threads: int
-) -> Answer:
-    verdict = decide_certain(system, shape, deadline, seed, threads)
-    if isinstance(verdict, Refuted) and system.probability < 1:
-        return Answer(Unknown("some runs fail, and no bound on their share was found"), inputs)
-    if not isinstance(verdict, Proved):
-        return Answer(verdict, inputs)
-    graph, frame = verdict.proof.barrier.encode()
-    proofs = {f"{name}.proof": encode_proof(one) for name, one in verdict.proof.proofs.items()}
-    evidence = replace(inputs, proofs=proofs | {"barrier.graph": graph, "barrier.frame": frame})
-    for checked in check_evidence(evidence):
-        if checked.failure:
-            return Answer(Unknown(f"the checker rejected the proof: {checked.failure}"), inputs)
-    return Answer(verdict, evidence, lower=1.0, rule="invariant")
+def _require_names(path: Path, option: str, given: Iterable[str], known: Sequence[str]) -> None:
+    for name in given:
+        if name not in known:
+            remedy = f"Use one of: {', '.join(known)}." if known else "It has no noise to scale."
+            raise InputError(path, f"has no {name!r} for {option}", remedy)
+
+
+def _evidence(source: Source, variant: Variant, answer: Answer) -> Evidence:
+    certificates = [finding.certificate for finding in answer.findings.best]
+    proofs = {CERTIFICATES: encode_certificates(certificates)} if certificates else {}
+    settings = settings_of(verdict_of(answer.system, answer.findings.bounds), variant)
+    return Evidence("barrier", (source.name,), source.kept, proofs, settings)
+
+
+def _exports(answer: Answer) -> dict[str, bytes]:
+    files = {"counterexamples/run.csv": run.csv()} if (run := answer.findings.run) else {}
+    for finding in answer.findings.best:
+        match finding.certificate:
+            case Invariant(barrier):
+                files["certificates/barrier.onnx"] = to_onnx(barrier.graph)
+            case Drift(rule=rule, logarithm=logarithm):
+                files[f"certificates/{rule}.onnx"] = to_onnx(logarithm.graph)
+    return files

@@ -60,8 +60,23 @@ class _Raised:
     error: Exception
 
 
+@dataclass(frozen=True)
+class _Interim:
+    result: object
+
+
+_outboxes: list[Callable[[Any], None]] = []  # in a worker, the way to its caller
+
+
+def hand_in(result: object) -> None:
+    """Leave a result that stands in for the job's own, should the job be killed or crash."""
+    for send in _outboxes:
+        send(_Interim(result))
+
+
 class _Worker:
     def __init__(self) -> None:
+        self.interim: list[Any] = []
         ours, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
@@ -109,6 +124,7 @@ class Workers:
                         yield position, TIMED_OUT
                         continue
                     worker = self._take()
+                    worker.interim = []
                     busy[worker.connection] = position, worker, deadline.within(seconds_each)
                     with suppress(ConnectionError):  # reported below, as a worker that died
                         worker.connection.send(job)
@@ -119,7 +135,7 @@ class Workers:
                         results = self._receive(worker)
                     elif limit.passed:
                         worker.kill()
-                        results = [TIMED_OUT]
+                        results = worker.interim or [TIMED_OUT]
                     else:
                         continue
                     for result in results:
@@ -150,7 +166,11 @@ class Workers:
             message = worker.connection.recv()
         except (EOFError, OSError):
             worker.kill()
-            return [Unknown(f"the worker process died (status {worker.process.returncode})")]
+            died = Unknown(f"the worker process died (status {worker.process.returncode})")
+            return worker.interim or [died]
+        if isinstance(message, _Interim):
+            worker.interim = [message.result]
+            return []
         if isinstance(message, logging.LogRecord):
             logger = logging.getLogger(message.name)
             if logger.isEnabledFor(message.levelno):
@@ -175,6 +195,7 @@ def _serve() -> None:
         # A solver that never returns to Python would otherwise outlive a killed caller.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     connection = Connection(sys.stdin.fileno())
+    _outboxes.append(connection.send)
     logger = logging.getLogger("safehold")
     logger.addHandler(logging.handlers.QueueHandler(_Outbox(connection.send)))  # type: ignore[arg-type]
     logger.setLevel(logging.INFO)

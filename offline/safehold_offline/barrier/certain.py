@@ -1,48 +1,98 @@
-"""Decides whether a system is safe for certain: by a failing run, or by an invariant."""
+"""Searches for what settles certain safety: a failing run, or an invariant. Also finds cores."""
 
 import logging
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
-import numpy as np
+from numpy.random import Generator
 
-from safehold_offline.barrier.falsifier import Run, Subject, edges, falsify
+from safehold_offline.barrier.ellipsoid import fit_ellipsoid
+from safehold_offline.barrier.falsifier import Subject, edges
+from safehold_offline.barrier.k_step import synthesize_k_step
+from safehold_offline.barrier.simulation import Simulator
 from safehold_offline.barrier.synthesis import Certified, synthesize
 from safehold_offline.barrier.task import Task, danger_graph, sample
-from safehold_offline.check.invariant_rule import closed_loop, invariant_obligations
+from safehold_offline.check.invariant_rule import core_obligations, invariant_obligations
+from safehold_offline.check.loop import closed_loop
 from safehold_offline.check.statement import Step, call, sensed
-from safehold_offline.jobs import Deadline
+from safehold_offline.jobs import TIMED_OUT, Deadline
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder
+from safehold_offline.model.certificates import Invariant
 from safehold_offline.model.mission import Shape
+from safehold_offline.model.obligation import Reals
 from safehold_offline.model.system import System
-from safehold_offline.model.verdict import Proved, Refuted, Unknown
+from safehold_offline.model.verdict import Proved, Unknown
 
 _log = logging.getLogger("safehold")
 
 _DEVIATIONS = 6  # how far out the falsifier draws normal noise
+_UNBOUNDED = Unknown("normal noise has no bound, so no invariant can cover it")
 
 
-def decide_certain(
-    system: System, shape: Shape, deadline: Deadline, seed: int, threads: int = 1
-) -> Proved[Certified] | Refuted[Run] | Unknown:
-    rng, subject = np.random.default_rng(seed), system_subject(system)
-    _log.info("Simulating runs under extreme noise")
-    if run := falsify(subject, system.horizon, deadline, rng):
-        return Refuted(run)
-    verdict: Proved[Certified] | Unknown
+def find_invariant(
+    system: System,
+    steps: Sequence[int],
+    shape: Shape,
+    deadline: Deadline,
+    rng: Generator,
+    threads: int = 1,
+) -> Invariant | Unknown:
+    """For one of these values of k. Ellipsoids are cheap, so each k has its turn at those first."""
     if not all(noise.bounded for noise in system.noises):
-        verdict = Unknown("normal noise has no bound, so no invariant can cover it")
-    elif not system.domain.contains(system.initial):
-        verdict = Unknown("the initial set reaches just outside the domain")
-    else:
-        _log.info("Searching for a barrier")
-        inside = sample(system.initial, 128, rng)
-        obligations = partial(invariant_obligations, system)
-        task = Task(system.states, subject.step, system.domain, subject.danger, inside, obligations)
-        verdict = synthesize(task, shape, deadline.within(0.9 * deadline.remaining), rng, threads)
-    if isinstance(verdict, Unknown) and (run := falsify(subject, system.horizon, deadline, rng, 4)):
-        return Refuted(run)
-    return verdict
+        return _UNBOUNDED
+    if not system.domain.contains(system.initial):
+        return Unknown("the initial set reaches just outside the domain")
+    _log.info("Searching for a barrier")
+    task = _task(system, sample(system.initial, 128, rng))
+    start = fit_ellipsoid(task, deadline, rng)
+    tries: list[tuple[int, Shape]] = [(k, shape) for k in steps]
+    if shape == "auto":
+        small = len(system.states) <= 2
+        tries = [(k, "quadratic") for k in steps if small or k == steps[0]]
+        tries += [(k, "auto") for k in steps[:2]]
+    failures = []
+    for number, (k, one_shape) in enumerate(tries, 1):
+        if deadline.passed:
+            break
+        patience = deadline if number == len(tries) else deadline.within(0.7 * deadline.remaining)
+        posed = replace(task, obligations=partial(invariant_obligations, system, k=k))
+        if k == 1:
+            verdict = synthesize(posed, one_shape, patience, rng, threads, start)
+        else:
+            verdict = synthesize_k_step(posed, k, start.frame, one_shape, patience, rng, threads)
+        if isinstance(verdict, Proved):
+            return _invariant(verdict.proof, k)
+        failures += [verdict] * (k == steps[0])
+    return failures[-1] if failures else TIMED_OUT
+
+
+def find_core(
+    simulator: Simulator, deadline: Deadline, rng: Generator, threads: int = 1
+) -> Invariant | Unknown:
+    """A set that is never left, around the states at which the runs that survive end up."""
+    system = simulator.system
+    if not all(noise.bounded for noise in system.noises):
+        return _UNBOUNDED
+    _log.info("Searching for a core that is safe forever")
+    *_, (states, alive) = simulator.runs(simulator.starts(256, rng), simulator.steps, rng)
+    if not alive.any():
+        return Unknown("no simulated run survives, so there is no core to look for")
+    task = replace(_task(system, states[alive]), obligations=partial(core_obligations, system))
+    if task.dangerous(task.rollout(task.inside, 400, rng)).any():
+        return Unknown("extreme noise can make even a settled run fail, so there is no core")
+    verdict = synthesize(task, "auto", deadline, rng, threads)
+    return _invariant(verdict.proof, 1) if isinstance(verdict, Proved) else verdict
+
+
+def _invariant(found: Certified, k: int) -> Invariant:
+    return Invariant(found.barrier, k, found.proofs)
+
+
+def _task(system: System, inside: Reals) -> Task:
+    subject, obligations = system_subject(system), partial(invariant_obligations, system)
+    return Task(system.states, subject.step, system.domain, subject.danger, inside, obligations)
 
 
 def system_subject(system: System) -> Subject:

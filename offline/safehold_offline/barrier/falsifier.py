@@ -94,6 +94,20 @@ def falsify(
     return None
 
 
+def undefined_at(subject: Subject, rng: Generator) -> str | None:
+    """Words for a start from which the next state is not a number, if one is easily found."""
+    starts = sample(subject.initial, _RUNS, rng)
+    lower, upper = subject.initial.inner()
+    # Divisors are most often zero where a state is.
+    starts = np.vstack((np.clip(0.0, lower, upper), (lower + upper) / 2, starts))
+    calm = spread_over(subject.step.drawn, np.zeros((len(starts), len(subject.step.drawn))))
+    after = evaluate_ideal(subject.step.graph, np.column_stack((starts, calm)))
+    for start in starts[~np.isfinite(after).all(axis=1)][:1]:
+        where = ", ".join(f"{n} = {x:.4g}" for n, x in zip(subject.columns, start, strict=False))
+        return f"the next state meets a division by zero, a negative root or an overflow at {where}"
+    return None
+
+
 def replay(subject: Subject, start: Reals, drawn: Reals) -> Run | None:
     """The run with the controller in float32, as a board computes it, if it does fail."""
     state = start

@@ -41,13 +41,18 @@ class Failed(Unknown):
 
 
 def synthesize(
-    task: Task, shape: Shape, deadline: Deadline, rng: Generator, threads: int = 1
+    task: Task,
+    shape: Shape,
+    deadline: Deadline,
+    rng: Generator,
+    threads: int = 1,
+    start: Ellipsoid | None = None,
 ) -> Proved[Certified] | Unknown:
-    ellipsoid = fit_ellipsoid(task, deadline, rng)
+    ellipsoid = start or fit_ellipsoid(task, deadline, rng)
     _log.info("  the best ellipsoid has a margin of %.2g", ellipsoid.margin)
     failure = Unknown("no ellipsoid holds the starting states, avoids danger and is never left")
     if shape in ("auto", "quadratic") and ellipsoid.margin > 0:
-        verdict = _certify(task, ellipsoid.barrier(), "quadratic", deadline, MAX_LEAVES, threads)
+        verdict = certify(task, ellipsoid.barrier(), "quadratic", deadline, MAX_LEAVES, threads)
         if isinstance(verdict, Proved):
             return verdict
         failure = verdict
@@ -88,7 +93,7 @@ def accepted(obligation: Obligation, proof: SplitProof) -> Proved[SplitProof] | 
     return Proved(proof)
 
 
-def _certify(
+def certify(
     task: Task, barrier: Barrier, shape: str, deadline: Deadline, max_leaves: int, threads: int
 ) -> Proved[Certified] | Failed:
     proofs = {}
@@ -105,7 +110,8 @@ def _train(
     task: Task, start: Ellipsoid, shape: Shape, deadline: Deadline, rng: Generator, threads: int
 ) -> Proved[Certified] | Unknown:
     # Imported late, since an ellipsoid often does and torch takes seconds to load.
-    from safehold_offline.barrier.training import Layout, Trainer
+    from safehold_offline.barrier.network import Layout
+    from safehold_offline.barrier.training import Trainer
 
     size = len(task.states)
     shallow = Layout((16 * size,), with_quadratic=False, learning_rate=1e-3)
@@ -115,8 +121,7 @@ def _train(
     layouts = {"relu": pure, "mixed": [mixed]}.get(shape, [*pure, mixed] if size <= 2 else [mixed])
     failure = Unknown("training found no barrier that even its own samples accept")
     for layout in layouts:
-        name = "quadratic plus ReLU" if layout.with_quadratic else "ReLU"
-        name += f" ({'-'.join(map(str, (size, *layout.hidden, 1)))})"
+        name = layout.describe(size)
         _log.info("  training a %s barrier", name)
         trainer, tries = Trainer(task, start, layout, rng), 0
         for number in range(1, _ROUNDS + 1):
@@ -127,7 +132,7 @@ def _train(
             if not trainer.round():
                 continue
             max_leaves = min(MAX_LEAVES, 20_000 * 10 ** (size - 1))
-            verdict = _certify(task, trainer.barrier(), name, deadline, max_leaves, threads)
+            verdict = certify(task, trainer.barrier(), name, deadline, max_leaves, threads)
             if isinstance(verdict, Proved):
                 return verdict
             failure = Unknown(f"for the last barrier tried, {verdict.reason}")

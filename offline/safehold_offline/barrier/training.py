@@ -1,19 +1,15 @@
 """Trains a ReLU barrier, on samples of its own level set and on counterexamples."""
 
-from dataclasses import dataclass
-from itertools import pairwise
-
 import numpy as np
 import torch
 from numpy.random import Generator
-from torch import Tensor, nn
+from torch import Tensor
 
 from safehold_offline.barrier.ellipsoid import Ellipsoid, to_states, to_z
+from safehold_offline.barrier.network import Layout, Network, seed_torch, tensor
 from safehold_offline.barrier.task import Task, directions, sample
 from safehold_offline.model.barrier import Barrier, Frame
-from safehold_offline.model.builder import Builder
 from safehold_offline.model.obligation import Reals
-from safehold_runtime.graph import Op
 
 _BAND = 0.03  # states this near to level 1 have to move down
 _STEPS_A_ROUND = 12
@@ -22,66 +18,15 @@ _BATCH = 512
 _MAX_REMEMBERED = 1024
 
 
-@dataclass(frozen=True)
-class Layout:
-    hidden: tuple[int, ...]
-    with_quadratic: bool
-    learning_rate: float
-
-
-class _Network(nn.Module):
-    """A function of z, the ellipsoid's coordinates."""
-
-    def __init__(self, size: int, layout: Layout) -> None:
-        super().__init__()
-        widths = (size, *layout.hidden, 1)
-        self.layers = [nn.Linear(a, b) for a, b in pairwise(widths)]
-        self.registered = nn.ModuleList(self.layers)
-        self.stretch = nn.Linear(size, size) if layout.with_quadratic else None
-
-    def forward(self, z: Tensor) -> Tensor:
-        x: Tensor = self.layers[0](z)
-        for layer in self.layers[1:]:
-            x = layer(x.relu())
-        if self.stretch:
-            x = x + self.stretch(z).square().sum(-1, keepdim=True)
-        return x[..., 0]
-
-    @torch.no_grad()
-    def start_as_ball(self, rng: Generator) -> None:
-        """Make the level set the unit sphere, or as nearly as ReLUs can."""
-        first, last = self.layers[0], self.layers[-1]
-        count, size = first.weight.shape
-        if self.stretch:
-            self.stretch.weight.copy_(torch.eye(size))
-            self.stretch.bias.zero_()
-            last.weight.zero_()
-            last.bias.zero_()
-        elif len(self.layers) == 2:
-            # A sum of ramps in evenly spread directions is nearly a cone. Each ramp's fold lies on
-            # a line of its own, which doubles the corners of the level set.
-            turns = np.arange(count) * 2 * np.pi / count + np.pi / count * (
-                np.arange(count) * 2 >= count
-            )
-            even = np.column_stack((np.cos(turns), np.sin(turns)))
-            first.weight.copy_(_tensor(even if size == 2 else directions(count, size, rng)))
-            first.bias.zero_()
-            ramps = first(_tensor(directions(64 * count, size, rng))).relu()
-            fitted = np.linalg.lstsq(ramps.numpy(), np.ones(len(ramps)), rcond=1e-3)[0]
-            last.weight.copy_(_tensor(fitted[None]))
-            last.bias.zero_()
-
-
 class Trainer:
     def __init__(self, task: Task, start: Ellipsoid, layout: Layout, rng: Generator) -> None:
-        torch.set_num_threads(1)
-        torch.manual_seed(int(rng.integers(2**31)))
+        seed_torch(rng)
         self.task, self.rng, self.size = task, rng, len(task.states)
         self.caution = 0.15  # the share of the margin that samples have to show
         self.margin = float(np.clip(start.margin, 0.002, 0.03)) if start.margin > 0 else 0.02
         # Without a wider gap to what is held and excluded, a network goes flat about level 1.
         self.gap = self.margin if start.margin > 0 else 0.1
-        self.network = _Network(self.size, layout)
+        self.network = Network(self.size, layout)
         self.network.start_as_ball(rng)
         self.optimiser = torch.optim.Adam(self.network.parameters(), lr=layout.learning_rate)
         runs = task.rollout(task.inside[rng.integers(len(task.inside), size=128)], 100, rng)
@@ -99,23 +44,7 @@ class Trainer:
             self._warm_up()
 
     def barrier(self) -> Barrier:
-        inverse = np.linalg.inv(self.frame.axes)
-        builder = Builder(self.size)
-
-        def on_states(layer: nn.Linear) -> tuple[Reals, Reals]:
-            weight, bias = _parameters(layer)
-            return weight @ inverse, bias - weight @ inverse @ self.frame.centre
-
-        first, *rest = self.network.layers
-        x = builder.dense(builder.input, *on_states(first), exact=False)
-        for layer in rest:
-            x = builder.apply(Op.RELU, x, exact=False)
-            x = builder.dense(x, *_parameters(layer), exact=False)
-        if self.network.stretch:
-            z = builder.dense(builder.input, *on_states(self.network.stretch), exact=False)
-            terms = builder.join([x, builder.apply(Op.MUL, z, z, exact=False)])
-            x = builder.dense(terms, np.ones(len(terms)), exact=False)
-        return Barrier(builder.finish(x), Frame(self.frame.axes, self.frame.centre))
+        return self.network.export(self.frame)
 
     def learn_from(self, states: Reals, *, must_hold_them: bool) -> None:
         """Take up the states at which a proof failed."""
@@ -133,13 +62,13 @@ class Trainer:
         anywhere = to_z(self.frame, sample(self.task.domain, _BATCH, self.rng))
         near = self._some(self.on_level, _BATCH) + self.rng.normal(size=(_BATCH, self.size)) * 0.1
         z = np.concatenate((self.on_level, self.remembered, anywhere, near))
-        z = z[self._value(z) <= 1 + 2 * _BAND]
+        z = z[self.network.values(z) <= 1 + 2 * _BAND]
         bad = self.task.dangerous(to_states(self.frame, z))
         self.outside = np.concatenate((self.outside, z[bad][:64]))
         z = z[~bad]
         after = self._worst_successors(z)
-        now, then = self._value(z), self._value(after)
-        outside, inside = self._value(self.outside), self._value(self.inside)
+        now, then = self.network.values(z), self.network.values(after)
+        outside, inside = self.network.values(self.outside), self.network.values(self.inside)
         rise = (then - np.maximum(now, 1))[now <= 1 + _BAND].max(initial=-1)
         if max(rise, 1 - outside.min(), inside.max() - 1) < -self.caution * self.margin:
             self.caution = min(0.9, self.caution * 1.3)  # if the proof then fails, ask for more
@@ -160,7 +89,7 @@ class Trainer:
 
     def _train(self, z: Reals, after: Reals, inside: Reals, outside: Reals) -> None:
         parts = z, after, inside, outside
-        batch, sizes = _tensor(np.concatenate(parts)), [len(part) for part in parts]
+        batch, sizes = tensor(np.concatenate(parts)), [len(part) for part in parts]
         for _ in range(_STEPS_A_ROUND):
             now, then, held, excluded = self.network(batch).split(sizes)
             rises = (then - now.clamp(min=1 - _BAND) + self.margin).relu()
@@ -178,8 +107,8 @@ class Trainer:
         runs = self.task.rollout(to_states(self.frame, z), 40, self.rng)
         doomed = np.concatenate((z[self.task.dangerous(runs).any(axis=0)], self.outside[:1024]))
         safe = np.concatenate((self.inside, self._some(self.reached, 2048)))
-        points = _tensor(np.concatenate((z, doomed[-1024:], self._some(safe, 512))))
-        to_safe, to_doom = (torch.cdist(points, _tensor(x)).amin(1) for x in (safe, doomed))
+        points = tensor(np.concatenate((z, doomed[-1024:], self._some(safe, 512))))
+        to_safe, to_doom = (torch.cdist(points, tensor(x)).amin(1) for x in (safe, doomed))
         target = 2 * to_safe / (to_safe + to_doom + 1e-9) + 0.2 * to_safe
         for _ in range(600):
             pick = torch.randint(len(points), (_BATCH,))
@@ -209,7 +138,7 @@ class Trainer:
         count = _ON_LEVEL * self.size
         fresh = np.concatenate((self._some(self.reached, count // 16), self._some(self.outside)))
         z = np.concatenate((self._some(self.on_level, count), fresh))
-        points = _tensor(z + self.rng.normal(size=z.shape) * 0.05)
+        points = tensor(z + self.rng.normal(size=z.shape) * 0.05)
         for _ in range(4):
             points.requires_grad_()
             excess = self.network(points) - 1
@@ -217,7 +146,7 @@ class Trainer:
             move = excess[:, None] * slope / (slope.square().sum(1, keepdim=True) + 1e-12)
             points = (points - move / move.norm(dim=1, keepdim=True).clamp(min=1)).detach()
         z = points.double().numpy()
-        arrived = z[np.abs(self._value(z) - 1) < _BAND]
+        arrived = z[np.abs(self.network.values(z) - 1) < _BAND]
         # One from each small cell, or the samples would drift into clumps.
         cell = 0.5 * count ** (-1 / max(self.size - 1, 1))
         arrived = arrived[np.unique(np.round(arrived / cell), axis=0, return_index=True)[1]]
@@ -231,7 +160,7 @@ class Trainer:
 
         def after(pushes: Reals) -> tuple[Reals, Reals]:
             moved = np.nan_to_num(to_z(self.frame, self.task.advance(states, pushes)), nan=10.0)
-            return moved.clip(-1e3, 1e3), self._value(moved.clip(-1e3, 1e3))
+            return moved.clip(-1e3, 1e3), self.network.values(moved.clip(-1e3, 1e3))
 
         worst, height = after(pushes)
         lower, upper = self.task.step.drawn.inner()
@@ -243,11 +172,6 @@ class Trainer:
             pushes[~higher, push] *= -1
         return worst
 
-    def _value(self, z: Reals) -> Reals:
-        with torch.no_grad():
-            values: Reals = self.network(_tensor(z)).double().numpy()
-        return values
-
     def _some(self, rows: Reals, count: int = 128) -> Reals:
         return rows[self.rng.integers(len(rows), size=count)] if len(rows) else rows
 
@@ -257,11 +181,3 @@ def _frame_around(states: Reals, task: Task) -> Frame:
     low, high = states.min(axis=0, initial=np.inf), states.max(axis=0, initial=-np.inf)
     low, high = (low, high) if len(states) else (lower, upper)
     return Frame(np.diag(np.maximum(high - low, (upper - lower) / 50) / 2), (low + high) / 2)
-
-
-def _tensor(array: Reals) -> Tensor:
-    return torch.as_tensor(array, dtype=torch.float32)
-
-
-def _parameters(layer: nn.Linear) -> tuple[Reals, Reals]:
-    return layer.weight.detach().double().numpy(), layer.bias.detach().double().numpy()

@@ -23,17 +23,21 @@ class Frame:
     axes: Reals  # lower triangular, with no zero on the diagonal
     centre: Reals
 
-    def covering(self, states: Box) -> Box:
-        """A box of z that reaches every one of these states, in exact arithmetic."""
-        size = len(states)
+    def inverse(self) -> list[list[Fraction]]:
+        """Of the axes, exactly."""
+        size = len(self.centre)
         inverse: list[list[Fraction]] = []
         for i, row in enumerate([Fraction(x) for x in row] for row in self.axes.tolist()):
             known = (sum(row[k] * inverse[k][j] for k in range(i)) for j in range(size))
             inverse.append([(int(i == j) - part) / row[i] for j, part in enumerate(known)])
+        return inverse
+
+    def covering(self, states: Box) -> Box:
+        """A box of z that reaches every one of these states, in exact arithmetic."""
         centre = map(Fraction, self.centre.tolist())
         moved = [(low - c, high - c) for (low, high), c in zip(states.ranges, centre, strict=True)]
         ranges = []
-        for row in inverse:
+        for row in self.inverse():
             terms = [sorted((w * low, w * high)) for w, (low, high) in zip(row, moved, strict=True)]
             ranges.append((Fraction(sum(t[0] for t in terms)), Fraction(sum(t[1] for t in terms))))
         if any(abs(end) > 1e50 for ends in ranges for end in ends):

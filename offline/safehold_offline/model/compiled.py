@@ -12,3 +12,8 @@ def kernel(function: F) -> F:
     """Compile a function that allocates nothing. Dividing by zero gives inf or NaN."""
     # Reference counting on every array argument would cost more than many kernels do.
     return cast(F, numba.njit(function, cache=True, error_model="numpy", nogil=True, _nrt=False))
+
+
+def inlined(function: F) -> F:
+    """A part of a kernel that is too small or too hot to be worth a call."""
+    return cast(F, numba.njit(function, error_model="numpy", forceinline=True, _nrt=False))

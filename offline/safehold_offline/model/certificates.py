@@ -1,0 +1,96 @@
+"""The certificates of a system: of certain safety, and of bounds on the probability of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safehold_offline.model.barrier import Barrier, Frame
+from safehold_offline.model.obligation import SplitProof
+
+MAX_K = 8
+
+Side = Literal["lower", "upper"]
+Bytes = NDArray[np.uint8]
+
+# A noise is cut into as many equal cells as its rung of this ladder says.
+LADDER = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
+SKIPPED = 255  # in place of a rung: the block is given the worst value, unexamined
+LEAF = 255  # in place of the axis along which a piece is halved
+
+
+@dataclass(frozen=True, eq=False)
+class Invariant:
+    """A set that k states in a row cannot leave. A core is one, with k = 1, that holds no start."""
+
+    barrier: Barrier
+    k: int
+    proofs: Mapping[str, SplitProof]  # by the obligation's name
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Where to lay the tables of the stepwise rule. The checker works out their values."""
+
+    frame: Frame  # in which the grid starts at 0, and cells are 1 wide
+    blocks: tuple[int, ...]  # along each of the frame's axes
+    block_cells: int  # along each side of a block
+    rungs: Bytes  # by block and random input
+    steps: int
+    core: Invariant | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Drift:
+    """A function U of the state with `E U(k steps later) <= a U + b`; see `check.drift_rules`."""
+
+    rule: str
+    k: int
+    logarithm: Barrier  # of U, and the frame in which the states are cut into pieces
+    floor: float  # the logarithm is raised to at least this, by the rules that have a floor
+    a: float
+    b: float
+    cuts: Bytes  # by piece, breadth first from the whole frame: the axis to halve, or LEAF
+    rungs: Bytes  # by leaf and random input
+    core: Invariant | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Pinned:
+    """An upper bound for one choice of the `range` disturbances. It can only refute."""
+
+    upper_ends: tuple[bool, ...]
+    certificate: Table | Drift
+
+
+Certificate = Invariant | Table | Drift | Pinned
+
+
+def rule_of(certificate: Certificate) -> str:
+    match certificate:
+        case Invariant(k=k):
+            return "invariant" if k == 1 else "k-step-invariant"
+        case Table():
+            return "stepwise"
+        case Drift(rule=rule):
+            return rule
+        case Pinned(certificate=inner):
+            return rule_of(inner)
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """On the probability of no failure, whatever the `range` disturbances do."""
+
+    lower: Fraction = Fraction(0)  # from every start
+    upper: Fraction = Fraction(1)  # from every start
+    least_upper: Fraction = Fraction(1)  # from `worst_start`
+    worst_start: tuple[Fraction, ...] | None = None
+
+    def __and__(self, other: "Bounds") -> "Bounds":
+        worst = min(self, other, key=lambda bounds: bounds.least_upper)
+        lower, upper = max(self.lower, other.lower), min(self.upper, other.upper)
+        return Bounds(lower, upper, worst.least_upper, worst.worst_start)
