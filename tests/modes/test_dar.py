@@ -5,12 +5,12 @@ from functools import cache
 
 import pytest
 
+from safehold_offline.dar.clauses import define, solver_literal
 from safehold_offline.dar.decide import decide
 from safehold_offline.dar.rounds import Dar
-from safehold_offline.dar.clauses import define, solver_literal
 from safehold_offline.dar.sat import Meter, Solver
-from safehold_offline.dar.twins import find_twins
 from safehold_offline.dar.system import System
+from safehold_offline.dar.twins import find_twins
 from safehold_offline.dar.unrolling import Unrolling
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.verdict import Proved, Refuted

@@ -130,7 +130,7 @@ def test_any_symbols_make_a_readable_waveform():
 
 def test_a_long_wait_is_abridged_in_the_table():
     rows = explain(*failing_run(compiled(persistence(40, within=40)))).splitlines()
-    assert ["heat", "0", "1", "...", "39", "40", "40"] in [row.split() for row in rows]
+    assert ["heat", "0", "1", "...", "40", "40"] in [row.split() for row in rows]
 
 
 @needs("dot")

@@ -1,19 +1,19 @@
-from dataclasses import replace
-from importlib.resources import files
-from pathlib import Path
 import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
 
 import pytest
 
 from safehold_offline.check.prove import check_prove
-from safehold_runtime.circuit import Circuit, Latch
-from support.circuits import pigeons
 from safehold_offline.model.circuits import to_aiger
 from safehold_offline.model.verdict import Rejected
 from safehold_offline.read.evidence import read_evidence
+from safehold_runtime.circuit import Circuit, Latch
+from support.circuits import pigeons
 from support.command import assert_bad_input, safehold
 
 POINTING = files("safehold_models").joinpath("pointing/modes.toml")

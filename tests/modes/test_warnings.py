@@ -88,7 +88,9 @@ def test_the_tutorial_shows_what_the_command_prints(tmp_path):
     """Each `sed` line edits the example, and the text block after it is part of the output."""
     page = (DOCS / "traffic-light.md").read_text()
     example = (DOCS / "examples" / "traffic-light.toml").read_text()
-    pattern = r"```sh\n(?:sed 's/(.*)/(.*)/' .*\n)?safehold prove \S+(.*)\n```\n\n```text\n([^`]*)```"
+    pattern = (
+        r"```sh\n(?:sed 's/(.*)/(.*)/' .*\n)?safehold prove \S+(.*)\n```\n\n```text\n([^`]*)```"
+    )
     steps = re.findall(pattern, page)
     assert len(steps) == page.count("```text") >= 3
     for old, new, options, shown in steps:

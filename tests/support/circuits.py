@@ -64,7 +64,9 @@ def reachable(circuit):
     seen, frontier = set(), reset_states(circuit)
     while frontier:
         seen |= frontier
-        frontier = {after for state in frontier for _, after in allowed_steps(circuit, state)} - seen
+        frontier = {
+            after for state in frontier for _, after in allowed_steps(circuit, state)
+        } - seen
     return seen
 
 

@@ -41,7 +41,9 @@ def define(circuit: Circuit, wanted: Iterable[int]) -> dict[int, Definition]:
     clauses: dict[int, _Clauses] = {}
     readers: defaultdict[int, set[int]] = defaultdict(set)
     for variable, pair in enumerate(circuit.gates, circuit.first_gate):
-        clauses[variable + 1] = list(map(frozenset, gate_clauses(2 * variable, *pair)))
+        own = map(frozenset, gate_clauses(2 * variable, *pair))
+        # `x and not x` gives a tautology, from which resolution would not remove x.
+        clauses[variable + 1] = [one for one in own if len(set(map(abs, one))) == len(one)]
         for literal in pair:
             readers[(literal >> 1) + 1].add(variable + 1)
 

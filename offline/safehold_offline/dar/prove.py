@@ -55,7 +55,9 @@ class _Search:
                 _log.info("%s, %s", claim.name, "\n".join(Words(self.legend).sequences(dar)))
 
         deadline = self.deadline.within(turn_s)
-        return decide_named(claim, self.legend, deadline, self.seed, self.engines, self.published_order, log_round)
+        return decide_named(
+            claim, self.legend, deadline, self.seed, self.engines, self.published_order, log_round
+        )
 
 
 def prove_file(

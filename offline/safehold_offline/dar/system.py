@@ -24,7 +24,9 @@ def in_order(cubes: Iterable[Cube]) -> list[Cube]:
     return sorted(cubes, key=sorted)
 
 
-def _restricted(circuit: Circuit, bad: int, twins: Twins, limits: Sequence[Limit] = ()) -> tuple[Circuit, list[int], list[int]]:
+def _restricted(
+    circuit: Circuit, bad: int, twins: Twins, limits: Sequence[Limit] = ()
+) -> tuple[Circuit, list[int], list[int]]:
     """The cone of `bad` and the constraints, with the indices of the inputs and latches in it."""
     gates = CircuitBuilder()
     inputs, state = gates.fresh(circuit.inputs), gates.fresh(len(circuit.latches))
@@ -61,7 +63,9 @@ class System:
     def __init__(self, claim: Property, limits: tuple[Limit, ...] = ()) -> None:
         """The limits must be inductive: they are taken as further constraints."""
         self._original, self._limits = claim.circuit, limits
-        self._cone, cone_inputs, self._cone_latches = _restricted(claim.circuit, claim.bad, {}, limits)
+        self._cone, cone_inputs, self._cone_latches = _restricted(
+            claim.circuit, claim.bad, {}, limits
+        )
         self._twins = find_twins(self._cone)
         reduced, inputs, latches = _restricted(self._cone, self._cone.bad[0], self._twins)
         self._inputs = [cone_inputs[i] for i in inputs]
