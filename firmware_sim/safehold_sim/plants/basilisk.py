@@ -57,14 +57,15 @@ class BasiliskPlant:
         body.addDynamicEffector(self._outside)
 
         self._simulation = simulation = SimulationBaseClass.SimBaseClass()
-        simulation.CreateNewProcess("flight").addTask(
-            simulation.CreateNewTask("step", self._step_ns)
-        )
+        task = simulation.CreateNewTask("step", self._step_ns)
+        simulation.CreateNewProcess("flight").addTask(task)
         # The body moves up to the present, so the wheels must read their commands before it does.
         for priority, model in enumerate((body, self._outside, self._drive)):
             simulation.AddModelToTask("step", model, priority)
         simulation.InitializeSimulation()
-        simulation.TotalSim.StepUntilStop(0, -1)
+        # Stepping the one task ourselves saves a trip to Basilisk's worker thread at each step.
+        self._step_to = task.TaskData.ExecuteTaskList
+        self._step_to(0)
         # Read from the integrator, since in that order the wheels' messages are a step old.
         self._attitude, self._rates, self._speeds = map(
             body.dynManager.getStateObject,
@@ -108,7 +109,7 @@ class BasiliskPlant:
         self._message.write(self._torques, self._now_ns)
         self._outside.extTorquePntB_B = _column([a.outside_mNm(time_s) * MILLI for a in axes])
         self._now_ns += self._step_ns
-        self._simulation.TotalSim.StepUntilStop(self._now_ns, -1)
+        self._step_to(self._now_ns)
         return self.states
 
 
