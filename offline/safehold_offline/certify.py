@@ -33,6 +33,7 @@ from safehold_offline.signing import sign_payload
 from safehold_runtime.bundle import BundleRefused, encode_plan
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import Graph
+from safehold_runtime.needs import needs_of
 from safehold_runtime.packed import read_graph, write_graph
 from safehold_runtime.plan import Plan
 from safehold_runtime.sections import Reader, Writer
@@ -90,7 +91,8 @@ def certify_mission(
         for loop in plan.loops:
             written[f"certificates/{loop.name}-outer.onnx"] = to_onnx(loop.guard.outer)
             written[f"certificates/{loop.name}-inner.onnx"] = to_onnx(loop.guard.inner)
-    result = Certification(mission, list(outcomes.values()), found.loops, out, hashes)
+    needs = needs_of(plan, len(written[PAYLOAD])) if plan else None
+    result = Certification(mission, list(outcomes.values()), found.loops, out, hashes, needs)
     page = render_report(result, with_plots=deadline.remaining > _PLOTS_SECONDS)
     write_output(out, evidence, written | {result.report.name: page.encode()})
     return result

@@ -5,9 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from safehold_offline.barrier.cascade import run_cascade
 from safehold_offline.barrier.guard import LoopResult, find_guard
+from safehold_offline.barrier.request import Request
 from safehold_offline.barrier.split import prove
 from safehold_offline.barrier.synthesis import accepted
+from safehold_offline.check.chance import flown_system
 from safehold_offline.check.claims import Claim
 from safehold_offline.check.continuous import continuous_claim, is_continuous
 from safehold_offline.check.safety_case import FINE_CLAIMS, HARD_CLAIMS, motor_claim
@@ -17,11 +20,14 @@ from safehold_offline.model.ideal import evaluate_as_flown
 from safehold_offline.model.mission import Mission
 from safehold_offline.model.obligation import SplitProof
 from safehold_offline.model.proof_file import encode_proof
+from safehold_offline.model.system import System
 from safehold_offline.model.verdict import Proved, Refuted, Unknown
 from safehold_offline.networks.regions import find_region
 from safehold_offline.pack import Found
+from safehold_offline.read.certificates import encode_certificates
 from safehold_offline.read.mission import MissionFiles
 from safehold_offline.read.wheel_model import read_training_histograms
+from safehold_offline.report.system_words import explain
 
 _log = logging.getLogger("safehold")
 
@@ -29,6 +35,7 @@ _log = logging.getLogger("safehold")
 Verdict = Proved[Any] | Refuted[Any] | Unknown
 
 _MOST_LEAVES = 200_000
+_CHANCE_SECONDS = 600.0
 _MISFITS = {
     "coupling": "The loop's disturbance range, or its slip, is too small for the whole plant.",
     "gap": "The range that absorbs the position's error, or between_samples, is too small.",
@@ -53,6 +60,10 @@ def search_mission(
             return partial(prove_modes, files.modes, patience, seed)
         if claim.kind == "property":
             return partial(prove_mode_property, files.modes, claim.where[0], patience, seed)
+        if claim.kind == "probability":
+            loop = mission.loops[claim.where[0]]
+            system = flown_system(loop, loop.chances[claim.where[1]])
+            return partial(_prove_chance, system, patience, seed)
         wheel, network, winner = claim.where
         rows, classes = histograms[wheel][network]
         graph = mission.wheels[wheel].model.networks[network]
@@ -97,6 +108,18 @@ def _keep(found: Found, claim: Claim, proof: Any) -> None:
     elif claim.kind == "region":
         found.regions[claim.where], proof = proof
     found.proofs[claim] = encode_proof(proof) if isinstance(proof, SplitProof) else proof
+
+
+def _prove_chance(system: System, deadline: Deadline, seed: int) -> Verdict:
+    patience = deadline.within(_CHANCE_SECONDS)
+    findings = run_cascade(system, Request(), patience, seed, report=lambda _: None)
+    match findings.verdict(system):
+        case "proved":
+            return Proved(encode_certificates([findings.best[0].certificate]))
+        case "refuted":
+            return Refuted(explain(system, findings))
+        case _:
+            return Unknown(explain(system, findings))
 
 
 def prove_continuous(claim: Claim, mission: Mission, deadline: Deadline) -> Verdict:

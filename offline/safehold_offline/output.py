@@ -14,7 +14,7 @@ from safehold_runtime.files import unwritable
 
 # One run's results never stay beside another's. The bundle goes first and returns last, so that
 # not even a power cut can leave it next to the wrong evidence.
-_RESULTS = ("bundle.bin", "payload.bin", "evidence", "certificates", "counterexamples")
+_RESULTS = ("bundle.bin", "payload.bin", "evidence", "certificates", "counterexamples", "plots")
 
 
 def require_usable(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Tries the rules in turn, and keeps the best bounds: certain safety, then forever, then the horizon.
+"""Tries the rules in turn and keeps the best bounds: certain safety, forever, then the horizon.
 
 Every bound here is one that the checker has computed, from the certificate as it will be stored.
 """
@@ -172,7 +172,7 @@ class _Cascade:
             )
 
     def _try_pinned(self) -> None:
-        """Refute the claim for the worst of the disturbances' ends, if simulation says that it can."""
+        """Try to refute the claim with the disturbances held at their worst ends."""
         starts = self.simulator.starts(64, self.rng)
         ranges = [n for n in self.system.disturbances.values() if n.law == "range"]
         choices = itertools.islice(itertools.product((False, True), repeat=len(ranges)), 16)

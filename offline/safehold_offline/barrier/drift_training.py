@@ -193,7 +193,7 @@ class DriftTrainer:
         return np.concatenate((hard, self._some(z, max(count - len(hard), count // 2))))
 
     def _onto_levels(self, z: Reals) -> Reals:
-        """Points on the way from visited states to these, about where U is not small nor clipped."""
+        """Points on the way from visited states to these, where U is neither tiny nor clipped."""
         near = to_z(self.frame, self._some(self.visited, len(z)))
         wanted = -self.rng.exponential(1.5, len(z))
         for _ in range(8):

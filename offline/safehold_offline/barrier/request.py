@@ -82,7 +82,7 @@ class Request:
         return self.rule == "stepwise" or self.shape == "table"
 
     def rules(self, system: System, has_core: bool, doubtful: bool) -> list[str]:
-        """The drift rules to try. Upper bounds come first if simulation casts doubt on the claim."""
+        """The drift rules to try. Upper bounds come first if simulation doubts the claim."""
         if self.rule:
             return [self.rule]
         stepped = (self.k or 1) > 1

@@ -126,11 +126,13 @@ def _visit(simulator: Simulator, core: Invariant | None, rng: Generator) -> tupl
     # Half of the runs get wider noise, so that the grid holds the rare runs too.
     wilder = (np.arange(_RUNS) % 2)[:, None] / 4
     ends = rng.integers(2, size=(_RUNS, simulator.free.sum()))
+    # Worst-case inputs switch ends at many rates, some of which excite the loop's resonances.
+    switching = np.exp(rng.uniform(np.log(0.01), np.log(0.7), (_RUNS, 1)))
     horizon, settled = simulator.system.horizon, np.zeros(_RUNS, np.bool_)
     for step in range(1, simulator.steps + 1):
         quantiles = rng.random((2, _RUNS, len(simulator.noises)))
-        ends = np.where(rng.random(ends.shape) < 0.03, 1 - ends, ends)
-        quantiles[..., simulator.free] = ends
+        ends = np.where(rng.random(ends.shape) < switching, 1 - ends, ends)
+        quantiles[..., simulator.free] = ends, 1 - ends
         one, other = simulator.advance(states, quantiles)
         states = one + (one - other) * wilder
         failed = simulator.danger(states) > 0

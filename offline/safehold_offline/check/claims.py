@@ -14,11 +14,12 @@ REGION_CLASSES = (("no-C", "C1", "C2", "C3"), ("no-D", "D1", "D2", "D3"))
 @dataclass(frozen=True)
 class Claim:
     name: str
-    # A key of HARD_CLAIMS or FINE_CLAIMS, one that `is_continuous`, or motor, modes, property or
-    # region.
+    # A key of HARD_CLAIMS or FINE_CLAIMS, one that `is_continuous`, or motor, modes, property,
+    # region or probability.
     kind: str
     group: Literal["hard"] | Group
-    where: tuple[int, ...]  # a loop; a wheel; a property; or a wheel, a network and a class
+    # A loop; a wheel; a property; a wheel, a network and a class; or a loop and its chance.
+    where: tuple[int, ...]
     required: bool
     proof_file: str
 
@@ -56,6 +57,10 @@ def mission_claims(mission: Mission) -> list[Claim]:
         for network, labels in enumerate(REGION_CLASSES):
             for winner, label in enumerate(labels):
                 add(f"region:{wheel.name}.{label}", "region", "regions", index, network, winner)
+    for index, loop in enumerate(mission.loops):
+        for number, chance in enumerate(loop.chances):
+            name = f"probability:{loop.name}.{chance.name}"
+            add(name, "probability", "probability", index, number)
     return claims
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import fields, replace
 
+from safehold_offline.check.chance import check_chance
 from safehold_offline.check.claims import Claim, frame_file, mission_claims, owed
 from safehold_offline.check.continuous import continuous_claim, is_continuous
 from safehold_offline.check.modes import check_mode_property, check_modes
@@ -11,7 +12,7 @@ from safehold_offline.check.splits import check_split_proof
 from safehold_offline.model.barrier import Frame
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.flight_plan import Certificates, assemble, plan_sha256
-from safehold_offline.model.mission import Mission
+from safehold_offline.model.mission import Mission, MissionLoop
 from safehold_offline.model.obligation import Obligation
 from safehold_offline.model.proof_file import decode_proof
 from safehold_offline.model.verdict import Checked, Rejected
@@ -51,7 +52,7 @@ def check_mission(payload: bytes, evidence: Evidence) -> list[Checked]:
 
 
 def obligation_of(claim: Claim, mission: Mission, plan: Plan, evidence: Evidence) -> Obligation:
-    """For any claim that is not about the mode logic."""
+    """For any claim that is neither about the mode logic nor of a probability."""
     if claim.kind == "motor":
         return motor_claim(mission, plan.actuators, plan.wheels)
     if claim.kind == "region":
@@ -63,16 +64,20 @@ def obligation_of(claim: Claim, mission: Mission, plan: Plan, evidence: Evidence
     (index,) = claim.where
     if is_continuous(claim.kind):
         return continuous_claim(claim.kind, index, mission, plan.actuators, plan.wheels).obligation
+    loop = _as_flown(mission, plan, index)
+    files = frame_file(index, "outer"), frame_file(index, "inner")
+    frames = (Frame.decode(proof_file(evidence, file), len(loop.states)) for file in files)
+    return (HARD_CLAIMS | FINE_CLAIMS)[claim.kind](LoopCase(loop, plan.loops[index].guard, *frames))
+
+
+def _as_flown(mission: Mission, plan: Plan, index: int) -> MissionLoop:
     flown = plan.loops[index]
-    loop = replace(
+    return replace(
         mission.loops[index],
         sensor_range=flown.sensor_range,
         network=flown.network,
         fallback=flown.fallback,
     )
-    files = frame_file(index, "outer"), frame_file(index, "inner")
-    frames = (Frame.decode(proof_file(evidence, file), len(loop.states)) for file in files)
-    return (HARD_CLAIMS | FINE_CLAIMS)[claim.kind](LoopCase(loop, flown.guard, *frames))
 
 
 def _check_claim(claim: Claim, mission: Mission, plan: Plan, evidence: Evidence) -> None:
@@ -82,6 +87,9 @@ def _check_claim(claim: Claim, mission: Mission, plan: Plan, evidence: Evidence)
     proof = proof_file(evidence, claim.proof_file)
     if claim.kind == "property":
         check_mode_property(plan.modes, claim.where[0], proof)
+    elif claim.kind == "probability":
+        loop = _as_flown(mission, plan, claim.where[0])
+        check_chance(loop, loop.chances[claim.where[1]], proof)
     else:
         check_split_proof(obligation_of(claim, mission, plan, evidence), decode_proof(proof))
 

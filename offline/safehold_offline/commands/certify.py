@@ -1,5 +1,6 @@
 """`safehold certify`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,6 +54,8 @@ def describe(result: "Certification") -> str:
         if one.detail and one.detail not in explained and not one.detail.startswith("not tried"):
             lines += [f"{one.claim.name} is {one.verdict}: {one.detail}", ""]
             explained.add(one.detail)
+    if result.needs:
+        lines.append(str(result.needs))
     if result.signed:
         lines.append(f"proved. Bundle: {result.folder / 'bundle.bin'}")
     elif result.verdict == "proved":
@@ -73,6 +76,7 @@ def as_fields(result: "Certification") -> dict[str, object]:
     ]
     fields: dict[str, object] = {"claims": claims, "report": str(result.report)}
     fields["bundle"] = str(result.folder / "bundle.bin") if result.signed else None
+    fields["needs"] = result.needs and asdict(result.needs)
     if result.verdict == "unknown":
         undecided = [one for one in result.outcomes if one.claim.required and one.detail]
         first = min(undecided, key=lambda one: one.detail.startswith("not tried"))

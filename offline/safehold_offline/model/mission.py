@@ -11,7 +11,7 @@ from safehold_runtime.plan import Actuators, Controller, ModeLogic, Ranges, Sign
 
 Shape = Literal["auto", "quadratic", "relu", "mixed"]
 # Hard is always required. These are the groups of claims that a mission may also require.
-Group = Literal["fine", "regions", "properties"]
+Group = Literal["fine", "regions", "properties", "probability"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +20,16 @@ class Limits:
     box: Box  # their limits, which the state stays strictly within
     between_samples: Graph  # exact, and constant: how far each can stray between samples
     barrier: Shape  # of the barrier to look for
+
+
+@dataclass(frozen=True, eq=False)
+class Chance:
+    """A claim of probability, for as long as one controller drives."""
+
+    name: str
+    controller: Literal["network", "fallback"]
+    system: System  # the loop's, with the claim's noise, unsafe set, probability and horizon
+    unsafe_text: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +44,7 @@ class MissionLoop:
     fault: Box  # a range for each of the system's disturbances
     hard: Limits
     fine: Limits | None
+    chances: tuple[Chance, ...] = ()
 
     @property
     def command_range(self) -> Box:

@@ -15,6 +15,7 @@ from safehold_offline.model.builder import Builder
 from safehold_offline.model.mission import Group, Limits, Mission, MissionLoop, Shape
 from safehold_offline.model.modes import FlightModes
 from safehold_offline.model.system import System, support
+from safehold_offline.read.chance import ChanceTable, read_chance
 from safehold_offline.read.continuous import read_continuous
 from safehold_offline.read.expression import Scope, require_name
 from safehold_offline.read.fields import (
@@ -65,6 +66,7 @@ class _Loop(Table):
     hard: _Limits
     fine: _Limits | None = None
     applied: dict[str, Formula] = Field(default_factory=dict)
+    probability: dict[str, ChanceTable] = Field(default_factory=dict)
 
 
 class _Wheel(Table):
@@ -208,6 +210,10 @@ def _loop(path: Path, name: str, table: _Loop, file: SystemFile) -> MissionLoop:
         fault=_fault(path, f"{place}.fault", table.fault, system),
         hard=_limits(path, f"{place}.hard", table.hard, file),
         fine=_limits(path, f"{place}.fine", table.fine, file) if table.fine else None,
+        chances=tuple(
+            read_chance(path, f"{place}.probability", key, one, file, system)
+            for key, one in table.probability.items()
+        ),
     )
 
 

@@ -1,6 +1,7 @@
 """Reads a system file: a plant, its controller, its noise and the claim about them."""
 
 from fractions import Fraction
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
@@ -22,7 +23,7 @@ MAX_SUBSTEPS = 100
 MAX_HORIZON = 10**9
 
 
-class _Noise(Table):
+class NoiseTable(Table):
     uniform: Size | None = None
     triangular: Size | None = None
     normal: Size | None = None
@@ -72,8 +73,8 @@ class _File(Table):
     constants: dict[str, Formula] = Field(default_factory=dict)
     state: dict[str, Range] = Field(min_length=1, max_length=MAX_STATES)
     initial: dict[str, Range]
-    sensor_noise: dict[str, _Noise] = Field(default_factory=dict)
-    disturbance: dict[str, _Noise] = Field(default_factory=dict, max_length=MAX_DISTURBANCES)
+    sensor_noise: dict[str, NoiseTable] = Field(default_factory=dict)
+    disturbance: dict[str, NoiseTable] = Field(default_factory=dict, max_length=MAX_DISTURBANCES)
     controller: _Controller | None = None
     let: dict[str, Formula] = Field(default_factory=dict)
     next: dict[str, Formula] | None = None
@@ -132,9 +133,13 @@ class SystemFile:
     def _unsafe(self) -> Condition | None:
         if self._file.claim.unsafe is None:
             return None
+        return self.condition(self._path, "claim.unsafe", self._file.claim.unsafe)
+
+    def condition(self, path: Path, place: str, text: str) -> Condition:
         builder = Builder(len(self.states))
         scope = self.scope(builder.input, exact=True)
-        truth = scope.condition(self._file.claim.unsafe, "claim.unsafe")
+        scope.path = path
+        truth = scope.condition(text, place)
         return Condition(*(builder.finish(scope.value(x)) for x in (truth.value, truth.margin)))
 
     def _controller(self) -> Graph | None:

@@ -8,6 +8,7 @@ from safehold_offline.check.claims import Claim
 from safehold_offline.check.folder import BUNDLE
 from safehold_offline.model.mission import Mission
 from safehold_offline.model.verdict import overall
+from safehold_runtime.needs import Needs
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Certification:
     loops: dict[int, LoopResult]
     folder: Path
     hashes: dict[str, str] = field(default_factory=dict)  # SHA-256, by what is hashed
+    needs: Needs | None = None  # of a board
 
     @property
     def verdict(self) -> str:

@@ -1,4 +1,4 @@
-"""Plots what was proved of a system: its certificate and runs, and its bounds beside Monte Carlo."""
+"""Plots a system's certificate and runs, and its bounds beside Monte Carlo."""
 
 import io
 from typing import Any

@@ -8,7 +8,7 @@ from safehold_offline.check.safety_case import nominal_range
 from safehold_offline.model.box import Box
 from safehold_offline.model.continuous import Continuous
 from safehold_offline.model.mission import Limits, Mission, MissionLoop
-from safehold_offline.model.system import support
+from safehold_offline.model.system import Noise, support
 from safehold_runtime.plan import Signal
 
 _FLOWN = ("noise", "plant", "sample", "latency")
@@ -63,6 +63,11 @@ _CLAIMS: dict[str, tuple[str, tuple[str, ...]]] = {
     "fine-acceleration": (_ACCELERATION.format("nominal"), ("nominal", "plant", "wheels")),
     "property": ("This property of the mode file holds.", ("mode file", "board")),
     "region": ("Every histogram in the region gets the class {}.", ("board",)),
+    "probability": (
+        "Starting in the initial set, with {noise}: the probability that {unsafe} at some sample "
+        "{when}, while the {controller} still drives, is at most {risk:g}.",
+        ("plant", "sample", "latency"),
+    ),
 }
 
 
@@ -73,10 +78,21 @@ class Assumption:
     watched: str
 
 
-def statement(claim: Claim) -> str:
+def statement(claim: Claim, mission: Mission) -> str:
     text = _CLAIMS[claim.kind][0]
     if claim.kind == "region":
         return text.format(REGION_CLASSES[claim.where[1]][claim.where[2]])
+    if claim.kind == "probability":
+        chance = mission.loops[claim.where[0]].chances[claim.where[1]]
+        system = chance.system
+        names = [f"{name} noise" for name in system.states] + list(system.disturbances)
+        return text.format(
+            noise="; ".join(map(_law, names, system.noises)),
+            unsafe=chance.unsafe_text,
+            when=f"within {system.horizon} periods" if system.horizon else "ever",
+            controller=chance.controller,
+            risk=float(1 - system.probability),
+        )
     return text
 
 
@@ -156,6 +172,13 @@ def _whole_ranges(mission: Mission, plant: Continuous, fine: bool) -> str:
             names.append(f"{loop.name}.{list(loop.system.disturbances)[index]} (held for a period)")
             ranges.append((nominal_range(loop) if fine else loop.fault).ranges[index])
     return _ranges(tuple(map(Signal, names)), Box.of(ranges)) or "none"
+
+
+def _law(name: str, noise: Noise) -> str:
+    if noise.law == "normal":
+        return f"{name} normal, with deviation {float(noise.upper):g}"
+    span = _ranges((Signal(name),), Box.of([(noise.lower, noise.upper)]))
+    return f"{span}, {'at its worst' if noise.law == 'range' else noise.law}"
 
 
 def limits_in_words(loop: MissionLoop, limits: Limits) -> str:
