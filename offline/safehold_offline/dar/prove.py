@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from safehold_offline.check.prove import is_mode_file, proof_name, read_design
+from safehold_offline.check.design import proof_name, read_design, size_limit
 from safehold_offline.dar.decide import ENGINES, Decision, Engine, decide_named
 from safehold_offline.dar.export import witness
 from safehold_offline.dar.probes import Notice, find_notices
@@ -19,9 +19,7 @@ from safehold_offline.model.circuits import Design, Legend, Property, to_aiger
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.verdict import Proved, Refuted, Unknown, overall
 from safehold_offline.output import require_usable, write_output
-from safehold_offline.read.aiger import MAX_AIGER_BYTES
 from safehold_offline.read.sources import Source
-from safehold_offline.read.toml import MAX_TOML_BYTES
 
 _GRACE_S = 0.5  # for a search that has met its deadline to say how far it came
 _FIRST_TURN_S = 2.0
@@ -78,7 +76,7 @@ def prove_file(
     """
     deadline = Deadline.after(timeout_s)
     source = Source.at(path)
-    source.read(MAX_TOML_BYTES if is_mode_file(source) else MAX_AIGER_BYTES)
+    source.read(size_limit(source))
     result: Outcome | Unknown
     with Workers(jobs) as workers:
         (design,) = workers.map([partial(read_design, source)], deadline)

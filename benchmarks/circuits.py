@@ -1,0 +1,143 @@
+"""Runs `safehold prove` and ABC's `pdr` and `int` on AIGER circuits, each with the same limits.
+
+    python benchmarks/circuits.py ../shared/data/circuits/expected.csv times.csv cactus.svg
+
+The table has the columns file, verdict (safe or unsafe) and shortest_cex_depth (may be empty).
+Each run is a fresh process on one core. Ours includes starting Python and checking the answer.
+Circuits that the results file already has are not run again, so a run can be resumed.
+"""
+
+import argparse
+import csv
+import json
+import os
+import re
+import statistics
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from verify import limited
+
+from safehold_offline.model.circuits import to_aiger
+from safehold_offline.read.aiger import parse_aiger
+
+COLUMNS = ("file", "tool", "outcome", "shortest", "seconds", "megabytes")
+WORDS = {"proved": "safe", "refuted": "unsafe", "1": "safe", "0": "unsafe"}
+
+
+def safehold(options, path, seconds, megabytes):
+    """The verdict, the depth if it is said to be the least, the time and the memory."""
+    command = [sys.executable, "-m", "safehold_runtime", "prove", path, *options, "--json"]
+    line, *used = limited([*command, "--jobs", "1", "--timeout", str(seconds)], seconds, megabytes)
+    (answer,) = json.loads(line or "{}").get("properties") or [{}]
+    depth = answer["depth"] if answer.get("shortest") else None
+    return WORDS.get(answer.get("verdict")), depth, *used
+
+
+def abc(engine, path, seconds, megabytes):
+    """ABC reads only binary AIGER, and its engines need plain resets and no constraints."""
+    data = path.read_bytes()
+    circuit = parse_aiger(data, path)
+    steps = []
+    if any(latch.reset is not False for latch in circuit.latches):
+        steps += ["logic", "undc", "strash", "zero"]
+    if circuit.constraints:
+        steps += ["fold"]
+    with tempfile.NamedTemporaryFile(suffix=".aig") as copy:
+        copy.write(data if data.startswith(b"aig") else to_aiger(circuit, binary=True))
+        copy.flush()
+        script = "; ".join([f"read {copy.name}", *steps, engine, "print_status"])
+        line, *used = limited(["berkeley-abc", "-q", script], seconds, megabytes)
+    status = re.match(r"Status = (\d)", line)
+    return status and WORDS[status[1]], None, *used
+
+
+TOOLS = {
+    "safehold": partial(safehold, []),
+    "safehold --engine dar": partial(safehold, ["--engine", "dar"]),
+    "ABC pdr": partial(abc, "pdr"),
+    "ABC int": partial(abc, "int"),
+}
+
+
+def measured(row, folder, seconds, megabytes):
+    for name, tool in TOOLS.items():
+        verdict, depth, spent, peak = tool(folder / row["file"], seconds, megabytes)
+        known = row["shortest_cex_depth"]
+        right = verdict == row["verdict"] and (depth is None or known in ("", str(depth)))
+        outcome = "solved" if right else "wrong" if verdict else "open"
+        values = row["file"], name, outcome, depth, f"{spent:.2f}", f"{peak:.0f}"
+        print(*values, sep="\t", flush=True)
+        yield values
+
+
+def solved_times(results, tool):
+    rows = (row for row in results if (row["tool"], row["outcome"]) == (tool, "solved"))
+    return {row["file"]: float(row["seconds"]) for row in rows}
+
+
+def summarise(results):
+    peer = solved_times(results, "ABC pdr")
+    for tool in TOOLS:
+        rows, times = [row for row in results if row["tool"] == tool], solved_times(results, tool)
+        both = times.keys() & peer.keys()
+        print(
+            f"{tool}: {len(times)} of {len(rows)} solved,",
+            f"{sum(row['outcome'] == 'wrong' for row in rows)} wrong,",
+            f"{sum(bool(row['shortest']) for row in rows)} runs shown to be shortest,",
+            f"median {statistics.median(float(row['seconds']) for row in rows):.2f} s,",
+            f"at most {max(int(row['megabytes']) for row in rows)} MB;",
+            f"{sum(map(times.get, both)):.0f} s where pdr takes {sum(map(peer.get, both)):.0f} s",
+        )
+
+
+def plot_cactus(results, seconds, path):
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "cactus"})
+    figure = Figure(figsize=(6.4, 4), layout="constrained")
+    axes = figure.subplots()
+    for tool, style in zip(TOOLS, ("-", "--", "-.", ":"), strict=True):
+        times = sorted(solved_times(results, tool).values())
+        axes.plot(range(1, len(times) + 1), times, style, label=f"{tool} ({len(times)})")
+    axes.set(xlabel="circuits solved", ylabel="seconds allowed for each", yscale="log")
+    axes.set_ylim(top=seconds)
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path, metadata={"Date": None})
+
+
+def read_rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("table", type=Path)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("plot", type=Path)
+    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--megabytes", type=float, default=2000)
+    parser.add_argument("--first", type=int, help="stop after this many of the table's circuits")
+    given = parser.parse_args()
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    if not given.results.exists():
+        given.results.write_text(",".join(COLUMNS) + "\n")
+    done = {row["file"] for row in read_rows(given.results)}
+    for row in read_rows(given.table)[: given.first]:
+        if row["file"] not in done:
+            rows = list(measured(row, given.table.parent, given.seconds, given.megabytes))
+            with given.results.open("a") as out:
+                csv.writer(out, lineterminator="\n").writerows(rows)
+    results = read_rows(given.results)
+    summarise(results)
+    plot_cactus(results, given.seconds, given.plot)
+    return any(row["outcome"] == "wrong" for row in results)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
