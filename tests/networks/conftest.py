@@ -1,7 +1,7 @@
 import pytest
 
 from safehold_offline.check.verify import check_verify
-from safehold_offline.jobs import Deadline, Workers
+from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
 from safehold_offline.networks.verify import verify
 
 
@@ -17,6 +17,7 @@ def decide(workers):
 
     def run(network, claim, arithmetic):
         done = verify(network, claim, workers, Deadline.after(120), arithmetic)
+        assert done.verdict != TIMED_OUT
         if done.verdict.word != "unknown":
             (checked,) = check_verify(done.evidence)
             assert (checked.failure is None) == (done.verdict.word == "proved")

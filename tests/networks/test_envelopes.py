@@ -78,7 +78,9 @@ def test_verdicts_match_an_exact_solver(winner, options):
 
 def test_no_time_gives_no_false_verdict():
     envelopes = envelopes_of(2)
-    hurried, full = (decide_envelopes(NETWORK, 2, envelopes, d).verdicts for d in (Deadline(0), Deadline()))
+    hurried, full = (
+        decide_envelopes(NETWORK, 2, envelopes, d).verdicts for d in (Deadline(0), Deadline())
+    )
     assert UNKNOWN in hurried
     assert ((hurried == full) | (hurried == UNKNOWN)).all()
 
@@ -96,7 +98,10 @@ def test_the_checker_holds_each_box_to_its_own_tree():
         other_lower[row], other_upper[row] = envelopes.lower[false], envelopes.upper[false]
         with pytest.raises(Rejected, match="not shown"):
             check_forest(obligation, other_lower, other_upper, proof)
-    one_more = np.vstack((lower, envelopes.lower[false])), np.vstack((upper, envelopes.upper[false]))
+    one_more = (
+        np.vstack((lower, envelopes.lower[false])),
+        np.vstack((upper, envelopes.upper[false])),
+    )
     for boxes, broken in (
         (one_more, proof),
         ((lower - 1, upper), proof),

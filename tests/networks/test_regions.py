@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,10 @@ from safehold_offline.networks.regions import checked_region, familiar_sides, fi
 from safehold_offline.read.onnx import read_onnx
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import read_training_histograms, read_wheel_model
+from safehold_offline.wheel.batch import estimate
+from safehold_offline.wheel.simulate import Fleet, simulate
 from safehold_runtime.graph import evaluate
-from safehold_runtime.wheel import in_region
+from safehold_runtime.wheel import decide, in_region
 from support.networks import in_memory, needs_marabou, perceptron, random_layers
 
 MODEL = Source.at(Path(safehold_models.__file__).parent / "pointing/wheel/model.toml")
@@ -40,10 +43,33 @@ def test_a_region_is_proved_and_covers_its_class(found):
     network, winner, region, proof, unseen = found
     check_split_proof(region_obligation("region", network, region, winner), proof)
     assert np.mean([in_region(region, histogram) for histogram in unseen]) >= 0.97
-    for strange in (np.eye(20)[-1], np.full(20, 0.05), np.full(20, 0.025)):
+    for strange in (np.eye(20)[-1], np.full(20, 0.05), np.full(20, 0.04)):
         assert not in_region(region, strange.astype(np.float32))
     with pytest.raises(Rejected):
         check_split_proof(region_obligation("region", network, region, (winner + 1) % 4), proof)
+
+
+@pytest.fixture(scope="module")
+def flown():
+    regions = tuple(
+        tuple(
+            checked_region(network, winner, histograms, Deadline())
+            for winner in range(4)
+            for network, histograms in [of_class(stage, winner)]
+        )
+        for stage in range(2)
+    )
+    return replace(read_wheel_model(MODEL), regions=regions)
+
+
+@pytest.mark.parametrize("share_of_pulses", [0, 0.25, 0.5, 0.75, 1])
+@pytest.mark.parametrize("shape", [np.eye(20)[-1], np.full(20, 0.05)], ids=["last bin", "even"])
+def test_a_board_leaves_strange_histograms_uncertified(flown, shape, share_of_pulses):
+    series = simulate(Fleet(), "N", 0).series
+    usual = next(estimate(flown.named, series.speed_rad_s, series.friction_mNm)).features
+    assert decide(flown, usual).certified
+    pulses, steps = np.float32([share_of_pulses * shape, (1 - share_of_pulses) * shape])
+    assert not decide(flown, usual._replace(pulses=pulses, steps=steps)).certified
 
 
 def test_the_winner_wins_along_the_regions_edge(found):
@@ -86,7 +112,10 @@ def test_the_same_histograms_give_the_same_bytes():
     network, histograms = of_class(0, 1)
     (a, first), (b, second) = (find_region(network, 1, histograms, Deadline()).proof for _ in "ab")
     assert a.nodes[1].data.tobytes() == b.nodes[1].data.tobytes()
-    assert checked_region(network, 1, histograms, Deadline()).nodes[1].data.tobytes() == a.nodes[1].data.tobytes()
+    assert (
+        checked_region(network, 1, histograms, Deadline()).nodes[1].data.tobytes()
+        == a.nodes[1].data.tobytes()
+    )
     assert encode_proof(first) == encode_proof(second)
 
 

@@ -35,7 +35,9 @@ SWEEP = Sweep(("gaussian", "scaling"), strengths=2, fresh=2)
 def draws(name, sizes, samples=10, window=WINDOW):
     """By sample, strength, channel and time."""
     random = np.random.default_rng(0)
-    return np.array(list(perturbed(PERTURBATIONS[name], window, 8000, sizes, samples, random)), float)
+    return np.array(
+        list(perturbed(PERTURBATIONS[name], window, 8000, sizes, samples, random)), float
+    )
 
 
 @pytest.mark.parametrize(
@@ -112,7 +114,16 @@ def labels(tmp_path_factory):
 @pytest.fixture(scope="module")
 def swept(labels, tmp_path_factory):
     out = tmp_path_factory.mktemp("sweep")
-    options = "--perturbation", "scaling", "--perturbation", "Gaussian", "--strengths", 2, "--fresh", 2
+    options = (
+        "--perturbation",
+        "scaling",
+        "--perturbation",
+        "Gaussian",
+        "--strengths",
+        2,
+        "--fresh",
+        2,
+    )
     run = safehold("robustness", MODEL, labels, "--out", out, *options, "--jobs", 1, "--json")
     assert (run.code, run.json["verdict"]) == (0, "passed"), run.err
     return run.json, out
@@ -146,7 +157,8 @@ def test_each_counterexample_written_is_one(swept):
     assert "./=D2.csv" in [row["file"] for row in rows]
     for row in rows:
         point, lower, upper = (
-            np.float32([row[f"{name}_{k}"] for k in range(20)]) for name in ("histogram", "lower", "upper")
+            np.float32([row[f"{name}_{k}"] for k in range(20)])
+            for name in ("histogram", "lower", "upper")
         )
         assert ((lower <= point) & (point <= upper)).all()
         scores = evaluate(networks["D" in row["class"]], point)
@@ -155,7 +167,9 @@ def test_each_counterexample_written_is_one(swept):
         assert scores[rival] >= scores[own]
 
 
-def test_an_interrupted_sweep_resumes_to_the_same_trials(swept, labels, workers, tmp_path, monkeypatch):
+def test_an_interrupted_sweep_resumes_to_the_same_trials(
+    swept, labels, workers, tmp_path, monkeypatch
+):
     monkeypatch.setattr("safehold_offline.wheel.robustness.sweep._regions", lambda *_: TIMED_OUT)
 
     def jobs_run(out, sweep=SWEEP, allowed=None):

@@ -82,7 +82,9 @@ def below(file, limit):
     network = read_onnx(in_memory(file))
     builder = Builder(network.inputs)
     graph = builder.finish(builder.embed(network, builder.input) - limit)
-    return Obligation("limit", graph, -np.ones(network.inputs), np.ones(network.inputs), (), ((0,),))
+    return Obligation(
+        "limit", graph, -np.ones(network.inputs), np.ones(network.inputs), (), ((0,),)
+    )
 
 
 def test_a_proof_too_large_to_keep_is_given_up(monkeypatch):
@@ -155,7 +157,9 @@ def test_a_witness_that_rounding_removes_is_no_witness(workers):
 def test_pieces_cover_the_box():
     obligation = kinked(2.0001)
     proof = prove(obligation, Deadline()).proof
-    pieces = marabou._first_pieces(Question(obligation, 0, obligation.lower, obligation.upper), proof)
+    pieces = marabou._first_pieces(
+        Question(obligation, 0, obligation.lower, obligation.upper), proof
+    )
     for _ in range(6):
         pieces = [half for piece in pieces for half in marabou._halves(piece, proof)]
     for point in np.random.default_rng(0).uniform(-1, 1, (200, 2)):

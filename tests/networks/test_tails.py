@@ -36,8 +36,14 @@ def test_whatever_meets_a_constraint_meets_its_restatement(scale):
     for run in (Reference(SOFTMAX), lambda x: evaluate(network.graph, x)):
         for point, row in zip(points, run(points), strict=True):
             p = [Fraction(float(one)) for one in row]
-            met = [({k: 1, w: -1}, 0) for k in range(5) for w in range(5) if k != w and p[k] >= p[w]]
-            for weights in (*np.eye(5, dtype=int), *-np.eye(5, dtype=int), random.integers(1, 9, 5) * [1, -1, 1, -1, 0]):
+            met = [
+                ({k: 1, w: -1}, 0) for k in range(5) for w in range(5) if k != w and p[k] >= p[w]
+            ]
+            for weights in (
+                *np.eye(5, dtype=int),
+                *-np.eye(5, dtype=int),
+                random.integers(1, 9, 5) * [1, -1, 1, -1, 0],
+            ):
                 used = {k: int(w) for k, w in enumerate(weights) if w}
                 met.append((used, -sum(w * p[k] for k, w in used.items())))
             constraints = tuple(
@@ -54,7 +60,12 @@ def test_whatever_meets_a_constraint_meets_its_restatement(scale):
     [
         # The first two probabilities underflow, and are then equal.
         ([(-201, -200), (-301, -300), (0, 1)], "(>= Y_1 Y_0)", "refuted", "proved"),
-        ([(200, 300), (-300, 199), (-300, 0)], "(or (>= Y_1 Y_0) (>= Y_2 Y_0))", "proved", "proved"),
+        (
+            [(200, 300), (-300, 199), (-300, 0)],
+            "(or (>= Y_1 Y_0) (>= Y_2 Y_0))",
+            "proved",
+            "proved",
+        ),
         # e / (e + 2) is 0.57612.
         ([(0, 1)] * 3, "(>= Y_0 0.577)", "proved", "proved"),
         ([(0, 1)] * 3, "(>= Y_0 0.576)", "refuted", "refuted"),

@@ -13,14 +13,18 @@ from support.networks import greatest, model, node, perceptron, random_layers, s
 
 @cache
 def known(inputs, total=None):
-    layers = random_layers(inputs, inputs, 5, 1)
+    layers = random_layers(inputs + 1, inputs, 5, 1)
     return layers, greatest(layers, total)
 
 
 def written_with(nodes, layers, **stored):
     """The nodes take `x` to `u`, which the layers take to `y`."""
     (w, b), (v, c) = layers
-    rest = node("Gemm", "u w b", "z", transB=1), node("Relu", "z", "a"), node("Gemm", "a v c", transB=1)
+    rest = (
+        node("Gemm", "u w b", "z", transB=1),
+        node("Relu", "z", "a"),
+        node("Gemm", "a v c", transB=1),
+    )
     return model([*nodes, *rest], (1, w.shape[1]), {"w": w, "b": b, "v": v, "c": c, **stored})
 
 
@@ -33,11 +37,23 @@ def rescaled(layers, scales):
 DISGUISES = {
     "near-zero weights": lambda layers: (rescaled(layers, 2.0 ** -np.arange(0, 75, 15)), (0, 1)),
     "almost fixed neurons": lambda layers: (rescaled(layers, np.full(5, 2.0**-24)), (0, 1)),
-    "almost fixed inputs": lambda layers: (written_with([node("Mul", "x k", "u")], layers, k=2.0**30), (0, 2.0**-30)),
-    "less a constant": lambda layers: (written_with([node("Sub", "x k", "u")], layers, k=3.0), (3, 4)),
-    "from a constant": lambda layers: (written_with([node("Sub", "k x", "u")], layers, k=3.0), (2, 3)),
+    "almost fixed inputs": lambda layers: (
+        written_with([node("Mul", "x k", "u")], layers, k=2.0**30),
+        (0, 2.0**-30),
+    ),
+    "less a constant": lambda layers: (
+        written_with([node("Sub", "x k", "u")], layers, k=3.0),
+        (3, 4),
+    ),
+    "from a constant": lambda layers: (
+        written_with([node("Sub", "k x", "u")], layers, k=3.0),
+        (2, 3),
+    ),
     "divided": lambda layers: (written_with([node("Div", "x k", "u")], layers, k=-4.0), (-4, 0)),
-    "a tensor used twice": lambda layers: (written_with([node("Add", "x x", "u")], layers), (0, 0.5)),
+    "a tensor used twice": lambda layers: (
+        written_with([node("Add", "x x", "u")], layers),
+        (0, 0.5),
+    ),
 }
 
 
@@ -70,8 +86,8 @@ def test_a_miss_within_a_solvers_tolerance(word, inputs):
 
 
 def test_a_linear_constraint_on_the_inputs(word, inputs):
-    (layers, top), (_, unconstrained) = known(inputs, 0.25), known(inputs)
-    assert top < unconstrained - 0.01
+    layers, top = known(inputs, 0.25)
+    assert top < greatest(layers) - 0.01
     total = f"(<= (+ {' '.join(f'X_{i}' for i in range(inputs))}) 0.25)"
     for gap, expected in ((1e-3, "proved"), (-1e-3, "refuted")):
         condition = f"(>= Y_0 {top + gap})"

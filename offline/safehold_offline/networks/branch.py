@@ -38,6 +38,9 @@ _NARROWEST = 2.0**-24  # share of an input's range
 _DEEPEST = MAX_DEPTH - 32  # leaves room for the splits that tell boxes apart
 _TIGHTENING_SLACK = 1e-3  # share of a value's range
 _NEAR = 1e-6
+# A violation over the reals rules out a proof, even if it does not replay. After this many the
+# search for one that does replay is given up too.
+_MOST_FALSE_ALARMS = 64
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,10 @@ def prove_by_branching(
 ) -> Proved[SplitProof] | Refuted[C] | Unknown:
     """`replay` is shown each input that looks like a violation, and confirms it or gives None."""
     found: list[C] = []
+    false_alarms = 0
 
     def refute(_: Indices, points: Reals) -> Flags:
+        nonlocal false_alarms
         outputs = evaluate_ideal(obligation.graph, points)
         depths = np.max(
             [outputs[:, list(goal)].min(axis=1, initial=np.inf) for goal in obligation.goals],
@@ -63,7 +68,9 @@ def prove_by_branching(
         best = np.lexsort((-depths, misses, ~(depths >= -_NEAR)))[0]
         if depths[best] >= -_NEAR and (one := replay(points[best].copy())) is not None:
             found.append(one)
-        return np.full(len(points), bool(found))
+        elif depths[best] >= 0 >= misses[best]:
+            false_alarms += 1
+        return np.full(len(points), bool(found) or false_alarms >= _MOST_FALSE_ALARMS)
 
     outcome = _Search(obligation, None, refute, deadline).run()
     if outcome.proof:
@@ -121,7 +128,15 @@ class _Search:
         numbers = self.forest.roots
         settled = np.full(len(numbers), len(numbers) > 1)
         if settled.any():
-            sift(self.program, self.problem, self.space, self.forest.tree, numbers, self.deep, settled)
+            sift(
+                self.program,
+                self.problem,
+                self.space,
+                self.forest.tree,
+                numbers,
+                self.deep,
+                settled,
+            )
         done, left = (np.flatnonzero(which).astype(np.int32) for which in (settled, ~settled))
         self.forest.close_without_rows(done, goals)
         return Pieces.at(numbers[left], left, self.program, goals)

@@ -104,7 +104,13 @@ class Scratch(NamedTuple):
 
 @kernel
 def sift(
-    program: Program, problem: Problem, space: Space, tree: Tree, numbers: Indices, deep: bool, settled: Flags
+    program: Program,
+    problem: Problem,
+    space: Space,
+    tree: Tree,
+    numbers: Indices,
+    deep: bool,
+    settled: Flags,
 ) -> None:
     """Clear `settled` for each piece that needs a row, going by one forward pass."""
     for start in range(0, len(numbers), LANES):

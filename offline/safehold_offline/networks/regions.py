@@ -109,22 +109,35 @@ def _violation(obligation: Obligation, inside: Reals, point: Reals) -> Reals | N
 
 
 def familiar_sides(histograms: Floats) -> Reals:
-    """Rows r with `r @ (h, 1) <= 0`: bounds on each bin, the sum, weighted sum and window means.
+    """Rows r with `r @ (h, 1) <= 0`: bounds on the published measures, the sum and the surprise.
 
     Each bound lies beyond the training histograms, far enough that nearly every one of them would
     still be inside had it been left out.
     """
     bins = histograms.shape[1]
-    measures = np.vstack((_published_measures(bins), np.ones(bins)))
+    measures = np.vstack((_published_measures(bins), np.ones(bins), _surprise(histograms)))
     directions = np.vstack((measures, -measures))
     values = histograms.astype(float) @ directions.T
-    unit = values.std(axis=0) + _STRAY_SHARE * np.abs(directions).max(axis=1)
+    # Stray counts are most of the surprise's spread already, so it gets little more room for them.
+    stray = _STRAY_SHARE * np.append(np.abs(measures[:-1]).max(axis=1), 1)
+    unit = values.std(axis=0) + np.tile(stray, 2)
     runner_up, greatest = np.sort(values, axis=0)[-2:]
     beyond_the_rest = ((values - runner_up) / unit).max(axis=1)
     padding = max(_LEAST_PADDING, np.quantile(beyond_the_rest, _LEFT_OUT_COVERAGE))
     limits = greatest + padding * unit
     binding = limits < np.maximum(directions, 0).sum(axis=1)
     return np.column_stack((directions[binding], -limits[binding]))
+
+
+def _surprise(histograms: Floats) -> Reals:
+    """For each bin, how much less likely a count there is than a typical one, as a logarithm.
+
+    Bounds on single bins let through a little in every rare bin at once. A bound on this does not.
+    """
+    mean = histograms.mean(axis=0, dtype=float)
+    shares = mean / (mean.sum() or 1)
+    surprise = -np.log(shares + _STRAY_SHARE / len(shares))
+    return np.asarray(surprise - shares @ surprise)
 
 
 def published_sides(histograms: Floats) -> Reals:
