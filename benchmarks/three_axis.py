@@ -24,7 +24,7 @@ from safehold_sim.results import Outcome, tallies
 
 PLANTS = ("built-in", "basilisk")
 # Runs with the built-in plant; Basilisk flies a fifth as many.
-CAMPAIGNS = {"healthy": 200, "faults": 700, "extremes": 300}
+CAMPAIGNS = {"healthy": 150, "faults": 400, "intermittent": 200, "extremes": 200, "edges": 200}
 
 
 def safehold(*arguments: object) -> dict[str, object]:

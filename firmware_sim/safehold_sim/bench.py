@@ -7,7 +7,9 @@ import logging
 import math
 import shlex
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,8 +23,9 @@ from safehold_runtime.port import DEFAULT_BAUD
 from safehold_sim.boards import BOARDS
 from safehold_sim.build import read_build
 from safehold_sim.plants.own import load_maker
+from safehold_sim.progress import EVERY_S
 from safehold_sim.results import Outcome, junit_xml, summary_fields
-from safehold_sim.rig import Rig
+from safehold_sim.rig import Flight, Rig
 from safehold_sim.run import Clock
 from safehold_sim.trial import BASILISK, BUILT_IN, Trial, read_trials
 
@@ -118,31 +121,35 @@ def _unflown(trial: Trial, folder: Path, options: dict[str, object], rig: Rig) -
     return Outcome(trial.name, trial.path.stem, trial.run, trial.drawn, rerun, log)
 
 
-def _fly_all(flights: list[tuple[Trial, Outcome]], rig: Rig, workers: Workers) -> list[Outcome]:
-    batches = _batches(flights, workers.count)
-    jobs = [partial(rig.fly, batch) for batch in batches]
-    alone = min(workers.count, len(jobs)) == 1
-    results = enumerate(job() for job in jobs) if alone else workers.run(jobs, Deadline())
+def _fly_all(flights: list[Flight], rig: Rig, workers: Workers) -> list[Outcome]:
+    alone = min(workers.count, len(flights)) == 1
     done: dict[str, Outcome] = {}
-    for position, result in results:
-        if isinstance(result, Unknown):
-            result = [replace(one, failures=(result.reason,)) for _, one in batches[position]]
-        done |= {one.name: one for one in result}
-        if rig.brief:
-            failed = sum(bool(one.failures) for one in done.values())
-            _log.info(
-                "Flown %s of %s runs; %s failed", f"{len(done):,}", f"{len(flights):,}", failed
-            )
+    failed, due = 0, time.monotonic() + EVERY_S
+    with closing(rig.fly_in_turn(flights) if alone else _in_workers(flights, rig, workers)) as ends:
+        for outcome in ends:
+            done[outcome.name] = outcome
+            failed += bool(outcome.failures)
+            if rig.brief and (time.monotonic() >= due or len(done) == len(flights)):
+                due = time.monotonic() + EVERY_S
+                _log.info(f"Flown {len(done):,} of {len(flights):,} runs; {failed:,} failed")
     return [done[trial.name] for trial, _ in flights]
 
 
-def _batches(
-    flights: list[tuple[Trial, Outcome]], workers: int
-) -> list[list[tuple[Trial, Outcome]]]:
+def _in_workers(
+    flights: list[Flight], rig: Rig, workers: Workers
+) -> Generator[Outcome, None, None]:
+    batches = _batches(flights, workers.count)
+    for position, result in workers.run([partial(rig.fly, one) for one in batches], Deadline()):
+        if isinstance(result, Unknown):
+            result = [replace(one, failures=(result.reason,)) for _, one in batches[position]]
+        yield from result
+
+
+def _batches(flights: list[Flight], workers: int) -> list[list[Flight]]:
     """Each is flown on one board. They are about equally long, the longest flights first."""
     periods = sum(trial.steps for trial, _ in flights)
     count = min(len(flights), workers * math.ceil(periods / _PERIODS_A_BATCH / workers))
-    batches: list[list[tuple[Trial, Outcome]]] = [[] for _ in range(count)]
+    batches: list[list[Flight]] = [[] for _ in range(count)]
     loads = [(0, position) for position in range(count)]
     for flight in sorted(flights, key=lambda flight: -flight[0].steps):
         load, lightest = loads[0]

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from safehold_runtime.events import Driver, EventKind, Finding, mode_name
+from safehold_runtime.events import Driver, Event, EventKind, Restart, mode_name
 from safehold_sim.assumptions import Departure
 from safehold_sim.record import Run
 from safehold_sim.trial import Trial, state_names
@@ -140,12 +140,18 @@ def _events(trial: Trial, run: Run) -> Iterator[str]:
         until_s = min(wanted.until_s, trial.scenario.duration_s)
         if not any(
             event.kind is EventKind[wanted.event.upper()]
-            and (wanted.cause is None or event.causes & Finding[wanted.cause.upper()])
+            and (wanted.cause is None or wanted.cause.upper() in _causes(event))
             and wanted.from_s <= trial.build.time_s(step) <= until_s
             for step, event in events
         ):
             cause = f" with the cause {wanted.cause}" if wanted.cause else ""
             yield f"no event {wanted.event}{cause} came from {wanted.from_s:g} to {until_s:g} s"
+
+
+def _causes(event: Event) -> list[str | None]:
+    if event.kind is EventKind.STARTED:
+        return [one.name for one in Restart if one == event.value]
+    return [one.name for one in event.causes]
 
 
 def _listed(words: list[str]) -> str:

@@ -8,14 +8,14 @@ from safehold_runtime.link import Report
 from safehold_sim.trial import Trial
 
 _log = logging.getLogger("safehold")
-_EVERY_S = 3.0
+EVERY_S = 3.0
 _MOST_EVENTS = 12
 _SHOWN = {EventKind.DISARMED, EventKind.GUARD_TRIPPED, EventKind.WHEEL_VERDICT}
 
 
 class Progress:
     def __init__(self, trial: Trial) -> None:
-        self._trial, self._events, self._due = trial, 0, time.monotonic() + _EVERY_S
+        self._trial, self._events, self._due = trial, 0, time.monotonic() + EVERY_S
         _log.info("Flying %s: %s periods", trial.name, f"{trial.steps:,}")
 
     def show(self, step: int, report: Report) -> None:
@@ -24,7 +24,7 @@ class Progress:
             if event.kind in _SHOWN and self._events <= _MOST_EVENTS:
                 self._say(step, describe(event, self._trial.build.plan))
         if time.monotonic() >= self._due or step == self._trial.steps - 1:
-            self._due = time.monotonic() + _EVERY_S
+            self._due = time.monotonic() + EVERY_S
             self._say(step, self._status(report))
 
     def _status(self, report: Report) -> str:

@@ -35,6 +35,7 @@ class Run:
     periods: list[Period] = field(default_factory=list)
     missed_deadlines: int = 0
     cut_short: str | None = None  # why
+    no_board: bool = False  # it did not answer at the start, or would not take the bundle
 
     def reports(self) -> list[tuple[int, Report]]:
         return [(step, one.report) for step, one in enumerate(self.periods) if one.report]

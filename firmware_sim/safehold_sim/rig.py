@@ -3,18 +3,19 @@
 import logging
 import tempfile
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from safehold_runtime.errors import InputError
 from safehold_runtime.events import EventKind
 from safehold_runtime.files import unwritable, write_whole
 from safehold_runtime.port import Port, open_port
 from safehold_sim import judge
 from safehold_sim.assumptions import departures
 from safehold_sim.boards import BOARDS
-from safehold_sim.log import write_line
+from safehold_sim.log import heading, write_line
 from safehold_sim.plants.plant import PlantError
 from safehold_sim.progress import Progress
 from safehold_sim.record import Run, digest
@@ -22,6 +23,8 @@ from safehold_sim.results import Outcome
 from safehold_sim.run import Clock, fly
 from safehold_sim.trial import Trial
 from safehold_sim.world import Track, fly_unguarded
+
+Flight = tuple[Trial, Outcome]  # the outcome is yet to be filled in
 
 
 @dataclass(frozen=True)
@@ -37,24 +40,51 @@ class Rig:
     def file(self, trial: Trial, ending: str) -> Path:
         return self.out / f"{trial.name}.{ending}"
 
-    def fly(self, flights: Sequence[tuple[Trial, Outcome]]) -> list[Outcome]:
+    def fly(self, flights: Sequence[Flight]) -> list[Outcome]:
+        return list(self.fly_in_turn(flights))
+
+    def fly_in_turn(self, flights: Sequence[Flight]) -> Generator[Outcome, None, None]:
         """Fill in each trial's outcome. A board serves until a run on it is cut short."""
-        waiting, outcomes = deque(flights), []
+        waiting, gone = deque(flights), None
         try:
             self.out.mkdir(parents=True, exist_ok=True)
-            while waiting:
-                with self._connect(waiting[0][0]) as port:
+            while waiting and not gone:
+                with ExitStack() as stack:
+                    try:
+                        port = stack.enter_context(self._connect(waiting[0][0]))
+                    except InputError as error:
+                        if len(waiting) == len(flights):
+                            raise
+                        gone = f"{self.board} {error.problem}"
+                        break
                     while waiting:
-                        outcomes.append(self._fly_one(*waiting.popleft(), port))
-                        if not outcomes[-1].finished:
+                        outcome, run = self._fly_one(*waiting.popleft(), port)
+                        yield outcome
+                        if run.cut_short:
+                            # Waiting in vain for it at each run of a campaign would take hours.
+                            gone = run.cut_short if run.no_board and self._attached else None
                             break
+            for flight in waiting:
+                yield self._give_up(*flight, f"not flown, since {gone}")
         except OSError as error:
             raise unwritable(self.out, error) from error
-        return outcomes
+
+    def _give_up(self, trial: Trial, outcome: Outcome, cause: str) -> Outcome:
+        """An earlier flight's files must not pass for this one's."""
+        outcome = replace(outcome, failures=(cause,))
+        self.file(trial, "png").unlink(missing_ok=True)
+        with outcome.log.open("w", encoding="utf-8") as log:
+            write_line(log, heading(trial))
+            write_line(log, {"result": outcome.as_json()})
+        return outcome
+
+    @property
+    def _attached(self) -> bool:
+        return self.board not in BOARDS
 
     @contextmanager
     def _connect(self, first: Trial) -> Iterator[Port]:
-        if self.board not in BOARDS:
+        if self._attached:
             with open_port(self.board, self.baud) as port:
                 yield port
             return
@@ -64,7 +94,7 @@ class Rig:
         ):
             yield board
 
-    def _fly_one(self, trial: Trial, outcome: Outcome, port: Port) -> Outcome:
+    def _fly_one(self, trial: Trial, outcome: Outcome, port: Port) -> tuple[Outcome, Run]:
         plot_path = self.file(trial, "png")
         plot_path.unlink(missing_ok=True)  # an earlier run's
         with outcome.log.open("w", encoding="utf-8") as log:
@@ -85,7 +115,7 @@ class Rig:
             write_whole(outcome.plot, plot_run(trial, run, unguarded, outcome.verdict))
         if outcome.failures or not self.brief:
             logging.getLogger("safehold").info("  %s: %s", trial.name, outcome.verdict)
-        return outcome
+        return outcome, run
 
 
 def _judged(trial: Trial, run: Run, unguarded: Track | None, outcome: Outcome) -> Outcome:

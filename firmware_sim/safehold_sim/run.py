@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TextIO, cast
 
 from safehold_runtime.ground import DEFAULT_PATIENCE_S, Ground, LinkError
-from safehold_runtime.link import Report, Status, Tick
+from safehold_runtime.link import Report, Tick
 from safehold_runtime.port import Port
 from safehold_runtime.refusal import BundleRefused
 from safehold_sim.boards import SimulatedBoard
@@ -49,15 +49,12 @@ class _Flight:
         self._trial, self._port, self._clock, self._run = trial, port, clock, run
         self._line = Line(port)
         self._ground = Ground(self._line, clock.patience_s)
+        self._start_patience_s = max(clock.patience_s, _START_PATIENCE_S)
         self._board_step = 0
 
     def fly(self, world: World, log: TextIO, progress: Progress | None) -> None:
         trial, deadline_s = self._trial, self._clock.deadline_s
-        sha256 = hashlib.sha256(trial.build.bundle).digest()
-        if self._greet().bundle_sha256 == sha256:
-            self._ground.activate(sha256)  # starts it afresh
-        else:
-            self._ground.upload(trial.build.bundle)
+        self._start_afresh(trial.build.bundle)
         pace = None if deadline_s is None else Pace(trial.build.time_s(1), deadline_s)
         latest: Sequence[float] = trial.build.plan.actuators.default.tolist()
         for step in range(trial.steps):
@@ -69,10 +66,22 @@ class _Flight:
             if progress and period.report:
                 progress.show(step, period.report)
 
-    def _greet(self) -> Status:
+    def _start_afresh(self, bundle: bytes) -> None:
+        sha256 = hashlib.sha256(bundle).digest()
+        self._run.no_board = True
+        # Checking a bundle takes a board far longer than a period's work.
+        patient = Ground(self._line, self._start_patience_s)
+        if patient.hello().bundle_sha256 == sha256:
+            patient.activate(sha256)
+        else:
+            patient.upload(bundle)
+        self._greet()
+        self._run.no_board = False
+
+    def _greet(self) -> None:
         self._line.start_period(())
         self._board_step = 0
-        return self._ground.hello(max(self._clock.patience_s, _START_PATIENCE_S))
+        self._ground.hello(self._start_patience_s)
 
     def _period(self, step: int, tick: Tick, pace: Pace | None) -> Period:
         trial, time_s = self._trial, self._trial.build.time_s(step)

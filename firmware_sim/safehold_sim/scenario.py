@@ -1,17 +1,19 @@
 """A scenario file: the plant, what goes wrong, and what must come of it."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from safehold_offline.read.toml import Table, suggest
-from safehold_runtime.events import EventKind, Finding
+from safehold_runtime.events import EventKind, Finding, Restart
 from safehold_runtime.wheel import LABELS
 
 CANNOT_TELL = "cannot tell"
 # As the certification report names them. All but "nominal" are the Hard guarantee's.
 ASSUMPTIONS = ("noise", "fault", "nominal", "plant", "between", "actuators", "wheels", "latency")
+_CAUSES = [name.lower() for name in (*Finding.__members__, *Restart.__members__)]
 _LARGEST = 1e12
+_NUDGE_S = 1e-8
 
 
 def _one_of(*choices: str) -> AfterValidator:
@@ -60,10 +62,18 @@ Count = Annotated[tuple[int, int], BeforeValidator(_as_range), AfterValidator(_o
 class Timed(Table):
     at_s: Size
     for_s: Positive = _LARGEST
+    every_s: Positive | None = None
+
+    @model_validator(mode="after")
+    def _pauses(self) -> Self:
+        if self.every_s is not None and self.every_s <= self.for_s:
+            raise ValueError("a fault that comes back needs a for_s shorter than its every_s")
+        return self
 
     def active(self, time_s: float) -> bool:
-        # Rounded, so that a fault of 0.2 s from 0.1 s is over at 0.3 s.
-        return self.at_s <= time_s < round(self.at_s + self.for_s, 9)
+        # The nudge has a fault of 0.2 s from 0.1 s over at 0.3 s, whichever way those are rounded.
+        age_s = time_s - self.at_s + _NUDGE_S
+        return age_s >= 0 and (age_s % self.every_s if self.every_s else age_s) < self.for_s
 
 
 class SensorFault(Timed):
@@ -149,7 +159,7 @@ class WheelNoise(Table):
 
 class ExpectedEvent(Table):
     event: Annotated[str, _one_of(*(kind.name.lower() for kind in EventKind))]
-    cause: Annotated[str, _one_of(*(name.lower() for name in Finding.__members__))] | None = None
+    cause: Annotated[str, _one_of(*_CAUSES)] | None = None
     from_s: Size = 0
     until_s: Size = _LARGEST
 

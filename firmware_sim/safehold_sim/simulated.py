@@ -2,6 +2,7 @@
 
 import os
 import select
+import shutil
 import signal
 import subprocess
 from abc import ABC, abstractmethod
@@ -54,10 +55,11 @@ class SimulatedBoard(ABC):
     def _start(
         self, command: Sequence[str], log: Path, keep: Sequence[int], env: Mapping[str, str]
     ) -> None:
+        # A board that is stalled, or in an emulator, does not see its line close. Linux can end it.
+        leash = ["setpriv", "--pdeathsig=KILL"] if shutil.which("setpriv") else []
         with log.open("ab") as output:
             self.process = subprocess.Popen(
-                # A board that is stalled, or in an emulator, does not see its line close.
-                ["setpriv", "--pdeathsig=KILL", *command],
+                [*leash, *command],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,

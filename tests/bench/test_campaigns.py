@@ -2,9 +2,11 @@
 
 import json
 import logging
+import math
 import re
 import shlex
 import socket
+from contextlib import contextmanager, suppress
 from dataclasses import astuple
 from pathlib import Path
 from threading import Thread
@@ -200,17 +202,50 @@ def test_a_plant_that_cannot_be_had_is_bad_input(pendulum_build, own_plant, tmp_
             fly(pendulum_build, tmp_path, scenario(tmp_path, text), plant=plant)
 
 
-def test_a_board_at_a_pyserial_url(pendulum_build, flown, tmp_path):
-    build, path = pendulum_build, flown.log.with_suffix(".toml")
+@contextmanager
+def board_at_a_url(build, periods=math.inf, stalls=False):
+    """A board that lasts so many periods. Then it stalls, or else its port goes away."""
     board = Board(read_public_key(build.public_key), MemoryFlash())
 
     def serve(listener):
-        with listener.accept()[0] as connection:
-            while data := connection.recv(4096):
-                connection.sendall(board.receive(data))
+        with suppress(OSError):
+            while True:
+                with listener.accept()[0] as connection:
+                    while data := connection.recv(4096):
+                        if board.status().steps < periods:
+                            connection.sendall(board.receive(data))
+                        elif not stalls:
+                            return listener.close()
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         Thread(target=serve, args=(listener,), daemon=True).start()
-        url = f"socket://127.0.0.1:{listener.getsockname()[1]}"
-        (one,) = fly(build, tmp_path, path, board=url)
+        yield f"socket://127.0.0.1:{listener.getsockname()[1]}"
+
+
+def test_a_board_at_a_pyserial_url(pendulum_build, flown, tmp_path):
+    with board_at_a_url(pendulum_build) as url:
+        (one,) = fly(pendulum_build, tmp_path, flown.log.with_suffix(".toml"), board=url)
     assert (one.failures, one.digest) == ((), flown.digest)
+
+
+@pytest.mark.parametrize(
+    ("stalls", "causes"),
+    [
+        (False, ["after 20 steps, the link to the board broke", *["not flown, since socket"] * 2]),
+        (
+            True,
+            ["after 20 steps, the board did not", "after 0 steps", "not flown, since the board"],
+        ),
+    ],
+)
+def test_a_campaign_ends_with_its_results_when_its_only_board_is_lost(
+    pendulum_build, tmp_path, monkeypatch, stalls, causes
+):
+    monkeypatch.setattr("safehold_sim.run._START_PATIENCE_S", 0)
+    with board_at_a_url(pendulum_build, 20, stalls) as url:
+        path = scenario(tmp_path)
+        outcomes = fly(pendulum_build, tmp_path, path, board=url, runs=range(3), patience_s=2)
+    for one, cause in zip(outcomes, causes, strict=True):
+        assert one.failures[0].startswith(cause)
+        assert rows_of(one.log)[-1]["result"]["failures"] == list(one.failures)
+    assert ElementTree.parse(tmp_path / "junit.xml").getroot().get("failures") == "3"

@@ -128,6 +128,7 @@ def pointing(pointing_build):
         ('faults.disturbance = [{ at_s = 0, name = "torq", value = 1 }]', "Did you mean 'torque'"),
         ('faults.sensor = [{ at_s = 0.2, for_s = 0.5, sends = "nan" }]', "before a period starts"),
         ("faults.friction = [{ at_s = 0, extra_mNm = 1 }]", 'set plant = "spacecraft"'),
+        ('faults.sensor = [{ at_s = 0, every_s = 5, sends = "nan" }]', "shorter than its every_s"),
         ('expect.modes = ["nomnal"]', "Did you mean 'nominal'"),
         ('expect.verdicts.rw = ["N"]', "no 'rw'"),
         ('expect.verdicts.wheel = ["E1"]', "'E1' is not known"),

@@ -142,6 +142,13 @@ def test_a_fault_sets_its_disturbance_for_its_time_only():
         assert plant.states[1] == pytest.approx(rate, abs=0.02)
 
 
+def test_a_fault_comes_back():
+    fault = DisturbanceFault(name="push", value=5, at_s=0.1, for_s=0.2, every_s=0.7)
+    for first in (0, 700_000):
+        steps = [n for n in range(20) if fault.active((first + n) * 100_000 / 1e6)]
+        assert steps == [1, 2, 8, 9, 15, 16]
+
+
 def test_noise_follows_its_law():
     laws = ("uniform", "range", "triangular", "normal")
     dice = Dice([Noise(law, Fraction(1), Fraction(3)) for law in laws], np.random.default_rng(0))

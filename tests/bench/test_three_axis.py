@@ -44,5 +44,5 @@ def test_the_fault_campaigns_stay_within_the_proof_and_its_limits(
 ):
     paths = [path for path in shipped("three-axis", "campaigns") if path.stem != "anomalies"]
     outcomes = fly(three_axis_build, tmp_path, *paths, plant=plant, runs=range(2))
-    assert [one.failures for one in outcomes] == [()] * 6
+    assert [one.failures for one in outcomes] == [()] * 10
     assert all(one.trips for one in outcomes if one.scenario == "extremes")
