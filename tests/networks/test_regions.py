@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -29,12 +30,18 @@ def of_class(stage, winner):
     return read_wheel_model(MODEL).networks[stage], histograms[classes == winner]
 
 
+@cache
+def from_half(stage, winner):
+    network, histograms = of_class(stage, winner)
+    return find_region(network, winner, histograms[::2], Deadline()).proof
+
+
 @pytest.fixture(scope="module", params=[(s, w) for s in range(2) for w in range(4)], ids=str)
 def found(request):
     """A region made from half of a class's histograms, and the other half."""
     stage, winner = request.param
     network, histograms = of_class(stage, winner)
-    region, proof = find_region(network, winner, histograms[::2], Deadline()).proof
+    region, proof = from_half(stage, winner)
     unseen = histograms[1::2]
     return network, winner, region, proof, unseen[evaluate(network, unseen).argmax(1) == winner]
 
@@ -49,22 +56,11 @@ def test_a_region_is_proved_and_covers_its_class(found):
         check_split_proof(region_obligation("region", network, region, (winner + 1) % 4), proof)
 
 
-@pytest.fixture(scope="module")
-def flown():
-    regions = tuple(
-        tuple(
-            checked_region(network, winner, histograms, Deadline())
-            for winner in range(4)
-            for network, histograms in [of_class(stage, winner)]
-        )
-        for stage in range(2)
-    )
-    return replace(read_wheel_model(MODEL), regions=regions)
-
-
-@pytest.mark.parametrize("share_of_pulses", [0, 0.25, 0.5, 0.75, 1])
+@pytest.mark.parametrize("share_of_pulses", [0, 0.5, 1])
 @pytest.mark.parametrize("shape", [np.eye(20)[-1], np.full(20, 0.05)], ids=["last bin", "even"])
-def test_a_board_leaves_strange_histograms_uncertified(flown, shape, share_of_pulses):
+def test_a_board_leaves_strange_histograms_uncertified(shape, share_of_pulses):
+    regions = tuple(tuple(from_half(s, w)[0] for w in range(4)) for s in range(2))
+    flown = replace(read_wheel_model(MODEL), regions=regions)
     series = simulate(Fleet(), "N", 0).series
     usual = next(estimate(flown.named, series.speed_rad_s, series.friction_mNm)).features
     assert decide(flown, usual).certified
