@@ -136,7 +136,7 @@ class Event(NamedTuple):
 
     @property
     def word(self) -> int:
-        return self.kind << 24 | self.subject << 16 | self.value
+        return self.kind << 24 | self.subject << 16 | int(self.value)
 
     @property
     def causes(self) -> Finding:

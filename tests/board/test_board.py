@@ -1,10 +1,8 @@
 import hashlib
-import random
 from dataclasses import replace
 
 import pytest
 
-from safehold_runtime import ground as ground_module
 from safehold_runtime import link
 from safehold_runtime.board import Board
 from safehold_runtime.bundle import BundleRefused, Refusal

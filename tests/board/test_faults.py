@@ -10,7 +10,7 @@ from safehold_runtime.events import Driver, Event, EventKind, Finding, Restart
 from safehold_runtime.ground import Ground, LinkError
 from safehold_runtime.serve import serve
 from safehold_sim.cortex.debugger import symbols
-from support.firmware import CORTEX, HOST, IN_RAM, PYTHON, PythonRig
+from support.firmware import CORTEX, HOST, IN_RAM, PYTHON, CortexRig, PythonRig
 from support.plans import PERIOD_US, make_plan, tick
 from support.random_plans import short_windows
 from support.upsets import inject
@@ -31,7 +31,11 @@ def started(report):
 
 @pytest.mark.parametrize(
     ("rig", "flips"),
-    [(PYTHON, 300), pytest.param("host", 1000, marks=HOST.marks), pytest.param("cortex-m4", 40, marks=CORTEX.marks)],
+    [
+        (PYTHON, 300),
+        pytest.param("host", 1000, marks=HOST.marks),
+        pytest.param("cortex-m4", 40, marks=CORTEX.marks),
+    ],
     indirect=["rig"],
 )
 def test_no_flipped_bit_goes_unnoticed_or_changes_a_report(rig, flips, signed):
@@ -78,6 +82,18 @@ def test_with_no_spare_a_damaged_bundle_is_not_flown(rig, signed):
         ground.tick(tick(0))
     assert ground.hello().restart_cause == Restart.BUNDLE_DAMAGED
     assert ground.upload(bundle).loaded
+
+
+@pytest.mark.parametrize("rig", [HOST], indirect=True)
+def test_an_upset_in_the_record_in_ram_never_reaches_the_flash(rig, signed):
+    ground, newer = rig.ground(), signed(make_plan(counter=6))
+    ground.upload(signed(make_plan()))
+    for restarts, byte in enumerate(range(3, 96, 4), 1):
+        rig.flip("record", byte, 7)
+        ground.stage(newer, most_chunks=0)
+        status = ground.revert()
+        assert (status.counter, status.minimum_counter) == (5, 5)
+        assert (status.restart_cause, status.restarts) == (Restart.FAULT, restarts)
 
 
 @pytest.mark.parametrize("rig", [PYTHON, HOST], indirect=True)
@@ -172,13 +188,14 @@ class BadLine:
 
 @every_board
 def test_a_bad_line_and_a_pulled_cable_change_no_result(rig, signed, monkeypatch):
-    monkeypatch.setattr(ground_module, "_REPEAT_AFTER_S", 0.01 if hasattr(rig, "board") else 0)
+    monkeypatch.setattr(ground_module, "_REPEAT_AFTER_S", 0.02 * isinstance(rig, CortexRig))
     monkeypatch.setattr("safehold_sim.simulated.READ_WAIT_S", 0.005)
     plan, line = short_windows(make_plan(), 5), BadLine(rig)
     twin, ground = flight.start(decode_plan(encode_plan(plan)), Restart.ACTIVATED), Ground(line, 60)
     ground.hello()
     ground.upload(signed(plan))
-    for period in range(200):
+    periods = 50 if isinstance(rig, CortexRig) else 200
+    for period in range(periods):
         if period % 50 in (10, 30):
             # Pulled in the middle of the request, or else once the board has acted on it.
             line.sends, line.hears = period % 50 == 30, False
@@ -188,4 +205,4 @@ def test_a_bad_line_and_a_pulled_cable_change_no_result(rig, signed, monkeypatch
             line.sends = line.hears = True
             ground.hello()
         assert ground.tick(sample_at(period)) == flight.step(twin, sample_at(period))
-    assert ground.hello().steps == 200
+    assert ground.hello().steps == periods

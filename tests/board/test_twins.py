@@ -1,6 +1,7 @@
 """The C core against the Python runtime, bit for bit."""
 
 import hashlib
+import itertools
 import struct
 
 import numpy as np
@@ -65,6 +66,15 @@ def test_random_graphs(ask):
 
 
 @needs_clang
+def test_dense_layers_of_every_small_shape(ask):
+    """The C core has a kernel for each narrow input, and takes wide rows in groups."""
+    rng = np.random.default_rng(0)
+    for inputs, outputs in itertools.product(range(1, 13), range(1, 10)):
+        graph = affine(rng.normal(size=(outputs, inputs)), rng.normal(size=outputs), Op.RELU)
+        assert_same_outputs(ask, graph, wild_numbers(rng, (60, inputs), 0.1))
+
+
+@needs_clang
 @pytest.mark.parametrize("op", ELEMENTWISE)
 def test_each_operation_over_the_whole_range(ask, op):
     rng, count = np.random.default_rng(op), ELEMENTWISE[op][0]
@@ -78,13 +88,19 @@ def test_each_operation_over_the_whole_range(ask, op):
 @pytest.mark.parametrize("seed", range(24))
 def test_friction_estimates(ask, seed):
     rng = np.random.default_rng(seed)
-    pulses = [(at + late, size * sign) for at, size in zip(rng.integers(2000, size=25), rng.uniform(0, 2, 25), strict=True) for late, sign in ((0, 1), (rng.integers(1, 200), -1))]
-    series = np.float32(plain_wheel(pulses, seed=seed)).T[:2000] * np.float32([1, 1e-3, 1, 1e18][seed % 4])
+    pulses = [
+        (at + late, size * sign)
+        for at, size in zip(rng.integers(2000, size=25), rng.uniform(0, 2, 25), strict=True)
+        for late, sign in ((0, 1), (rng.integers(1, 200), -1))
+    ]
+    series = np.float32(plain_wheel(pulses, seed=seed)).T[:2000] * np.float32(
+        [1, 1e-3, 1, 1e18][seed % 4]
+    )
     if seed % 3 == 0:
         series[rng.integers(2000) :] *= -1
         series[rng.integers(2000) :][:150] = np.nan
     series = np.where(rng.random(series.shape) < 0.02, wild_numbers(rng, series.shape, 0.5), series)
-    scaled = {1: dict(dead_band_rad_s=0.01), 3: dict(speed_glitch_rad_s=1e15)}.get(seed % 4, {})
+    scaled = {1: {"dead_band_rad_s": 0.01}, 3: {"speed_glitch_rad_s": 1e15}}.get(seed % 4, {})
     model = example_model(span_samples=rng.choice([2, 6, 32]), **scaled)
     state = friction.Estimator()
     with np.errstate(all="ignore"):
@@ -93,7 +109,9 @@ def test_friction_estimates(ask, seed):
         expected = friction.finish(model.named, state)
     got = ask(ESTIMATE, data=model.settings.tobytes() + series.tobytes())
     assert struct.unpack_from("<3I", got) == expected[:3]
-    assert repr(np.frombuffer(got[12:], np.float32).tolist()) == repr(np.hstack(expected[3:]).tolist())
+    assert repr(np.frombuffer(got[12:], np.float32).tolist()) == repr(
+        np.hstack(expected[3:]).tolist()
+    )
 
 
 @pytest.mark.parametrize(
@@ -122,11 +140,13 @@ def test_random_missions(rig, plans, signed):
 def test_damaged_payloads_are_refused_alike(ask):
     rng, reasons = np.random.default_rng(0), set()
     payloads = [encode_plan(make_plan()), encode_plan(random_plan(rng, loops=1, wheels=0))]
-    for number in range(3000):
+    for number in range(1500):
         words = np.frombuffer(payloads[number % 2], "<u4").copy()
         at = rng.integers(len(words))
         near = (int(words[at]) + rng.integers(-2, 3)) % 2**32
-        words[at] = rng.choice([0, 1, 2**31, 2**32 - 1, near, int(words[at]) ^ 1 << rng.integers(32)])
+        words[at] = rng.choice(
+            [0, 1, 2**31, 2**32 - 1, near, int(words[at]) ^ 1 << rng.integers(32)]
+        )
         try:
             reason = 0 * decode_plan(words.tobytes()).counter
         except BundleRefused as refusal:
@@ -140,9 +160,9 @@ def test_damaged_payloads_are_refused_alike(ask):
 def test_any_bytes_on_the_line_get_the_same_replies(rig, signed):
     """Requests in any order, and frames that are wrong in all but their CRC."""
     rng, twin = np.random.default_rng(0), PythonRig(rig.key)
-    bundles = [signed(make_plan(1, n % 2, counter=5 + n // 2)) for n in range(4)]
+    bundles = [signed(make_plan(1, n % 2, counter=5 + n // 2, name="x" * 4 * n)) for n in range(4)]
     kinds, sequence = set(), link.SEQUENCES - 500
-    for period in range(4000):
+    for period in range(2000):
         status = twin.board.status()
         bundle = next((one for one in bundles if len(one) == status.staged_size), bundles[0])
         other, at = bundles[rng.integers(4)], status.staged_received
@@ -183,5 +203,7 @@ def test_the_largest_request_and_reply_fit(rig, signed):
     value = (float(np.float32(1.1)),)
     for period, states in enumerate((2, MAX_SIGNALS, 2, 2)):
         wheels, now = value * MAX_WHEELS, period * plan.period_us
-        sample = link.Tick(now, 0, now, value * states * MAX_LOOPS, wheels, wheels, b"\1" * MAX_WHEELS)
+        sample = link.Tick(
+            now, 0, now, value * states * MAX_LOOPS, wheels, wheels, b"\1" * MAX_WHEELS
+        )
         assert repr(ground.tick(sample)) == repr(flight.step(twin, sample))

@@ -120,7 +120,9 @@ def test_steps_out_of_order_are_refused(rig, old, new):
 
 
 @every_board
-def test_each_bad_bundle_has_its_reason_and_the_running_one_goes_on(rig, old, signed, key, tmp_path):
+def test_each_bad_bundle_has_its_reason_and_the_running_one_goes_on(
+    rig, old, signed, key, tmp_path
+):
     payload = encode_plan(make_plan())
     (tmp_path / "payload.bin").write_bytes(payload)
     options = "--version 0 --header-size 32 --pad-header --slot-size 0x100000 --security-counter 5"
@@ -150,7 +152,9 @@ def test_each_bad_bundle_has_its_reason_and_the_running_one_goes_on(rig, old, si
 
 @pytest.mark.parametrize("rig", [HOST, CORTEX], indirect=True)
 def test_a_bundle_that_needs_too_much_memory_is_refused(rig, old, signed):
-    wide, first = (Node(Op.GATHER, n, (at,), np.zeros(n, np.int32)) for at, n in enumerate((2100, 1)))
+    wide, first = (
+        Node(Op.GATHER, n, (at,), np.zeros(n, np.int32)) for at, n in enumerate((2100, 1))
+    )
     plan = changed(make_plan(), "loops.0.guard.inner", Graph((Node(Op.INPUT, 2), wide, first)))
     ground = flying(rig, old)
     for large in (plan, make_plan(1, 7)):

@@ -69,7 +69,9 @@ def harness(*arguments):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
 
         def ask(what, *numbers, data=b""):
-            process.stdin.write(struct.pack("<5I", what, *(*numbers, 0, 0, 0)[:3], len(data)) + data)
+            process.stdin.write(
+                struct.pack("<5I", what, *(*numbers, 0, 0, 0)[:3], len(data)) + data
+            )
             process.stdin.flush()
             size = process.stdout.read(4)
             assert size, "the C core crashed"
@@ -207,7 +209,7 @@ class HostRig(Rig):
         self._ask(CLOCK, ns_per_look)
 
     def flip(self, where, byte, bit):
-        self._ask(FLIP, IN_RAM.index(where), byte, bit)
+        self._ask(FLIP, (*IN_RAM, "record").index(where), byte, bit)
 
 
 class CortexRig(Rig):

@@ -80,8 +80,13 @@ def with_settings(wheel, **settings):
 
 def short_window(wheel, samples):
     """A wheel that gives a label after so few samples."""
-    loose = dict(least_speed_range_rad_s=0.1, most_dry_error_mNm=99, speed_glitch_rad_s=99)
-    quick = dict(window_samples=samples, span_samples=2, least_samples=3, dead_band_rad_s=0.01)
+    loose = {"least_speed_range_rad_s": 0.1, "most_dry_error_mNm": 99, "speed_glitch_rad_s": 99}
+    quick = {
+        "window_samples": samples,
+        "span_samples": 2,
+        "least_samples": 3,
+        "dead_band_rad_s": 0.01,
+    }
     return with_settings(wheel, **loose, **quick, pulse_samples=6, bin_mNm=0.1)
 
 
@@ -92,13 +97,19 @@ def short_windows(plan, samples):
 def random_wheel(rng, name):
     wheel = short_window(make_wheel(name), int(rng.integers(10, 40)))
     networks = tuple(
-        affine(rng.normal(size=(4, BINS)), rng.choice([0, 0.3], 4) + [0.3, 0, 0, 0], then=Op.RELU)
+        affine(
+            rng.normal(size=(4, BINS)),
+            np.add(rng.choice([0, 0.3], 4), [0.3, 0, 0, 0]),
+            then=Op.RELU,
+        )
         if rng.random() < 0.7
         else sized_graph(rng, BINS, 4)
         for _ in range(2)
     )
     regions = tuple(
-        tuple(affine(rng.normal(size=(2, BINS)), -1) if rng.random() < 0.8 else None for _ in "0123")
+        tuple(
+            affine(rng.normal(size=(2, BINS)), -1) if rng.random() < 0.8 else None for _ in "0123"
+        )
         for _ in range(2)
     )
     model = replace(wheel.model, networks=networks, regions=regions)

@@ -30,6 +30,13 @@ static uint32_t highest_stored_counter(const sh_board *board) {
     return counter;
 }
 
+/* Of what only a start or an update changes. Were an upset here written to the flash, it could
+ * raise the rollback counter for good. */
+static uint32_t seal_of_books(const sh_board *board) {
+    const uint32_t flags = (board->on_trial ? 2u : 0u) | (board->flight.flying ? 1u : 0u);
+    return sh_seal(&board->store, offsetof(sh_store, tended)) ^ flags;
+}
+
 static void boot(sh_board *board, sh_restart cause) {
     sh_store *store = &board->store;
     memset(&board->flight, 0, sizeof board->flight);
@@ -52,6 +59,7 @@ static void boot(sh_board *board, sh_restart cause) {
     if (bundle.count > 0) {
         (void)load(board, bundle, store->record.confirmed_sha256, cause);
     }
+    board->books_seal = seal_of_books(board);
 }
 
 void sh_board_start(sh_board *board, const sh_setup *setup, sh_restart cause, uint32_t restarts) {
@@ -210,6 +218,7 @@ static sh_refusal act(sh_board *board, const sh_packet *request) {
 
 static void update(sh_board *board, const sh_packet *request) {
     const sh_refusal refusal = act(board, request);
+    board->books_seal = seal_of_books(board);
     sh_packet reply = {.sequence = request->sequence};
     if (refusal == SH_ACCEPTED) {
         reply.apid = SH_APID_RECEIVED;
@@ -223,6 +232,10 @@ static void update(sh_board *board, const sh_packet *request) {
 
 static void answer(sh_board *board, const sh_packet *request, uint64_t began_ns) {
     const uint16_t last = board->last_sequence;
+    if (board->books_seal != seal_of_books(board)) {
+        board->restarts++;
+        boot(board, SH_RESTART_FAULT);
+    }
     if (request->apid == SH_APID_HELLO) {
         greet(board, request->sequence);
     } else if (last != SH_NO_SEQUENCE && !sh_follows(request->sequence, last)) {

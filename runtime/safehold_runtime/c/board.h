@@ -20,6 +20,7 @@ typedef struct {
     sh_store store;
     uint8_t sha256[SH_SHA256_BYTES]; /* of the running bundle */
     uint64_t worst_step_ns;
+    uint32_t books_seal;
     uint32_t restarts;
     uint8_t cause;
     bool on_trial;

@@ -97,6 +97,7 @@ static void retire(const sh_settings *settings, sh_estimator *state, uint32_t nu
     if (number < ring) {
         return;
     }
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): the loader refuses a span below 2 */
     const float x = state->ring_x[number % ring];
     const float y = state->ring_y[number % ring];
     const int32_t time = state->ring_time[number % ring];

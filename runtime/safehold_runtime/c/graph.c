@@ -6,11 +6,32 @@
 #define NODE_WORDS 4u
 #define PROBES 4u
 #define ROWS_AT_ONCE 4u
+#define MOST_HELD 8
 
-/* Each row's products are summed left to right and its bias comes last. Rows go four at a time,
- * which shares each load of an input. Returns zero if all results are finite, else NaN. */
-static float dense(const float *weights, const float *x, uint32_t inputs, float *out,
-                   uint32_t rows) {
+/* `inputs` is a constant at each call, so they stay in registers. */
+__attribute__((always_inline)) static inline float
+narrow_rows(const float *weights, const float *x, uint32_t inputs, float *out, uint32_t rows) {
+    float held[MOST_HELD];
+    float poison = 0.0f;
+#pragma GCC unroll 8
+    for (uint32_t i = 0; i < inputs; i++) {
+        held[i] = x[i];
+    }
+    for (const float *const end = out + rows; out != end; weights += inputs + 1) {
+        float sum = weights[0] * held[0];
+#pragma GCC unroll 8
+        for (uint32_t i = 1; i < inputs; i++) {
+            sum += weights[i] * held[i];
+        }
+        *out++ = sum += weights[inputs];
+        poison *= sum; /* zero times infinity is NaN */
+    }
+    return poison;
+}
+
+/* Rows go four at a time, which shares each load of an input. */
+__attribute__((noinline)) static float wide_rows(const float *weights, const float *x,
+                                                 uint32_t inputs, float *out, uint32_t rows) {
     const size_t columns = (size_t)inputs + 1;
     const float *const end = x + inputs;
     float poison = 0.0f;
@@ -34,7 +55,7 @@ static float dense(const float *weights, const float *x, uint32_t inputs, float 
         *out++ = sum_b += *b;
         *out++ = sum_c += *c;
         *out++ = sum_d += *d;
-        poison = poison * sum_a * sum_b * sum_c * sum_d; /* zero times infinity is NaN */
+        poison = poison * sum_a * sum_b * sum_c * sum_d;
     }
     for (; rows > 0; rows--) {
         float sum = *weights++ * x[0];
@@ -45,6 +66,32 @@ static float dense(const float *weights, const float *x, uint32_t inputs, float 
         poison *= sum;
     }
     return poison;
+}
+
+/* Each row's products are summed left to right and its bias comes last. Returns zero if all results
+ * are finite, else NaN. */
+static float dense(const float *weights, const float *x, uint32_t inputs, float *out,
+                   uint32_t rows) {
+    switch (inputs) {
+    case 1:
+        return narrow_rows(weights, x, 1, out, rows);
+    case 2:
+        return narrow_rows(weights, x, 2, out, rows);
+    case 3:
+        return narrow_rows(weights, x, 3, out, rows);
+    case 4:
+        return narrow_rows(weights, x, 4, out, rows);
+    case 5:
+        return narrow_rows(weights, x, 5, out, rows);
+    case 6:
+        return narrow_rows(weights, x, 6, out, rows);
+    case 7:
+        return narrow_rows(weights, x, 7, out, rows);
+    case MOST_HELD:
+        return narrow_rows(weights, x, MOST_HELD, out, rows);
+    default:
+        return wide_rows(weights, x, inputs, out, rows);
+    }
 }
 
 static void gather(const sh_node *nodes, const sh_node *node, const uint32_t *links,
@@ -114,8 +161,8 @@ static void relu(const float *x, float *out, uint32_t width) {
 }
 
 /* False if a result is not finite. */
-static bool elementwise(const sh_node *nodes, const sh_node *node, const uint32_t *links,
-                        float *values) {
+__attribute__((noinline)) static bool elementwise(const sh_node *nodes, const sh_node *node,
+                                                  const uint32_t *links, float *values) {
     const float *first = values + nodes[links[0]].start;
     const float *last = values + nodes[links[node->operands - 1]].start;
     float *out = values + node->start;

@@ -27,7 +27,9 @@ __attribute__((no_sanitize("coverage"))) static uint32_t crc(const uint8_t *data
 
 static void send_packet(uint8_t apid, uint8_t sequence, const uint8_t *data, size_t size) {
     static uint8_t packet[(1 << 16) + 8];
-    memcpy(packet, (uint8_t[]){0x10, apid, 0xC0, sequence, (uint8_t)((size + 1) >> 8), (uint8_t)(size + 1)}, 6);
+    memcpy(packet,
+           (uint8_t[]){0x10, apid, 0xC0, sequence, (uint8_t)((size + 1) >> 8), (uint8_t)(size + 1)},
+           6);
     memcpy(packet + 6, data, size);
     const uint32_t sum = crc(packet, size + 6);
     memcpy(packet + size + 6, (uint8_t[]){(uint8_t)(sum >> 8), (uint8_t)sum}, 2);

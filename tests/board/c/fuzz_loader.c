@@ -15,7 +15,9 @@
 #define TRAILER (SH_ENVELOPE_BYTES - HEADER)
 #define MOST_SECTIONS 1024u
 
-static void put_word(uint8_t *place, size_t value) { memcpy(place, &(uint32_t){(uint32_t)value}, 4); }
+static void put_word(uint8_t *place, size_t value) {
+    memcpy(place, &(uint32_t){(uint32_t)value}, 4);
+}
 
 static size_t assemble(const uint8_t *data, size_t size, uint8_t *bundle) {
     static size_t starts[MOST_SECTIONS], sizes[MOST_SECTIONS];
@@ -54,8 +56,9 @@ static void fly(sh_flight *flight) {
         }
         const uint64_t now = (uint64_t)period * plan->period_us;
         const sh_reals wheels = {values, plan->wheel_count};
-        const sh_tick tick = {now,    (uint8_t)(period == 5),      now, {values, plan->states}, wheels,
-                              wheels, {powered, plan->wheel_count}};
+        const sh_tick tick = {
+            now,    (uint8_t)(period == 5),      now, {values, plan->states}, wheels,
+            wheels, {powered, plan->wheel_count}};
         sh_report report;
         if (!sh_step(flight, &tick, &report) || report.mode >= plan->modes.mode_count ||
             !sh_all_finite(report.actuators.items, report.actuators.count) ||

@@ -1,7 +1,8 @@
 /* The C core on the host, driven by tests/support/firmware.py.
  *
  * A request is four words (what to do, and three arguments), a size and that many bytes. A reply is
- * a size and that many bytes. Every buffer has its exact size, so that the sanitizers see an overrun.
+ * a size and that many bytes. Every buffer has its exact size, so that the sanitizers see an
+ * overrun.
  */
 #include <fcntl.h>
 #include <stdio.h>
@@ -13,7 +14,7 @@
 #include "numbers.h"
 
 enum { SET_UP, START, RECEIVE, FAULT, CLOCK, FLIP, DECODE, EVALUATE, ESTIMATE };
-enum { PLAN, PARTS, LATCHES };
+enum { PLAN, PARTS, LATCHES, RECORD };
 
 static host machine;
 static sh_setup setup;
@@ -53,6 +54,8 @@ static void flip(uint32_t where, uint32_t byte, uint32_t bit) {
         ((uint8_t *)loaded)[byte % sizeof *loaded] ^= mask;
     } else if (where == PARTS) {
         ((uint8_t *)setup.memory.state)[byte % loaded->parts.size] ^= mask;
+    } else if (where == RECORD) {
+        ((uint8_t *)&board.store.record)[byte % sizeof(sh_record)] ^= mask;
     } else {
         loaded->latches[byte % (2 * loaded->plan.modes.circuit.latch_count)] ^= mask;
     }

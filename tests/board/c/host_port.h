@@ -74,7 +74,8 @@ static bool host_write(void *context, uint32_t offset, const uint8_t *bytes, uin
     return operate(context, offset, bytes, size);
 }
 
-static inline sh_setup host_setup(host *self, const uint8_t *key, uint32_t state, uint32_t scratch) {
+static inline sh_setup host_setup(host *self, const uint8_t *key, uint32_t state,
+                                  uint32_t scratch) {
     const uint32_t slot = self->flash_size / 2 - SH_SECTOR_BYTES;
     self->fault_at = NEVER;
     return (sh_setup){

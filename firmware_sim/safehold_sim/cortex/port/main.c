@@ -29,7 +29,8 @@ __attribute__((section(".probe"), used)) static const struct {
     const void *parts;
 } probe_points = {
     &board.flight.loaded.latches, &board.flight.loaded.plan.modes.circuit.latch_count,
-    &board.flight.loaded, sizeof board.flight.loaded, &board.flight.loaded.parts,
+    &board.flight.loaded,         sizeof board.flight.loaded,
+    &board.flight.loaded.parts,
 };
 
 static void send(void *context, const uint8_t *bytes, uint32_t size) {
