@@ -3,7 +3,8 @@
     python benchmarks/verify.py ../shared/data/networks/expected.csv
 
 The table has the columns onnx, vnnlib and verdict (sat or unsat). Each run is a fresh process on
-one core, and its time includes starting Python. Ours also includes checking the proof.
+one core. Its time is CPU time, so that other work on the machine changes little, and includes
+starting Python. Ours also includes checking the proof.
 """
 
 import argparse
@@ -23,42 +24,48 @@ MARABOU = """
 import sys
 from maraboupy import Marabou
 options = Marabou.createOptions(verbosity=0)
-answer = Marabou.read_onnx(sys.argv[1]).solve(propertyFilename=sys.argv[2], options=options, verbose=False)
+network = Marabou.read_onnx(sys.argv[1])
+answer = network.solve(propertyFilename=sys.argv[2], options=options, verbose=False)
 print("\\n" + answer[0])
 """
 WORDS = {"proved": "unsat", "refuted": "sat"}
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
-def resident_mb(pid):
-    """Of a process and its workers. Linux only."""
+def usage(pid):
+    """The CPU seconds and resident MB of a process and its workers. Linux only."""
     with suppress(OSError):
-        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        return pages * os.sysconf("SC_PAGE_SIZE") / 2**20 + sum(map(resident_mb, children))
-    return 0
+        seconds = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+        megabytes = int(fields[21]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+        return tuple(map(sum, zip((seconds, megabytes), *map(usage, children), strict=True)))
+    return 0, 0
 
 
 def limited(command, seconds, megabytes):
-    """The last line printed (empty if it passed a limit), the wall time and the peak memory."""
+    """The last line printed (empty if it passed a limit), the CPU time and the peak memory."""
     with tempfile.TemporaryFile("w+") as out:
-        start, peak = time.monotonic(), 0
+        spent, peak = 0, 0
         process = subprocess.Popen(
             command, stdout=out, stderr=subprocess.DEVNULL, env=os.environ | ONE_THREAD
         )
         while process.poll() is None:
-            peak = max(peak, resident_mb(process.pid))
-            if time.monotonic() - start > seconds or peak > megabytes:
+            so_far, resident = usage(process.pid)
+            spent, peak = max(spent, so_far), max(peak, resident)
+            if spent > seconds or peak > megabytes:
                 process.kill()
-            time.sleep(0.02)
+            time.sleep(0.03)
         out.seek(0)
         lines = [""] if process.returncode == -signal.SIGKILL else ["", *out.read().splitlines()]
-        return lines[-1], time.monotonic() - start, peak
+        return lines[-1], spent, peak
 
 
 def safehold(files, *limits):
-    options = "--arithmetic", "real", "--jobs", "1", "--json"
-    line, *used = limited([sys.executable, "-m", "safehold_runtime", "verify", *files, *options], *limits)
+    options = "--arithmetic", "real", "--jobs", "1", "--timeout", "3600", "--json"
+    line, *used = limited(
+        [sys.executable, "-m", "safehold_runtime", "verify", *files, *options], *limits
+    )
     return WORDS.get(json.loads(line or "{}").get("verdict")), *used
 
 
@@ -87,7 +94,9 @@ def main():
             print(f" | {tool.__name__} {outcome:6} {seconds:5.1f} s {peak:5.0f} MB", end="")
         print(flush=True)
     for name in ("safehold", "marabou"):
-        print(f"{name}: {tally[name, 'solved']} of {len(rows)} solved, {tally[name, 'wrong']} wrong")
+        print(
+            f"{name}: {tally[name, 'solved']} of {len(rows)} solved, {tally[name, 'wrong']} wrong"
+        )
     return bool(tally["safehold", "wrong"])
 
 
