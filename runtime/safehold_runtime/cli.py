@@ -27,6 +27,7 @@ _EXTRAS = {
         "scipy",
         "torch",
         "vcd",
+        "yamcs",
     },
 }
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from safehold_runtime import link
 from safehold_runtime.errors import InputError
@@ -27,9 +28,14 @@ class Ground:
 
     After a `LinkError`, set `port` if it had to be opened again, and make the same request: it
     keeps its sequence count, so the board does not act on it twice.
+
+    Each request's reply is written to `recording`, as a space packet with no frame.
     """
 
-    def __init__(self, port: Port, patience_s: float = DEFAULT_PATIENCE_S) -> None:
+    def __init__(
+        self, port: Port, patience_s: float = DEFAULT_PATIENCE_S, recording: BinaryIO | None = None
+    ) -> None:
+        self._recording = recording
         self._patience_s = patience_s
         self.port = port
         self._deframer = link.Deframer()
@@ -38,7 +44,7 @@ class Ground:
 
     def hello(self, patience_s: float | None = None) -> link.Status:
         """The board's status. Later requests count on from the last one that it acted on."""
-        status = self._exchange(link.Hello(), patience_s or self._patience_s)
+        status = self._recorded(self._exchange(link.Hello(), patience_s or self._patience_s))
         if not isinstance(status, link.Status) or status.protocol != link.PROTOCOL:
             raise LinkError("the board speaks another version of the link")
         if status.last_sequence != link.NO_SEQUENCE:
@@ -107,9 +113,14 @@ class Ground:
         self._sequence = last.sequence
         reply = self._exchange(request, self._patience_s)
         self._unanswered = None
-        return reply
+        return self._recorded(reply)
 
-    def _exchange(self, request: link.Request, patience_s: float) -> link.Message:
+    def _recorded(self, reply: link.Packet) -> link.Message:
+        if self._recording is not None:
+            self._recording.write(link.encode_packet(reply))
+        return reply.message
+
+    def _exchange(self, request: link.Request, patience_s: float) -> link.Packet:
         data = link.frame(link.Packet(self._sequence, request))
         give_up = time.monotonic() + patience_s
         repeat = 0.0
@@ -120,7 +131,7 @@ class Ground:
                     repeat = now + _REPEAT_AFTER_S
                 for packet in self._deframer.feed(self.port.read()):
                     if packet.sequence == self._sequence and _answers(packet.message, request):
-                        return packet.message
+                        return packet
         except OSError as error:
             raise LinkError(f"the link to the board broke ({error})") from error
         raise LinkError(f"the board did not answer within {patience_s:g} s")
