@@ -19,6 +19,7 @@ from safehold_runtime.plan import Plan
 from safehold_sim.build import read_build
 from safehold_sim.log import LOG_FORMAT, answer
 from safehold_sim.record import digest
+from safehold_sim.scenario import RESTARTING
 
 _LONGEST_LINE = 1024 * MAX_FRAME_BYTES
 _REMEDY = "Give a .jsonl file as `safehold hil` wrote it."
@@ -63,7 +64,7 @@ def replay_log(folder: Path, log: Path, trust: Path) -> Replay:
                 logged = str(result.get("digest"))
                 continue
             row, steps = _row(log, line, record, plan), steps + 1
-            if row.board_fault == "reset":
+            if row.board_fault in RESTARTING:
                 state = flight.start(plan)
             if row.board_fault == "flip a bit":
                 state.complement = (not state.complement[0], *state.complement[1:])

@@ -72,7 +72,8 @@ class Rig:
     def _give_up(self, trial: Trial, outcome: Outcome, cause: str) -> Outcome:
         """An earlier flight's files must not pass for this one's."""
         outcome = replace(outcome, failures=(cause,))
-        self.file(trial, "png").unlink(missing_ok=True)
+        for ending in ("png", "packets"):
+            self.file(trial, ending).unlink(missing_ok=True)
         with outcome.log.open("w", encoding="utf-8") as log:
             write_line(log, heading(trial))
             write_line(log, {"result": outcome.as_json()})
@@ -97,8 +98,12 @@ class Rig:
     def _fly_one(self, trial: Trial, outcome: Outcome, port: Port) -> tuple[Outcome, Run]:
         plot_path = self.file(trial, "png")
         plot_path.unlink(missing_ok=True)  # an earlier run's
-        with outcome.log.open("w", encoding="utf-8") as log:
-            run = fly(trial, port, log, self.clock, None if self.brief else Progress(trial))
+        with (
+            outcome.log.open("w", encoding="utf-8") as log,
+            self.file(trial, "packets").open("wb", buffering=0) as packets,
+        ):
+            progress = None if self.brief else Progress(trial)
+            run = fly(trial, port, log, packets, self.clock, progress)
             unguarded = None
             if trial.scenario.expect.unguarded_hard_limits and run.cut_short is None:
                 try:

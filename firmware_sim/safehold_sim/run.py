@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TextIO, cast
+from typing import BinaryIO, TextIO, cast
 
 from safehold_runtime.ground import DEFAULT_PATIENCE_S, Ground, LinkError
 from safehold_runtime.link import Report, Tick
@@ -17,6 +17,7 @@ from safehold_sim.pace import Pace
 from safehold_sim.plants.plant import PlantError
 from safehold_sim.progress import Progress
 from safehold_sim.record import Period, Run
+from safehold_sim.scenario import RESTARTING
 from safehold_sim.trial import Trial
 from safehold_sim.world import Track, World
 
@@ -29,13 +30,20 @@ class Clock:
     deadline_s: float | None = None  # None: lockstep, in which the plant waits for the board
 
 
-def fly(trial: Trial, port: Port, log: TextIO, clock: Clock, progress: Progress | None) -> Run:
+def fly(
+    trial: Trial,
+    port: Port,
+    log: TextIO,
+    packets: BinaryIO,
+    clock: Clock,
+    progress: Progress | None,
+) -> Run:
     """Start the bundle afresh on the board, and close the loop. Any failure ends the run."""
     run, world = Run(Track.empty(trial, 0)), None
     write_line(log, heading(trial))
     try:
         world = World(trial)
-        _Flight(trial, port, clock, run).fly(world, log, progress)
+        _Flight(trial, port, packets, clock, run).fly(world, log, progress)
     except (LinkError, PlantError) as error:
         run.cut_short = str(error)
     except BundleRefused as refusal:
@@ -45,10 +53,10 @@ def fly(trial: Trial, port: Port, log: TextIO, clock: Clock, progress: Progress 
 
 
 class _Flight:
-    def __init__(self, trial: Trial, port: Port, clock: Clock, run: Run) -> None:
+    def __init__(self, trial: Trial, port: Port, packets: BinaryIO, clock: Clock, run: Run) -> None:
         self._trial, self._port, self._clock, self._run = trial, port, clock, run
         self._line = Line(port)
-        self._ground = Ground(self._line, clock.patience_s)
+        self._ground = Ground(self._line, clock.patience_s, packets)
         self._start_patience_s = max(clock.patience_s, _START_PATIENCE_S)
         self._board_step = 0
 
@@ -85,20 +93,24 @@ class _Flight:
 
     def _period(self, step: int, tick: Tick, pace: Pace | None) -> Period:
         trial, time_s = self._trial, self._trial.build.time_s(step)
-        if step in trial.board_faults:
-            self._harm(trial.board_faults[step])
+        harm = trial.board_faults.get(step)
+        if harm and harm != "overrun":
+            self._harm(harm)
         faults = {fault.does for fault in trial.scenario.faults.link if fault.active(time_s)}
         in_time = pace is None or pace.wait_for(step)
         if "break" in faults or not in_time:
             self._run.missed_deadlines += not in_time
             return Period(tick)
+        if harm == "overrun":  # only now: a period that is lost has no work to take too long
+            self._harm(harm)
         self._line.start_period(faults)
         sent = time.monotonic()
         report = self._ground.tick(tick)
         latency_s, missed = time.monotonic() - sent, pace is not None and pace.late(step)
         self._require_sense(report)
         self._run.missed_deadlines += missed
-        return Period(tick, report, missed or "delay" in faults, latency_s if pace else None)
+        late = missed or "delay" in faults or harm == "overrun"
+        return Period(tick, report, late, latency_s if pace else None)
 
     def _harm(self, does: str) -> None:
         # The bench refuses such faults for a board that it did not start.
@@ -106,6 +118,8 @@ class _Flight:
         harms = {
             "reset": board.reset,
             "flip a bit": board.upset,
+            "damage the bundle": board.damage_bundle,
+            "overrun": board.overrun,
             "stall": board.stall,
             "die": board.kill,
         }
@@ -113,7 +127,7 @@ class _Flight:
             harms[does]()
         except OSError as error:
             raise LinkError(f"the link to the board broke ({error})") from error
-        if does == "reset":
+        if does in RESTARTING:
             self._greet()
 
     def _require_sense(self, report: Report) -> None:

@@ -11,6 +11,7 @@ from safehold_runtime.wheel import LABELS
 CANNOT_TELL = "cannot tell"
 # As the certification report names them. All but "nominal" are the Hard guarantee's.
 ASSUMPTIONS = ("noise", "fault", "nominal", "plant", "between", "actuators", "wheels", "latency")
+RESTARTING = ("reset", "damage the bundle")  # the faults after which a board starts afresh
 _CAUSES = [name.lower() for name in (*Finding.__members__, *Restart.__members__)]
 _LARGEST = 1e12
 _NUDGE_S = 1e-8
@@ -91,7 +92,7 @@ class LinkFault(Timed):
 
 class BoardFault(Table):
     at_s: Size
-    does: Annotated[str, _one_of("reset", "flip a bit", "stall", "die")]
+    does: Annotated[str, _one_of(*RESTARTING, "flip a bit", "overrun", "stall", "die")]
 
 
 class DisturbanceFault(Timed):

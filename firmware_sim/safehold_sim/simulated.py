@@ -52,6 +52,14 @@ class SimulatedBoard(ABC):
     def upset(self) -> None:
         """Flip one bit of the mode state, between two periods."""
 
+    @abstractmethod
+    def damage_bundle(self) -> None:
+        """Flip one bit of the bundle as it is loaded in memory, between two periods."""
+
+    @abstractmethod
+    def overrun(self) -> None:
+        """Have the board's own clock say that its next period's work took far too long."""
+
     def _start(
         self, command: Sequence[str], log: Path, keep: Sequence[int], env: Mapping[str, str]
     ) -> None:

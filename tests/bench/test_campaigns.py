@@ -15,12 +15,14 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from safehold_runtime import link
 from safehold_runtime.board import Board
 from safehold_runtime.errors import InputError
 from safehold_runtime.flash import MemoryFlash
 from safehold_runtime.ground import Ground
 from safehold_runtime.image import read_public_key
 from safehold_sim.build import read_build
+from safehold_sim.record import digest
 from safehold_sim.replay import replay_log
 from safehold_sim.trial import read_trials
 from support.command import safehold
@@ -76,6 +78,14 @@ def test_a_log_replays_to_its_digest(pendulum_build, flown):
     build = pendulum_build
     run = safehold("replay", build.out, flown.log, "--trust", build.public_key, "--json")
     assert (run.code, run.json["steps"], run.json["digest"]) == (0, 50, flown.digest)
+
+
+def test_the_recorded_packets_are_the_boards_replies(flown):
+    data, reports = flown.log.with_suffix(".packets").read_bytes(), []
+    while data:
+        size = 7 + int.from_bytes(data[4:6], "big")
+        reports, data = [*reports, link.decode_packet(data[:size]).message], data[size:]
+    assert digest(one for one in reports if isinstance(one, link.Report)) == flown.digest
 
 
 def test_a_changed_log_fails_and_a_cut_one_replays_as_far_as_it_goes(

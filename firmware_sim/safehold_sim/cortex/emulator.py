@@ -1,5 +1,6 @@
 """The firmware in QEMU, as a board for the bench."""
 
+import select
 import socket
 import tempfile
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from safehold_sim.simulated import SimulatedBoard
 _SHIFT = 3
 NS_PER_INSTRUCTION = 1 << _SHIFT
 _FLASH_BYTES = 16 << 20
+_OVERRUN_TURNS = 32  # of the timer: longer than the longest period
 
 
 class CortexBoard(SimulatedBoard):
@@ -31,7 +33,8 @@ class CortexBoard(SimulatedBoard):
         (line, uart), (probe, stub) = socket.socketpair(), socket.socketpair()
         self._sockets.enter_context(line).setblocking(False)
         self._line = line.fileno()
-        self.debugger = Debugger(self._sockets.enter_context(probe))
+        self._probe, self._overrunning = self._sockets.enter_context(probe), False
+        self.debugger = Debugger(probe)
         path = str(self.flash).replace(",", ",,")
         options = {
             "-machine": "mps2-an386,memory-backend=flash",
@@ -58,6 +61,26 @@ class CortexBoard(SimulatedBoard):
         with self.debugger.halted() as probe:
             if latches := probe.word(probe.word(symbols(self.firmware)["probe_points"])):
                 probe.flip(latches, 0)
+
+    def damage_bundle(self) -> None:
+        with self.debugger.halted() as probe:
+            probe.flip(probe.word(symbols(self.firmware)["probe_points"] + 8), 0)
+
+    def overrun(self) -> None:
+        """`read` moves the clock on, once the processor has stopped in the middle of the period."""
+        with self.debugger.halted() as probe:
+            probe.ask(f"Z0,{symbols(self.firmware)['sh_step']:x},2")
+        self._overrunning = True
+
+    def read(self) -> bytes:
+        if self._overrunning and select.select([self._probe], [], [], 0)[0]:
+            self._overrunning, probe, places = False, self.debugger, symbols(self.firmware)
+            probe.wait()
+            (turns,) = (at + 4 for name, at in places.items() if name.startswith("ticks."))
+            probe.write(turns, (probe.word(turns) + _OVERRUN_TURNS).to_bytes(4, "little"))
+            probe.ask(f"z0,{places['sh_step']:x},2")
+            probe.resume()
+        return super().read()
 
     def close(self) -> None:
         self.kill()
