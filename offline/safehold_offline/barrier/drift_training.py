@@ -132,7 +132,7 @@ class DriftTrainer:
             b = torch.linalg.vector_norm(shortfall.relu().double() + 1e-9, 6).float()
             loss = (start.clamp(max=0).exp() + self.horizon * b + 1e-4).log() + start.relu()
         else:
-            loss = start.exp().clamp(max=1) + start.relu() + 300 * shortfall.relu().mean()
+            loss = start.exp().clamp(max=1) + start.relu() + 30 * shortfall.relu().mean()
         if self.safe_shares is not None:
             claimed = self._u(self.network(self.guides))
             if goal.lower:
@@ -151,12 +151,12 @@ class DriftTrainer:
         if goal.floored:
             return later * (1 + self.caution) - now
         # Past the clip the condition is void, and it fades out there so as to leave a gradient.
-        unclipped = self.network(samples.z).clamp(max=3).exp()
+        unclipped = self.network(samples.z).clamp(max=3)
         if goal.lower:
-            return later * (1 + self.caution) - unclipped
-        discount = min(0.2, 3 / self.horizon)
-        room = self.caution * now * (1.2 - now)
-        return later + room - unclipped + discount * (1 - unclipped)
+            return later * (1 + self.caution) - unclipped.exp()
+        # As a ratio, or else U could sink to 0 everywhere and miss by no more than the discount.
+        discount, room = min(0.2, 3 / min(self.horizon, 1500)), self.caution * now * (1.2 - now)
+        return ((later + room.detach() + discount) / (1 + discount)).log() - unclipped
 
     def _shortfalls(self, pool: _Samples) -> Tensor:
         with torch.no_grad():
@@ -232,13 +232,19 @@ class DriftTrainer:
         return _Samples(tensor(z), tensor(after), tensor(fixed))
 
     def _start_as_bowl(self) -> None:
-        """Fit a bowl that reaches 0 about where runs fail; for an upper bound, a dome."""
+        """Fit a bowl that reaches 0 about where runs fail; for an upper bound, a dome, or
+        if it is discounted, the share of runs that survive."""
         domain = to_z(self.frame, sample(self.simulator.system.domain, 2048, self.rng)) * 1.01
         failed = domain[self.simulator.danger(to_states(self.frame, domain)) > 0]
         edge = min(2.0, np.linalg.norm(failed, axis=1).min(initial=2.0))
         z = tensor(np.concatenate((domain, self.rng.normal(size=domain.shape) * edge * 0.6)))
         radius = z.norm(dim=1) / max(edge, 0.1)
         target = 6 * (radius.square() - 1) if self.goal.lower else -0.3 - radius.clamp(max=2)
+        if self.goal.tied and not self.goal.lower:
+            z = z[torch.as_tensor(self._needs_condition(z.numpy()))][::2]
+            starts = to_states(self.frame, z.double().numpy()).repeat(8, axis=0)
+            *_, (_, alive) = self.simulator.runs(starts, min(self.simulator.steps, 200), self.rng)
+            target = tensor(np.log(0.2 + alive.reshape(-1, 8).mean(axis=1)))
         if self.network.stretch and self.goal.lower:
             self.network.start_as_ball(self.rng)
             with torch.no_grad():
