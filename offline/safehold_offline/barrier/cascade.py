@@ -244,6 +244,8 @@ class _Cascade:
                 offer(found)
                 if self.done:
                     return
+            if not patience.passed and self.findings.obstacle == TIMED_OUT.reason:
+                self._note(obstacle="more training brought no better certificate")
 
     def _offer(self, found: Certificate | Unknown) -> None:
         if isinstance(found, Unknown):

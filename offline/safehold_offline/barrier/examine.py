@@ -191,17 +191,26 @@ def _choose_multipliers(
     weights[anchor] = 1.0
     for j in range(inputs + 1):
         total[j] = lines[anchor, j, lane]
-    for _ in range(1 if count <= 2 else 3):
-        for c in range(count):
-            if c != anchor and math.isfinite(lines[c, inputs, lane]):
-                change = _best_change(lines, total, c, lane, -weights[c])
-                weights[c] += change
-                for j in range(inputs + 1):
-                    total[j] += change * lines[c, j, lane]
+    # The most helpful one goes first: descent cannot swap a weight for that of a parallel line.
+    first, lowest = 0, math.inf
+    for c in range(count if count > 2 else 0):
+        if c != anchor and math.isfinite(lines[c, inputs, lane]):
+            height = _best_change(lines, total, c, lane, 0.0)[1]
+            if height < lowest:
+                first, lowest = c, height
+    for turn in range(count if count <= 2 else 3 * count):
+        c = (first + turn) % count
+        if c != anchor and math.isfinite(lines[c, inputs, lane]):
+            change = _best_change(lines, total, c, lane, -weights[c])[0]
+            weights[c] += change
+            for j in range(inputs + 1):
+                total[j] += change * lines[c, j, lane]
 
 
 @kernel
-def _best_change(lines: Reals, total: Reals, c: int, lane: int, least: float) -> float:
+def _best_change(
+    lines: Reals, total: Reals, c: int, lane: int, least: float
+) -> tuple[float, float]:
     """The maximum is convex and piecewise linear in the change, so try each bend."""
     inputs = len(total) - 1
     best, best_height = 0.0, math.inf
@@ -213,7 +222,7 @@ def _best_change(lines: Reals, total: Reals, c: int, lane: int, least: float) ->
                 height += abs(total[j] + change * lines[c, j, lane])
             if height <= best_height:
                 best, best_height = change, height
-    return best
+    return best, best_height
 
 
 @kernel
