@@ -113,7 +113,9 @@ def test_blocking_alone_gives_real_runs_and_then_shortest_ones(monkeypatch):
             assert hasty.verdict.counterexample.depth == depth or not hasty.shortest, seed
             if not hasty.shortest:
                 ahead += 1
-                decision = decide(claim, Deadline(), seed, ["dar"])
+                early = []
+                decision = decide(claim, Deadline(), seed, ["dar"], before_shortening=early.append)
+                assert [one.verdict for one in early] == [hasty.verdict]
                 assert (decision.verdict.counterexample.depth, decision.shortest) == (depth, True)
     assert ahead > 0
 

@@ -42,6 +42,7 @@ def decide(
     engines: Sequence[Engine] = ENGINES,
     published_order: bool = False,
     after_round: Callable[[Dar], None] = lambda _: None,
+    before_shortening: Callable[[Decision], None] = lambda _: None,
     most_work: float = math.inf,
     shorten: bool = True,
     limits: tuple[Limit, ...] = (),
@@ -74,6 +75,7 @@ def decide(
         cleared = max(dar.cleared, unrolling.cleared)
         if known is None and dar.long_failure:
             known = up_to_first_failure(claim, dar.long_failure)
+            before_shortening(Decision(_confirmed(claim, known), "dar", out_of_time=True))
             spent, shares = dict.fromkeys(searches, 0), _SHARES_WHEN_SHORTENING
             most_work = min(most_work, work + _SHORTENING_WORK)
             deadline = deadline.within(deadline.remaining / 2)
@@ -96,9 +98,12 @@ def decide_named(
     engines: Sequence[Engine] = ENGINES,
     published_order: bool = False,
     after_round: Callable[[Dar], None] = lambda _: None,
+    before_shortening: Callable[[Decision], None] = lambda _: None,
 ) -> Decision:
     """Knowing which latches are counters, start again from their limits if the going is slow."""
-    search = partial(decide, claim, deadline, seed, engines, published_order, after_round)
+    search = partial(
+        decide, claim, deadline, seed, engines, published_order, after_round, before_shortening
+    )
     if "dar" not in engines or not has_long_counter(legend):
         return search()
     first = search(most_work=_WORK_BEFORE_LIMITS)

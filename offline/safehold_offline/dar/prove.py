@@ -14,7 +14,7 @@ from safehold_offline.dar.probes import Notice, find_notices
 from safehold_offline.dar.rounds import Dar
 from safehold_offline.dar.waveform import waveform
 from safehold_offline.dar.words import Words
-from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
+from safehold_offline.jobs import TIMED_OUT, Deadline, Workers, hand_in
 from safehold_offline.model.circuits import Design, Legend, Property, to_aiger
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.verdict import Proved, Refuted, Unknown, overall
@@ -54,7 +54,14 @@ class _Search:
 
         deadline = self.deadline.within(turn_s)
         return decide_named(
-            claim, self.legend, deadline, self.seed, self.engines, self.published_order, log_round
+            claim,
+            self.legend,
+            deadline,
+            self.seed,
+            self.engines,
+            self.published_order,
+            log_round,
+            hand_in,
         )
 
 

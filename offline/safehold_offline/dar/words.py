@@ -45,9 +45,13 @@ class Words:
         system, last = dar.system, dar.forward.last
         ending = f", then a {dar.fixpoint} fixpoint" if dar.fixpoint else ""
         lines = [f"round {last - 1}: {dar.strengthening} strengthening{ending}"]
+        given = system.invariant([])
+        if last == 1 and (facts := self.conditions(given)) != ["true"]:
+            lines.append(f"  found beforehand, and part of every F: {' and '.join(facts)}")
         for level in range(last + 1):
-            invariant = system.invariant([[frozenset(dar.forward.excluded(level))]])
-            lines.append(f"  F[{level}]  {' and '.join(self.conditions(invariant))}")
+            excluded = system.states([frozenset(dar.forward.excluded(level))])
+            conditions = self.conditions(Invariant(given.latches, [excluded]))
+            lines.append(f"  F[{level}]  {' and '.join(conditions)}")
         for level, region in enumerate(dar.backward.regions):
             others = self._inside(system.states(region))
             lines.append(f"  B[{level}]  failed" + ("" if others == "false" else f", or {others}"))
