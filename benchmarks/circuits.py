@@ -3,7 +3,8 @@
     python benchmarks/circuits.py ../shared/data/circuits/expected.csv times.csv cactus.svg
 
 The table has the columns file, verdict (safe or unsafe) and shortest_cex_depth (may be empty).
-Each run is a fresh process on one core. Ours includes starting Python and checking the answer.
+Each run is a fresh process on one core, timed by the wall clock. Linux only.
+Our time includes starting Python and checking the answer.
 Circuits that the results file already has are not run again, so a run can be resumed.
 """
 
@@ -12,19 +13,38 @@ import csv
 import json
 import os
 import re
+import resource
 import statistics
+import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
-
-from verify import limited
+from select import select
 
 from safehold_offline.model.circuits import to_aiger
 from safehold_offline.read.aiger import parse_aiger
 
 COLUMNS = ("file", "tool", "outcome", "shortest", "seconds", "megabytes")
 WORDS = {"proved": "safe", "refuted": "unsafe", "1": "safe", "0": "unsafe"}
+
+
+def limited(command, seconds, megabytes):
+    """The last line printed (empty past the time limit), the time, and the largest process's MB."""
+    cap = partial(resource.setrlimit, resource.RLIMIT_AS, (megabytes << 20,) * 2)
+    with tempfile.TemporaryFile("w+") as out:
+        start = time.monotonic()
+        process = subprocess.Popen(command, stdout=out, stderr=subprocess.DEVNULL, preexec_fn=cap)
+        with os.fdopen(os.pidfd_open(process.pid)) as ended:
+            in_time, _, _ = select([ended], [], [], seconds)
+        spent = time.monotonic() - start
+        if not in_time:
+            process.terminate()
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        out.seek(0)
+        lines = out.read().splitlines() if in_time else []
+        return ["", *lines][-1], spent, usage.ru_maxrss / 1024
 
 
 def safehold(options, path, seconds, megabytes):
@@ -68,7 +88,7 @@ def measured(row, folder, seconds, megabytes):
         known = row["shortest_cex_depth"]
         right = verdict == row["verdict"] and (depth is None or known in ("", str(depth)))
         outcome = "solved" if right else "wrong" if verdict else "open"
-        values = row["file"], name, outcome, depth, f"{spent:.2f}", f"{peak:.0f}"
+        values = row["file"], name, outcome, depth, f"{spent:.3f}", f"{peak:.0f}"
         print(*values, sep="\t", flush=True)
         yield values
 
@@ -121,7 +141,7 @@ def main():
     parser.add_argument("results", type=Path)
     parser.add_argument("plot", type=Path)
     parser.add_argument("--seconds", type=float, default=20)
-    parser.add_argument("--megabytes", type=float, default=2000)
+    parser.add_argument("--megabytes", type=int, default=2000)
     parser.add_argument("--first", type=int, help="stop after this many of the table's circuits")
     given = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
