@@ -3,11 +3,15 @@
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
+from click.testing import CliRunner
 
 from safehold_models.train_wheel import FOLDER
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import read_wheel_model
+from safehold_runtime.cli import safehold
 from safehold_runtime.wheel import feed, start
+from support.command import Run
 
 
 def example_model(**settings):
@@ -29,3 +33,20 @@ def plain_wheel(jumps=(), noise=0.05, seed=0):
     speed = 160 + 100 * np.sin(time / 500)
     dry = 4.0 + sum(size * (time >= at) for at, size in jumps)
     return speed, dry + 0.02 * speed + random.normal(0, noise, len(time))
+
+
+def write_csv(path, **columns):
+    pl.DataFrame(columns, nan_to_null=True).write_csv(path)
+    return path
+
+
+def write_wheel(path, speed, friction):
+    return write_csv(path, time_s=np.arange(len(speed)), speed_rad_s=speed, friction_mNm=friction)
+
+
+def run(name, *arguments):
+    """A command in this process, which saves its start-up. Bad input raises InputError."""
+    # Not through the group, which would take over this process's logging.
+    command = safehold.get_command(None, name)
+    result = CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
+    return Run(result.exit_code, result.stdout, result.stderr)

@@ -42,8 +42,10 @@ def first_unit(column: Column) -> str | None:
     """The unit in the column's first cell with a value, if it has one."""
     if column.cells.dtype != pl.String:
         return None
-    head = column.cells.drop_nulls().head(50)
-    text = text_of(Column(column.path, column.name, head, column.lines)).drop_nulls()
+    head = Column(column.path, column.name, column.cells.drop_nulls().head(50), column.lines)
+    if plain_numbers(head) is not None:
+        return None
+    text = text_of(head).drop_nulls()
     return text.str.extract(_CELL, 2)[0] if len(text) else None
 
 

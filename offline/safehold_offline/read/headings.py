@@ -97,7 +97,8 @@ def find(columns: Sequence[Column], role: Role, chosen: str | None) -> Column | 
         fits = [one for one in fits if has_unit_of(one, role.kind)] or fits
         fits = [one for one in fits if rank(one.path.stem, role) is not None] or fits
     if len(fits) > 1:
-        raise absent(fits, f"has several {role.name} columns", f"Choose one with {role.option}.")
+        remedy = f"Choose one with {role.option}, by its name or its number."
+        raise absent(fits, f"has several {role.name} columns", remedy)
     return fits[0] if fits else None
 
 
@@ -106,7 +107,10 @@ def has_unit_of(column: Column, kind: Kind) -> bool:
     return unit is not None and factor(unit, kind) is not None
 
 
+def files_of(columns: Sequence[Column]) -> str:
+    return "+".join(dict.fromkeys(str(one.path) for one in columns))
+
+
 def absent(columns: Sequence[Column], problem: str, remedy: str) -> InputError:
-    files = "+".join(dict.fromkeys(str(one.path) for one in columns))
     names = ", ".join(repr(one.name[:40]) for one in columns[:12]) + ", …" * (len(columns) > 12)
-    return InputError(files, f"{problem} (it has {names})", remedy)
+    return InputError(files_of(columns), f"{problem} (it has {names})", remedy)

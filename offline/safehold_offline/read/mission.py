@@ -135,7 +135,7 @@ def read_mission_files(source: Source) -> MissionFiles:
     for wheel in wheels:
         if not math.isclose(wheel.model.period_s, file.period_s, rel_tol=0.01):
             problem = f"the model is for a sample every {wheel.model.period_s:g} s, not each period"
-            remedy = "Train it on telemetry at the mission's period."
+            remedy = "Train it at the mission's period, with train --period."
             raise InputError(path, problem, remedy, f"wheel.{wheel.name}.model")
     modes = (
         default_flight_modes(list(file.wheel))

@@ -18,6 +18,11 @@ from safehold_runtime.errors import InputError
 
 _MOST_CLASHES = 0.05  # the share of times that may have two different values
 _LONGEST_S = 1e12
+_MOTIONS = Kind.SPEED, Kind.ACCELERATION
+_FIND_TORQUE = (
+    "Choose one with --friction or --motor-torque, join the file that has it "
+    "(SPEED.csv+FRICTION.csv), or give --coast-down and --inertia."
+)
 
 
 class NoTorqueError(InputError):
@@ -71,12 +76,13 @@ def read_channels(paths: Sequence[Path], reading: Reading, needs_clock: bool = T
 
     role, torque = FRICTION, None
     if not reading.coast_down:
+        _require_possible_torque(sheets, reading)
         if not reading.motor_torque:
             torque = find(FRICTION, reading.friction)
         if torque is None:
             role, torque = MOTOR, find(MOTOR, reading.motor_torque)
         if torque is None:
-            raise _no_torque(values)
+            raise headings.absent(values, "has no friction column", _FIND_TORQUE)
     if (speed := find(SPEED, reading.speed)) is None:
         raise headings.absent(listed, "has no speed column", "Choose one with --speed.")
     chosen = [(speed, SPEED, reading.speed_unit)]
@@ -178,31 +184,36 @@ def _one_of(columns: list[Column], role: Role) -> Column:
     return columns[0]
 
 
-def _no_torque(values: list[Column]) -> InputError:
-    remedy = (
-        "Choose one with --friction or --motor-torque, join the file that has it "
-        "(SPEED.csv+FRICTION.csv), or give --coast-down and --inertia."
+def _require_possible_torque(sheets: list[_Sheet], reading: Reading) -> None:
+    """Raises NoTorqueError, but only for files that are otherwise in order."""
+    values = [column for sheet in sheets for column in sheet.values]
+    nouns: dict[str, str] = {}
+    for column in values:
+        unit = first_unit(column) or ""
+        if not (kind := next((one for one in _MOTIONS if factor(unit, one)), None)):
+            return
+        nouns[unit] = kind.noun
+    count = 0
+    for sheet in sheets:
+        mark = reading.decimal_mark or _mark([sheet.time, *sheet.values])
+        times, _ = _times(sheet.time, reading, mark, needs_clock=False)
+        count += sum(np.isfinite(times + numbers(one, mark).values).sum() for one in sheet.values)
+    held = " or ".join(dict.fromkeys(nouns.values()))
+    raise NoTorqueError(
+        headings.files_of(values),
+        f"each column is {held} ({count:,} values in {', '.join(nouns)}), and none is a torque",
+        "Export friction or motor torque as well.",
     )
-    units = [first_unit(one) or "" for one in values]
-    nouns = [
-        next((k.noun for k in (Kind.SPEED, Kind.ACCELERATION) if factor(unit, k)), None)
-        for unit in units
-    ]
-    if not all(nouns):
-        return headings.absent(values, "has no friction column", remedy)
-    error = headings.absent(values, "", "")
-    held = " or ".join(dict.fromkeys(map(str, nouns)))
-    problem = f"each column is {held} ({', '.join(dict.fromkeys(units))}), and none is a torque"
-    return NoTorqueError(error.path, problem, "Export friction or motor torque as well.")
 
 
 def _mark(columns: list[Column]) -> str:
-    numeric = [one for one in columns if not looks_dated(one)]
     commas = any(
-        one.cells.dtype == pl.String and one.cells.str.contains(",", literal=True).any()
-        for one in numeric
+        one.cells.dtype == pl.String
+        and one.cells.str.contains(",", literal=True).any()
+        and not looks_dated(one)
+        for one in columns
     )
-    return decimal_mark(numeric) if commas else "."
+    return decimal_mark([one for one in columns if not looks_dated(one)]) if commas else "."
 
 
 def _times(column: Column, reading: Reading, mark: str, needs_clock: bool) -> tuple[Array, str]:

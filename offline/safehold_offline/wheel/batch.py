@@ -49,7 +49,7 @@ def _compiled() -> tuple[Callable[..., Any], np.dtype[np.void]]:
     """The compiled loop, and a record type that stands in for `Estimator`."""
     for _, function in inspect.getmembers(friction, inspect.isfunction):
         if function.__module__ == friction.__name__:
-            register_jitable(error_model="numpy")(function)
+            register_jitable(error_model="numpy", forceinline=True)(function)
     fresh = Estimator()
     values = {one.name: np.asarray(getattr(fresh, one.name)) for one in fields(fresh)}
     layout = np.dtype([(name, v.dtype, v.shape) for name, v in values.items()], align=True)

@@ -43,7 +43,7 @@ def from_motor(time_s: Array, speed: Array, motor_mNm: Array, inertia: float) ->
     The wrong choice leaves a spike at each change of torque, so the smoothest result is taken.
     """
     steps = np.diff(time_s)
-    slopes = np.diff(np.where(_glitches(speed), np.nan, speed)) / steps
+    slopes = np.diff(np.where(_glitches(speed, 0.9), np.nan, speed)) / steps
     slopes[steps > _NEAR * usual_step(time_s)] = np.nan
     after, before = np.append(slopes, np.nan), np.insert(slopes, 0, np.nan)
     choices = {"around": (after + before) / 2, "after": after, "before": before}
@@ -57,18 +57,19 @@ def from_motor(time_s: Array, speed: Array, motor_mNm: Array, inertia: float) ->
     return frictions[best], best
 
 
-def _glitches(speed: Array) -> Array:
-    """Lone samples that stand far off the median of their neighbours."""
+def _glitches(speed: Array, share: float) -> Array:
+    """Lone samples that stand far off the median of their neighbours, for this share of steps."""
     steps = np.abs(np.diff(speed))
     if not np.isfinite(steps).any():
         return np.zeros(len(speed), bool)
     off = np.abs(speed - median_filter(speed, 5, mode="nearest"))
-    return np.asarray(off > 8 * np.nanquantile(steps, 0.9))
+    return np.asarray(off > 8 * np.nanquantile(steps, share))
 
 
 def from_coast_down(speed: Channel, inertia: float) -> tuple[Array, Array, Array] | None:
     """Time, speed and friction along the deepest unbroken fall in speed, if it is a steady one."""
-    if (fall := _deepest_fall(speed)) is None:
+    sound = ~_glitches(speed.values, 0.5)  # not judged by a spin-up, which is far steeper
+    if (fall := _deepest_fall(Channel(speed.time_s[sound], speed.values[sound]))) is None:
         return None
     # Noise in speed is far greater in its slope, so blocks grow until each shows a fall.
     for count in _COAST_BLOCKS:

@@ -124,10 +124,12 @@ def with_jump_scales(settings: Settings, series: Sequence[Series]) -> Settings:
     sizes = np.abs(np.concatenate([window.jumps_mNm for window in windows]))
     noise = float(settings.noise_mNm)
     largest = np.quantile(sizes[sizes > 0], 0.998) if (sizes > 0).any() else noise
+    # On a quiet wheel, a slew alone changes friction by more than any jump does.
+    slewing = float(settings.viscous_spread_mNm_s_rad) * float(settings.speed_glitch_rad_s)
     return changed(
         settings,
         bin_mNm=largest / (BINS - 1),
-        friction_glitch_mNm=max(2 * largest, 10 * noise),
+        friction_glitch_mNm=max(2 * largest, 10 * noise, 2 * slewing),
         least_jumps=max(1, np.median([window.features.jumps for window in windows]) // 2),
     )
 

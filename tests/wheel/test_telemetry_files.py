@@ -1,0 +1,319 @@
+"""One recording, written as each ground system and spreadsheet would write it."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from safehold_offline.model.telemetry import Reading
+from safehold_offline.read.labels import read_labels
+from safehold_offline.read.telemetry import NoTorqueError, paths_of
+from safehold_offline.read.units import Kind, factor, quantity
+from safehold_offline.wheel.recording import read_recording
+from safehold_runtime.errors import InputError
+
+START = datetime(2025, 3, 14, 23, 59, 30, tzinfo=UTC)
+SECONDS = 2.0 * np.arange(40)
+RPM = 1500.25 - 70 * np.arange(40)
+SPEED = RPM * np.pi / 30
+FRICTION = np.round(4 * np.sign(RPM) + 0.02 * SPEED, 3)
+CLEAN = "time_s,speed_rad_s,friction_mNm"
+STATED = {"speed_unit": "rpm", "torque_unit": "mNm"}
+
+
+def rows(pattern):
+    return [
+        pattern.format(
+            s=s, ms=round(1000 * (START.timestamp() + s)), at=START + timedelta(seconds=s),
+            rpm=rpm, w=w, deg=6 * rpm, f=f, nm=f / 1000,
+        )
+        for s, rpm, w, f in zip(SECONDS, RPM, SPEED, FRICTION, strict=True)
+    ]  # fmt: skip
+
+
+def text(header, pattern, end="\n"):
+    return end.join([header, *rows(pattern)])
+
+
+PLAIN = rows("{s},{w},{f}")
+DATED = "Time,Speed (rpm),Friction (mNm)"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(files, **options):
+        files = files if isinstance(files, dict) else {"wheel.csv": files}
+        for name, content in files.items():
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_recording(paths_of("+".join(files), tmp_path), Reading(**options))
+
+    return read
+
+
+def assert_same(recording, kept=slice(None)):
+    assert recording.time_s - recording.time_s[0] == pytest.approx(SECONDS[kept] - SECONDS[kept][0])
+    assert recording.speed_rad_s == pytest.approx(SPEED[kept], rel=1e-6)
+    assert recording.friction_mNm == pytest.approx(FRICTION[kept], rel=1e-6)
+    assert recording.period_s == 2
+
+
+EXPORTS = {
+    "clean": (text(CLEAN, "{s},{w},{f}"), {}),
+    "case and order": (text("FRICTION [Nm],Speed (deg/s),TIME [s]", "{nm},{deg},{s}"), {}),
+    "row of units": (text("time,speed,friction\ns,RPM,N·m", "{s},{rpm},{nm}"), {}),
+    "units by option": (
+        text("time,speed,friction", "{ms},{rpm},{f}"), {"time_unit": "ms", **STATED},
+    ),
+    "columns by option": (
+        text("met_s,rw1,rw2,drag", "{s},0,{rpm},{f}"),
+        {"time": "met", "speed": "RW2", "friction": "4", **STATED},
+    ),
+    "no header": (
+        "\r\n".join(rows("  {f}  {s} {rpm}")),
+        {"time": "2", "speed": "3", "friction": "1", "time_unit": "s", **STATED},
+    ),
+    "grafana": (
+        text('\ufeff"Time","Speed","Friction"', "{at:%F %T},{rpm} rpm,{f} mNm", "\r\n"), {},
+    ),
+    "grafana for excel": (
+        text('sep=,\n"Time","Speed","Friction"', "{at:%F %T}.000,{deg} °/s,{nm} Nm"), {},
+    ),
+    "grafana long form": (
+        text("Series;Time;Value", '"speed";{at:%FT%T}Z;{rpm}\n"friction";{at:%FT%T}Z;{f}'), STATED,
+    ),
+    "grafana panels": (
+        {
+            "a.csv": text("Time,X,Y", "{at:%F %T},{rpm} rpm,1 rpm"),
+            "b.csv": text("Time,X,Y", "{at:%F %T},{f} mNm,1 mNm"),
+        },
+        {"speed": "X", "friction": "X"},
+    ),
+    "files named for channels": (
+        {
+            "rw_friction.csv": text("Time,Value", "{at:%F %T},{f}"),
+            "rw_speed.csv": text("Time,Value", "{at:%F %T},{rpm}"),
+        },
+        STATED,
+    ),
+    "yamcs": (
+        text(
+            "Time\t/SAT/RW1/Speed\t/SAT/RW1/Speed_RAW\t/SAT/RW1/Speed_MONITORING\t/SAT/RW1/Friction",
+            "{at:%FT%T}.000Z\t{rpm}\t77\tIN_LIMITS\t\n{at:%FT%T}.000Z\t\t\t\t{f}",
+        ),
+        STATED,
+    ),
+    "cosmos": (
+        text(
+            "%TARGET,PACKET,RECEIVED_TIMEFORMATTED,PACKET_TIMEFORMATTED,RW_SPEED,RW_FRICTION",
+            "SAT,ADCS,2025/04/01 00:00:00.000,{at:%Y/%m/%d %T}.000,{rpm},{f}",
+        ),
+        STATED,
+    ),
+    "cosmos seconds": (
+        text("PACKET_TIMESECONDS\tSAT ADCS SPEED\tSAT ADCS FRICTION", "{s}\t{rpm}\t{f}"), STATED,
+    ),
+    "decimal commas under a title": (
+        "Wheel 2, March;;\n;;\n"
+        + text("Time;Speed [rpm];Friction [mNm]", "{at:%d/%m/%Y %T};{rpm};{f}").replace(".", ","),
+        {},
+    ),
+    "thousands": (text(DATED, '{at:%m/%d/%Y %I:%M:%S %p},"{rpm:,}",{f}'), {}),
+    "day of year": (text(DATED, "{at:%Y-%jT%T},{rpm},{f}"), {}),
+    "date and time apart": (text("Date," + DATED, "{at:%d %b %Y},{at:%T},{rpm},{f}"), {}),
+    "newest first": ("\n".join([CLEAN, *PLAIN[::-1]]), {}),
+    "overlapping exports": ("\n".join([CLEAN, *PLAIN[:30], "", ",,", CLEAN, *PLAIN[20:]]), {}),
+    "friction opposes speed": (
+        text(CLEAN, "{s},{w},-{f}").replace("--", ""), {},
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_each_export_gives_the_same_samples(read, name):
+    files, options = EXPORTS[name]
+    assert_same(read(files, **options))
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        pl.Series("time_s", SECONDS),
+        pl.Series("time", [timedelta(seconds=s) for s in SECONDS]),
+        pl.Series("time", [START + timedelta(seconds=s) for s in SECONDS]),
+        pl.Series("time", rows("{at:%F %T}")),
+    ],
+)
+def test_parquet(tmp_path, time):
+    columns = {"Speed_RPM": RPM.astype(np.float32), "friction_Nm": FRICTION / 1000}
+    pl.DataFrame(columns).with_columns(time).write_parquet(tmp_path / "wheel.parquet")
+    assert_same(read_recording([tmp_path / "wheel.parquet"]))
+
+
+def test_gaps_and_empty_cells_stay_missing(read):
+    lines = [*PLAIN[:5], f"10,,{FRICTION[5]}", "12,,NaN", f"14,{SPEED[7]},#N/A", *PLAIN[20:]]
+    recording = read("\n".join([CLEAN, *lines]))
+    assert_same(recording, np.r_[:5, 20:40])
+    series = recording.series(2.0, "N")
+    assert np.flatnonzero(np.isnan(series.friction_mNm)).tolist() == list(range(5, 20))
+
+
+def test_channels_at_different_times_are_interpolated_but_not_across_a_gap(read):
+    later = [f"{s + 1},{(a + b) / 2}" for s, a, b in zip(SECONDS, RPM, RPM[1:], strict=False)]
+    files = {
+        "a.csv": "\n".join(["time_s,speed_rpm", *later[:10], *later[20:]]),
+        "b.csv": text("time_s,friction_mNm", "{s},{f}"),
+    }
+    assert_same(read(files), np.r_[1:10, 21:39])
+
+
+def test_zones_are_applied_and_a_date_order_settles_a_date(read):
+    stamps = ["01/02/2025 10:00:00Z", "01/02/2025 12:00:02+02:00", "01/02/2025 06:30:04 -0330"]
+    content = "\n".join([DATED, *(f"{stamp},100,4" for stamp in stamps)])
+    for order, day in (("dmy", "2025-02-01"), ("mdy", "2025-01-02")):
+        recording = read(content, date_order=order)
+        assert list(map(recording.stamp, recording.time_s)) == [f"{day} 10:00:0{s}" for s in "024"]
+
+
+def test_stale_values_count_as_missing(read):
+    frozen = [f"{s},{SPEED[-1]},{FRICTION[-1]}" for s in range(80, 400, 2)]
+    recording = read("\n".join([CLEAN, *PLAIN, *frozen]))
+    assert_same(recording)
+    assert "160 stale repeats" in recording.notes[0]
+    filled = text(CLEAN, "{s},{w},{f}\n{s:.0f}.5,{w},{f}")
+    assert_same(read(filled, filled_down=True))
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (text("time_s,speed_rpm", "{s},{rpm}"), {}, "no friction column.*'speed_rpm'"),
+        (text("time_s,friction_Nm", "{s},{f}"), {}, "no speed column"),
+        (text("speed_rpm,friction_Nm", "{rpm},{f}"), {}, "no time column"),
+        (text(CLEAN, "{s},{w},{f}"), {"speed": "tacho"}, "no column 'tacho'"),
+        (text("time_s,speed 1,speed 2,friction", "{s},1,2,3"), STATED, "several speed columns"),
+        (text("time_s,speed,friction_Nm", "{s},1,2"), {}, "'speed': its unit is not stated"),
+        (text("time_s,speed_rpm,friction", "{s},1,2"), {}, "(?s)not stated.*--torque-unit"),
+        (text("time,speed_rpm,friction_Nm", "{ms},1,2"), {}, "(?s)not stated.*--time-unit"),
+        (text("time_s,speed [Hz],friction_Nm", "{s},1,2"), {}, "'Hz' is not the unit of"),
+        (text("time_s,speed_rpm,friction [N/m]", "{s},1,2"), {}, "'N/m' is not the unit of"),
+        (text(CLEAN, "{s},{w},{f}"), STATED, "is in rad s, but --speed-unit says rpm"),
+        (text("time_s,speed_rpm,motor_torque_Nm", "{s},1,2"), {}, "takes the inertia"),
+        (DATED + "\n01/02/2025 10:00:00,1,2", {}, "line 2.*'01/02/2025 10:00:00' is an ambiguous"),
+        (DATED + "\n13/02/2025 10:00,1,2\n02/14/2025 10:00,1,2", {}, "line 3.*like the others"),
+        (DATED + "\n23:59:59,1,2\n00:00:01,1,2", {}, "line 3.*has no date"),
+        ("time_s;speed_rpm;friction_Nm\n0;1,500;2", {}, "'1,500' is ambiguous"),
+        (CLEAN + "\n0,1,2\n1,1,5,2", {}, "line 3: has more cells"),
+        (CLEAN + "\n0,1,2\n\n1,fast,2", {}, "line 4.*'fast' is not a number"),
+        (text(CLEAN, "{s},1,2\n{s},3,4"), {}, "second, different value for one time"),
+        (text(CLEAN, "{s},1,"), {}, "'friction_mNm': it has no value"),
+        (CLEAN, {}, "no rows of data"),
+        ("", {}, "is empty"),
+        (CLEAN.encode("utf-16"), {}, "neither UTF-8 text nor Parquet"),
+        (b"PAR1 cut short", {}, "is not a whole table"),
+        ("a," * 5000 + "time\n1", {}, "more than 4,096 columns"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_bad_telemetry_names_the_file_and_the_cause(read, content, options, message):
+    with pytest.raises(InputError, match=r"wheel\.csv") as caught:
+        read(content, **options)
+    caught.match(message)
+
+
+def test_files_with_no_time_in_common_are_refused(read):
+    files = {"a.csv": "time_s,speed_rpm\n0,1\n1,2", "b.csv": "time_s,friction_Nm\n7200,1\n7201,2"}
+    with pytest.raises(InputError, match="no times in common"):
+        read(files)
+
+
+def test_a_file_of_speeds_alone_is_read_before_it_is_found_to_have_no_torque(read):
+    content = text("Time,X,Y", "{at:%F %T},{rpm} rpm,2 RPM/s")
+    with pytest.raises(NoTorqueError, match="80 values in rpm, RPM/s"):
+        read(content)
+    with pytest.raises(InputError, match="line 42"):
+        read(content + "\nyesterday,1 rpm,2 RPM/s")
+
+
+@given(st.lists(st.tuples(st.integers(0, 400), st.sampled_from(list(',;\t\n"e-:. 9é\0')))))
+def test_damaged_text_is_read_or_refused(tmp_path_factory, edits):
+    content = list(EXPORTS["grafana"][0][:401])
+    for at, character in edits:
+        content[at] = character
+    path = tmp_path_factory.mktemp("damaged") / "wheel.csv"
+    path.write_text("".join(content), encoding="utf-8")
+    try:
+        recording = read_recording([path])
+    except InputError as error:
+        named = error.path
+    else:
+        named = recording.name
+        assert (np.diff(recording.time_s) > 0).all()
+        assert np.isfinite([recording.speed_rad_s, recording.friction_mNm]).all()
+    assert named == str(path)
+
+
+@pytest.mark.parametrize(
+    ("amount", "kind", "value"),
+    [
+        ("30 RPM", Kind.SPEED, np.pi),
+        ("180deg/s", Kind.SPEED, np.pi),
+        ("1 oz-in", Kind.TORQUE, 7.061552),
+        ("2 N cm", Kind.TORQUE, 20),
+        ("1 mNm/rpm", Kind.VISCOUS, 30 / np.pi),
+        ("4e4 g cm^2", Kind.INERTIA, 0.004),
+        ("0.004 kg·m²", Kind.INERTIA, 0.004),
+        ("1.5 h", Kind.TIME, 5400),
+    ],
+)
+def test_amounts(amount, kind, value):
+    assert quantity(amount, kind, "--option") == pytest.approx(value)
+
+
+@pytest.mark.parametrize("amount", ["80", "rpm", "80 m/s", "-1 rpm", "1e999 rpm", "1 rpm**9**9**9"])
+def test_bad_amounts_name_the_option(amount):
+    with pytest.raises(InputError, match="--dead-band"):
+        quantity(amount, Kind.SPEED, "--dead-band")
+
+
+def test_a_unit_of_another_kind_is_no_unit():
+    assert factor("m/s", Kind.TIME) is factor("rpm/s", Kind.SPEED) is None
+
+
+@pytest.fixture
+def labels(tmp_path):
+    def labels(content):
+        for name in ("a.csv", "b.csv"):
+            (tmp_path / name).touch()
+        (tmp_path / "labels.csv").write_text(content)
+        return read_labels(tmp_path / "labels.csv")
+
+    return labels
+
+
+def test_labels_as_a_spreadsheet_saves_them(labels):
+    found = labels(
+        "Our wheels;;\nClass;Note;File name\n n ;;a.csv\n;;\nc2;x;a.csv+b.csv\nN;;./a.csv"
+    )
+    assert [([path.name for path in one.paths], one.label) for one in found] == [
+        (["a.csv"], "N"),
+        (["a.csv", "b.csv"], "C2"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("file,label\na.csv,N\nb.csv,E1", "line 3, column 'label': 'E1' is not a known label"),
+        ("file,label\na.csv,", "line 2.*the label is missing"),
+        ("file,label\nc.csv,N", "line 2.*there is no file 'c.csv'"),
+        ("file,label\na.csv,N\na.csv,A1", "line 3.*already labelled N"),
+        ("file,kind\na.csv,N", "has no column 'label'"),
+        ("file,label\n", "lists no series"),
+    ],
+)
+def test_bad_labels_name_the_file_and_the_cause(labels, content, message):
+    with pytest.raises(InputError, match=rf"labels\.csv.*{message}"):
+        labels(content)
