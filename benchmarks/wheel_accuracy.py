@@ -1,10 +1,10 @@
-"""Trains and tests the wheel classifier through its commands, on another generator's series.
+"""Trains and tests the wheel classifier on another generator's series.
 
-Usage: wheel_accuracy.py GENERATOR.py [CASE ...] [--seed N]
+Usage: wheel_accuracy.py GENERATOR.py [CASE ...] [--seed N] [--files]
 
 The generator defines `make_series(seed, label, index)`, whose result has `speed` (rad/s),
-`friction` and `true_dry` (mNm) at 1 Hz, and `latent[1]`, the viscous friction. Each case takes about
-a minute, and gives `train` no option.
+`friction` and `true_dry` (mNm) at 1 Hz, and `latent[1]`, the viscous friction. Each case takes up
+to two minutes, and gives training no option. Those in NEED_FILES always go through the commands.
 """
 
 import argparse
@@ -13,11 +13,15 @@ import runpy
 import subprocess
 import sys
 import tempfile
+from itertools import chain, starmap
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from safehold_offline.wheel.score import Confusion, score
+from safehold_offline.wheel.series import Series
+from safehold_offline.wheel.train import train, train_healthy
 from safehold_runtime.wheel import LABELS
 
 TRAINING, TEST, HEALTHY, HEALTHY_TEST = 160, 200, 200, 1000  # series of each class
@@ -79,18 +83,24 @@ CASES = {
     "glitches": glitches,
     "healthy": plain,
 }
+NEED_FILES = "plain", "units", "healthy"
 
 
-def write(folder, make, change, seed, counts):
-    """File names tell nothing. Returns each file's label."""
-    folder.mkdir()
-    random, labels = np.random.default_rng(seed), {}
+def tables(make, change, seed, counts):
+    random = np.random.default_rng(seed)
     for label, count in counts.items():
         for index in range(count):
-            name = f"{len(labels)}.csv"
-            columns = change(make(seed, label, index), random)
-            pl.DataFrame(columns).write_csv(folder / name, float_precision=6)
-            labels[name] = label
+            yield change(make(seed, label, index), random), label
+
+
+def write(folder, labelled):
+    """File names tell nothing. Returns each file's label."""
+    folder.mkdir()
+    labels = {}
+    for columns, label in labelled:
+        name = f"{len(labels)}.csv"
+        pl.DataFrame(columns).write_csv(folder / name, float_precision=6)
+        labels[name] = label
     pl.DataFrame({"file": list(labels), "label": list(labels.values())}).write_csv(
         folder / "labels.csv"
     )
@@ -105,26 +115,44 @@ def safehold(folder, *arguments):
     return json.loads(done.stdout)
 
 
-def run(case, make, seed, folder):
-    model, training, test = folder / "model", folder / "training", folder / "test"
-    counts = dict.fromkeys(LABELS, TEST)
-    if case == "healthy":
-        files = write(training, make, plain, seed, {"N": HEALTHY})
-        safehold(training, "train", "--healthy", *files, "--out", model)
-        counts["N"] = HEALTHY_TEST
-    else:
-        write(training, make, CASES[case], seed, dict.fromkeys(LABELS, TRAINING))
-        safehold(training, "train", "labels.csv", "--out", model)
-    labels = write(test, make, CASES[case], seed + 1, counts)
-    results = safehold(test, "classify", model, *labels)["results"]
-    true = np.array([labels[one["file"]] for one in results])
-    given = np.array([one["label"] or "?" for one in results])
-    alarm = ~np.isin(given, ("N", "?"))
-    urgent = np.array([label[1:] in ("2", "3") for label in true])
-    accuracy = np.mean([np.mean(given[true == label] == label) for label in LABELS])
-    certified = np.mean([one["certified"] for one in results])
-    shares = accuracy, alarm[true != "N"].mean(), alarm[urgent].mean(), alarm[true == "N"].mean()
-    print(f"{case:15}", *(f"{share:13.2%}" for share in (*shares, certified)), flush=True)
+def through_commands(training, test, healthy):
+    with tempfile.TemporaryDirectory() as folder:
+        model, first, second = (Path(folder, name) for name in ("model", "training", "test"))
+        files = write(first, training)
+        source = ["--healthy", *files] if healthy else ["labels.csv"]
+        safehold(first, "train", *source, "--out", model)
+        labels = write(second, test)
+        results = safehold(second, "classify", model, *labels)["results"]
+    counts = np.zeros((len(LABELS), len(LABELS) + 1), int)
+    for one in results:
+        counts[LABELS.index(labels[one["file"]]), (*LABELS, None).index(one["label"])] += 1
+    return Confusion(counts)
+
+
+def in_memory(training, test, healthy):
+    def series(columns, label):
+        return Series(*np.float32([columns["speed_rad_s"], columns["friction_mNm"]]), label)
+
+    first = next(training)
+    period_s = float(first[0]["time_s"][1])
+    trained = (train_healthy if healthy else train)(
+        list(starmap(series, chain([first], training))), period_s
+    )
+    return score(trained.model, starmap(series, test))
+
+
+def run(case, make, seed, with_files):
+    healthy = case == "healthy"
+    counts = {"N": HEALTHY} if healthy else dict.fromkeys(LABELS, TRAINING)
+    training = tables(make, CASES[case], seed, counts)
+    counts = dict.fromkeys(LABELS, TEST) | ({"N": HEALTHY_TEST} if healthy else {})
+    test = tables(make, CASES[case], seed + 1, counts)
+    way = through_commands if with_files or case in NEED_FILES else in_memory
+    result = way(training, test, healthy)
+    urgent = result.counts[[label[1:] in ("2", "3") for label in LABELS]]
+    caught = urgent[:, 1:-1].sum() / urgent.sum()
+    shares = result.mean_accuracy, result.detected, caught, result.false_alarms
+    print(f"{case:15}", *(f"{share:13.2%}" for share in shares), flush=True)
 
 
 def main():
@@ -132,13 +160,13 @@ def main():
     parser.add_argument("generator")
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)} (default: all)")
     parser.add_argument("--seed", type=int, default=21, help="for training; the next is for tests")
+    parser.add_argument("--files", action="store_true", help="run each case through the commands")
     arguments = parser.parse_args()
     make = runpy.run_path(arguments.generator)["make_series"]
-    titles = "accuracy", "detected", "urgency 2, 3", "false alarms", "certified"
+    titles = "accuracy", "detected", "urgency 2, 3", "false alarms"
     print(f"{'':15}", *(f"{title:>13}" for title in titles))
     for case in arguments.cases or CASES:
-        with tempfile.TemporaryDirectory() as folder:
-            run(case, make, arguments.seed, Path(folder))
+        run(case, make, arguments.seed, arguments.files)
 
 
 if __name__ == "__main__":
