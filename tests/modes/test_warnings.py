@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from safehold_offline.dar.decide import decide
 from safehold_offline.dar.probes import find_notices
 from safehold_offline.jobs import Deadline
 from support.command import safehold
@@ -36,6 +37,8 @@ def notices(text):
         ('"implies(mode == open, next(mode) == shut)"', False),
         ('"implies(mode == jammed, push)"', True),
         ('"not (mode == open and age == 0) or push"', True),
+        ('"mode != jammed or push"', True),
+        ('"mode not in (jammed, open) or push"', False),
         ('"age < 4 and implies(age == 0, implies(mode == open, push))"', True),
         ('{ when = "mode == open", then = "mode == shut", within = 1 }', False),
         ('{ when = "mode == jammed", then = "false", within = 1 }', True),
@@ -82,6 +85,16 @@ def test_unreachable_modes_are_those_that_the_interpreter_never_reaches():
         assert {name for kind, name in notices(text) if kind == "mode"} == modes - reached, seed
         unreachable += len(modes - reached)
     assert unreachable > 0
+
+
+def test_the_tutorials_last_property_tells_the_stuck_light_from_the_sound_one():
+    added = re.search(r"```toml\n(.*?)```", (DOCS / "traffic-light.md").read_text(), re.DOTALL)[1]
+    sound = (DOCS / "examples" / "traffic-light.toml").read_text() + added
+    stuck = sound.replace("timer == 2", "timer == 4")
+    words = [
+        decide(compiled(one).properties[-1], Deadline()).verdict.word for one in (sound, stuck)
+    ]
+    assert words == ["proved", "refuted"]
 
 
 def test_the_tutorial_shows_what_the_command_prints(tmp_path):

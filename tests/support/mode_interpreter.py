@@ -4,6 +4,12 @@ compiler: Python itself evaluates the expressions, which here are the tests' own
 import json
 import random
 import tomllib
+from functools import cache
+
+
+@cache
+def as_python(text):
+    return compile(text.replace("next(", "(next_"), "expression", "eval")
 
 
 class Interpreter:
@@ -26,9 +32,8 @@ class Interpreter:
         self.unanswered = {name: [] for name in file["properties"]}
 
     def value(self, text, names, after=None):
-        code = str(text).replace("next(", "(next_")
         following = {f"next_{name}": value for name, value in (after or {}).items()}
-        return eval(code, self.words | names | following)  # noqa: S307
+        return eval(as_python(str(text)), self.words | names | following)  # noqa: S307
 
     def with_lets(self, names):
         names = dict(names)

@@ -68,6 +68,12 @@ class Expression:
                 yield ast.unparse(premise), applies
                 for conclusion in conclusions:
                     yield from self._premises(conclusion, applies)
+            case ast.BoolOp(
+                ast.Or(), [ast.Compare(left, [ast.NotEq() | ast.NotIn() as unlike], right), *rest]
+            ):
+                like = ast.Eq() if isinstance(unlike, ast.NotEq) else ast.In()
+                denied = ast.UnaryOp(ast.Not(), ast.Compare(left, [like], right))
+                yield from self._premises(ast.BoolOp(ast.Or(), [denied, *rest]), context)
 
     def _error(self, problem: str, remedy: str) -> InputError:
         return InputError(self._path, problem, remedy, self._place)
