@@ -39,14 +39,14 @@ def inject(rig, bundle, sample_at, places, count, seed=0):
         return restarted or broken
 
     for number in range(count):
-        while not ground.hello().has_spare:
-            assert not fly()
+        name, place = list(places.items())[number % len(places)]
         for _ in range(rng.randrange(1, 4)):
             assert not fly()
-        name, place = list(places.items())[number % len(places)]
         if isinstance(place, str):
             rig.flip(place, rng.randrange(2**20), rng.randrange(8))
         else:
+            while not ground.hello().has_spare:
+                assert not any(fly() for _ in range(most_periods(bundle)))
             rig.flip_loaded(rng.choice(place), rng.randrange(8))
         periods = next((n for n in range(1, most_periods(bundle) + 1) if fly()), None)
         assert periods, f"flip {number}, in {name}, went unnoticed"
