@@ -55,6 +55,12 @@ MAX_MODES = 256
 # The header's flags. A board refuses any that it does not know, so a later feature can add its
 # sections at the end under a flag of its own, and bundles without it keep their bytes.
 FLAG_FINE = 1
+FLAG_DELAYED = 2
+FLAG_TESTS_COMMAND = 4
+# Two bytes of the flags are counts: of the set-point's values, and of a policy's action's.
+SETPOINT_SHIFT = 8
+ACTION_SHIFT = 16
+KNOWN_FLAGS = 0x00FFFF07
 
 
 def load_bundle(
@@ -73,7 +79,9 @@ def encode_plan(plan: Plan) -> bytes:
     """Refuses only what the format cannot hold. Whether it can fly is for `decode_plan` to say."""
     out = Writer()
     counts = (len(plan.loops), len(plan.wheels))
-    flags = FLAG_FINE if plan.fine else 0
+    flags = FLAG_FINE * plan.fine | FLAG_DELAYED * plan.delayed
+    flags |= FLAG_TESTS_COMMAND * plan.tests_command | len(plan.setpoint) << SETPOINT_SHIFT
+    flags |= (plan.policy.outputs if plan.policy else 0) << ACTION_SHIFT
     out.words((plan.counter, plan.period_us, plan.max_age_us, flags, *counts))
     out.texts((plan.name,))
     out.texts(plan.claims)
@@ -87,6 +95,10 @@ def encode_plan(plan: Plan) -> bytes:
     out.floats(plan.actuators.default)
     _write_modes(out, plan.modes)
     write_circuit(out, plan.invariant)
+    if plan.setpoint:
+        _write_signals(out, plan.setpoint)
+    if plan.policy:
+        write_graph(out, plan.policy)
     return out.finish()
 
 
@@ -94,18 +106,25 @@ def decode_plan(payload: bytes | memoryview) -> Plan:
     """The plan in an unsigned payload, or `BundleRefused`."""
     source = Reader(payload)
     counter, period_us, max_age_us, flags, loop_count, wheel_count = source.words(6)
-    require(not flags & ~FLAG_FINE, Refusal.UNKNOWN_FORMAT, "it needs a later board")
+    require(not flags & ~KNOWN_FLAGS, Refusal.UNKNOWN_FORMAT, "it needs a later board")
     require(period_us > 0 and loop_count > 0, Refusal.BAD_VALUE, "the plan's header")
     require(loop_count <= MAX_LOOPS, Refusal.TOO_LARGE, f"more than {MAX_LOOPS} loops")
     require(wheel_count <= MAX_WHEELS, Refusal.TOO_LARGE, f"more than {MAX_WHEELS} wheels")
+    setpoints, actions = flags >> SETPOINT_SHIFT & 0xFF, flags >> ACTION_SHIFT
+    fits = max(setpoints, actions) <= MAX_SIGNALS
+    require(fits, Refusal.TOO_LARGE, f"more than {MAX_SIGNALS} signals")
     (name,), claims, evidence_sha256 = source.texts(1), source.texts(), source.raw(32)
-    loops = tuple(_read_loop(source) for _ in range(loop_count))
+    loops = tuple(_read_loop(source, flags) for _ in range(loop_count))
     wheels = tuple(_read_wheel(source) for _ in range(wheel_count))
     _require_distinct([loop.name for loop in loops])
     _require_distinct([wheel.name for wheel in wheels])
     actuators = _read_actuators(source, sum(len(loop.commands) for loop in loops) + len(wheels))
     modes = _read_modes(source, sum(signal_widths([wheel.name for wheel in wheels]).values()))
     invariant = _read_invariant(source, modes.circuit)
+    setpoint = _read_signals(source) if setpoints else ()
+    require(len(setpoint) == setpoints, Refusal.BAD_VALUE, "the set-point")
+    seen = sum(len(loop.states) + len(loop.commands) for loop in loops) + len(wheels) + setpoints
+    policy = read_graph(source, "policy", seen + actions, actions) if actions else None
     source.finish()
     return Plan(
         name=name,
@@ -120,6 +139,10 @@ def decode_plan(payload: bytes | memoryview) -> Plan:
         fine=bool(flags & FLAG_FINE),
         claims=claims,
         evidence_sha256=evidence_sha256,
+        delayed=bool(flags & FLAG_DELAYED),
+        tests_command=bool(flags & FLAG_TESTS_COMMAND),
+        setpoint=setpoint,
+        policy=policy,
     )
 
 
@@ -138,23 +161,25 @@ def _write_loop(out: Writer, loop: Loop) -> None:
     write_graph(out, loop.guard.successor)
 
 
-def _read_loop(source: Reader) -> Loop:
+def _read_loop(source: Reader, flags: int) -> Loop:
     (name,) = source.texts(1)
     states, commands = _read_signals(source), _read_signals(source)
     sensor_range = _read_ranges(source, len(states))
+    y = len(states) + len(commands) * bool(flags & FLAG_DELAYED)
+    tested = y + len(commands) * bool(flags & FLAG_TESTS_COMMAND)
     network, fallback = (
         Controller(
-            read_graph(source, f"{name}.{role}", len(states), len(commands)),
+            read_graph(source, f"{name}.{role}", inputs, len(commands)),
             _read_ranges(source, len(commands)),
         )
-        for role in ("network", "fallback")
+        for role, inputs in (("network", flags >> ACTION_SHIFT or y), ("fallback", y))
     )
     guard = Guard(
-        _read_ranges(source, len(states)),
-        read_graph(source, f"{name}.outer", len(states), 1),
-        read_graph(source, f"{name}.inner", len(states), 1),
+        _read_ranges(source, y),
+        read_graph(source, f"{name}.outer", y, 1),
+        read_graph(source, f"{name}.inner", tested, 1),
         Levels(*source.floats(4).tolist()),
-        read_graph(source, f"{name}.successor", 2 * len(states) + len(commands), None),
+        read_graph(source, f"{name}.successor", 2 * y + len(commands), None),
     )
     return Loop(name, states, commands, sensor_range, network, fallback, guard)
 

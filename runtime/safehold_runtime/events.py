@@ -56,6 +56,7 @@ class Finding(IntFlag):
     NETWORK_NOT_FINITE = 1 << 12
     NOT_A_SUCCESSOR = 1 << 13
     DEADLINE_MISSED = 1 << 14
+    SETPOINT_CHANGED = 1 << 15
 
 
 UNUSABLE = (
@@ -72,6 +73,7 @@ BREACH = (
     | Finding.WHEEL_NOT_POWERED
     | Finding.COMMAND_NOT_FINITE
     | Finding.DEADLINE_MISSED
+    | Finding.SETPOINT_CHANGED
 )
 LOUD = Finding.OUTSIDE_INNER_SET | Finding.NETWORK_NOT_FINITE
 TRIP = LOUD | Finding.NOT_A_SUCCESSOR
@@ -89,10 +91,11 @@ _FINDINGS = {
     Finding.WHEEL_NOT_POWERED: "a wheel is not powered",
     Finding.COMMAND_NOT_FINITE: "a fallback or actuator command is not finite",
     Finding.MODE_STATE_BROKEN: "the mode logic was in an impossible state and has been reset",
-    Finding.OUTSIDE_INNER_SET: "the state has left the inner set",
+    Finding.OUTSIDE_INNER_SET: "the state is outside the inner set, or would be",
     Finding.NETWORK_NOT_FINITE: "the network's command is not finite",
     Finding.NOT_A_SUCCESSOR: "nominal disturbances do not explain the measurement",
     Finding.DEADLINE_MISSED: "the last period's work missed its deadline",
+    Finding.SETPOINT_CHANGED: "the set-point changed, and the slew is not proved",
 }
 
 

@@ -4,7 +4,7 @@ The proofs assume exactly this step. Every test is written so that NaN fails it.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
@@ -24,7 +24,7 @@ from safehold_runtime.events import (
     WheelStatus,
 )
 from safehold_runtime.functions import Floats
-from safehold_runtime.graph import evaluate
+from safehold_runtime.graph import Graph, evaluate
 from safehold_runtime.link import Report, Tick
 from safehold_runtime.plan import Controller, Loop, Plan, Ranges
 from safehold_runtime.signals import signal_widths
@@ -44,8 +44,10 @@ class _Command:
 class _Driven:
     """A period with a usable sample, in which a controller drove."""
 
-    measured: list[Floats]
+    measured: list[Floats]  # each loop's y
     commands: list[Floats]
+    setpoint: Floats
+    action: Floats | None  # the policy's, whoever drove
 
 
 @dataclass(eq=False)
@@ -82,6 +84,8 @@ class _Guarded:
     # None unless it is finite, up to the actuators.
     network: _Command | None = None
     fallback: _Command | None = None
+    measured: list[Floats] = field(default_factory=list)  # each loop's y
+    action: Floats | None = None
 
 
 def start(plan: Plan, cause: Restart = Restart.POWER_ON) -> State:
@@ -102,21 +106,21 @@ def step(state: State, sample: Tick) -> Report:
         fresh = not findings & UNUSABLE
         values = np.array(sample.states, np.float32)
         speeds = np.array(sample.wheel_speeds, np.float32)
-        measured = _by_loop(plan, values)
+        *measured, setpoint = _by_loop(plan, values)
         if fresh:
-            findings |= _screen(plan, measured, speeds)
+            findings |= _screen(plan, measured, (speeds, setpoint))
             findings |= _watch_wheels(state, speeds, sample.wheels_powered)
         if findings & UNUSABLE:
             unknown = (math.nan,) * len(plan.loops)
             guarded = _Guarded(findings, unknown, unknown)
         else:
-            guarded = _guard(state, findings, measured, speeds)
+            guarded = _guard(state, findings, measured, speeds, setpoint)
     verdicts = _feed_monitors(state, sample if fresh else None)
     findings = guarded.findings
     if not _step_modes(state, guarded, sample.command, verdicts):
         findings |= Finding.MODE_STATE_BROKEN
     driver, command = _choose(plan, state.latches, guarded)
-    state.last = _Driven(measured, command.loops) if command else None
+    state.last = command and _Driven(guarded.measured, command.loops, setpoint, guarded.action)
     return _report(state, guarded, findings, driver, command, verdicts)
 
 
@@ -124,7 +128,7 @@ def _admit(state: State, sample: Tick) -> Finding:
     """Whether there is a fresh sample, one period after the last."""
     plan, last_us = state.plan, state.taken_us
     per_wheel = (sample.wheel_speeds, sample.wheel_frictions, sample.wheels_powered)
-    states = sum(len(loop.states) for loop in plan.loops)
+    states = sum(len(loop.states) for loop in plan.loops) + len(plan.setpoint)
     if len(sample.states) != states or any(len(one) != len(plan.wheels) for one in per_wheel):
         return Finding.NO_SAMPLE
     if sample.taken_us == last_us or not 0 <= sample.now_us - sample.taken_us <= plan.max_age_us:
@@ -135,15 +139,16 @@ def _admit(state: State, sample: Tick) -> Finding:
 
 
 def _by_loop(plan: Plan, values: Floats) -> list[Floats]:
+    """Each loop's states, and then the set-point."""
     parts = []
     for loop in plan.loops:
         parts.append(values[: len(loop.states)])
         values = values[len(loop.states) :]
-    return parts
+    return [*parts, values]
 
 
-def _screen(plan: Plan, measured: list[Floats], speeds: Floats) -> Finding:
-    if not all(map(_finite, (*measured, speeds))):
+def _screen(plan: Plan, measured: list[Floats], others: tuple[Floats, ...]) -> Finding:
+    if not all(map(_finite, (*measured, *others))):
         return Finding.SAMPLE_NOT_FINITE
     inside = all(_within(y, one.sensor_range) for one, y in zip(plan.loops, measured, strict=True))
     return _NOTHING if inside else Finding.SAMPLE_OUT_OF_RANGE
@@ -159,15 +164,36 @@ def _watch_wheels(state: State, speeds: Floats, powered: bytes) -> Finding:
     return findings
 
 
-def _guard(state: State, findings: Finding, measured: list[Floats], speeds: Floats) -> _Guarded:
+def _guard(
+    state: State, findings: Finding, sensed: list[Floats], speeds: Floats, setpoint: Floats
+) -> _Guarded:
     plan = state.plan
     last = None if findings & Finding.MISSED_PERIOD else state.last
+    if last and last.setpoint.tolist() != setpoint.tolist():
+        findings |= Finding.SETPOINT_CHANGED
+    limits = np.array([one.speed_limit_rad_s for one in plan.wheels], np.float32)
+    speeds = _clip(speeds, Ranges(-limits, limits))
+    sent = last.commands if last else [np.zeros(len(x.commands), np.float32) for x in plan.loops]
+    measured = list(map(np.concatenate, zip(sensed, sent, strict=True))) if plan.delayed else sensed
+
+    action, networks = None, [loop.network for loop in plan.loops]
+    if plan.policy:
+        action = _act(plan.policy, [*sensed, *sent, speeds, setpoint], last)
+        proposed = None if action is None else _propose(networks, [action] * len(networks))
+    else:
+        proposed = _propose(networks, measured)
+
     outers, inners = [], []
-    arm_test = entry_test = True
+    # Without the command that is still on its way, y is not known.
+    arm_test = entry_test = last is not None or not plan.delayed
     for index, (loop, y) in enumerate(zip(plan.loops, measured, strict=True)):
         guard, levels = loop.guard, loop.guard.levels
         boxed = _within(y, guard.box)
-        outer, inner = evaluate(guard.outer, y).item(), evaluate(guard.inner, y).item()
+        outer, inner = evaluate(guard.outer, y).item(), math.nan
+        if not plan.tests_command:
+            inner = evaluate(guard.inner, y).item()
+        elif proposed:
+            inner = evaluate(guard.inner, np.concatenate((y, proposed[index]))).item()
         outers.append(outer)
         inners.append(inner)
         arm_test = arm_test and boxed and outer <= levels.arm
@@ -181,16 +207,22 @@ def _guard(state: State, findings: Finding, measured: list[Floats], speeds: Floa
         if not (boxed and last and _follows(loop, last.measured[index], last.commands[index], y)):
             findings |= Finding.NOT_A_SUCCESSOR
 
-    limits = np.array([one.speed_limit_rad_s for one in plan.wheels], np.float32)
-    speeds = _clip(speeds, Ranges(-limits, limits))
-    proposed = _propose([loop.network for loop in plan.loops], measured)
     network = _actuate(plan, proposed, speeds)
     fallback = _actuate(plan, _propose([loop.fallback for loop in plan.loops], measured), speeds)
     if proposed is None:
         findings |= Finding.NETWORK_NOT_FINITE
     if fallback is None or (network is None and proposed is not None):
         findings |= Finding.COMMAND_NOT_FINITE
-    return _Guarded(findings, tuple(outers), tuple(inners), arm_test, entry_test, network, fallback)
+    tests = tuple(outers), tuple(inners), arm_test, entry_test
+    return _Guarded(findings, *tests, network, fallback, measured, action)
+
+
+def _act(policy: Graph, seen: list[Floats], last: _Driven | None) -> Floats | None:
+    before = (
+        np.zeros(policy.outputs, np.float32) if not last or last.action is None else last.action
+    )
+    action = evaluate(policy, np.concatenate((*seen, before)))
+    return action if _finite(action) else None
 
 
 def _follows(loop: Loop, last_y: Floats, last_commands: Floats, y: Floats) -> bool:

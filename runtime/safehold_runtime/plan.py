@@ -24,7 +24,7 @@ class Ranges:
 
 @dataclass(frozen=True, eq=False)
 class Controller:
-    graph: Graph  # the measurement y -> the loop's commands
+    graph: Graph  # y -> the loop's commands; a network under a policy reads its action instead
     limits: Ranges  # the board clips the graph's finite outputs to these
 
 
@@ -42,7 +42,7 @@ class Levels:
 class Guard:
     box: Ranges  # for y outside it every test fails, and there is a breach
     outer: Graph  # y -> one value
-    inner: Graph
+    inner: Graph  # likewise, but see `Plan.tests_command`
     levels: Levels
     successor: Graph  # the last y, the last commands, y -> values that pass if all are <= 0
 
@@ -101,3 +101,10 @@ class Plan:
     fine: bool  # the Fine guarantee is proved
     claims: tuple[str, ...]  # the claims that are proved
     evidence_sha256: bytes
+    # A loop's y is its measured states. If commands take effect late, its last commands follow.
+    delayed: bool = False
+    tests_command: bool = False  # inner barriers read y, and then the network's clipped commands
+    setpoint: tuple[Signal, ...] = ()  # in a sample, after the states, which are errors from it
+    # All loops' measured states, all their last commands, the wheels' clipped speeds, the set-point
+    # and its own last action -> its action. What is not known of the last period is 0.
+    policy: Graph | None = None

@@ -22,6 +22,11 @@
 #define SH_MAX_MODE_BITS 16u
 #define SH_MAX_MODES 256u
 #define SH_FLAG_FINE 1u
+#define SH_FLAG_DELAYED 2u
+#define SH_FLAG_TESTS_COMMAND 4u
+#define SH_SETPOINT_SHIFT 8u
+#define SH_ACTION_SHIFT 16u
+#define SH_KNOWN_FLAGS 16776967u
 
 #define SH_MAX_NODES 4096u
 #define SH_MAX_VALUES 65536u
@@ -29,10 +34,10 @@
 #define SH_MAX_VARIABLES 262144u
 
 #define SH_UNUSABLE 15u
-#define SH_BREACH 17392u
+#define SH_BREACH 50160u
 #define SH_LOUD 6144u
 #define SH_TRIP 14336u
-#define SH_DISARMING 18431u
+#define SH_DISARMING 51199u
 
 #define SH_BINS 20u
 #define SH_MAX_SPAN 32u
@@ -112,6 +117,7 @@ typedef enum {
     SH_FINDING_NETWORK_NOT_FINITE = 4096,
     SH_FINDING_NOT_A_SUCCESSOR = 8192,
     SH_FINDING_DEADLINE_MISSED = 16384,
+    SH_FINDING_SETPOINT_CHANGED = 32768,
 } sh_finding;
 
 typedef enum {
