@@ -36,6 +36,7 @@ def request(plan, period):
     """Small motion, and wheels that speed up and slow down, so that windows end in verdicts."""
     now, wheels = period * plan.period_us, len(plan.wheels)
     sensed = (1e-3 * math.sin(period / 50),) * sum(len(loop.states) for loop in plan.loops)
+    sensed += (0.0,) * len(plan.setpoint)
     speed = 150 + 100 * math.sin(period / 900)
     friction = 3.5 + 0.015 * speed + 0.05 * math.sin(period * period)
     return link.Tick(now, 0, now, sensed, (speed,) * wheels, (friction,) * wheels, b"\1" * wheels)
@@ -152,6 +153,7 @@ def speed(bundle, trust):
     frames = [(link.frame(link.Packet(first + n, request(plan, n))),) for n in range(5000)]
     step = microseconds(board.receive, frames)
     networks = sum(graph_times(loop.network.graph) for loop in plan.loops)
+    networks += graph_times(plan.policy) if plan.policy else 0
     others = [plan.actuators.graph] * 2
     for loop in plan.loops:
         others += (loop.fallback.graph, loop.guard.outer, loop.guard.inner, loop.guard.successor)

@@ -47,7 +47,7 @@ def main(path, trust, kind="cortex-m4", flips="1000"):
 
     def sample_at(period):
         now, each = period * plan.period_us, len(plan.wheels)
-        sensed = (period % 7 / 1024,) * states
+        sensed = (period % 7 / 1024,) * states + (0.0,) * len(plan.setpoint)
         return Tick(now, 0, now, sensed, (100.0,) * each, (6.0,) * each, b"\1" * each)
 
     with (

@@ -1,7 +1,7 @@
 /* safehold inside other flight software, with no UART and no flash.
  *
  * Usage: embedded BUNDLE KEY < samples
- * Each line of input is a period: the states, then each wheel's speed, then each one's friction.
+ * Each line of input is a period: the states, the set-point, the wheels' speeds, their frictions.
  * Each line of output is: armed, the driver, and the actuators' commands.
  */
 #include <stdio.h>
@@ -12,7 +12,7 @@
 /* `safehold certify` prints the three sizes that a bundle needs. */
 static _Alignas(4) uint8_t bundle[1 << 20];
 static _Alignas(8) uint8_t state[12 << 10];
-static _Alignas(8) uint8_t scratch[8 << 10];
+static _Alignas(8) uint8_t scratch[7 << 10];
 static sh_flight flight;
 
 static sh_refusal load(uint32_t size, const uint8_t *key) {
@@ -27,11 +27,12 @@ static bool step(uint64_t now_us, const float *sensed, sh_report *report) {
     for (uint32_t i = 0; i < plan->wheel_count; i++) {
         powered[i] = 1;
     }
-    const float *speeds = sensed + plan->states;
+    const uint32_t states = plan->states + plan->setpoints;
+    const float *speeds = sensed + states;
     const sh_tick tick = {
         .now_us = now_us,
         .taken_us = now_us,
-        .states = {sensed, plan->states},
+        .states = {sensed, states},
         .wheel_speeds = {speeds, plan->wheel_count},
         .wheel_frictions = {speeds + plan->wheel_count, plan->wheel_count},
         .wheels_powered = {powered, plan->wheel_count},
@@ -75,9 +76,9 @@ int main(int count, char **arguments) {
         return 1;
     }
     const sh_plan *plan = &flight.loaded.plan;
-    float sensed[SH_MAX_LOOPS * SH_MAX_SIGNALS + 2 * SH_MAX_WHEELS];
-    for (uint64_t now_us = 0; sense(sensed, plan->states + 2 * plan->wheel_count);
-         now_us += plan->period_us) {
+    const uint32_t values = plan->states + plan->setpoints + 2 * plan->wheel_count;
+    float sensed[(SH_MAX_LOOPS + 1) * SH_MAX_SIGNALS + 2 * SH_MAX_WHEELS];
+    for (uint64_t now_us = 0; sense(sensed, values); now_us += plan->period_us) {
         sh_report report;
         if (!step(now_us, sensed, &report)) {
             (void)fputs("The bundle has changed in memory. Load a good copy.\n", stderr);

@@ -13,7 +13,7 @@ import yamcs.pymdb as mdb
 
 from safehold_runtime import link
 from safehold_runtime.events import ANOMALIES, Driver, EventKind, Finding, Restart
-from safehold_runtime.plan import Plan, Signal
+from safehold_runtime.plan import Loop, Plan, Signal
 from safehold_runtime.refusal import Refusal
 
 _EVENTS_OF_NO_WHEEL = len(EventKind) - 1  # a report has each at most once
@@ -41,7 +41,7 @@ def xtce_text(plan: Plan) -> str:
         if issubclass(kind, link.Request):
             _add_command(system, kind.__name__, apid, _fields(plan, kind, ""))
             if kind is link.Tick:
-                empty = replace(plan, loops=(), wheels=())
+                empty = replace(plan, loops=(), wheels=(), setpoint=())
                 _add_command(system, "TickWithoutSample", apid, _fields(empty, kind, ""))
     return system.dumps(top_comment=False)
 
@@ -61,14 +61,12 @@ def _header(apid: int | None = None) -> list[_Field]:
 
 def _fields(plan: Plan, kind: type[link.Message], prefix: str) -> list[_Field]:
     """A Report's events and a Chunk's data vary in number, so these end at their counts."""
-    states = [
-        replace(signal, name=f"{loop.name}_{signal.name}")
-        for loop in plan.loops
-        for signal in loop.states
-    ]
+    states = [_of_loop(loop, signal) for loop in plan.loops for signal in loop.states]
+    commands = [_of_loop(loop, signal) for loop in plan.loops for signal in loop.commands]
     wheels = [wheel.name for wheel in plan.wheels]
     lists: dict[str, list[list[_Field]]] = {
-        "states": _reals("state_", states),
+        "states": _reals("state_", states) + _reals("setpoint_", plan.setpoint),
+        "proposed": _reals("proposed_", commands),
         "wheel_speeds": _reals("speed_", (Signal(name, "rad/s") for name in wheels)),
         "wheel_frictions": _reals("friction_", (Signal(name, "mNm") for name in wheels)),
         "wheels_powered": [[_Field(f"powered_{name}", 8)] for name in wheels],
@@ -100,6 +98,10 @@ def _fields(plan: Plan, kind: type[link.Message], prefix: str) -> list[_Field]:
     return list(_named_apart(fields))
 
 
+def _of_loop(loop: Loop, signal: Signal) -> Signal:
+    return replace(signal, name=f"{loop.name}_{signal.name}")
+
+
 def _reals(prefix: str, signals: Iterable[Signal]) -> list[list[_Field]]:
     return [[_Field(prefix + one.name, 32, float, _printable(one.unit))] for one in signals]
 
@@ -115,8 +117,7 @@ def _verdict(name: str) -> list[_Field]:
 
 
 def _findings(bits: int) -> list[_Field]:
-    flags = [_Field(f"finding_{str(one.name).lower()}", 1) for one in Finding]
-    return [_Field("findings_spare", bits - len(flags)), *reversed(flags)]
+    return [_Field(f"finding_{Finding(1 << bit).name}".lower(), 1) for bit in range(bits)][::-1]
 
 
 def _event(number: int) -> list[_Field]:

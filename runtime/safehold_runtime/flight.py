@@ -86,6 +86,7 @@ class _Guarded:
     fallback: _Command | None = None
     measured: list[Floats] = field(default_factory=list)  # each loop's y
     action: Floats | None = None
+    proposed: list[Floats] | None = None  # by each loop's network
 
 
 def start(plan: Plan, cause: Restart = Restart.POWER_ON) -> State:
@@ -214,7 +215,7 @@ def _guard(
     if fallback is None or (network is None and proposed is not None):
         findings |= Finding.COMMAND_NOT_FINITE
     tests = tuple(outers), tuple(inners), arm_test, entry_test
-    return _Guarded(findings, *tests, network, fallback, measured, action)
+    return _Guarded(findings, *tests, network, fallback, measured, action, proposed)
 
 
 def _act(policy: Graph, seen: list[Floats], last: _Driven | None) -> Floats | None:
@@ -387,4 +388,11 @@ def _report(
         inner=guarded.inner,
         wheels=bytes(watch.status.byte for watch in state.wheels),
         events=tuple(event.word for event in events),
+        proposed=_end_to_end(state.plan, guarded.proposed),
     )
+
+
+def _end_to_end(plan: Plan, commands: list[Floats] | None) -> tuple[float, ...]:
+    if commands is None:
+        return (math.nan,) * sum(len(loop.commands) for loop in plan.loops)
+    return tuple(value for one in commands for value in one.tolist())

@@ -140,6 +140,7 @@ class Report:
     outer: Reals  # each loop's barrier values; NaN with no usable sample
     inner: Reals
     wheels: Octets  # each wheel's latest `WheelStatus`
+    proposed: Reals  # every loop's clipped network commands, whoever drives; NaN if there are none
     events: Words  # each an `Event`
 
 

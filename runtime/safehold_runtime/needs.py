@@ -14,7 +14,7 @@ WHEEL_BYTES = 1792
 # What the Cortex-M4 firmware has room for.
 CORTEX_SLOT_BYTES = 1 << 20
 CORTEX_STATE_BYTES = 12 << 10
-CORTEX_SCRATCH_BYTES = 8 << 10
+CORTEX_SCRATCH_BYTES = 7 << 10
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,13 @@ def needs_of(plan: Plan, payload_bytes: int) -> Needs:
     states = sum(len(loop.states) for loop in plan.loops)
     commands = sum(len(loop.commands) for loop in plan.loops)
     latches = len(plan.modes.circuit.latches)
-    words = states + commands + -(-bundle_bytes // SECTOR_BYTES)
+    measured = states + commands * plan.delayed
+    words = measured + 2 * commands + len(plan.setpoint) + -(-bundle_bytes // SECTOR_BYTES)
+    words += plan.policy.outputs if plan.policy else 0
     state_bytes = len(plan.loops) * LOOP_BYTES + len(plan.wheels) * WHEEL_BYTES
     state_bytes += 4 * words + 2 * latches
 
-    each_period = [plan.actuators.graph] * 2
+    each_period = [plan.actuators.graph] * 2 + ([plan.policy] if plan.policy else [])
     for loop in plan.loops:
         guard = loop.guard
         each_period += (loop.network.graph, loop.fallback.graph)
@@ -68,7 +70,7 @@ def needs_of(plan: Plan, payload_bytes: int) -> Needs:
     return Needs(
         bundle_bytes,
         state_bytes,
-        scratch_bytes=4 * 2 * commands + max(values_bytes, circuit_bytes),
+        scratch_bytes=4 * (measured + commands) + max(values_bytes, circuit_bytes),
         multiply_adds=sum(map(_multiply_adds, worst)),
         other_operations=sum(graph.offsets[-1] - graph.inputs for graph in worst),
         gates=len(plan.modes.circuit.gates) + len(plan.invariant.gates),

@@ -103,7 +103,7 @@ def test_a_broken_limit_with_no_excuse_contradicts_the_certificate(pendulum_buil
     (trial,) = read_trials(scenario(tmp_path, 'expect.hard_limits = "break"'), build)
     far = np.array([[0, 0], [0.6, 0]])
     track = replace(Track.empty(trial, 1), samples=far, highest=far[1:])
-    run = Run(track, [Period(Tick(0, 0), Report(0, 1, 1, 0, 0, (0,), (0,), (0,), b"", ()))])
+    run = Run(track, [Period(Tick(0, 0), Report(0, 1, 1, 0, 0, (0,), (0,), (0,), b"", (), ()))])
     for assumption, time_s, contradiction in (("fault", 0, 0), ("fault", 1, 1), ("nominal", 0, 1)):
         failures = judge.failures(trial, run, None, [Departure(assumption, time_s, "")])
         assert ["contradicts the certificate" in x for x in failures] == [True] * contradiction

@@ -11,9 +11,9 @@ from safehold_runtime.ground import Ground, LinkError
 from safehold_runtime.serve import serve
 from safehold_sim.cortex.debugger import symbols
 from support.firmware import CORTEX, HOST, IN_RAM, PYTHON, CortexRig, PythonRig
-from support.plans import PERIOD_US, make_plan, tick
+from support.plans import PERIOD_US, affine, changed, make_plan, tick
 from support.random_plans import short_windows
-from support.upsets import inject
+from support.upsets import inject, most_periods
 
 every_board = pytest.mark.parametrize("rig", [PYTHON, HOST, CORTEX], indirect=True)
 
@@ -58,6 +58,19 @@ def test_a_wheel_model_is_checked_before_its_verdict(rig, signed):
     rig.flip_loaded(bundle.rindex(bytes(80) + b"\0\0\x80\xbf") + 83, 7)  # the last region's bias
     assert started(ground.tick(sample_at(14))) == Restart.BUNDLE_DAMAGED
     assert ground.hello().restarts == 1
+
+
+@every_board
+def test_a_policy_is_checked_before_every_step(rig, signed):
+    policy = affine([0.75, 0, 0, 0, 0])
+    plan = changed(make_plan(claims=("x" * 1000,) * 12), "loops.0.network.graph", affine([1]))
+    bundle, ground = signed(changed(plan, "policy", policy)), rig.ground()
+    ground.upload(bundle)
+    for period in range(most_periods(bundle)):
+        assert ground.tick(tick(period, (0.5, 0))).proposed == (0.375,)
+    rig.flip_loaded(bundle.index(policy.nodes[-1].data.tobytes()) + 3, 7)
+    report = ground.tick(tick(period + 1, (0.5, 0)))
+    assert (started(report), report.proposed) == (Restart.BUNDLE_DAMAGED, (0.375,))
 
 
 @every_board

@@ -10,6 +10,7 @@ from safehold_runtime import flight, link
 from safehold_runtime.bundle import decode_plan, encode_plan
 from safehold_runtime.circuit import TRUE, Circuit, Latch
 from safehold_runtime.events import Driver, Event, EventKind, Finding, WheelStatus, describe
+from safehold_runtime.plan import Controller, Signal
 from support.plans import (
     DEFAULT,
     MAX_AGE_US,
@@ -21,6 +22,7 @@ from support.plans import (
     input_literals,
     make_plan,
     tick,
+    within,
 )
 
 NAN = math.nan
@@ -226,3 +228,66 @@ def test_whatever_the_mode_logic_it_is_never_armed_on_the_default(seed, samples)
         report = flight.step(state, tick(period, (x, v), speed, friction))
         assert not (report.armed and report.driver == Driver.DEFAULT)
         assert abs(report.actuators[0]) <= 4
+
+
+def test_the_networks_command_is_reported_whoever_drives():
+    state = flying()
+    shadowed = flight.step(state, tick(2, (0.5, 0), command=USE_FALLBACK))
+    assert (shadowed.actuators, shadowed.proposed) == ((-0.5,), (-1.0,))
+    assert np.isnan(flight.step(state, tick(3, (NAN, 0))).proposed).tolist() == [True]
+
+
+def test_a_new_setpoint_disarms_for_a_period_and_must_be_there_and_finite():
+    state = flight.start(decode_plan(encode_plan(make_plan(setpoint=(Signal("goal"),)))))
+    samples = [(0, 0, 5), (0, 0, 5), (0, 0, 6), (0, 0, 6), (0, 0, NAN), (0, 0)]
+    reports = [flight.step(state, tick(*sample)) for sample in enumerate(samples)]
+    assert [report.armed for report in reports] == [1, 1, 0, 1, 0, 0]
+    assert events(reports[2])[EventKind.DISARMED] == Finding.SETPOINT_CHANGED
+    assert reports[2].driver == Driver.FALLBACK
+    assert [one.findings for one in reports[4:]] == [Finding.SAMPLE_NOT_FINITE, Finding.NO_SAMPLE]
+
+
+def test_with_a_delay_the_last_command_is_a_state_and_arming_waits_for_it():
+    plan = make_plan(delayed=True)
+    parts = {
+        "network.graph": affine([-4, 0, 0]),
+        "fallback.graph": affine([-1, 0, 0.5]),
+        "guard.box": within(4, 8, 2),
+        "guard.outer": affine([0, 0, 1]),
+        "guard.inner": affine([0, 0, 0], 99),
+        "guard.successor": affine(np.zeros(7)),
+    }
+    for path, part in parts.items():
+        plan = changed(plan, f"loops.0.{path}", part)
+    state = flight.start(decode_plan(encode_plan(plan)))
+    reports = [flight.step(state, tick(period, (1, 0))) for period in (0, 1, 2, 4, 5)]
+    assert [one.outer for one in reports] == [(0,), (-1,), (-1.5,), (0,), (-1,)]
+    assert [one.armed for one in reports] == [0, 1, 1, 0, 1]
+
+
+def test_the_inner_barrier_can_test_the_clipped_command_that_is_proposed():
+    plan = changed(make_plan(tests_command=True), "loops.0.guard.inner", affine([0, 0, 12]))
+    state = flying(plan)
+    reports = [flight.step(state, tick(*one)) for one in ((2, (-0.125, 0)), (3, (-0.5, 0)))]
+    assert [(one.inner, one.driver) for one in reports] == [
+        ((6,), Driver.NETWORK),
+        ((12,), Driver.FALLBACK),
+    ]
+    state = flying(changed(plan, "loops.0.network.graph", affine([3e38, 0], -2e38)))
+    report = flight.step(state, tick(2, (-1, 0)))
+    assert math.isnan(report.inner[0]) and report.driver == Driver.FALLBACK
+
+
+def test_a_policy_sees_states_commands_speeds_setpoint_and_its_last_action():
+    plan = make_plan(setpoint=(Signal("goal"),), policy=affine([1, 2, 4, 1 / 256, 16, 0.5]))
+    plan = changed(plan, "loops.0.network", Controller(affine([1]), within(1000)))
+    state = flight.start(decode_plan(encode_plan(plan)))
+
+    def action(period, goal=1):
+        sample = tick(period, (1, 1, goal), speed=300, command=USE_FALLBACK)
+        return flight.step(state, sample).proposed[0]
+
+    first = 1 + 2 + 256 / 256 + 16
+    assert [action(0), action(1), action(3)] == [first, first - 4 + first / 2, first]
+    assert math.isnan(action(4, goal=3e38))
+    assert action(5) == first - 4

@@ -83,7 +83,7 @@ def test_nan_has_one_form():
 
 def test_the_largest_mission_fits_a_frame_and_endless_noise_is_dropped():
     wheels = (1.1,) * MAX_WHEELS
-    states = (float(np.float32(1.1)),) * MAX_LOOPS * MAX_SIGNALS
+    states = (float(np.float32(1.1)),) * (MAX_LOOPS + 1) * MAX_SIGNALS
     largest = link.Tick(1, 1, 1, states, wheels, wheels, b"\1" * MAX_WHEELS)
     deframer = link.Deframer()
     for _ in range(100):

@@ -2,7 +2,9 @@
 
 import hashlib
 import itertools
+import re
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,10 +19,11 @@ from safehold_runtime.bundle import (
     decode_plan,
     encode_plan,
 )
+from safehold_runtime.c_definitions import CORE
 from safehold_runtime.events import EventKind, Finding, Restart, WheelStatus
 from safehold_runtime.graph import ELEMENTWISE, Graph, Node, Op, evaluate
 from safehold_runtime.packed import write_graph
-from safehold_runtime.plan import Actuators
+from safehold_runtime.plan import Actuators, Controller, Guard, Loop
 from safehold_runtime.sections import Writer
 from support.firmware import (
     CORTEX,
@@ -31,9 +34,10 @@ from support.firmware import (
     PythonRig,
     harness,
     needs_clang,
+    open_rig,
 )
 from support.graphs import random_graph
-from support.plans import affine, changed, make_plan, tick
+from support.plans import affine, make_plan, tick, within
 from support.random_plans import (
     random_plan,
     random_ticks,
@@ -116,16 +120,16 @@ def test_friction_estimates(ask, seed):
 
 @pytest.mark.parametrize(
     ("rig", "plans"),
-    [pytest.param("host", 60, marks=HOST.marks), pytest.param("cortex-m4", 12, marks=CORTEX.marks)],
+    [pytest.param("host", 48, marks=HOST.marks), pytest.param("cortex-m4", 16, marks=CORTEX.marks)],
     indirect=["rig"],
 )
 def test_random_missions(rig, plans, signed):
     rng, ground, reports = np.random.default_rng(1), rig.ground(), []
-    for _ in range(plans):
-        plan = random_plan(rng)
+    for number in range(plans):
+        plan = random_plan(rng, features=number % 16)
         ground.upload(signed(plan))
         twin = flight.start(decode_plan(encode_plan(plan)), Restart.ACTIVATED)
-        for sample in random_ticks(rng, plan, 120):
+        for sample in random_ticks(rng, plan, 90):
             reports.append(flight.step(twin, sample))
             assert repr(ground.tick(sample)) == repr(reports[-1])
     # The comparison is worth only as much as it reaches.
@@ -139,10 +143,10 @@ def test_random_missions(rig, plans, signed):
 @needs_clang
 def test_damaged_payloads_are_refused_alike(ask):
     rng, reasons = np.random.default_rng(0), set()
-    payloads = [encode_plan(make_plan()), encode_plan(random_plan(rng, loops=1, wheels=0))]
+    payloads = [encode_plan(make_plan()), encode_plan(random_plan(rng, 1, 0, features=15))]
     for number in range(1500):
         words = np.frombuffer(payloads[number % 2], "<u4").copy()
-        at = rng.integers(len(words))
+        at = rng.integers(len(words)) if number % 10 != 1 else words[5] // 4 + 3  # the flags
         near = (int(words[at]) + rng.integers(-2, 3)) % 2**32
         words[at] = rng.choice(
             [0, 1, 2**31, 2**32 - 1, near, int(words[at]) ^ 1 << rng.integers(32)]
@@ -191,19 +195,32 @@ def test_any_bytes_on_the_line_get_the_same_replies(rig, signed):
     assert rig.flash[:] == twin.flash
 
 
-@pytest.mark.parametrize("rig", [HOST], indirect=True)
-def test_the_largest_request_and_reply_fit(rig, signed):
-    plan = short_windows(make_plan(MAX_LOOPS, MAX_WHEELS), 3)
-    many = affine(np.full((MAX_SIGNALS, MAX_LOOPS + MAX_WHEELS), 1.1))
-    default = np.full(MAX_SIGNALS, 1.1, np.float32)
-    plan = changed(plan, "actuators", Actuators(signals(MAX_SIGNALS), many, default))
-    rig.set_memory(1 << 16, 1 << 12)
-    ground, twin = rig.ground(), flight.start(plan, Restart.ACTIVATED)
-    ground.upload(signed(plan))
-    value = (float(np.float32(1.1)),)
-    for period, states in enumerate((2, MAX_SIGNALS, 2, 2)):
-        wheels, now = value * MAX_WHEELS, period * plan.period_us
-        sample = link.Tick(
-            now, 0, now, value * states * MAX_LOOPS, wheels, wheels, b"\1" * MAX_WHEELS
-        )
-        assert repr(ground.tick(sample)) == repr(flight.step(twin, sample))
+@needs_clang
+def test_the_largest_request_and_reply_fit(signed, key_files, tmp_path):
+    def full(outputs, inputs):
+        return affine(np.full((outputs, inputs), 1.1))
+
+    most, plan = MAX_SIGNALS, short_windows(make_plan(MAX_LOOPS, MAX_WHEELS), 3)
+    ranges, names = within(*[1e6] * most), signals(most)
+    controller, level = Controller(full(most, most), ranges), full(1, most)
+    guard = Guard(ranges, level, level, plan.loops[0].guard.levels, full(1, 3 * most))
+    loops = [
+        Loop(one.name, names, names, ranges, controller, controller, guard) for one in plan.loops
+    ]
+    mixer = full(most, MAX_LOOPS * most + MAX_WHEELS)
+    actuators = Actuators(names, mixer, np.full(most, 1.1, np.float32))
+    plan = replace(plan, loops=tuple(loops), actuators=actuators, setpoint=names)
+    twin, value = flight.start(plan, Restart.ACTIVATED), (float(np.float32(1.1)),)
+    states, wheels = value * most * (MAX_LOOPS + 1), value * MAX_WHEELS
+    with open_rig("host", key_files[1], tmp_path, slot_bytes=1 << 19) as rig:
+        rig.set_memory(1 << 16, 1 << 14)
+        ground = rig.ground()
+        ground.upload(signed(plan))
+        for now in (0, plan.period_us, 2 * plan.period_us):
+            sample = link.Tick(now, 0, now, states, wheels, wheels, b"\1" * MAX_WHEELS)
+            report = ground.tick(sample)
+            assert report == flight.step(twin, sample)
+    assert len(report.events) == MAX_WHEELS
+    fullest = replace(report, events=(2**32 - 1,) * (MAX_WHEELS + len(EventKind) - 1))
+    room = int(re.search(r"SH_REPORT_ROOM (\d+)", (CORE / "link.h").read_text())[1])
+    assert len(link.encode_packet(link.Packet(0, fullest))) + 3 + room // 254 <= room

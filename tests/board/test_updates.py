@@ -166,7 +166,7 @@ def test_a_bundle_that_needs_too_much_memory_is_refused(rig, old, signed):
 @pytest.mark.parametrize("rig", [HOST], indirect=True)
 @pytest.mark.parametrize("seed", range(3))
 def test_the_memory_that_is_reported_is_just_enough(rig, signed, seed):
-    plan = random_plan(np.random.default_rng(seed), wheels=seed)
+    plan = random_plan(np.random.default_rng(seed), wheels=seed, features=(0, 15, 6)[seed])
     need = needs_of(plan, len(encode_plan(plan)))
     assert need.bundle_bytes == len(signed(plan))
     for state, scratch in ((1, 0), (0, 1)):

@@ -41,9 +41,9 @@ def assert_same_report(plan, report, row):
     assert sum(one for one in Finding if row[f"finding_{one.name.lower()}"]) == report.findings
     names = [f"actuator_{one.name}" for one in plan.actuators.signals]
     names += [f"{which}_{loop.name}" for which in ("outer", "inner") for loop in plan.loops]
-    np.testing.assert_array_equal(
-        [row[name] for name in names], report.actuators + report.outer + report.inner
-    )
+    names += [f"proposed_{loop.name}_{one.name}" for loop in plan.loops for one in loop.commands]
+    numbers = report.actuators + report.outer + report.inner + report.proposed
+    np.testing.assert_array_equal([row[name] for name in names], numbers)
     for wheel, byte in zip(plan.wheels, report.wheels, strict=True):
         anomaly, *rest = (row[f"verdict_{wheel.name}_{part}"] for part in WheelStatus._fields)
         assert (ANOMALIES.index(anomaly), *rest) == WheelStatus.from_byte(byte)
@@ -56,7 +56,7 @@ def assert_same_report(plan, report, row):
 @pytest.mark.parametrize("rig", [PYTHON, CORTEX], indirect=True)
 def test_another_parser_decodes_a_recorded_run(rig, signed):
     rng, heard, recording = np.random.default_rng(3), bytearray(), io.BytesIO()
-    plan, read = random_plan(rng, loops=2, wheels=2), rig.read
+    plan, read = random_plan(rng, loops=2, wheels=2, features=15), rig.read
     rig.read = lambda: (heard.extend(data := read()), data)[1]
     ground = Ground(rig, 60, recording)
     ground.hello()
@@ -100,17 +100,17 @@ def command_bits(root, name, values):
 
 
 def test_every_command_is_laid_out_as_the_link_has_it():
-    root, sha256 = ET.fromstring(xtce_text(make_plan())), bytes(range(32))
+    root, sha256 = ET.fromstring(xtce_text(make_plan(setpoint=(Signal("roll"),)))), bytes(range(32))
     values = {"sequence_count": 77, "sha256": sha256, "size": 9, "offset": 16, "data_count": 2}
     values |= {"data": b"ab", "now_us": 2**40, "taken_us": 5, "command": "use_fallback"}
     values |= {"state_loop0_x": 0.5, "state_loop0_v": -2.0, "speed_wheel0": 3.0}
-    values |= {"friction_wheel0": 4.0, "powered_wheel0": 1}
+    values |= {"friction_wheel0": 4.0, "powered_wheel0": 1, "setpoint_roll": 7.0}
     requests = {
         "Hello": link.Hello(),
         "Begin": link.Begin(9, sha256),
         "Chunk": link.Chunk(16, b"ab"),
         "Activate": link.Activate(sha256),
-        "Tick": link.Tick(2**40, 1, 5, (0.5, -2), (3,), (4,), b"\1"),
+        "Tick": link.Tick(2**40, 1, 5, (0.5, -2, 7), (3,), (4,), b"\1"),
         "TickWithoutSample": link.Tick(2**40, 1, 5),
         "Confirm": link.Confirm(sha256),
         "Revert": link.Revert(),

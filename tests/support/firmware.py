@@ -232,12 +232,12 @@ class CortexRig(Rig):
 
 
 @contextmanager
-def open_rig(kind, trust, folder):
+def open_rig(kind, trust, folder, slot_bytes=SLOT_BYTES):
     key = read_public_key(trust)
     if kind == PYTHON:
         yield PythonRig(key)
     elif kind == "host":
-        (path := folder / "host.flash").write_bytes(MemoryFlash(SLOT_BYTES).data)
+        (path := folder / "host.flash").write_bytes(MemoryFlash(slot_bytes).data)
         with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as flash, harness(path) as ask:
             yield HostRig(key, ask, flash)
     else:

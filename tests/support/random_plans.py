@@ -43,21 +43,28 @@ def signals(count):
     return tuple(Signal(f"s{index}") for index in range(count))
 
 
-def random_loop(rng, name):
+def random_loop(rng, name, actions, delayed, tests_command):
     states, commands = map(int, rng.integers(1, 4, 2))
+    y = states + commands * delayed
     network, fallback = (
-        Controller(sized_graph(rng, states, commands), within(*rng.choice([0, 1, 3e38], commands)))
-        for _ in range(2)
+        Controller(sized_graph(rng, inputs, commands), within(*rng.choice([0, 1, 3e38], commands)))
+        for inputs in (actions or y, y)
     )
     guard = Guard(
-        within(*rng.choice([2.5, 3.4e38], states)),
-        sized_graph(rng, states, 1),
-        sized_graph(rng, states, 1),
+        within(*rng.choice([2.5, 3.4e38], y)),
+        sized_graph(rng, y, 1),
+        sized_graph(rng, y + commands * tests_command, 1),
         Levels(*rng.normal(1, size=4).astype(np.float32).tolist()),
-        sized_graph(rng, 2 * states + commands, int(rng.integers(1, 3))),
+        sized_graph(rng, 2 * y + commands, int(rng.integers(1, 3))),
     )
     sensors = within(*rng.choice([1e10, 3.4e38], states))
     return Loop(name, signals(states), signals(commands), sensors, network, fallback, guard)
+
+
+def random_policy(rng, inputs, actions):
+    """Dense, so that each of its inputs shows; and it may overflow."""
+    weights = rng.normal(size=(actions, inputs)) * rng.choice([0.02, 0.02, 3e35])
+    return affine(weights, then=Op.TANH)
 
 
 def random_modes(rng, inputs):
@@ -116,13 +123,20 @@ def random_wheel(rng, name):
     return replace(wheel, model=model, debounce=int(rng.integers(1, 3)))
 
 
-def random_plan(rng, loops=None, wheels=None):
-    loops = tuple(random_loop(rng, f"loop{n}") for n in range(loops or rng.integers(1, 4)))
+def random_plan(rng, loops=None, wheels=None, features=None):
+    """`features` has a bit each for a set-point, a policy, a delay and a tested command."""
+    features = int(rng.integers(16)) if features is None else features
+    setpoints, actions = (int(rng.integers(1, 4)) * (features >> bit & 1) for bit in (0, 1))
+    flags = {"delayed": bool(features & 4), "tests_command": bool(features & 8)}
+    count = loops or rng.integers(1, 4)
+    loops = tuple(random_loop(rng, f"loop{n}", actions, **flags) for n in range(count))
     names = [f"wheel{n}" for n in range(rng.integers(3) if wheels is None else wheels)]
     inputs, outputs = sum(len(loop.commands) for loop in loops) + len(names), rng.integers(1, 4)
     default = rng.normal(size=outputs).astype(np.float32)
+    seen = sum(len(loop.states) for loop in loops) + inputs + setpoints + actions
     plan = replace(
-        make_plan(1, len(names)),
+        make_plan(1, len(names), setpoint=signals(setpoints), **flags),
+        policy=random_policy(rng, seen, actions) if actions else None,
         loops=loops,
         wheels=tuple(random_wheel(rng, name) for name in names),
         actuators=Actuators(signals(outputs), sized_graph(rng, inputs, int(outputs)), default),
@@ -141,8 +155,11 @@ def random_ticks(rng, plan, count):
     states, wheels = sum(len(loop.states) for loop in plan.loops), len(plan.wheels)
     taken = int(rng.choice([0, 2**32 - 3 * PERIOD_US])) if rng.random() < 0.8 else 2**64 - 10**7
     viscous, dry = rng.choice([0.0, 0.02, 0.02, 0.03], wheels), np.full(wheels, 3.5)
+    setpoint = wild_numbers(rng, len(plan.setpoint), 0)
     for period in range(count):
-        odd = rng.random(5) < 0.03
+        odd = rng.random(6) < 0.03
+        if odd[5] or not np.isfinite(setpoint).all():
+            setpoint = wild_numbers(rng, len(plan.setpoint), 0.3)
         taken = (taken + PERIOD_US * (int(rng.choice([0, 2, -1])) if odd[0] else 1)) % 2**64
         age = int(rng.choice([-1, MAX_AGE_US, MAX_AGE_US + 1])) if odd[1] else 0
         speeds = 150 + 120 * np.sin(period / 7 + np.arange(wheels))
@@ -155,7 +172,7 @@ def random_ticks(rng, plan, count):
                 (taken + age) % 2**64,
                 int(rng.integers(256)) if rng.random() < 0.3 else 0,
                 taken,
-                tuple(wild_numbers(rng, states + int(odd[3]), 0.06).tolist()),
+                (*wild_numbers(rng, states + int(odd[3]), 0.06).tolist(), *setpoint.tolist()),
                 *map(tuple, readings.tolist()),
                 bytes(rng.integers(3, size=wheels).tolist() if odd[4] else [1] * wheels),
             )

@@ -70,14 +70,14 @@ void sh_board_start(sh_board *board, const sh_setup *setup, sh_restart cause, ui
     boot(board, cause);
 }
 
-static void send(const sh_board *board, const sh_frame *frame) {
-    board->setup->port.send(board->setup->port.context, frame->bytes, frame->size);
+static void transmit(const sh_board *board, const uint8_t *frame, uint32_t size) {
+    board->setup->port.send(board->setup->port.context, frame, size);
 }
 
 static void conclude(sh_board *board, const sh_packet *reply) {
     board->last_sequence = reply->sequence;
-    sh_frame_reply(reply, &board->last_reply);
-    send(board, &board->last_reply);
+    board->last_reply_size = sh_frame_reply(reply, board->last_reply, sizeof board->last_reply);
+    transmit(board, board->last_reply, board->last_reply_size);
 }
 
 static void greet(const sh_board *board, uint16_t sequence) {
@@ -103,9 +103,8 @@ static void greet(const sh_board *board, uint16_t sequence) {
     };
     memcpy(reply.message.status.bundle_sha256, board->sha256, SH_SHA256_BYTES);
     memcpy(reply.message.status.staged_sha256, record->staged_sha256, SH_SHA256_BYTES);
-    sh_frame frame;
-    sh_frame_reply(&reply, &frame);
-    send(board, &frame);
+    uint8_t frame[SH_STATUS_ROOM];
+    transmit(board, frame, sh_frame_reply(&reply, frame, sizeof frame));
 }
 
 /* Makes one more sector of the spare match the running bundle, unless another is staged there. */
@@ -240,7 +239,7 @@ static void answer(sh_board *board, const sh_packet *request, uint64_t began_ns)
         greet(board, request->sequence);
     } else if (last != SH_NO_SEQUENCE && !sh_follows(request->sequence, last)) {
         if (request->sequence == last) {
-            send(board, &board->last_reply);
+            transmit(board, board->last_reply, board->last_reply_size);
         }
     } else if (request->apid == SH_APID_TICK) {
         step(board, request, began_ns);

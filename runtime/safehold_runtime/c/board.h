@@ -25,7 +25,8 @@ typedef struct {
     uint8_t cause;
     bool on_trial;
     uint16_t last_sequence; /* of the last request acted on */
-    sh_frame last_reply;
+    uint32_t last_reply_size;
+    uint8_t last_reply[SH_REPORT_ROOM];
     sh_deframer deframer;
 } sh_board;
 

@@ -42,22 +42,24 @@ static sh_ranges read_ranges(sh_reader *reader, uint32_t width) {
     return (sh_ranges){lower, upper};
 }
 
-static void read_controller(sh_reader *reader, const sh_loop *loop, sh_controller *controller) {
-    controller->graph = sh_read_graph(reader, loop->states, loop->commands);
-    controller->limits = read_ranges(reader, loop->commands);
+static void read_controller(sh_reader *reader, uint32_t inputs, uint32_t commands,
+                            sh_controller *controller) {
+    controller->graph = sh_read_graph(reader, inputs, commands);
+    controller->limits = read_ranges(reader, commands);
 }
 
-static void read_loop(sh_reader *reader, sh_loop *loop) {
+static void read_loop(sh_reader *reader, const sh_plan *plan, sh_loop *loop) {
     loop->states = read_signals(reader);
-    loop->commands = read_signals(reader);
+    const uint32_t commands = loop->commands = read_signals(reader);
+    const uint32_t y = loop->measured = loop->states + (plan->delayed ? commands : 0);
     loop->sensor_range = read_ranges(reader, loop->states);
-    read_controller(reader, loop, &loop->network);
-    read_controller(reader, loop, &loop->fallback);
-    loop->box = read_ranges(reader, loop->states);
-    loop->outer = sh_read_graph(reader, loop->states, 1);
-    loop->inner = sh_read_graph(reader, loop->states, 1);
+    read_controller(reader, plan->actions > 0 ? plan->actions : y, commands, &loop->network);
+    read_controller(reader, y, commands, &loop->fallback);
+    loop->box = read_ranges(reader, y);
+    loop->outer = sh_read_graph(reader, y, 1);
+    loop->inner = sh_read_graph(reader, y + (plan->tests_command ? commands : 0), 1);
     loop->levels = (const void *)sh_take_floats(reader, sizeof(sh_levels) / sizeof(float)).items;
-    loop->successor = sh_read_graph(reader, 2 * loop->states + loop->commands, SH_ANY_COUNT);
+    loop->successor = sh_read_graph(reader, 2 * y + commands, SH_ANY_COUNT);
 }
 
 static void read_loops(sh_reader *reader, sh_plan *plan, sh_loop *room) {
@@ -66,9 +68,10 @@ static void read_loops(sh_reader *reader, sh_plan *plan, sh_loop *room) {
     for (uint32_t i = 0; i < plan->loop_count && sh_ok(reader); i++) {
         sh_loop *loop = room ? room + i : &passing;
         read_name(reader, names, i);
-        read_loop(reader, loop);
+        read_loop(reader, plan, loop);
         plan->states += loop->states;
         plan->commands += loop->commands;
+        plan->measured += loop->measured;
     }
     plan->loops = room;
 }
@@ -151,15 +154,23 @@ static void read_header(sh_reader *reader, sh_plan *plan) {
     if (!sh_ok(reader)) {
         return;
     }
-    sh_require(reader, (header[FLAGS] & ~SH_FLAG_FINE) == 0, SH_REFUSAL_UNKNOWN_FORMAT);
+    const uint32_t flags = header[FLAGS];
+    const uint32_t setpoints = flags >> SH_SETPOINT_SHIFT & 0xFFu;
+    const uint32_t actions = flags >> SH_ACTION_SHIFT;
+    sh_require(reader, (flags & ~SH_KNOWN_FLAGS) == 0, SH_REFUSAL_UNKNOWN_FORMAT);
     sh_require(reader, header[PERIOD_US] > 0 && header[LOOP_COUNT] > 0, SH_REFUSAL_BAD_VALUE);
-    const bool few = header[LOOP_COUNT] <= SH_MAX_LOOPS && header[WHEEL_COUNT] <= SH_MAX_WHEELS;
+    const bool few = header[LOOP_COUNT] <= SH_MAX_LOOPS && header[WHEEL_COUNT] <= SH_MAX_WHEELS &&
+                     sh_larger(setpoints, actions) <= SH_MAX_SIGNALS;
     if (sh_require(reader, few, SH_REFUSAL_TOO_LARGE)) {
         plan->counter = header[COUNTER];
         plan->period_us = header[PERIOD_US];
         plan->max_age_us = header[MAX_AGE_US];
         plan->loop_count = header[LOOP_COUNT];
         plan->wheel_count = header[WHEEL_COUNT];
+        plan->setpoints = setpoints;
+        plan->actions = actions;
+        plan->delayed = (flags & SH_FLAG_DELAYED) != 0;
+        plan->tests_command = (flags & SH_FLAG_TESTS_COMMAND) != 0;
     }
     sh_take_texts(reader, 1);            /* the mission's name */
     sh_take_texts(reader, SH_ANY_COUNT); /* the claims */
@@ -180,6 +191,13 @@ void sh_read_plan(sh_reader *reader, sh_plan *plan, void *room) {
     plan->default_commands = sh_take_floats(reader, actuators).items;
     read_modes(reader, &plan->modes, SH_BOARD_INPUTS + SH_WHEEL_INPUTS * plan->wheel_count);
     plan->invariant = read_invariant(reader, &plan->modes.circuit);
+    if (plan->setpoints > 0) {
+        sh_require(reader, read_signals(reader) == plan->setpoints, SH_REFUSAL_BAD_VALUE);
+    }
+    if (plan->actions > 0) {
+        const uint32_t seen = plan->states + plan->commands + plan->wheel_count + plan->setpoints;
+        plan->policy = sh_read_graph(reader, seen + plan->actions, plan->actions);
+    }
     plan->every_period[1] = sh_seal_between(start, sh_position(reader));
     sh_finish_payload(reader);
 }

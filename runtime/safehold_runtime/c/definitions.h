@@ -56,7 +56,7 @@
 #define SH_WHEEL_BYTES 1792u
 #define SH_CORTEX_SLOT_BYTES 1048576u
 #define SH_CORTEX_STATE_BYTES 12288u
-#define SH_CORTEX_SCRATCH_BYTES 8192u
+#define SH_CORTEX_SCRATCH_BYTES 7168u
 
 #define SH_BOARD_INPUTS 14u
 #define SH_WHEEL_INPUTS 7u
@@ -286,6 +286,7 @@ typedef struct {
     sh_reals outer;
     sh_reals inner;
     sh_octets wheels;
+    sh_reals proposed;
     sh_words events;
 } sh_report;
 
@@ -351,6 +352,7 @@ typedef union {
     X(SH_APID_REPORT, REALS, report.outer) \
     X(SH_APID_REPORT, REALS, report.inner) \
     X(SH_APID_REPORT, OCTETS, report.wheels) \
+    X(SH_APID_REPORT, REALS, report.proposed) \
     X(SH_APID_REPORT, WORDS, report.events)
 
 #endif

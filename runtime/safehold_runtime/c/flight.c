@@ -22,9 +22,17 @@ typedef struct {
     proposal fallback;
 } period;
 
-static void copy(float *to, const float *from, uint32_t count) {
+/* Returns the end of what it wrote. */
+static float *copy(float *to, const float *from, uint32_t count) {
     for (uint32_t i = 0; i < count; i++) {
-        to[i] = from[i];
+        *to++ = from[i];
+    }
+    return to;
+}
+
+static void fill(float *to, float value, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++) {
+        to[i] = value;
     }
 }
 
@@ -46,7 +54,8 @@ static uint32_t admit(sh_flight *flight, const sh_tick *tick) {
     const sh_plan *plan = &flight->loaded.plan;
     const uint64_t last_us = flight->taken_us;
     const bool first = !flight->has_sample;
-    if (tick->states.count != plan->states || tick->wheel_speeds.count != plan->wheel_count ||
+    if (tick->states.count != plan->states + plan->setpoints ||
+        tick->wheel_speeds.count != plan->wheel_count ||
         tick->wheel_frictions.count != plan->wheel_count ||
         tick->wheels_powered.count != plan->wheel_count) {
         return SH_FINDING_NO_SAMPLE;
@@ -63,7 +72,7 @@ static uint32_t admit(sh_flight *flight, const sh_tick *tick) {
 
 static uint32_t screen(const sh_plan *plan, const sh_tick *tick) {
     const float *y = tick->states.items;
-    if (!sh_all_finite(y, plan->states) ||
+    if (!sh_all_finite(y, tick->states.count) ||
         !sh_all_finite(tick->wheel_speeds.items, plan->wheel_count)) {
         return SH_FINDING_SAMPLE_NOT_FINITE;
     }
@@ -88,52 +97,65 @@ static uint32_t watch_wheels(const sh_loaded *loaded, const sh_tick *tick) {
     return findings;
 }
 
-static float level(const sh_graph *barrier, const sh_loop *loop, const float *y, float *values) {
-    copy(values, y, loop->states);
+static float level(const sh_graph *barrier, float *values) {
     const float *result = sh_evaluate(barrier, values);
     return result ? *result : SH_NAN;
 }
 
 static bool follows(const sh_loop *loop, const float *last_y, const float *last_commands,
                     const float *y, float *values) {
-    copy(values, last_y, loop->states);
-    copy(values + loop->states, last_commands, loop->commands);
-    copy(values + loop->states + loop->commands, y, loop->states);
+    copy(copy(copy(values, last_y, loop->measured), last_commands, loop->commands), y,
+         loop->measured);
     return sh_all_at_most_zero(sh_evaluate(&loop->successor, values), loop->successor.outputs);
 }
 
-static void test_levels(sh_flight *flight, const float *y, period *now) {
+static void test_levels(sh_flight *flight, bool has_last, period *now) {
     const sh_loaded *loaded = &flight->loaded;
-    const bool has_last = flight->driven && !(now->findings & SH_FINDING_MISSED_PERIOD);
+    const sh_plan *plan = &loaded->plan;
+    const bool testable = !plan->tests_command || !(now->findings & SH_FINDING_NETWORK_NOT_FINITE);
+    const float *y = loaded->measured;
     const float *last_y = loaded->last_measured;
     const float *last_commands = loaded->last_commands;
-    now->arm_test = now->entry_test = true;
-    for (uint32_t i = 0; i < loaded->plan.loop_count; i++) {
-        const sh_loop *loop = loaded->plan.loops + i;
-        const bool boxed = within(y, loop->box, loop->states);
-        const float outer = flight->outer[i] = level(&loop->outer, loop, y, loaded->values);
-        const float inner = flight->inner[i] = level(&loop->inner, loop, y, loaded->values);
+    const float *proposed = now->network.commands;
+    float *values = loaded->values;
+    /* Without the command that is still on its way, y is not known. */
+    now->arm_test = now->entry_test = has_last || !plan->delayed;
+    for (uint32_t i = 0; i < plan->loop_count; i++) {
+        const sh_loop *loop = plan->loops + i;
+        const bool boxed = within(y, loop->box, loop->measured);
+        copy(values, y, loop->measured);
+        const float outer = flight->outer[i] = level(&loop->outer, values);
+        /* An evaluation leaves its inputs where they are. */
+        copy(values + loop->measured, proposed, plan->tests_command ? loop->commands : 0);
+        const float inner = flight->inner[i] = testable ? level(&loop->inner, values) : SH_NAN;
         now->arm_test = now->arm_test && boxed && outer <= loop->levels->arm;
         now->entry_test = now->entry_test && boxed && inner <= loop->levels->entry;
         now->findings |= boxed ? 0u : SH_FINDING_OUTSIDE_BOX;
         now->findings |= outer <= loop->levels->breach ? 0u : SH_FINDING_OUTSIDE_OUTER_SET;
         now->findings |= boxed && inner <= loop->levels->quiet ? 0u : SH_FINDING_OUTSIDE_INNER_SET;
-        if (!(boxed && has_last && follows(loop, last_y, last_commands, y, loaded->values))) {
+        if (!(boxed && has_last && follows(loop, last_y, last_commands, y, values))) {
             now->findings |= SH_FINDING_NOT_A_SUCCESSOR;
         }
-        y += loop->states;
-        last_y += loop->states;
+        y += loop->measured;
+        last_y += loop->measured;
         last_commands += loop->commands;
+        proposed += loop->commands;
     }
 }
 
 /* Every loop's clipped commands, end to end. False if one is not finite. */
-static bool propose(const sh_loaded *loaded, sh_driver driver, const float *y, float *commands) {
-    for (uint32_t i = 0; i < loaded->plan.loop_count; y += loaded->plan.loops[i++].states) {
-        const sh_loop *loop = loaded->plan.loops + i;
-        const sh_controller *controller =
-            driver == SH_DRIVER_NETWORK ? &loop->network : &loop->fallback;
-        copy(loaded->values, y, loop->states);
+static bool propose(const sh_loaded *loaded, sh_driver driver, float *commands) {
+    const sh_plan *plan = &loaded->plan;
+    const bool is_network = driver == SH_DRIVER_NETWORK;
+    const float *y = loaded->measured;
+    for (uint32_t i = 0; i < plan->loop_count; y += plan->loops[i++].measured) {
+        const sh_loop *loop = plan->loops + i;
+        const sh_controller *controller = is_network ? &loop->network : &loop->fallback;
+        if (is_network && plan->actions > 0) {
+            copy(loaded->values, loaded->last_action, plan->actions);
+        } else {
+            copy(loaded->values, y, loop->measured);
+        }
         const float *raw = sh_evaluate(&controller->graph, loaded->values);
         if (raw == NULL) {
             return false;
@@ -145,15 +167,34 @@ static bool propose(const sh_loaded *loaded, sh_driver driver, const float *y, f
     return true;
 }
 
-static bool actuate(const sh_loaded *loaded, const float *speeds, proposal *proposed) {
-    const sh_plan *plan = &loaded->plan;
-    float *values = loaded->values;
-    copy(values, proposed->commands, plan->commands);
+static float *put_speeds(float *out, const sh_plan *plan, const sh_tick *tick) {
     for (uint32_t i = 0; i < plan->wheel_count; i++) {
         const float limit = plan->wheels[i].speed_limit_rad_s;
-        values[plan->commands + i] = clip(speeds[i], -limit, limit);
+        *out++ = clip(tick->wheel_speeds.items[i], -limit, limit);
     }
-    const float *signals = sh_evaluate(&plan->actuators, values);
+    return out;
+}
+
+/* Makes `last_action` this period's. False, with zeros there, if that is not finite. */
+static bool act(const sh_loaded *loaded, const sh_tick *tick) {
+    const sh_plan *plan = &loaded->plan;
+    float *next = copy(loaded->values, tick->states.items, plan->states);
+    next = put_speeds(copy(next, loaded->last_commands, plan->commands), plan, tick);
+    next = copy(next, tick->states.items + plan->states, plan->setpoints);
+    copy(next, loaded->last_action, plan->actions);
+    const float *action = sh_evaluate(&plan->policy, loaded->values);
+    if (action == NULL) {
+        fill(loaded->last_action, 0.0f, plan->actions);
+        return false;
+    }
+    copy(loaded->last_action, action, plan->actions);
+    return true;
+}
+
+static bool actuate(const sh_loaded *loaded, const sh_tick *tick, proposal *proposed) {
+    const sh_plan *plan = &loaded->plan;
+    put_speeds(copy(loaded->values, proposed->commands, plan->commands), plan, tick);
+    const float *signals = sh_evaluate(&plan->actuators, loaded->values);
     proposed->finite = signals != NULL;
     if (proposed->finite) {
         copy(proposed->actuators, signals, plan->actuators.outputs);
@@ -161,18 +202,46 @@ static bool actuate(const sh_loaded *loaded, const float *speeds, proposal *prop
     return proposed->finite;
 }
 
+static uint32_t watch_setpoint(const sh_loaded *loaded, const sh_tick *tick, bool has_last) {
+    const float *setpoint = tick->states.items + loaded->plan.states;
+    bool changed = false;
+    for (uint32_t i = 0; i < loaded->plan.setpoints; i++) {
+        changed = changed || setpoint[i] != loaded->last_setpoint[i];
+        loaded->last_setpoint[i] = setpoint[i];
+    }
+    return has_last && changed ? SH_FINDING_SETPOINT_CHANGED : 0u;
+}
+
+static void measure(const sh_loaded *loaded, const float *sensed) {
+    const float *sent = loaded->last_commands;
+    float *y = loaded->measured;
+    for (uint32_t i = 0; i < loaded->plan.loop_count; i++) {
+        const sh_loop *loop = loaded->plan.loops + i;
+        y = copy(copy(y, sensed, loop->states), sent, loop->measured - loop->states);
+        sensed += loop->states;
+        sent += loop->commands;
+    }
+}
+
 static void guard(sh_flight *flight, const sh_tick *tick, period *now) {
     const sh_loaded *loaded = &flight->loaded;
-    const float *y = tick->states.items;
-    const float *speeds = tick->wheel_speeds.items;
-    test_levels(flight, y, now);
-    if (!propose(loaded, SH_DRIVER_NETWORK, y, now->network.commands)) {
+    const sh_plan *plan = &loaded->plan;
+    const bool has_last = flight->driven && !(now->findings & SH_FINDING_MISSED_PERIOD);
+    if (!has_last) {
+        fill(loaded->last_commands, 0.0f, plan->commands);
+        fill(loaded->last_action, 0.0f, plan->actions);
+    }
+    now->findings |= watch_setpoint(loaded, tick, has_last);
+    measure(loaded, tick->states.items);
+    if ((plan->actions > 0 && !act(loaded, tick)) ||
+        !propose(loaded, SH_DRIVER_NETWORK, now->network.commands)) {
         now->findings |= SH_FINDING_NETWORK_NOT_FINITE;
-    } else if (!actuate(loaded, speeds, &now->network)) {
+    } else if (!actuate(loaded, tick, &now->network)) {
         now->findings |= SH_FINDING_COMMAND_NOT_FINITE;
     }
-    if (!propose(loaded, SH_DRIVER_FALLBACK, y, now->fallback.commands) ||
-        !actuate(loaded, speeds, &now->fallback)) {
+    test_levels(flight, has_last, now);
+    if (!propose(loaded, SH_DRIVER_FALLBACK, now->fallback.commands) ||
+        !actuate(loaded, tick, &now->fallback)) {
         now->findings |= SH_FINDING_COMMAND_NOT_FINITE;
     }
 }
@@ -304,18 +373,21 @@ static uint32_t list_events(sh_flight *flight, const period *now, const sh_repor
     return (uint32_t)(out - flight->events);
 }
 
-static void send(sh_flight *flight, const sh_tick *tick, const period *now, sh_report *report) {
+static void send(sh_flight *flight, const period *now, sh_report *report) {
     const sh_loaded *loaded = &flight->loaded;
     const sh_plan *plan = &loaded->plan;
     const proposal *chosen = choose(loaded, now);
     sh_driver driver = SH_DRIVER_DEFAULT;
     if (chosen) {
         driver = chosen == &now->network ? SH_DRIVER_NETWORK : SH_DRIVER_FALLBACK;
-        copy(loaded->last_measured, tick->states.items, plan->states);
+        copy(loaded->last_measured, loaded->measured, plan->measured);
         copy(loaded->last_commands, chosen->commands, plan->commands);
     }
     copy(flight->actuators, chosen ? chosen->actuators : plan->default_commands,
          plan->actuators.outputs);
+    if (now->findings & (SH_UNUSABLE | SH_FINDING_NETWORK_NOT_FINITE)) {
+        fill(loaded->network_commands, SH_NAN, plan->commands);
+    }
     *report = (sh_report){
         .step = flight->steps,
         .armed = loaded->latches[plan->modes.armed],
@@ -326,6 +398,7 @@ static void send(sh_flight *flight, const sh_tick *tick, const period *now, sh_r
         .outer = {flight->outer, plan->loop_count},
         .inner = {flight->inner, plan->loop_count},
         .wheels = {flight->wheels, plan->wheel_count},
+        .proposed = {loaded->network_commands, plan->commands},
     };
     report->events = (sh_words){flight->events, list_events(flight, now, report)};
     flight->driven = chosen != NULL;
@@ -347,9 +420,8 @@ bool sh_fly_period(sh_flight *flight, const sh_tick *tick, sh_report *report) {
         now.findings |= screen(&loaded->plan, tick) | watch_wheels(loaded, tick);
     }
     if (now.findings & SH_UNUSABLE) {
-        for (uint32_t i = 0; i < loaded->plan.loop_count; i++) {
-            flight->outer[i] = flight->inner[i] = SH_NAN;
-        }
+        fill(flight->outer, SH_NAN, loaded->plan.loop_count);
+        fill(flight->inner, SH_NAN, loaded->plan.loop_count);
     } else {
         guard(flight, tick, &now);
     }
@@ -360,6 +432,6 @@ bool sh_fly_period(sh_flight *flight, const sh_tick *tick, sh_report *report) {
         now.findings |= SH_FINDING_MODE_STATE_BROKEN;
         sh_reset_modes(loaded);
     }
-    send(flight, tick, &now, report);
+    send(flight, &now, report);
     return true;
 }

@@ -20,11 +20,14 @@ typedef struct {
     sh_watch *watches;
     float *last_measured;
     float *last_commands;
+    float *last_setpoint;
+    float *last_action;
+    float *network_commands;
     uint32_t *sector_seals;
     uint8_t *latches;
     uint8_t *complement;
     /* In the caller's scratch memory. */
-    float *network_commands;
+    float *measured; /* every loop's y */
     float *fallback_commands;
     void *values;
 } sh_loaded;

@@ -8,8 +8,8 @@
 #define TELECOMMAND 0x1000u
 #define UNSEGMENTED 0xC000u
 #define LONGEST_BLOCK 0xFFu
-/* Two zeros, and a COBS code for every 254 bytes. */
-#define MAX_PACKET_BYTES (SH_MAX_REPLY_BYTES - 4u)
+/* A packet is framed where it lies, so it starts after room for a zero and all the COBS codes. */
+#define LEAD_BYTES (2u + SH_REPORT_ROOM / (LONGEST_BLOCK - 1u))
 
 typedef enum { U8 = 1, U16 = 2, U32 = 4, U64 = 8, SHA256, OCTETS, WORDS, REALS } field_type;
 
@@ -100,10 +100,11 @@ static uint32_t cobs_encode(const uint8_t *packet, uint32_t size, uint8_t *out) 
     uint32_t code_at = 0;
     uint32_t end = 1;
     for (uint32_t i = 0; i < size; i++) {
-        if (packet[i] != 0) {
-            out[end++] = packet[i];
+        const uint8_t byte = packet[i];
+        if (byte != 0) {
+            out[end++] = byte;
         }
-        if (packet[i] == 0 || (end - code_at == LONGEST_BLOCK && i + 1 < size)) {
+        if (byte == 0 || (end - code_at == LONGEST_BLOCK && i + 1 < size)) {
             out[code_at] = (uint8_t)(end - code_at);
             code_at = end++;
         }
@@ -207,9 +208,9 @@ bool sh_deframe(sh_deframer *deframer, uint8_t byte, sh_packet *request) {
            decode_request(deframer->bytes, cobs_decode(deframer->bytes, size), request);
 }
 
-void sh_frame_reply(const sh_packet *reply, sh_frame *frame) {
-    uint8_t packet[MAX_PACKET_BYTES];
-    cursor body = {packet + HEADER_BYTES, packet + sizeof packet, false};
+uint32_t sh_frame_reply(const sh_packet *reply, uint8_t *frame, uint32_t room) {
+    uint8_t *packet = frame + LEAD_BYTES;
+    cursor body = {packet + HEADER_BYTES, frame + room - 1, false};
     for (const field *one = fields; one != fields + FIELD_COUNT; one++) {
         if (one->apid == reply->apid) {
             put_field(&body, one->type, (const uint8_t *)&reply->message + one->offset);
@@ -221,10 +222,11 @@ void sh_frame_reply(const sh_packet *reply, sh_frame *frame) {
     put_u16(&header, UNSEGMENTED | reply->sequence);
     put_u16(&header, size - HEADER_BYTES - 1);
     put_u16(&body, crc(packet, size - CRC_BYTES));
-    frame->size = 0;
-    if (!body.overrun) {
-        /* The leading zero ends whatever noise came before. */
-        frame->size = cobs_encode(packet, size, frame->bytes + 1) + 2;
-        frame->bytes[0] = frame->bytes[frame->size - 1] = 0;
+    if (body.overrun) {
+        return 0;
     }
+    /* The leading zero ends whatever noise came before. */
+    const uint32_t end = 1 + cobs_encode(packet, size, frame + 1);
+    frame[0] = frame[end] = 0;
+    return end + 1;
 }

@@ -4,7 +4,9 @@
 
 #include "definitions.h"
 
-#define SH_MAX_REPLY_BYTES 416u /* the largest Report, in its frame */
+/* Room to frame a Status, and the largest Report. */
+#define SH_STATUS_ROOM 160u
+#define SH_REPORT_ROOM 2496u
 
 typedef struct {
     uint16_t apid;
@@ -18,16 +20,11 @@ typedef struct {
     _Alignas(4) uint8_t bytes[SH_MAX_FRAME_BYTES];
 } sh_deframer;
 
-typedef struct {
-    uint32_t size;
-    uint8_t bytes[SH_MAX_REPLY_BYTES];
-} sh_frame;
-
 /* True if this byte ends a whole request, whose lists lie in the deframer until the next byte. */
 bool sh_deframe(sh_deframer *deframer, uint8_t byte, sh_packet *request);
 
-/* The frame is empty if the reply does not fit. */
-void sh_frame_reply(const sh_packet *reply, sh_frame *frame);
+/* Returns the frame's size, which is zero if the reply does not fit. */
+uint32_t sh_frame_reply(const sh_packet *reply, uint8_t *frame, uint32_t room);
 
 /* Counts wrap, so "later" means less than half a turn ahead. */
 static inline bool sh_follows(uint32_t sequence, uint32_t last) {

@@ -27,6 +27,7 @@ typedef struct {
 typedef struct {
     uint32_t states;
     uint32_t commands;
+    uint32_t measured; /* the size of y: the states, and if they are delayed the last commands */
     sh_ranges sensor_range;
     sh_controller network;
     sh_controller fallback;
@@ -60,12 +61,18 @@ typedef struct {
     uint32_t wheel_count;
     uint32_t states;   /* of all loops */
     uint32_t commands; /* likewise */
+    uint32_t measured; /* likewise */
+    uint32_t setpoints;
+    uint32_t actions; /* none unless there is a policy */
+    bool delayed;
+    bool tests_command;
     const sh_loop *loops;
     const sh_wheel *wheels;
     sh_graph actuators;
     const float *default_commands;
     sh_mode_logic modes;
     sh_circuit invariant;
+    sh_graph policy;
     /* What every period reads: all of the payload before the wheels, and all after them. */
     sh_sealed every_period[2];
 } sh_plan;

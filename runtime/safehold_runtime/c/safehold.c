@@ -12,10 +12,11 @@ static bool is_aligned(const void *place, uintptr_t bytes) { return (uintptr_t)p
 
 static bool fits(const sh_plan *plan, const sh_reader *reader, uint32_t bundle_size,
                  const sh_memory *memory) {
-    const uint32_t words = plan->states + plan->commands + sh_sectors(bundle_size);
+    const uint32_t words = plan->measured + 2 * plan->commands + plan->setpoints + plan->actions +
+                           sh_sectors(bundle_size);
     const uint32_t state = plan->loop_count * SH_LOOP_BYTES + plan->wheel_count * SH_WHEEL_BYTES +
                            4 * words + 2 * plan->modes.circuit.latch_count;
-    const uint32_t scratch = 4 * 2 * plan->commands + reader->scratch_needed;
+    const uint32_t scratch = 4 * (plan->measured + plan->commands) + reader->scratch_needed;
     return state <= memory->state_size && scratch <= memory->scratch_size;
 }
 
@@ -27,12 +28,15 @@ static void lay_out(sh_loaded *loaded, const sh_memory *memory) {
     loaded->watches = (void *)(wheels + plan->wheel_count);
     loaded->parts = sh_seal_between(loops, loaded->watches);
     loaded->last_measured = (void *)(loaded->watches + plan->wheel_count);
-    loaded->last_commands = loaded->last_measured + plan->states;
-    loaded->sector_seals = (void *)(loaded->last_commands + plan->commands);
+    loaded->last_commands = loaded->last_measured + plan->measured;
+    loaded->last_setpoint = loaded->last_commands + plan->commands;
+    loaded->last_action = loaded->last_setpoint + plan->setpoints;
+    loaded->network_commands = loaded->last_action + plan->actions;
+    loaded->sector_seals = (void *)(loaded->network_commands + plan->commands);
     loaded->latches = (void *)(loaded->sector_seals + sh_sectors(loaded->bundle.count));
     loaded->complement = loaded->latches + plan->modes.circuit.latch_count;
-    loaded->network_commands = memory->scratch;
-    loaded->fallback_commands = loaded->network_commands + plan->commands;
+    loaded->measured = memory->scratch;
+    loaded->fallback_commands = loaded->measured + plan->measured;
     loaded->values = loaded->fallback_commands + plan->commands;
 }
 

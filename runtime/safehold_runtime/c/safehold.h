@@ -24,7 +24,7 @@ typedef struct {
 sh_refusal sh_load(sh_flight *flight, const sh_memory *memory, sh_octets bundle,
                    const uint8_t trusted_key[SH_KEY_BYTES], uint32_t minimum_counter);
 
-/* One period. The report's lists lie in `flight`, and last until the next call.
+/* One period. The report's lists lie in `flight` and the state, and last until the next call.
  *
  * False, with no report, if nothing is loaded or the bundle has changed in memory. It stays so
  * until the next `sh_load`. */

@@ -46,19 +46,19 @@ static size_t assemble(const uint8_t *data, size_t size, uint8_t *bundle) {
 }
 
 static void fly(sh_flight *flight) {
-    static float values[SH_MAX_LOOPS * SH_MAX_SIGNALS];
+    static float values[(SH_MAX_LOOPS + 1) * SH_MAX_SIGNALS];
     static uint8_t powered[SH_MAX_WHEELS];
     const sh_plan *plan = &flight->loaded.plan;
+    const uint32_t states = plan->states + plan->setpoints;
     memset(powered, 1, sizeof powered);
     for (uint32_t period = 0; period < 12; period++) {
-        for (uint32_t i = 0; i < sh_larger(plan->states, plan->wheel_count); i++) {
+        for (uint32_t i = 0; i < sh_larger(states, plan->wheel_count); i++) {
             values[i] = (float)(period * period) * 0.05f;
         }
         const uint64_t now = (uint64_t)period * plan->period_us;
         const sh_reals wheels = {values, plan->wheel_count};
-        const sh_tick tick = {
-            now,    (uint8_t)(period == 5),      now, {values, plan->states}, wheels,
-            wheels, {powered, plan->wheel_count}};
+        const sh_tick tick = {now,    (uint8_t)(period == 5),      now, {values, states}, wheels,
+                              wheels, {powered, plan->wheel_count}};
         sh_report report;
         if (!sh_step(flight, &tick, &report) || report.mode >= plan->modes.mode_count ||
             !sh_all_finite(report.actuators.items, report.actuators.count) ||
