@@ -83,7 +83,12 @@ def campaigns(options: argparse.Namespace) -> bool:
         for name, runs in CAMPAIGNS.items():
             numbers = range(runs // fewer)
             flown = fly(
-                options, f"campaigns/{name}.toml", f"{plant}-{name}", plant=plant, runs=numbers
+                options,
+                f"campaigns/{name}.toml",
+                f"{plant}-{name}",
+                plant=plant,
+                runs=numbers,
+                board=options.board,
             )
             (x,) = tallies(flown)
             counts = x.runs, x.failed, x.hard_limits_broken, x.tripped, x.outside_assumptions
@@ -96,7 +101,14 @@ def campaigns(options: argparse.Namespace) -> bool:
 def diagnosis(options: argparse.Namespace) -> bool:
     """A run is right if the worn wheel gets its anomaly's type, and the other two get N."""
     numbers = range(options.windows)
-    flown = fly(options, "campaigns/anomalies.toml", "diagnosis", plant="basilisk", runs=numbers)
+    flown = fly(
+        options,
+        "campaigns/anomalies.toml",
+        "diagnosis",
+        plant="basilisk",
+        runs=numbers,
+        board=options.board,
+    )
     right = exact = 0
     for one in flown:
         worn, label = (str(one.drawn[f"faults.anomaly[1].{key}"]) for key in ("wheel", "label"))
@@ -121,6 +133,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("stages", nargs="*", help=", ".join(STAGES))
     parser.add_argument("--windows", type=int, default=48, help="runs for the diagnosis")
+    parser.add_argument("--board", default="python", help="for the campaigns and the diagnosis")
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args()
     if unknown := set(options.stages) - set(STAGES):

@@ -84,7 +84,8 @@ class _Audit:
         names = state_names(self._trial.build) + [f"{w.name}.speed" for w in self._mission.wheels]
         error, slack = sensed - true, np.abs(sensed) * _FLOAT32_ROUNDING
         for n, (low, high) in enumerate(bounds):
-            wrong = (error[:, n] + slack[:, n] < low) | (error[:, n] - slack[:, n] > high)
+            least, most = error[:, n] - slack[:, n], error[:, n] + slack[:, n]
+            wrong = (most < float(low)) | (least > float(high))
             yield from _first(wrong, f"the error in {names[n]} as measured passed its bound")
 
     def disturbances(self, during: Flags, *, nominal: bool) -> _Found:

@@ -25,6 +25,7 @@ class BasiliskPlant:
     ) -> None:
         self._axes, self._period_s = axes, period_s
         self._step_ns, self._now_ns = round(period_s * 1e9 / SUBSTEPS), 0
+        self._settings: tuple[list[float], ...] = ()
         # Basilisk holds plain pointers, so each of its objects has to be kept here.
         self._body = body = spacecraft.Spacecraft()
         body.hub.mHub = _MASS_KG
@@ -100,14 +101,21 @@ class BasiliskPlant:
 
     def _substep(self, actuators: Sequence[float]) -> list[float]:
         time_s, axes = self._now_ns / 1e9, self._axes
-        for axis, wheel, (speed,) in zip(axes, self._wheels, self._speeds.getState(), strict=True):
-            wheel.fCoulomb = axis.bearing.dry_mNm(time_s, speed) * MILLI
-        self._torques.motorTorque = [
+        speeds = zip(axes, self._speeds.getState(), strict=True)
+        dry = [axis.bearing.dry_mNm(time_s, speed) * MILLI for axis, (speed,) in speeds]
+        motors = [
             motor * MILLI if axis.powered(time_s) else 0.0
             for axis, motor in zip(axes, actuators, strict=True)
         ]
-        self._message.write(self._torques, self._now_ns)
-        self._outside.extTorquePntB_B = _column([a.outside_mNm(time_s) * MILLI for a in axes])
+        outside = [axis.outside_mNm(time_s) * MILLI for axis in axes]
+        # Setting these costs more than a step, and they seldom change within a period.
+        if (settings := (dry, motors, outside)) != self._settings:
+            self._settings = settings
+            for wheel, friction in zip(self._wheels, dry, strict=True):
+                wheel.fCoulomb = friction
+            self._torques.motorTorque = motors
+            self._message.write(self._torques, self._now_ns)
+            self._outside.extTorquePntB_B = _column(outside)
         self._now_ns += self._step_ns
         self._step_to(self._now_ns)
         return self.states
