@@ -13,7 +13,7 @@ from safehold_offline.check.claims import Claim, mission_claims
 from safehold_offline.check.folder import BUNDLE, PAYLOAD, check_evidence
 from safehold_offline.check.mission import obligation_of
 from safehold_offline.jobs import Deadline, Workers
-from safehold_offline.mission_search import Verdict, search_mission
+from safehold_offline.mission_search import Verdict, search_advice, search_mission
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.mission import Mission
 from safehold_offline.model.proof_file import decode_proof
@@ -21,6 +21,7 @@ from safehold_offline.model.verdict import Checked, Proved, Refuted, Unknown
 from safehold_offline.networks.export import to_onnx
 from safehold_offline.networks.marabou import Witness, second_opinion
 from safehold_offline.networks.marabou_query import curved_operator
+from safehold_offline.networks.recorded import require_recorded_actions
 from safehold_offline.networks.reference import require_agreement
 from safehold_offline.output import require_usable, write_output
 from safehold_offline.pack import pack
@@ -61,6 +62,7 @@ def certify_mission(
     mission, claims = files.mission, mission_claims(files.mission)
     evidence = Evidence("certify", (source.name,), dict(source.kept), {})
     _require_flyable(path, files)
+    pairs = require_recorded_actions(files.policy, mission.loops) if files.policy else 0
     require_usable(out)
     _log.info("Certifying %s: %d claims", mission.name, len(claims))
     plan = None
@@ -75,6 +77,7 @@ def certify_mission(
                 _ask_marabou(outcomes, mission, plan, evidence, workers, deadline)
             else:
                 plan = None
+        advice = search_advice(files, verdicts, workers, deadline, seed)
     written = {
         f"counterexamples/{claim.proof_file.removesuffix('.proof')}.csv": run.csv()
         for claim, verdict in verdicts.items()
@@ -92,7 +95,9 @@ def certify_mission(
             written[f"certificates/{loop.name}-outer.onnx"] = to_onnx(loop.guard.outer)
             written[f"certificates/{loop.name}-inner.onnx"] = to_onnx(loop.guard.inner)
     needs = needs_of(plan, len(written[PAYLOAD])) if plan else None
-    result = Certification(mission, list(outcomes.values()), found.loops, out, hashes, needs)
+    result = Certification(
+        mission, list(outcomes.values()), found.loops, out, hashes, needs, advice, pairs
+    )
     page = render_report(result, with_plots=deadline.remaining > _PLOTS_SECONDS)
     write_output(out, evidence, written | {result.report.name: page.encode()})
     return result
@@ -103,6 +108,9 @@ def _require_flyable(path: Path, files: MissionFiles) -> None:
         require_agreement(network, read_onnx(network))
     mission = files.mission
     graphs: list[Graph] = [mission.actuators.graph]
+    if (policy := files.policy) and mission.policy:
+        require_agreement(policy.source, policy.network, output=policy.output)
+        graphs.append(mission.policy)
     graphs += [one.graph for loop in mission.loops for one in (loop.network, loop.fallback)]
     for graph in graphs:
         out = Writer()

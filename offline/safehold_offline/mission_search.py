@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
+from safehold_offline.barrier.advice import Advice, advise, knobs
 from safehold_offline.barrier.cascade import run_cascade
 from safehold_offline.barrier.guard import LoopResult, find_guard
 from safehold_offline.barrier.request import Request
@@ -13,6 +15,7 @@ from safehold_offline.barrier.synthesis import accepted
 from safehold_offline.check.chance import flown_system
 from safehold_offline.check.claims import Claim
 from safehold_offline.check.continuous import continuous_claim, is_continuous
+from safehold_offline.check.delay import remembering
 from safehold_offline.check.safety_case import FINE_CLAIMS, HARD_CLAIMS, motor_claim
 from safehold_offline.dar.mission import prove_mode_property, prove_modes
 from safehold_offline.jobs import Deadline, Workers
@@ -35,6 +38,7 @@ _log = logging.getLogger("safehold")
 Verdict = Proved[Any] | Refuted[Any] | Unknown
 
 _MOST_LEAVES = 200_000
+_ADVICE_SECONDS = 180.0
 _CHANCE_SECONDS = 600.0
 _MISFITS = {
     "coupling": "The loop's disturbance range, or its slip, is too small for the whole plant.",
@@ -46,7 +50,7 @@ _MISFITS = {
 def search_mission(
     files: MissionFiles, claims: list[Claim], workers: Workers, deadline: Deadline, seed: int
 ) -> tuple[dict[Claim, Verdict], Found]:
-    mission = files.mission
+    mission, loops = files.mission, list(map(remembering, files.mission.loops))
     # A search that runs out of time gets to say how far it came, before it would be killed.
     patience = deadline.within(0.95 * deadline.remaining)
     histograms = [read_training_histograms(model) for model in files.wheel_models]
@@ -61,7 +65,7 @@ def search_mission(
         if claim.kind == "property":
             return partial(prove_mode_property, files.modes, claim.where[0], patience, seed)
         if claim.kind == "probability":
-            loop = mission.loops[claim.where[0]]
+            loop = loops[claim.where[0]]
             system = flown_system(loop, loop.chances[claim.where[1]])
             return partial(_prove_chance, system, patience, seed)
         wheel, network, winner = claim.where
@@ -81,7 +85,7 @@ def search_mission(
         if claim not in guarded:
             alike.setdefault(question(claim), []).append(claim)
     groups = list(alike.values())
-    jobs: list[Callable[[], Any]] = [partial(find_guard, x, patience, seed) for x in mission.loops]
+    jobs: list[Callable[[], Any]] = [partial(find_guard, x, patience, seed) for x in loops]
     verdicts: dict[Claim, Verdict] = {}
     found = Found({}, {}, {}, [])
     for position, result in workers.run([*jobs, *(job(group[0]) for group in groups)], deadline):
@@ -99,6 +103,32 @@ def search_mission(
             if isinstance(verdict, Proved):
                 _keep(found, claim, verdict.proof)
     return verdicts, found
+
+
+def search_advice(
+    files: MissionFiles,
+    verdicts: dict[Claim, Verdict],
+    workers: Workers,
+    deadline: Deadline,
+    seed: int,
+) -> list[Advice]:
+    """For each loop with a required claim of its guard that is not proved."""
+    mission, jobs = files.mission, []
+    patience = deadline.within(min(_ADVICE_SECONDS, deadline.remaining / 2))
+    times = (Fraction(us, 10**6) for us in (mission.latency.total_us, mission.period_us))
+    latency_s, period_s = times
+    for index, (loop, delay) in enumerate(zip(mission.loops, files.delays, strict=True)):
+        failed = {
+            claim.kind
+            for claim, verdict in verdicts.items()
+            if claim.required and claim.where == (index,) and not isinstance(verdict, Proved)
+        }
+        if failed & {*HARD_CLAIMS, *FINE_CLAIMS}:
+            _log.info("%s: searching for numbers that would prove", loop.name)
+            each = knobs(loop, latency_s, period_s, delay, fine=not failed & {*HARD_CLAIMS})
+            jobs += [partial(advise, loop.name, knob, patience, seed) for knob in each]
+    limit = deadline.within(1.2 * patience.remaining)
+    return [one for one in workers.map(jobs, limit) if isinstance(one, Advice)]
 
 
 def _keep(found: Found, claim: Claim, proof: Any) -> None:

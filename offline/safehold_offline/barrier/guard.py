@@ -1,14 +1,16 @@
 """Finds a loop's guard: both barriers, the levels and the successor test, with their proofs."""
 
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
+from safehold_offline.barrier.ellipsoid import Ellipsoid, fit_ellipsoid
 from safehold_offline.barrier.falsifier import Run, Subject, edges, falsify
-from safehold_offline.barrier.successor import no_successor_test, successor_tests
+from safehold_offline.barrier.successor import command_test, no_successor_test, successor_tests
 from safehold_offline.barrier.synthesis import Certified, accepted, attempt, synthesize
 from safehold_offline.barrier.task import Task, danger_graph, directions, sample, spread_over
 from safehold_offline.check import safety_case
@@ -30,6 +32,9 @@ LoopVerdict = Proved[SplitProof] | Refuted[Run] | Unknown
 
 _BISECTIONS = 6
 _BOXES_A_TRY = 100_000  # for a level that would be nice to have
+# A network's reach in one period is scaled within these, by so many bisections.
+_LEAST_GROWTH, _MOST_GROWTH, _GROWTHS = 0.25, 8.0, 4
+_SPARE = 0.01  # in radii: the margin that an ellipsoid keeps, for a quick proof
 _NOISE_ROOM = 2.5  # a test on y has to allow for noise on the way in and on the way out
 
 
@@ -40,13 +45,16 @@ class LoopResult:
     shapes: dict[str, str] = field(default_factory=dict)  # of the outer and the inner barrier
 
 
-def find_guard(loop: MissionLoop, deadline: Deadline, seed: int) -> LoopResult:
+def find_guard(
+    loop: MissionLoop, deadline: Deadline, seed: int, *, generous: bool = True
+) -> LoopResult:
     """If Fine cannot be had, the outer barrier serves as both, and any network can fly under it."""
-    return _GuardSearch(loop, deadline, seed).run()
+    return _GuardSearch(loop, deadline, seed, generous).run()
 
 
 class _GuardSearch:
-    def __init__(self, loop: MissionLoop, deadline: Deadline, seed: int) -> None:
+    def __init__(self, loop: MissionLoop, deadline: Deadline, seed: int, generous: bool) -> None:
+        self.generous = generous
         self.loop, self.deadline, self.rng = loop, deadline, np.random.default_rng(seed)
         self.noise = support(loop.system.sensor_noise)
         self.verdicts: dict[str, LoopVerdict] = {}
@@ -123,7 +131,11 @@ class _GuardSearch:
         )
 
     def _guard_any_network(self, case: LoopCase, outer: Barrier) -> LoopCase:
-        least = float(evaluate_ideal(outer.graph, self._members(outer, 1.0)).min())
+        members = self._members(outer, 1.0)
+        least = float(evaluate_ideal(outer.graph, members).min())
+        if self.loop.fine is None:
+            test = command_test(self.loop, outer.graph, members, self.rng)
+            case = replace(case, guard=replace(case.guard, inner=test))
         case = self._loosest(case, "hand-over", "quiet", least + 0.02 * (1 - least), 1.0)
         quiet = case.guard.levels.quiet
         self.shapes["inner"] = self.shapes["outer"]
@@ -155,7 +167,10 @@ class _GuardSearch:
         deadline = self.deadline.within(
             self.deadline.remaining * (0.5 if which == "inner" else 0.9)
         )
-        verdict: Proved[Certified] | Unknown = synthesize(task, limits.barrier, deadline, self.rng)
+        start = self._roomiest(task, deadline) if loop.fine is None and self.generous else None
+        verdict: Proved[Certified] | Unknown = synthesize(
+            task, limits.barrier, deadline, self.rng, start=start
+        )
         if not isinstance(verdict, Proved):
             run = falsify(subject, None, self.deadline, self.rng, effort=3)
             self.verdicts[kind] = Refuted(run) if run else verdict
@@ -164,6 +179,24 @@ class _GuardSearch:
             self.verdicts[name.partition(".")[2]] = Proved(proof)
         self.shapes[which] = verdict.proof.shape
         return verdict.proof.barrier
+
+    def _roomiest(self, task: Task, deadline: Deadline) -> Ellipsoid:
+        """The ellipsoid that holds the most of where a network can go, which widens the guard."""
+        best = fit_ellipsoid(task, deadline, self.rng)
+        drawn = safety_case.network_commands(self.loop) * self.loop.fault
+        pushes = self.rng.choice((-1.0, 1.0), (len(task.inside), len(drawn)))
+        given = np.column_stack((task.inside, spread_over(drawn, pushes)))
+        reached = evaluate_ideal(self.loop.system.plant, given) - best.frame.centre
+        centre, held, beyond_reach = best.frame.centre, 0.0, _MOST_GROWTH
+        for _ in range(_GROWTHS if best.margin > _SPARE else 0):
+            scale = math.sqrt(max(held, _LEAST_GROWTH) * beyond_reach)
+            wider = replace(task, inside=np.concatenate((task.inside, centre + scale * reached)))
+            found = fit_ellipsoid(wider, deadline, self.rng)
+            if found.margin > _SPARE:
+                best, held = found, scale
+            else:
+                beyond_reach = scale
+        return best
 
     def _subject(self, limits: Limits) -> Subject:
         loop, system = self.loop, self.loop.system

@@ -1,6 +1,7 @@
-"""Derives the successor test from the plant: is y near what the last y and command predict?
+"""Derives the guard's tests that predict: is y near what the last y and command led to expect, and
+would a proposed command keep the state well inside the outer set?
 
-The prediction is the plant's best linear fit over the inner set, so a board never needs the plant
+A prediction is the plant's best linear fit over the set, so a board never needs the plant
 itself. Whatever the fit misses goes into the tolerance.
 """
 
@@ -11,6 +12,7 @@ from numpy.random import Generator
 
 from safehold_offline.barrier.task import spread_over
 from safehold_offline.check.safety_case import network_commands, nominal_range
+from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import MissionLoop
@@ -25,16 +27,8 @@ _WIDENINGS = (1.02, 1.1, 1.3, 2.0, 4.0, 16.0)
 def successor_tests(loop: MissionLoop, members: Reals, rng: Generator) -> Iterator[Graph]:
     """Ever more tolerant tests, fitted at these states of the inner set."""
     size, noise = len(loop.states), support(loop.system.sensor_noise)
-    drawn = network_commands(loop) * nominal_range(loop)
-    states = members[rng.integers(len(members), size=_SAMPLES)]
-    pushes = rng.uniform(-8, 8, (_SAMPLES, len(drawn))).clip(-1, 1)
-    given = np.column_stack((states, spread_over(drawn, pushes)))
-    after = evaluate_ideal(loop.system.plant, given)
-    known = given[:, : size + len(loop.commands)]
-    middle, scale = known.mean(axis=0), known.std(axis=0) + 1e-300
-    slopes = np.linalg.lstsq((known - middle) / scale, after - after.mean(axis=0))[0].T / scale
+    known, after, slopes, offset = _fit(loop, nominal_range(loop), members, rng)
     missed = after - known @ slopes.T
-    offset = (missed.max(axis=0) + missed.min(axis=0)) / 2
     radius = noise.outer()[1]
     rounding = 1e-4 * (np.abs(known).max(axis=0) @ np.abs(slopes).T + np.abs(after).max(axis=0))
     tolerance = np.ptp(missed, axis=0) / 2 + np.abs(slopes[:, :size]) @ radius + radius + rounding
@@ -44,6 +38,30 @@ def successor_tests(loop: MissionLoop, members: Reals, rng: Generator) -> Iterat
         surprise = builder.dense(builder.input, weights, -offset, exact=False)
         distance = builder.apply(Op.ABS, surprise, exact=False)
         yield builder.finish(builder.apply(Op.SUB, distance, widening * tolerance, exact=False))
+
+
+def command_test(loop: MissionLoop, outer: Graph, members: Reals, rng: Generator) -> Graph:
+    """y and a command -> the outer barrier where they would lead."""
+    *_, slopes, offset = _fit(loop, loop.fault, members, rng)
+    builder = Builder(slopes.shape[1])
+    predicted = builder.dense(builder.input, slopes, offset, exact=False)
+    return builder.finish(builder.embed(outer, predicted))
+
+
+def _fit(
+    loop: MissionLoop, disturbances: Box, members: Reals, rng: Generator
+) -> tuple[Reals, Reals, Reals, Reals]:
+    """Rows of states and commands, their successors, and the best slopes and offset."""
+    drawn = network_commands(loop) * disturbances
+    states = members[rng.integers(len(members), size=_SAMPLES)]
+    pushes = rng.uniform(-8, 8, (_SAMPLES, len(drawn))).clip(-1, 1)
+    given = np.column_stack((states, spread_over(drawn, pushes)))
+    after = evaluate_ideal(loop.system.plant, given)
+    known = given[:, : len(loop.states) + len(loop.commands)]
+    middle, scale = known.mean(axis=0), known.std(axis=0) + 1e-300
+    slopes = np.linalg.lstsq((known - middle) / scale, after - after.mean(axis=0))[0].T / scale
+    missed = after - known @ slopes.T
+    return known, after, slopes, (missed.max(axis=0) + missed.min(axis=0)) / 2
 
 
 def no_successor_test(loop: MissionLoop) -> Graph:

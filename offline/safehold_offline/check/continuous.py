@@ -109,9 +109,10 @@ class ContinuousCase:
         each = range(len(loops))
         fastest = np.array([wheel.speed_limit_rad_s for wheel in self.wheels], np.float32)
         speed_limits = Ranges(-fastest, fastest)
-        # The actuators were set from speeds that were measured up to a period ago.
+        # The actuators were set from speeds that were measured up to a period and the latency ago.
+        age = self._period + Fraction(self.mission.latency.total_us, 10**6)
         lags = [
-            rate * self._period + noise
+            rate * age + noise
             for rate, noise in zip(regime.accelerations, plant.speed_noise, strict=True)
         ]
         statement = Statement(
@@ -168,7 +169,9 @@ class ContinuousCase:
 
     def _commands(self, index: int) -> Box:
         loop = self.mission.loops[index]
-        return Box.from_floats(loop.network.limits) if self.fine else loop.command_range
+        # With latency, the fallback's last command still acts after the network has taken over.
+        is_network = self.fine and not loop.delayed_plant
+        return Box.from_floats(loop.network.limits) if is_network else loop.command_range
 
     def _own(self, index: int) -> Box:
         loop = self.mission.loops[index]

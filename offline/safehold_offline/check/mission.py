@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from safehold_offline.check.chance import check_chance
 from safehold_offline.check.claims import Claim, frame_file, mission_claims, owed
 from safehold_offline.check.continuous import continuous_claim, is_continuous
+from safehold_offline.check.delay import remembering
 from safehold_offline.check.modes import check_mode_property, check_modes
 from safehold_offline.check.regions import region_obligation
 from safehold_offline.check.safety_case import FINE_CLAIMS, HARD_CLAIMS, LoopCase, motor_claim
@@ -72,12 +73,8 @@ def obligation_of(claim: Claim, mission: Mission, plan: Plan, evidence: Evidence
 
 def _as_flown(mission: Mission, plan: Plan, index: int) -> MissionLoop:
     flown = plan.loops[index]
-    return replace(
-        mission.loops[index],
-        sensor_range=flown.sensor_range,
-        network=flown.network,
-        fallback=flown.fallback,
-    )
+    loop = replace(mission.loops[index], network=flown.network, fallback=flown.fallback)
+    return remembering(replace(loop, sensor_range=flown.sensor_range))
 
 
 def _check_claim(claim: Claim, mission: Mission, plan: Plan, evidence: Evidence) -> None:

@@ -64,12 +64,17 @@ class LoopCase:
         return fallback_claim(self.loop, self._outer.barrier)
 
     def hand_over(self) -> Obligation:
-        """s in O and I(y) <= quiet => F(s, u) in O, over the fault range, for any network's u."""
-        statement, (s, n, u, d) = self._outer.for_every_member(
-            self._noise, network_commands(self.loop), self.loop.fault
+        """s in O and I(y) <= quiet => F(s, u) in O, over the fault range, for any network's u.
+
+        In a loop with no fine limits, I reads u too.
+        """
+        loop = self.loop
+        statement, (s, n, u, error, d) = self._outer.for_every_member(
+            self._noise, Box.from_floats(loop.network.limits), command_error(loop), loop.fault
         )
-        statement.assume(call(self.guard.inner, sensed(s, n)) - self.guard.levels.quiet)
-        self._outer.show_member(statement, call(self.loop.system.plant, s, u, d))
+        tested = [sensed(s, n)] if loop.fine else [sensed(s, n), u]
+        statement.assume(call(self.guard.inner, *tested) - self.guard.levels.quiet)
+        self._outer.show_member(statement, call(loop.system.plant, s, u + error, d))
         return statement.obligation(self._name("hand-over"), s)
 
     def hard_limits(self) -> Obligation:

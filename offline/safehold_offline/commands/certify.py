@@ -54,6 +54,14 @@ def describe(result: "Certification") -> str:
         if one.detail and one.detail not in explained and not one.detail.startswith("not tried"):
             lines += [f"{one.claim.name} is {one.verdict}: {one.detail}", ""]
             explained.add(one.detail)
+    if result.advice:
+        heading = "loop", "for", "change", "from", "to"
+        rows_of_advice = [
+            (one.loop, one.guarantee, one.key, one.stated, one.proves or "(0 is not enough)")
+            for one in result.advice
+        ]
+        title = "The largest values at which the loop's claims prove, changing one at a time:"
+        lines += [title, console.table([heading, *rows_of_advice]), ""]
     if result.needs:
         lines.append(str(result.needs))
     if result.signed:
@@ -76,6 +84,7 @@ def as_fields(result: "Certification") -> dict[str, object]:
     ]
     fields: dict[str, object] = {"claims": claims, "report": str(result.report)}
     fields["bundle"] = str(result.folder / "bundle.bin") if result.signed else None
+    fields["advice"] = [asdict(one) for one in result.advice]
     fields["needs"] = result.needs and asdict(result.needs)
     if result.verdict == "unknown":
         undecided = [one for one in result.outcomes if one.claim.required and one.detail]

@@ -121,6 +121,12 @@ class Builder:
         return Value(self, len(self.nodes) - 1)
 
 
+def widened(graph: Graph, more: int) -> Graph:
+    """The same graph with more inputs at the end, which it ignores."""
+    builder = Builder(graph.inputs + more)
+    return builder.finish(builder.embed(graph, builder.input[: graph.inputs]))
+
+
 def over_reals(graph: Graph) -> Graph:
     """The same graph with no rounding."""
     return Graph(tuple(replace(node, exact=True) for node in graph.nodes))

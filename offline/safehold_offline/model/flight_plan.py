@@ -50,6 +50,10 @@ def assemble(mission: Mission, found: Certificates) -> Plan:
         fine=found.fine,
         claims=found.claims,
         evidence_sha256=NO_EVIDENCE_YET,
+        delayed=mission.latency.total_us > 0,
+        tests_command=all(loop.fine is None for loop in mission.loops),
+        setpoint=mission.setpoint,
+        policy=mission.policy,
     )
 
 

@@ -45,11 +45,24 @@ class MissionLoop:
     hard: Limits
     fine: Limits | None
     chances: tuple[Chance, ...] = ()
+    # With latency: the state, the last commands, the commands, the disturbances -> the next state.
+    # The controllers then read the last commands too; see `check.delay`.
+    delayed_plant: Graph | None = None
 
     @property
     def command_range(self) -> Box:
         """Every command that either controller can give."""
         return Box.from_floats(self.network.limits).hull(Box.from_floats(self.fallback.limits))
+
+
+@dataclass(frozen=True)
+class Latency:
+    sensing_us: int = 0  # from the instant that a sample is of, until the board has it
+    command_us: int = 0  # from then, until the command takes effect
+
+    @property
+    def total_us(self) -> int:
+        return self.sensing_us + self.command_us
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,3 +81,7 @@ class Mission:
     modes: ModeLogic
     required: frozenset[Group]
     continuous: Continuous | None = None  # None: each system file is taken to be the plant
+    latency: Latency = Latency()
+    setpoint: tuple[Signal, ...] = ()
+    policy: Graph | None = None  # see `Plan.policy`
+    wheel_axes: tuple[tuple[float, ...], ...] | None = None  # by wheel and command, if allocated

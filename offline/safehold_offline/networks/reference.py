@@ -27,9 +27,9 @@ _APPROXIMATED = {Op.SIN, Op.COS, Op.TANH, Op.SIGMOID}
 class Reference:
     """The file as onnxruntime runs it, with inputs and outputs flat as in our graph."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, output: str | None = None) -> None:
         self._source = source
-        self._model = load_model(source)
+        self._model = load_model(source, output)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 4
@@ -78,7 +78,11 @@ class Reference:
 
 
 def require_agreement(
-    source: Source, graph: Graph, lower: ArrayLike | None = None, upper: ArrayLike | None = None
+    source: Source,
+    graph: Graph,
+    lower: ArrayLike | None = None,
+    upper: ArrayLike | None = None,
+    output: str | None = None,
 ) -> None:
     """Raise InputError unless `graph` and onnxruntime agree on samples, from the box if given."""
     random = np.random.default_rng(0)
@@ -91,7 +95,7 @@ def require_agreement(
             share = random.random(shape)
             samples = (1 - share) * np.asarray(lower, float) + share * np.asarray(upper, float)
         inputs = samples.astype(np.float32)
-        theirs = Reference(source)(inputs)
+        theirs = Reference(source, output)(inputs)
         ours = _disturbed(graph, inputs, 0, random)
         trials = [_disturbed(graph, inputs, _DISTURBANCE, random) for _ in range(_TRIALS)]
         tolerance = _ALLOWANCE * np.abs(np.array(trials) - ours).max(axis=0) + 1e-30

@@ -41,13 +41,13 @@ class Model:
     batch: int  # the samples that the file insists on taking at once
 
 
-def read_onnx(source: Source) -> Graph:
+def read_onnx(source: Source, output: str | None = None) -> Graph:
     """Inputs and outputs are flattened in row-major order, and laid end to end."""
-    return read_network(source).graph
+    return read_network(source, output).graph
 
 
-def read_network(source: Source) -> Network:
-    model = load_model(source)
+def read_network(source: Source, output: str | None = None) -> Network:
+    model = load_model(source, output)
     nodes = _needed(model)
     if unknown := sorted({_operator(node) for node in nodes} - set(OPERATORS)):
         raise InputError(source.path, f"has an unsupported operator: {', '.join(unknown)}", _EXPORT)
@@ -96,7 +96,8 @@ def _with_tail(tensors: Tensors, outputs: Computed) -> Network:
     return Network(graph, body, "Softmax" in found, "ArgMax" in found)
 
 
-def load_model(source: Source) -> Model:
+def load_model(source: Source, output: str | None = None) -> Model:
+    """With all of its outputs, or only the one named."""
     try:
         proto = ModelProto.FromString(source.read(MAX_ONNX_BYTES))
     except (DecodeError, UnicodeDecodeError) as error:
@@ -120,7 +121,7 @@ def load_model(source: Source) -> Model:
     batched = len(leading) == 1 and all(len(_sizes(one)) > 1 for one in inputs)
     batch = max(1, *leading) if batched else 1
     shapes = {one.name: _input_shape(source, one, batched) for one in inputs}
-    return Model(proto, shapes, tuple(one.name for one in outputs), batch)
+    return Model(proto, shapes, (output,) if output else tuple(one.name for one in outputs), batch)
 
 
 def _fetch(source: Source, tensor: TensorProto, room: int) -> int:

@@ -1,5 +1,6 @@
 """Reads a system file: a plant, its controller, its noise and the claim about them."""
 
+from collections.abc import Mapping
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -47,8 +48,8 @@ class NoiseTable(Table):
 
 
 class _Controller(Table):
-    network: str
-    inputs: list[Formula] = Field(min_length=1)
+    network: str | None = None  # None: a mission's policy gives the outputs
+    inputs: list[Formula] = Field(default_factory=list)
     outputs: list[str] = Field(min_length=1)
 
 
@@ -97,10 +98,16 @@ class SystemFile:
     @property
     def network(self) -> Source | None:
         controller = self._file.controller
-        return self._source.beside(controller.network) if controller else None
+        return (
+            self._source.beside(controller.network) if controller and controller.network else None
+        )
 
-    def system(self) -> System:
+    def system(self, *, under_policy: bool = False) -> System:
         file, path, states = self._file, self._path, self.states
+        if file.controller and under_policy == bool(file.controller.network):
+            problem = "cannot be used beside a [policy]" if under_policy else "this is missing"
+            remedy = "Leave it out." if under_policy else "Name an ONNX file."
+            raise InputError(path, problem, remedy, "controller.network")
         for name, (low, high) in file.state.items():
             if low == high:
                 raise InputError(path, "the range has no width", "Widen it.", f"state.{name}")
@@ -122,13 +129,33 @@ class SystemFile:
             horizon=file.claim.horizon,
         )
 
-    def scope(self, state: Value, *, exact: bool) -> Scope:
-        """The constants and the states."""
+    def scope(self, state: Value, *, exact: bool, changed: Mapping[str, Fraction] = {}) -> Scope:
+        """The constants, with some changed, and the states."""
         scope = Scope(self._path, state.builder, exact=exact)
         for name, text in self._file.constants.items():
-            scope.define(name, scope.term(text, f"constants.{name}"), f"constants.{name}")
+            place = f"constants.{name}"
+            scope.define(name, changed[name] if name in changed else scope.term(text, place), place)
         scope.define_elements(self.states, state, "state")
         return scope
+
+    def delayed_plant(self, late: Fraction, period_constant: str | None) -> Graph:
+        """The last commands hold for this share of the period. See `MissionLoop.delayed_plant`."""
+        count = len(self._file.controller.outputs) if self._file.controller else 0
+        sizes = len(self.states), count, count, len(self._file.disturbance)
+        builder, (state, last, command, disturbance) = Builder.with_parts(*sizes)
+        for share, held in ((late, last), (1 - late, command)):
+            if share:
+                part = self._plant(share, period_constant)
+                state = builder.embed(part, builder.join([state, held, disturbance]))
+        return builder.finish(state)
+
+    @property
+    def is_ode(self) -> bool:
+        return self._file.derivative is not None
+
+    def constant(self, name: str) -> Fraction | None:
+        term = self.scope(Builder(len(self.states)).input, exact=True).names.get(name)
+        return term if isinstance(term, Fraction) else None
 
     def _unsafe(self) -> Condition | None:
         if self._file.claim.unsafe is None:
@@ -163,15 +190,18 @@ class SystemFile:
                 raise InputError(self._path, problem, remedy, f"controller.{key}")
         return builder.finish(builder.embed(network, builder.join(inputs)))
 
-    def _plant(self) -> Graph:
-        file = self._file
+    def _plant(self, share: Fraction = Fraction(1), period_constant: str | None = None) -> Graph:
+        """Over a share of the period. Unless this is an ODE, that takes the period's constant."""
+        file, changed = self._file, {}
+        if period_constant and not self.is_ode and (whole := self.constant(period_constant)):
+            changed = {period_constant: share * whole}
         commands = file.controller.outputs if file.controller else []
         builder, (state, command, disturbance) = Builder.with_parts(
             len(self.states), len(commands), len(file.disturbance)
         )
 
         def right_side(place: str, table: dict[str, str], at: Value) -> Value:
-            scope = self.scope(at, exact=True)
+            scope = self.scope(at, exact=True, changed=changed)
             scope.define_elements(commands, command, "controller.outputs")
             scope.define_elements(file.disturbance, disturbance, "disturbance")
             for name, text in file.let.items():
@@ -188,7 +218,7 @@ class SystemFile:
         if not (isinstance(period, Fraction) and period > 0):
             remedy = "Give a number, or arithmetic on constants."
             raise InputError(self._path, "must be a positive constant", remedy, "derivative.period")
-        h, rates = period / ode.substeps, ode.model_extra or {}
+        h, rates = share * period / ode.substeps, ode.model_extra or {}
         for _ in range(ode.substeps):
             k1 = right_side("derivative", rates, state)
             if ode.method == "euler":

@@ -43,9 +43,11 @@ class Column:
             raise self.error(f"{str(self.cells[rows[0]])[:60]!r} {problem}", remedy, rows[0])
 
 
-def read_table(path: Path, is_wanted: Callable[[str], bool]) -> list[Column]:
+def read_table(
+    path: Path, is_wanted: Callable[[str], bool], limit_bytes: int = MAX_TABLE_BYTES
+) -> list[Column]:
     """The header is the line with most wanted names. With no header, columns are numbered."""
-    data = read_limited(path, MAX_TABLE_BYTES)
+    data = read_limited(path, limit_bytes)
     try:
         if data.startswith(b"PAR1"):
             frame = pl.read_parquet(io.BytesIO(data))

@@ -1,8 +1,10 @@
 """What `certify` concluded, for the command line and the report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from safehold_offline.barrier.advice import Advice
 from safehold_offline.barrier.guard import LoopResult
 from safehold_offline.check.claims import Claim
 from safehold_offline.check.folder import BUNDLE
@@ -27,6 +29,8 @@ class Certification:
     folder: Path
     hashes: dict[str, str] = field(default_factory=dict)  # SHA-256, by what is hashed
     needs: Needs | None = None  # of a board
+    advice: Sequence[Advice] = ()
+    recorded_pairs: int = 0  # that the policy was compared with
 
     @property
     def verdict(self) -> str:

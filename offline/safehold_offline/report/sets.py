@@ -27,7 +27,10 @@ def plot_sets(case: LoopCase, *, fine: bool) -> bytes:
     whole = _Panel(figure.add_subplot(1, 1 + fine, 1), case, case.outer_frame, loop.hard)
     whole.fill(guard.outer, _OUTER, "outer set")
     whole.level(guard.outer, levels.arm, _OUTER, "--", "arm level")
-    whole.level(guard.inner, levels.quiet, _INNER, ":", "quiet level")
+    if loop.fine:
+        whole.level(guard.inner, levels.quiet, _INNER, ":", "quiet level")
+    else:
+        whole.level(guard.outer, levels.quiet, _INNER, ":", "where a command may lead")
     whole.finish("Hard", "hard limits")
     if fine and loop.fine:
         close = _Panel(figure.add_subplot(1, 2, 2), case, case.inner_frame, loop.fine)

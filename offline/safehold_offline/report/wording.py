@@ -7,11 +7,11 @@ from safehold_offline.check.modes import RULES
 from safehold_offline.check.safety_case import nominal_range
 from safehold_offline.model.box import Box
 from safehold_offline.model.continuous import Continuous
-from safehold_offline.model.mission import Limits, Mission, MissionLoop
+from safehold_offline.model.mission import Latency, Limits, Mission, MissionLoop
 from safehold_offline.model.system import Noise, support
 from safehold_runtime.plan import Signal
 
-_FLOWN = ("noise", "plant", "sample", "latency")
+_FLOWN = ("noise", "plant", "sample", "latency", "set-point")
 _COUPLING = (
     "With every loop within its {} limits, all that the other loops, the wheels and the outside "
     "do to this one lies within its own {} range, at every instant."
@@ -33,7 +33,7 @@ _CLAIMS: dict[str, tuple[str, tuple[str, ...]]] = {
     ),
     "fallback": ("The fallback keeps the state in the outer set.", ("fault", *_FLOWN)),
     "hand-over": (
-        "While the guard lets the network drive, no command that it can give takes the state out "
+        "No command of the network's that the guard lets through takes the state out "
         "of the outer set in one period.",
         ("fault", *_FLOWN),
     ),
@@ -134,7 +134,12 @@ def assumptions(mission: Mission) -> list[Assumption]:
             f"The plant moves as its {'continuous' if whole else 'system'} file says.",
             "No.",
         ),
-        ("latency", "Sensing and commands take no time.", "No."),
+        ("latency", _latency(mission.latency), "In part: it disarms on a sample that is too old."),
+        (
+            "set-point",
+            "The set-point does not change. A slew is not proved." if mission.setpoint else "",
+            "Yes: it disarms, and arms again once the arm test passes.",
+        ),
         (
             "between",
             ""
@@ -161,6 +166,12 @@ def assumptions(mission: Mission) -> list[Assumption]:
         ),
     ]
     return [Assumption(*one) for one in found if one[1]]
+
+
+def _latency(latency: Latency) -> str:
+    if not latency.total_us:
+        return "Sensing and commands take no time."
+    return f"A command takes effect {latency.total_us / 1e6:g} s after the instant of its sample."
 
 
 def _whole_ranges(mission: Mission, plant: Continuous, fine: bool) -> str:

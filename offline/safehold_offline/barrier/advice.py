@@ -1,0 +1,127 @@
+"""When a loop's claims fail: the largest disturbance, noise and latency at which they prove."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import partial
+
+from safehold_offline.barrier.guard import find_guard
+from safehold_offline.check.delay import remembering
+from safehold_offline.jobs import Deadline
+from safehold_offline.model.box import Box
+from safehold_offline.model.mission import MissionLoop
+from safehold_offline.model.system import support
+from safehold_offline.model.variant import ALL_SENSORS, Variant, scalable
+from safehold_offline.model.verdict import Proved
+from safehold_runtime.graph import Graph
+
+_BISECTIONS = 5
+_SECONDS_A_TRY = 20.0
+
+
+@dataclass(frozen=True, eq=False)
+class Knob:
+    """One of a mission's numbers. Both functions take a share of its stated value."""
+
+    key: str
+    turned: Callable[[Fraction], MissionLoop | None]  # None: this share cannot be worked out
+    value: Callable[[Fraction], str]
+
+
+@dataclass(frozen=True)
+class Advice:
+    loop: str
+    guarantee: str
+    key: str
+    stated: str
+    proves: str | None  # None: nothing was proved even at 0
+
+
+def knobs(
+    loop: MissionLoop,
+    latency_s: Fraction,
+    period_s: Fraction,
+    delay: Callable[[Fraction], Graph | None],
+    *,
+    fine: bool,
+) -> Iterator[Knob]:
+    """For Fine if asked, and else for Hard. Ellipsoids are all that is tried, as they are quick."""
+    loop = replace(
+        loop,
+        hard=replace(loop.hard, barrier="quadratic"),
+        fine=replace(loop.fine, barrier="quadratic") if fine and loop.fine else None,
+    )
+    system, table = loop.system, "disturbance" if fine else "fault"
+    ranges = support(system.disturbances.values()) if fine else loop.fault
+    varying = {
+        n: ends
+        for n, ends in zip(system.disturbances, ranges.ranges, strict=True)
+        if ends[0] < ends[1]
+    }
+    for name, ends in varying.items():
+        yield Knob(f"{table}.{name}", partial(_calmer, loop, [name]), partial(_span, ends))
+    if len(varying) > 1:
+        yield Knob(f"every {table} range", partial(_calmer, loop, list(varying)), _percent)
+    if ALL_SENSORS in scalable(system):
+        yield Knob("all sensor_noise", partial(_quieter, loop), _percent)
+    if latency_s:
+        sooner = partial(_sooner, loop, delay, latency_s / period_s)
+        yield Knob("latency", sooner, partial(_seconds, latency_s))
+
+
+def advise(name: str, knob: Knob, deadline: Deadline, seed: int) -> Advice | None:
+    """None if the time ran out before anything was learnt."""
+
+    def proves(share: Fraction) -> bool:
+        loop, patience = knob.turned(share), deadline.within(_SECONDS_A_TRY)
+        if loop is None or deadline.passed:
+            return False
+        found = find_guard(remembering(loop), patience, seed, generous=False)
+        return all(isinstance(verdict, Proved) for verdict in found.verdicts.values())
+
+    low, high, stated = Fraction(0), Fraction(1), knob.turned(Fraction(1))
+    guarantee = "Fine" if stated and stated.fine else "Hard"
+    if not proves(low):
+        return (
+            None if deadline.passed else Advice(name, guarantee, knob.key, knob.value(high), None)
+        )
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if proves(middle) else (low, middle)
+    return Advice(name, guarantee, knob.key, knob.value(Fraction(1)), knob.value(low))
+
+
+def _calmer(loop: MissionLoop, names: list[str], share: Fraction) -> MissionLoop:
+    if loop.fine:
+        return replace(loop, system=Variant(scales=dict.fromkeys(names, share)).of(loop.system))
+    pairs = zip(loop.system.disturbances, loop.fault.ranges, strict=True)
+    return replace(loop, fault=Box.of(_shrunk(x, share) if n in names else x for n, x in pairs))
+
+
+def _quieter(loop: MissionLoop, share: Fraction) -> MissionLoop:
+    return replace(loop, system=Variant(scales={ALL_SENSORS: share}).of(loop.system))
+
+
+def _sooner(
+    loop: MissionLoop, delay: Callable[[Fraction], Graph | None], late: Fraction, share: Fraction
+) -> MissionLoop | None:
+    plant = delay(late * share)
+    return plant and replace(loop, delayed_plant=plant)
+
+
+def _shrunk(ends: tuple[Fraction, Fraction], share: Fraction) -> tuple[Fraction, Fraction]:
+    middle, radius = (ends[1] + ends[0]) / 2, (ends[1] - ends[0]) / 2
+    return middle - share * radius, middle + share * radius
+
+
+def _span(ends: tuple[Fraction, Fraction], share: Fraction) -> str:
+    return "[{:.6g}, {:.6g}]".format(*map(float, _shrunk(ends, share)))
+
+
+def _percent(share: Fraction) -> str:
+    return f"{math.floor(100 * share)}%"
+
+
+def _seconds(latency_s: Fraction, share: Fraction) -> str:
+    return f"{float(latency_s * share):g} s"

@@ -1,0 +1,153 @@
+"""Reads a mission's actuator stage: what the board sends, and what the plants make of it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from safehold_offline.model.box import Box
+from safehold_offline.model.builder import Builder, Value
+from safehold_offline.model.mission import MissionLoop
+from safehold_offline.read.expression import Scope
+from safehold_offline.read.fields import Exact, Formula, Range, for_each
+from safehold_offline.read.toml import Table
+from safehold_runtime.bundle import MAX_SIGNALS
+from safehold_runtime.errors import InputError
+from safehold_runtime.graph import Graph
+from safehold_runtime.plan import Actuators, Signal
+
+Matrix = list[list[Fraction]]
+
+
+class ActuatorTable(Table):
+    command: Formula
+    limits: Range
+    unit: str = ""
+
+
+class AllocationTable(Table):
+    commands: list[str]
+    limits: Range
+    feed_forward: Exact = Fraction(0)
+    unit: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    signals: list[Signal]
+    limits: Box
+    sent: Graph
+    applied: Graph
+
+    def actuators(self, path: Path, defaults: Mapping[str, Fraction]) -> Actuators:
+        names = [signal.name for signal in self.signals]
+        default = for_each(path, "default_command", defaults, names, Fraction(0))
+        for name, value, (low, high) in zip(names, default, self.limits.ranges, strict=True):
+            if not low <= value <= high:
+                problem, place = (
+                    f"{float(value):g} is outside its limits",
+                    f"default_command.{name}",
+                )
+                raise InputError(path, problem, "Give a value within them.", place)
+        bounds = self.limits.as_float32()
+        within = np.clip(np.array(default, np.float32), bounds.lower, bounds.upper)
+        return Actuators(tuple(self.signals), self.sent, within)
+
+
+class StageReader:
+    def __init__(self, path: Path, loops: Sequence[MissionLoop], wheels: Sequence[str]) -> None:
+        self.path, self.loops, self.wheels = path, loops, wheels
+        self.owned = [(loop.name, command) for loop in loops for command in loop.commands]
+        if len(self.owned) > MAX_SIGNALS:
+            raise InputError(path, f"has more than {MAX_SIGNALS} commands", "Split the mission.")
+        counts = Counter(command.name for _, command in self.owned)
+        self.full_names = [f"{loop}.{command.name}" for loop, command in self.owned]
+        self.names = [
+            command.name if counts[command.name] == 1 else full
+            for (_, command), full in zip(self.owned, self.full_names, strict=True)
+        ]
+
+    def direct(self) -> Stage:
+        signals = [Signal(n, c.unit) for n, (_, c) in zip(self.names, self.owned, strict=True)]
+        limits = Box.of(pair for loop in self.loops for pair in loop.command_range.ranges)
+        builder = Builder(len(signals) + len(self.wheels))
+        same = builder.finish(builder.input[: len(signals)])
+        return Stage(signals, limits, same, same)
+
+    def written(
+        self, actuators: Mapping[str, ActuatorTable], applied: Sequence[Mapping[str, str]]
+    ) -> Stage:
+        sending = self._scope(self.names, exact=False)
+        sending.names |= {name: sending.builder.input[n] for n, name in enumerate(self.full_names)}
+        sent = [sending.number(a.command, f"actuator.{n}.command") for n, a in actuators.items()]
+        receiving = self._scope(list(actuators), exact=True)
+        received = [
+            receiving.vector(f"loop.{loop.name}.applied", table, loop.system.commands)
+            for loop, table in zip(self.loops, applied, strict=True)
+        ]
+        signals = [Signal(name, one.unit) for name, one in actuators.items()]
+        limits = Box.of(one.limits for one in actuators.values())
+        return Stage(signals, limits, _graph(sent), _graph(received))
+
+    def axes(self, table: AllocationTable, given: Sequence[Sequence[Fraction]]) -> Matrix:
+        """By wheel, and by command in the loops' order."""
+        full = dict(zip(self.names, self.full_names, strict=True))
+        order = [full.get(name, name) for name in table.commands]
+        if sorted(order) != sorted(self.full_names):
+            remedy = f"List each of these once: {', '.join(self.full_names)}."
+            raise InputError(self.path, "is not the loops' commands", remedy, "allocation.commands")
+        for wheel, axis in zip(self.wheels, given, strict=True):
+            if len(axis) != len(order):
+                problem, remedy = f"needs {len(order)} numbers", "Give one for each command."
+                raise InputError(self.path, problem, remedy, f"wheel.{wheel}.axis")
+        return [[axis[order.index(name)] for name in self.full_names] for axis in given]
+
+    def allocated(self, table: AllocationTable, axes: Matrix) -> Stage:
+        """The least motor torques, by sum of squares, whose reactions are the commands."""
+        count, columns = len(self.wheels), [list(column) for column in zip(*axes, strict=True)]
+        gram = [
+            [sum(a[i] * a[j] for a in axes) for j in range(len(columns))]
+            for i in range(len(columns))
+        ]
+        shares = _solved([list(map(Fraction, row)) for row in gram], columns) if axes else None
+        if shares is None or max(abs(x) for row in shares for x in row) > 1e6:
+            problem, remedy = "the wheels cannot give every command", "Check each wheel's axis."
+            raise InputError(self.path, problem, remedy, "allocation")
+        forward, onto = float(table.feed_forward) * np.eye(count), np.array(columns, float)
+        sending, receiving = Builder(len(columns) + count), Builder(2 * count)
+        weights = np.hstack((-np.array(shares, float).T, forward))
+        return Stage(
+            [Signal(f"motor_{wheel}", table.unit) for wheel in self.wheels],
+            Box.of([table.limits] * count),
+            _graph([sending.dense(sending.input, weights, exact=False)]),
+            _graph(
+                [receiving.dense(receiving.input, np.hstack((-onto, onto @ forward)), exact=True)]
+            ),
+        )
+
+    def _scope(self, names: list[str], *, exact: bool) -> Scope:
+        builder = Builder(len(names) + len(self.wheels))
+        scope = Scope(self.path, builder, exact=exact)
+        speeds = [f"{wheel}.speed" for wheel in self.wheels]
+        scope.names |= {name: builder.input[n] for n, name in enumerate(names + speeds)}
+        return scope
+
+
+def _graph(values: list[Value]) -> Graph:
+    builder = values[0].builder
+    return builder.finish(builder.join(values))
+
+
+def _solved(gram: Matrix, right: Matrix) -> Matrix | None:
+    """In fractions, so that every machine makes the same bundle. A zero pivot means singular."""
+    rows = [left + more for left, more in zip(gram, right, strict=True)]
+    for i in range(len(rows)):
+        if not rows[i][i]:
+            return None
+        pivot = [x / rows[i][i] for x in rows[i]]
+        rows = [[x - row[i] * p for x, p in zip(row, pivot, strict=True)] for row in rows]
+        rows[i] = pivot
+    return [row[len(rows) :] for row in rows]
