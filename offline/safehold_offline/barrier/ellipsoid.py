@@ -49,13 +49,16 @@ def to_z(frame: Frame, states: Reals) -> Reals:
     return np.asarray((states - frame.centre) @ np.linalg.inv(frame.axes).T)
 
 
-def fit_ellipsoid(task: Task, deadline: Deadline, rng: Generator) -> Ellipsoid:
+def fit_ellipsoid(
+    task: Task, deadline: Deadline, rng: Generator, enough: float = 1.0, start: Frame | None = None
+) -> Ellipsoid:
+    """Stops early once the margin is enough."""
     fit = _Fit(task, rng)
     with np.errstate(all="ignore"):
-        frame = _lyapunov_frame(task, rng)
+        frame = start or _lyapunov_frame(task, rng)
         best, reach, stalled = Ellipsoid(frame, fit.attack(frame)), 0.3, 0
         for _ in range(_ROUNDS):
-            if deadline.passed or stalled >= (3 if best.margin > 0 else 8):
+            if deadline.passed or best.margin > enough or stalled >= (3 if best.margin > 0 else 8):
                 break
             frame, hoped = fit.improve(best.frame, reach)
             margin = fit.attack(frame)

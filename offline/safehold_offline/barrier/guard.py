@@ -48,7 +48,10 @@ class LoopResult:
 def find_guard(
     loop: MissionLoop, deadline: Deadline, seed: int, *, generous: bool = True
 ) -> LoopResult:
-    """If Fine cannot be had, the outer barrier serves as both, and any network can fly under it."""
+    """If Fine cannot be had, the outer barrier serves as both, and any network can fly under it.
+
+    Unless it is generous, the search only settles whether there is a guard.
+    """
     return _GuardSearch(loop, deadline, seed, generous).run()
 
 
@@ -167,7 +170,10 @@ class _GuardSearch:
         deadline = self.deadline.within(
             self.deadline.remaining * (0.5 if which == "inner" else 0.9)
         )
-        start = self._roomiest(task, deadline) if loop.fine is None and self.generous else None
+        start = None
+        if loop.fine is None:
+            start = fit_ellipsoid(task, deadline, self.rng, 3 * _SPARE)
+            start = self._roomiest(task, start, deadline) if self.generous else start
         verdict: Proved[Certified] | Unknown = synthesize(
             task, limits.barrier, deadline, self.rng, start=start
         )
@@ -180,9 +186,8 @@ class _GuardSearch:
         self.shapes[which] = verdict.proof.shape
         return verdict.proof.barrier
 
-    def _roomiest(self, task: Task, deadline: Deadline) -> Ellipsoid:
+    def _roomiest(self, task: Task, best: Ellipsoid, deadline: Deadline) -> Ellipsoid:
         """The ellipsoid that holds the most of where a network can go, which widens the guard."""
-        best = fit_ellipsoid(task, deadline, self.rng)
         drawn = safety_case.network_commands(self.loop) * self.loop.fault
         pushes = self.rng.choice((-1.0, 1.0), (len(task.inside), len(drawn)))
         given = np.column_stack((task.inside, spread_over(drawn, pushes)))
@@ -191,7 +196,7 @@ class _GuardSearch:
         for _ in range(_GROWTHS if best.margin > _SPARE else 0):
             scale = math.sqrt(max(held, _LEAST_GROWTH) * beyond_reach)
             wider = replace(task, inside=np.concatenate((task.inside, centre + scale * reached)))
-            found = fit_ellipsoid(wider, deadline, self.rng)
+            found = fit_ellipsoid(wider, deadline, self.rng, 2 * _SPARE, best.frame)
             if found.margin > _SPARE:
                 best, held = found, scale
             else:
@@ -281,7 +286,7 @@ class _GuardSearch:
         at = partial(_with_level, case, level)
         if not self._prove(at(needed), kind):
             return at(needed)
-        for _ in range(_BISECTIONS):
+        for _ in range(_BISECTIONS if self.generous else 3):
             middle = (needed + hoped) / 2
             obligation = (HARD_CLAIMS | FINE_CLAIMS)[kind](at(middle))
             verdict = attempt(obligation, self.loop.system.states, self.deadline, _BOXES_A_TRY)

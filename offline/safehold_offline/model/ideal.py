@@ -50,6 +50,8 @@ _HIDES_NAN = {Op.MIN, Op.MAX, Op.LESS, Op.LESS_EQUAL, Op.WHERE, Op.RELU}
 
 
 def _in_float64(node: Node, operands: list[Reals]) -> Any:
+    if node.op is Op.GATHER and len(operands) == 1:
+        return operands[0].take(node.data, axis=-1)
     if node.op is Op.DENSE:
         return operands[0] @ node.data[:, :-1].T + node.data[:, -1]
     if node.op in _REAL:
