@@ -18,6 +18,7 @@ from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import read_training_histograms, read_wheel_model
 from safehold_offline.wheel.batch import estimate
 from safehold_offline.wheel.simulate import Fleet, simulate
+from safehold_runtime.bundle import load_bundle
 from safehold_runtime.graph import evaluate
 from safehold_runtime.wheel import decide, in_region
 from support.networks import in_memory, needs_marabou, perceptron, random_layers
@@ -123,3 +124,11 @@ def test_says_why_there_is_no_region():
     assert isinstance(find_region(deep, 1, histograms, Deadline()), Unknown)
     with pytest.raises(Rejected, match="does not fit"):
         region_obligation("region", network, polytope(np.ones((1, 5))), 1)
+
+
+@needs_marabou
+def test_certify_flies_all_eight_regions_with_marabous_opinion(pointing_build):
+    (wheel,) = load_bundle((pointing_build.out / "bundle.bin").read_bytes(), None).wheels
+    assert all(region for row in wheel.model.regions for region in row)
+    rows = (pointing_build.out / "report.html").read_text().split("<tr")
+    assert sum("region:" in row and "Marabou agrees" in row for row in rows) == 8

@@ -1,7 +1,7 @@
 """One job of a sweep: some windows, under one perturbation at several strengths."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,7 +62,7 @@ class Subject:
         return (urgency, NOT_CONSULTED) if anomaly == "C" else (0, urgency * (anomaly == "D"))
 
 
-def find_subjects(model: WheelModel, series: Sequence[Series]) -> tuple[list[Subject], int]:
+def find_subjects(model: WheelModel, series: Iterable[Series]) -> tuple[list[Subject], int]:
     """The correctly labelled windows, and the count of all windows."""
     subjects: list[Subject] = []
     windows = 0
