@@ -52,13 +52,14 @@ def to_z(frame: Frame, states: Reals) -> Reals:
 def fit_ellipsoid(
     task: Task, deadline: Deadline, rng: Generator, enough: float = 1.0, start: Frame | None = None
 ) -> Ellipsoid:
-    """Stops early once the margin is enough."""
+    """Stops early once the margin is enough. From a given start, it looks only briefly."""
     fit = _Fit(task, rng)
     with np.errstate(all="ignore"):
         frame = start or _lyapunov_frame(task, rng)
         best, reach, stalled = Ellipsoid(frame, fit.attack(frame)), 0.3, 0
-        for _ in range(_ROUNDS):
-            if deadline.passed or best.margin > enough or stalled >= (3 if best.margin > 0 else 8):
+        for _ in range(_ROUNDS // 6 if start else _ROUNDS):
+            patience = 2 if start else 3 if best.margin > 0 else 8
+            if deadline.passed or best.margin > enough or stalled >= patience:
                 break
             frame, hoped = fit.improve(best.frame, reach)
             margin = fit.attack(frame)
