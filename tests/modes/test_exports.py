@@ -128,6 +128,15 @@ def test_any_symbols_make_a_readable_waveform():
     assert len(read_waveform(waveform(*run))[0]) == 4
 
 
+def test_the_bits_of_a_bus_are_shown_as_one_number():
+    data = b"aag 7 4 0 1 3\n2\n4\n6\n8\n14\n10 3 4\n12 10 6\n14 12 8\n"
+    data += b"i0 n[0]\ni1 n[1]\ni2 n[2]\ni3 n[4]\n"
+    run = failing_run(read_aiger(Source("file", None, {"file": data})))
+    rows = [row.split() for row in explain(*run).splitlines()]
+    assert rows[-2:] == [["n[2:0]", "6"], ["n[4]", "1"]]
+    assert read_waveform(waveform(*run))[0]["n_2_0"] == 6
+
+
 def test_a_long_wait_is_abridged_in_the_table():
     rows = explain(*failing_run(compiled(persistence(40, within=40)))).splitlines()
     assert ["heat", "0", "1", "...", "40", "40"] in [row.split() for row in rows]

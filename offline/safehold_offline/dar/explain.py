@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from safehold_offline.check.invariant import replay
+from safehold_offline.dar.buses import with_buses
 from safehold_offline.model.circuits import Field, Legend, Property, Trace, cone
 from safehold_runtime.console import table
 
@@ -27,7 +28,7 @@ def named_steps(claim: Property, trace: Trace, legend: Legend) -> list[Step]:
 
 def explain(claim: Property, trace: Trace, legend: Legend) -> str:
     """What broke, and a table with a column for each step, of the signals that can matter."""
-    circuit = claim.circuit
+    circuit, legend = claim.circuit, with_buses(legend)
     relevant = cone(circuit, (claim.bad, *circuit.constraints))
     crowded = (
         sum(

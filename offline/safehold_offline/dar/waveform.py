@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from vcd import VCDWriter
 
 from safehold_offline.check.invariant import replay
+from safehold_offline.dar.buses import with_buses
 from safehold_offline.model.circuits import Field, Legend, Property, Trace
 
 
 def waveform(claim: Property, trace: Trace, legend: Legend) -> bytes:
     """Time counts steps. The last moment shows the state that the failing step leaves."""
-    states = replay(claim, trace)
+    states, legend = replay(claim, trace), with_buses(legend)
     broken = [(step == trace.depth,) for step in range(len(trace.inputs))]
     scopes = {
         "property": ([Field(f"{claim.name} broken", range(1), (False, True))], broken),
