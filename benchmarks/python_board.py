@@ -29,7 +29,7 @@ from safehold_runtime.flash import MemoryFlash
 from safehold_runtime.graph import Op, evaluate
 from safehold_runtime.ground import Ground
 
-BATCH = 25  # requests sent at once, so that the board is not kept waiting
+BATCH = 50  # requests sent at once, so that the board is not kept waiting
 
 
 def request(plan, period):
@@ -77,7 +77,7 @@ def fly(port, plan, board, steps):
 def memory(bundle, trust, steps="1000000"):
     port, data = Terminal(), Path(bundle).read_bytes()
     with tempfile.TemporaryDirectory() as store:
-        options = ["--port", port.name, "--trust", trust, "--store", store]
+        options = ["--port", port.name, "--trust", trust, "--store", store, "--watchdog", "3600"]
         command = [sys.executable, "-m", "safehold_runtime", "run", *options]
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as board:
             try:

@@ -17,6 +17,8 @@ from safehold_runtime.refusal import BundleRefused, Refusal
 
 DEFAULT_PATIENCE_S = 10.0
 _REPEAT_AFTER_S = 0.25
+# Each wait is longer than the last, or else repeats would pile up without end on a slow line.
+_BACK_OFF = 1.5
 
 
 class LinkError(Exception):
@@ -123,12 +125,13 @@ class Ground:
     def _exchange(self, request: link.Request, patience_s: float) -> link.Packet:
         data = link.frame(link.Packet(self._sequence, request))
         give_up = time.monotonic() + patience_s
-        repeat = 0.0
+        repeat, wait_s = 0.0, _REPEAT_AFTER_S
         try:
             while (now := time.monotonic()) < give_up:
                 if now >= repeat:
                     self.port.write(data)
-                    repeat = now + _REPEAT_AFTER_S
+                    repeat = now + wait_s
+                    wait_s *= 1 if isinstance(request, link.Hello) else _BACK_OFF
                 for packet in self._deframer.feed(self.port.read()):
                     if packet.sequence == self._sequence and _answers(packet.message, request):
                         return packet

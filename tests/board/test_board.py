@@ -1,8 +1,10 @@
 import hashlib
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
+from safehold_runtime import ground as ground_module
 from safehold_runtime import link
 from safehold_runtime.board import Board
 from safehold_runtime.bundle import BundleRefused, Refusal
@@ -85,6 +87,24 @@ def test_a_repeated_request_never_steps_twice(boot, signed):
     assert board.receive(first) == b""
     assert board.receive(reply) == b""
     assert board.status().steps == 2
+
+
+def test_repeats_do_not_pile_up_on_a_slow_line(boot, signed, monkeypatch):
+    """At 9,600 baud, a chunk takes longer than the ground first waits for its answer."""
+    board, queue, now = boot()[0], bytearray(), [0.0]
+
+    class SlowLine:
+        write = queue.extend
+
+        def read(self):
+            now[0] += 0.05
+            arrived, queue[:48] = bytes(queue[:48]), b""
+            return board.receive(arrived)
+
+    monkeypatch.setattr(ground_module, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    ground = Ground(SlowLine())
+    ground.hello()
+    assert ground.upload(signed(make_plan(claims=("x" * 1000,) * 20))).loaded
 
 
 def test_run_and_flash_work_over_serial_ports_on_the_base_install(signed, key_files, tmp_path):
