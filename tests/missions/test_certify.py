@@ -86,6 +86,7 @@ def test_out_of_time_is_unknown_with_no_bundle(mission, tmp_path):
         ("mission.toml", '"modes.toml"', '"absent.toml"', ["absent.toml"]),
         ("mission.toml", "version = 1", "version = ", ["line 4"]),
         ("mission.toml", "[-1.0, 1.0]", "[-0.01, 1.0]", ["fault.push", "nominal range"]),
+        ("mission.toml", "period_s = 0.02", "period_s = 2", ["derivative.period", "period_s"]),
         ("pendulum.toml", "controller.onnx", "gone.onnx", ["gone.onnx"]),
         ("pendulum.toml", "uniform = 0.001", "normal = 0.001", ["normal noise"]),
     ],

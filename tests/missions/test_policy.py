@@ -13,6 +13,7 @@ from safehold_offline.read.evidence import read_evidence
 from safehold_runtime import flight
 from safehold_runtime.bundle import decode_plan, encode_plan
 from safehold_runtime.events import Driver, Finding
+from safehold_runtime.graph import Graph, Node, Op
 from safehold_runtime.link import Tick
 from support.command import safehold
 from support.policies import GAINS, edit, write_sliders
@@ -59,6 +60,14 @@ def with_quiet_level(plan, quiet):
     return replace(plan, loops=tuple(replace(x, guard=loosened(x.guard)) for x in plan.loops))
 
 
+def with_idle_node(plan):
+    loop, *others = plan.loops
+    *nodes, last = loop.guard.outer.nodes
+    idle = Node(Op.SQRT, nodes[0].width, (0,))
+    guard = replace(loop.guard, outer=Graph((*nodes, idle, last)))
+    return replace(plan, loops=(replace(loop, guard=guard), *others))
+
+
 def test_a_good_policy_drives_and_only_hard_is_claimed(build):
     plan, out, late = build
     reports, _ = fly(plan, late, 0, push=0.005)
@@ -95,8 +104,9 @@ def test_a_slew_is_disarmed_and_then_arms_again(build):
     [
         lambda plan: with_quiet_level(plan, 1.0),
         lambda plan: with_policy(plan, GAINS[:4].T),
+        with_idle_node,
     ],
-    ids=["level", "policy"],
+    ids=["level", "policy", "idle"],
 )
 def test_a_forged_plan_fails(build, forge):
     plan, out, _ = build

@@ -85,6 +85,13 @@ def test_a_mistake_in_the_recording_is_named(tmp_path, seen, done, words):
         compared(mission)
 
 
+def test_a_step_that_is_no_motion_in_time_cannot_be_parted(tmp_path):
+    mission = write_sliders(tmp_path, late=0.25)
+    edit(tmp_path / "slider.toml", '"speed + dt', '"0.5 * speed + dt')
+    with pytest.raises(InputError, match="even when dt is 0"):
+        compared(mission)
+
+
 def test_recorded_commands_check_the_scaling(tmp_path):
     mission = write_sliders(tmp_path)
     record(tmp_path, SEEN, np.hstack((act(SEEN), 0.05 * act(SEEN))), [*COLUMNS, "x.u", "y.u"])

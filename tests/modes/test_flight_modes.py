@@ -87,6 +87,7 @@ def test_the_pointing_modes_tell_their_story():
 BUGS = {
     "starts-disarmed": ("modes = [\n", 'initial = "fallback"\nmodes = [\n'),
     "fault-disarms": ('"not usable or breach"', '"not usable"'),
+    "stays-armed": ('when = "fault"', 'when = "fault or wheel_worn"'),
     "arm-tested": ('"not arm_test"', '"not arm_test and command != use_network"'),
     "someone-drives": ('"usable and not network"', '"mode == fallback"'),
     "network-guarded": ('"level_test and successor_test"', '"level_test"'),

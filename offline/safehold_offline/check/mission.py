@@ -11,6 +11,7 @@ from safehold_offline.check.regions import region_obligation
 from safehold_offline.check.safety_case import FINE_CLAIMS, HARD_CLAIMS, LoopCase, motor_claim
 from safehold_offline.check.splits import check_split_proof
 from safehold_offline.model.barrier import Frame
+from safehold_offline.model.builder import widened
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.flight_plan import Certificates, assemble, plan_sha256
 from safehold_offline.model.mission import Mission, MissionLoop
@@ -34,6 +35,7 @@ def check_mission(payload: bytes, evidence: Evidence) -> list[Checked]:
         raise Rejected("the evidence was made for another bundle")
     mission = read_mission(*subjects(evidence, 1))
     _require_faithful(plan, mission)
+    _require_no_idle_nodes(plan)
     claims = [claim for claim in mission_claims(mission) if owed(claim, plan)]
     if unknown := sorted(set(plan.claims) - {claim.name for claim in claims}):
         raise Rejected(f"the bundle claims {unknown[0]!r}, which is no claim of its mission")
@@ -89,6 +91,14 @@ def _check_claim(claim: Claim, mission: Mission, plan: Plan, evidence: Evidence)
         check_chance(loop, loop.chances[claim.where[1]], proof)
     else:
         check_split_proof(obligation_of(claim, mission, plan, evidence), decode_proof(proof))
+
+
+def _require_no_idle_nodes(plan: Plan) -> None:
+    """Obligations leave such a node out, but on a board it fails a test if it is not finite."""
+    for loop in plan.loops:
+        for graph in (loop.guard.outer, loop.guard.inner, loop.guard.successor):
+            if len(widened(graph, 0).nodes) != len(graph.nodes):
+                raise Rejected(f"the guard of {loop.name} computes a value that it does not use")
 
 
 def _require_faithful(plan: Plan, mission: Mission) -> None:

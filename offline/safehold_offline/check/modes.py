@@ -14,6 +14,7 @@ from safehold_runtime.signals import BOARD_SIGNALS, WHEEL_SIGNALS
 RULES = {
     "starts-disarmed": "at reset, the board is not armed and the network does not drive",
     "fault-disarms": "a sample that is not usable, or a breach, disarms",
+    "stays-armed": "nothing else disarms",
     "arm-tested": "the board arms only when arm_test passes",
     "someone-drives": "while armed, the network or the fallback drives",
     "network-guarded": "the network drives only while armed, with level_test and successor_test",
@@ -53,9 +54,11 @@ def mode_rules(logic: ModeLogic) -> list[Property]:
     )
     starts_on = latches[logic.armed].reset or latches[logic.network].reset
     guarded = gates.all([armed, signal["level_test"], signal["successor_test"]])
+    fault = gates.either(negate(signal["usable"]), signal["breach"])
     violation = {
         "starts-disarmed": [TRUE if starts_on else FALSE],
-        "fault-disarms": [armed, gates.either(negate(signal["usable"]), signal["breach"])],
+        "fault-disarms": [armed, fault],
+        "stays-armed": [was_armed, negate(fault), negate(armed)],
         "arm-tested": [armed, negate(was_armed), negate(signal["arm_test"])],
         "someone-drives": [armed, negate(network), negate(fallback)],
         "network-guarded": [network, negate(guarded)],

@@ -253,9 +253,7 @@ def _loop(path: Path, name: str, table: _Loop, file: SystemFile, mission: _File)
         return Controller(graph, Box.of(ranges).as_float32())
 
     late, plant = (mission.latency.sensing_s + mission.latency.command_s) / mission.period_s, None
-    if table.period_constant and file.constant(table.period_constant) != mission.period_s:
-        problem = f"is not a constant of {table.system} that equals period_s"
-        raise InputError(path, problem, "Name the step's length.", f"{place}.period_constant")
+    file.require_period(mission.period_s, table.period_constant, f"{place}.period_constant")
     if late and not (plant := _delayed_plant(file, table.period_constant, late)):
         remedy = "To part the period at the latency, name the constant that is the step's length."
         raise InputError(path, "this is missing", remedy, f"{place}.period_constant")

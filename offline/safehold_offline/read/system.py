@@ -5,10 +5,12 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder, Value
+from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.system import NO_NOISE, Condition, Noise, System
 from safehold_offline.read.expression import Scope
 from safehold_offline.read.fields import Exact, Format, Formula, Range, Size, for_each
@@ -153,7 +155,40 @@ class SystemFile:
     def is_ode(self) -> bool:
         return self._file.derivative is not None
 
-    def constant(self, name: str) -> Fraction | None:
+    def require_period(self, period_s: Fraction, constant: str | None, place: str) -> None:
+        """One step of this file has to be a mission's period, as far as the file tells."""
+        if (ode := self._file.derivative) and self._period(ode) != period_s:
+            problem = f"is not the mission's period_s, {float(period_s):g}"
+            raise InputError(self._path, problem, "Make them equal.", "derivative.period")
+        if constant is None or ode:
+            return
+        if self._constant(constant) != period_s:
+            problem = f"has no constant {constant!r} that equals period_s"
+            raise InputError(self._path, problem, f"Name the step's length in {place}.")
+        # Parts of a period make sense only if the step moves nothing in no time.
+        states = np.random.default_rng(0).uniform(
+            *Box.of(self._file.state.values()).inner(), (16, len(self.states))
+        )
+        plant = self._plant(Fraction(0), constant)
+        calm = [
+            float(law.noise().lower + law.noise().upper) / 2
+            for law in self._file.disturbance.values()
+        ]
+        rest = [1.0] * (plant.inputs - len(self.states) - len(calm)) + calm
+        after = evaluate_ideal(plant, np.hstack((states, np.tile(rest, (16, 1)))))
+        if not np.allclose(after, states, rtol=1e-9, atol=0):
+            problem = f"moves the state even when {constant} is 0, so a step cannot be parted"
+            raise InputError(self._path, problem, "Write the plant as a [derivative].", "next")
+
+    def _period(self, ode: _Derivative) -> Fraction:
+        scope = self.scope(Builder(len(self.states)).input, exact=True)
+        period = scope.term(ode.period, "derivative.period")
+        if not (isinstance(period, Fraction) and period > 0):
+            remedy = "Give a number, or arithmetic on constants."
+            raise InputError(self._path, "must be a positive constant", remedy, "derivative.period")
+        return period
+
+    def _constant(self, name: str) -> Fraction | None:
         term = self.scope(Builder(len(self.states)).input, exact=True).names.get(name)
         return term if isinstance(term, Fraction) else None
 
@@ -193,7 +228,7 @@ class SystemFile:
     def _plant(self, share: Fraction = Fraction(1), period_constant: str | None = None) -> Graph:
         """Over a share of the period. Unless this is an ODE, that takes the period's constant."""
         file, changed = self._file, {}
-        if period_constant and not self.is_ode and (whole := self.constant(period_constant)):
+        if period_constant and not self.is_ode and (whole := self._constant(period_constant)):
             changed = {period_constant: share * whole}
         commands = file.controller.outputs if file.controller else []
         builder, (state, command, disturbance) = Builder.with_parts(
@@ -214,11 +249,7 @@ class SystemFile:
         if file.next is not None or ode is None:
             remedy = "Give the next state under [next], or an ODE under [derivative]."
             raise InputError(self._path, "needs exactly one of [next] and [derivative]", remedy)
-        period = self.scope(state, exact=True).term(ode.period, "derivative.period")
-        if not (isinstance(period, Fraction) and period > 0):
-            remedy = "Give a number, or arithmetic on constants."
-            raise InputError(self._path, "must be a positive constant", remedy, "derivative.period")
-        h, rates = share * period / ode.substeps, ode.model_extra or {}
+        h, rates = share * self._period(ode) / ode.substeps, ode.model_extra or {}
         for _ in range(ode.substeps):
             k1 = right_side("derivative", rates, state)
             if ode.method == "euler":
