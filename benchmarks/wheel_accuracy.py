@@ -13,6 +13,7 @@ import runpy
 import subprocess
 import sys
 import tempfile
+import time
 from itertools import chain, starmap
 from pathlib import Path
 
@@ -28,8 +29,8 @@ TRAINING, TEST, HEALTHY, HEALTHY_TEST = 160, 200, 200, 1000  # series of each cl
 
 
 def table(speed, friction, period_s=1.0):
-    time = np.arange(len(speed)) * period_s
-    return {"time_s": time, "speed_rad_s": speed, "friction_mNm": friction}
+    time_s = np.arange(len(speed)) * period_s
+    return {"time_s": time_s, "speed_rad_s": speed, "friction_mNm": friction}
 
 
 def plain(series, random):
@@ -120,7 +121,9 @@ def through_commands(training, test, healthy):
         model, first, second = (Path(folder, name) for name in ("model", "training", "test"))
         files = write(first, training)
         source = ["--healthy", *files] if healthy else ["labels.csv"]
+        start = time.perf_counter()
         safehold(first, "train", *source, "--out", model)
+        print(f"train took {time.perf_counter() - start:.0f} s", file=sys.stderr)
         labels = write(second, test)
         results = safehold(second, "classify", model, *labels)["results"]
     counts = np.zeros((len(LABELS), len(LABELS) + 1), int)

@@ -23,7 +23,7 @@ from safehold_offline.wheel.simulate import Fleet, simulate, simulate_all
 
 SETTINGS = read_wheel_model(Source.at(FOLDER)).named
 NEAR = 3  # samples between a changepoint and the true jump that it stands for
-PENALTIES = (12, 18, 25, 35)  # times the noise's variance; PELT is scored at its best
+PENALTIES = (18, 25, 35, 50, 70)  # times the noise's variance; PELT is scored at its best
 
 
 def timed(function, *arguments, repeats=3):
