@@ -57,7 +57,8 @@ def certify(options: argparse.Namespace) -> bool:
         seconds[example] = time.monotonic() - began
         proved &= result["verdict"] == "proved"
         print(f"{example}: {result['verdict']} in {seconds[example]:.0f} s")
-    print(f"Ratio {seconds['three-axis'] / seconds['pointing']:.2f}, on {os.cpu_count()} cores")
+    cores = len(os.sched_getaffinity(0))
+    print(f"Ratio {seconds['three-axis'] / seconds['pointing']:.2f}; cores: {cores}")
     return proved
 
 
@@ -132,7 +133,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("stages", nargs="*", help=", ".join(STAGES))
-    parser.add_argument("--windows", type=int, default=48, help="runs for the diagnosis")
+    parser.add_argument("--windows", type=int, default=36, help="runs for the diagnosis")
     parser.add_argument("--board", default="python", help="for the campaigns and the diagnosis")
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args()

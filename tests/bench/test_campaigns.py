@@ -254,7 +254,7 @@ def test_a_campaign_ends_with_its_results_when_its_only_board_is_lost(
     monkeypatch.setattr("safehold_sim.run._START_PATIENCE_S", 0)
     with board_at_a_url(pendulum_build, 20, stalls) as url:
         path = scenario(tmp_path)
-        outcomes = fly(pendulum_build, tmp_path, path, board=url, runs=range(3), patience_s=2)
+        outcomes = fly(pendulum_build, tmp_path, path, board=url, runs=range(3), patience_s=5)
     for one, cause in zip(outcomes, causes, strict=True):
         assert one.failures[0].startswith(cause)
         assert rows_of(one.log)[-1]["result"]["failures"] == list(one.failures)

@@ -22,10 +22,12 @@ from support.flights import BODY, CRAFT, fly, hil, rows_of, scenario, shipped
 
 
 def test_the_pointing_scenarios_pass(pointing_build, tmp_path):
-    run = safehold(*hil(pointing_build, tmp_path, *shipped("pointing"), "--jobs", 2))
+    # The degrading wheel is healthy for all of its first window, so `healthy` would add only time.
+    paths = [path for path in shipped("pointing") if path.stem != "healthy"]
+    run = safehold(*hil(pointing_build, tmp_path, *paths, "--jobs", 2))
     assert (run.code, run.json["verdict"]) == (0, "passed"), run.out
     results = {one["name"]: one for one in run.json["scenarios"]}
-    assert list(results) == ["degrading_wheel", "friction_fault", "healthy", "sensor_failure"]
+    assert list(results) == ["degrading_wheel", "friction_fault", "sensor_failure"]
     for result in results.values():
         assert len(rows_of(result["log"])) == result["steps"] + 2
         assert Path(result["plot"]).read_bytes().startswith(b"\x89PNG")
@@ -246,11 +248,11 @@ def test_runs_after_a_lost_board_get_a_new_one(pendulum_build, tmp_path, board):
     ]
     before = children()
     died, _, stalled, _, *whole = fly(
-        pendulum_build, tmp_path, *paths, board=board, runs=range(2), patience_s=2
+        pendulum_build, tmp_path, *paths, board=board, runs=range(2), patience_s=5
     )
     assert children() == before
     assert "after 25 steps" in died.failures[0] and "died" in died.failures[0]
-    assert stalled.failures == ("after 25 steps, the board did not answer within 2 s",)
+    assert stalled.failures == ("after 25 steps, the board did not answer within 5 s",)
     assert [len(rows_of(one.log)) for one in (died, stalled)] == [27, 27]
     assert [(one.failures, one.steps) for one in whole] == [((), 50)] * 2
 

@@ -14,14 +14,15 @@ SHORT = [path for path in shipped("three-axis") if path.stem != "degrading_wheel
 
 
 @pytest.mark.parametrize("plant", PLANTS)
-def test_the_scenarios_pass_alike_on_every_board(three_axis_build, tmp_path, plant):
+def test_the_scenarios_pass_alike_on_every_board(three_axis_build, tmp_path, monkeypatch, plant):
+    monkeypatch.setattr("safehold_sim.plot.plot_run", lambda *_: b"")  # slower than the flights
     build, digests = three_axis_build, set()
     for board in BOARDS:
-        outcomes = fly(build, tmp_path, *SHORT, plant=plant, board=board, runs=range(2))
+        outcomes = fly(build, tmp_path, *SHORT, plant=plant, board=board)
         assert {one.name: one.failures for one in outcomes if one.failures} == {}
         digests.add(tuple(one.digest for one in outcomes))
     assert len(digests) == 1
-    for one in outcomes[::2]:
+    for one in outcomes:
         replay = replay_log(build.out, one.log, build.public_key)
         assert (replay.difference, replay.digest) == (None, one.digest)
         if one.disarms:

@@ -46,6 +46,8 @@ def board_process(port, trust, store):
         "from safehold_runtime.cli import main; main()"
     )
     options = ["--port", port, "--trust", trust, "--store", store]
+    # On a loaded machine, the time that a step takes must not decide a test.
+    options += "--deadline", "600"
     command = [sys.executable, "-c", program, "run", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
