@@ -74,13 +74,11 @@ def test_evidence_proves_only_what_holds(valve, tmp_path):
         check_prove(replace(evidence, inputs={}))
 
 
-def test_the_time_limit_gives_unknown_and_a_hard_property_starves_no_other(tmp_path):
-    circuit = pigeons(15)
-    (tmp_path / "pigeons.aag").write_bytes(to_aiger(replace(circuit, bad=(*circuit.bad, 0))))
-    run = safehold("prove", tmp_path / "pigeons.aag", "--timeout", 6, "--jobs", 1, "--json")
+def test_the_time_limit_stops_a_solver_that_never_returns(tmp_path):
+    (tmp_path / "pigeons.aag").write_bytes(to_aiger(pigeons(15)))
+    run = safehold("prove", tmp_path / "pigeons.aag", "--timeout", 2, "--jobs", 1, "--json")
     assert (run.code, run.json["verdict"]) == (3, "unknown")
     assert "time limit" in run.json["reason"]
-    assert [one["verdict"] for one in run.json["properties"]] == ["unknown", "proved"]
 
 
 def test_the_time_limit_covers_reading(tmp_path):
@@ -97,12 +95,13 @@ def test_the_time_limit_covers_reading(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the worker through /proc")
 def test_ctrl_c_in_mid_solve_stops_the_worker_and_writes_nothing(tmp_path):
+    """The easy property comes second, so this also shows that a hard one starves no other."""
     circuit = pigeons(15)
-    (tmp_path / "pigeons.aag").write_bytes(to_aiger(replace(circuit, bad=(0, *circuit.bad))))
+    (tmp_path / "pigeons.aag").write_bytes(to_aiger(replace(circuit, bad=(*circuit.bad, 0))))
     command = [sys.executable, "-m", "safehold_runtime", "prove", "pigeons.aag", "--jobs", "1"]
     with subprocess.Popen([*command, "--out", "out"], cwd=tmp_path, stderr=subprocess.PIPE) as run:
-        assert run.stderr.readline() == b"b0: proved\n"
-        time.sleep(0.5)
+        assert run.stderr.readline() == b"b1: proved\n"
+        time.sleep(1)
         workers = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
         run.send_signal(signal.SIGINT)
         assert run.wait(timeout=60) == 130
