@@ -110,11 +110,10 @@ class ContinuousCase:
         fastest = np.array([wheel.speed_limit_rad_s for wheel in self.wheels], np.float32)
         speed_limits = Ranges(-fastest, fastest)
         # The actuators were set from speeds that were measured up to a period and the latency ago.
-        age = self._period + Fraction(self.mission.latency.total_us, 10**6)
-        lags = [
-            rate * age + noise
-            for rate, noise in zip(regime.accelerations, plant.speed_noise, strict=True)
-        ]
+        # The latency can reach back to before the network took over, and so into the fault range.
+        latency = Fraction(self.mission.latency.total_us, 10**6)
+        rates = zip(regime.accelerations, plant.fault.accelerations, plant.speed_noise, strict=True)
+        lags = [rate * self._period + wider * latency + noise for rate, wider, noise in rates]
         statement = Statement(
             Box.of(pair for n in each for pair in self._limits(n).box.ranges),
             Box.from_floats(speed_limits),

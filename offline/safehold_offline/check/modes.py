@@ -14,11 +14,11 @@ from safehold_runtime.signals import BOARD_SIGNALS, WHEEL_SIGNALS
 RULES = {
     "starts-disarmed": "at reset, the board is not armed and the network does not drive",
     "fault-disarms": "a sample that is not usable, or a breach, disarms",
-    "stays-armed": "nothing else disarms",
     "arm-tested": "the board arms only when arm_test passes",
     "someone-drives": "while armed, the network or the fallback drives",
     "network-guarded": "the network drives only while armed, with level_test and successor_test",
     "entry-tested": "the network takes over only when entry_test passes",
+    "stays-armed": "only a sample that is not usable, or a breach, disarms",
 }
 
 
