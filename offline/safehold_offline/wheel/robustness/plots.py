@@ -89,7 +89,7 @@ def _panels(figure: Figure, table: Sequence[Row], what: str) -> Iterator[tuple[A
         axes.set(title=PERTURBATIONS[name].title, xscale="log", xlabel="strength", ylabel=what)
         axes.set_ylim(-0.03, 1.03)
         rows = [row for row in table if row["perturbation"] == name]
-        narrow = rows[-1]["strength"] < 15 * rows[0]["strength"]
+        narrow = rows[-1]["strength"] < 30 * rows[0]["strength"]
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if narrow else (1,)))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda strength, _: f"{strength:g}"))
         axes.xaxis.set_minor_formatter(NullFormatter())

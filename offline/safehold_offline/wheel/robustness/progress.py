@@ -44,6 +44,10 @@ class Progress:
         np.savez(data, trials=trials)
         write_whole(self._path(key), data.getvalue())
 
+    def drop(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self._path(key).unlink(missing_ok=True)
+
     def drop_unused(self) -> None:
         for path in set(self._folder.glob("*.npz")) - self._used:
             path.unlink()

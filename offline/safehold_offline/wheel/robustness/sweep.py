@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from safehold_offline.check.regions import region_obligation
-from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
+from safehold_offline.check.splits import check_split_proof
+from safehold_offline.jobs import TIMED_OUT, UNLIKE, Deadline, Workers
 from safehold_offline.model.telemetry import AS_WRITTEN, Reading
-from safehold_offline.model.verdict import Proved, Unknown
+from safehold_offline.model.verdict import Proved, Rejected, Unknown
 from safehold_offline.networks.envelopes import PROVED
 from safehold_offline.networks.marabou import Witness, second_opinion
 from safehold_offline.read.labels import read_labels
@@ -35,6 +36,7 @@ _WINDOWS_A_JOB = 50
 # While the weakest strength leaves less than this share proved, a weaker one is added.
 _INTACT = 0.99
 _MOST_WEAKER = 4
+_AUDITED = ("window", "label_kept", "alarm_kept", "verdict", "verdict_detection")
 _MARABOU_SECONDS = 30.0  # for each region
 
 _log = logging.getLogger("safehold")
@@ -61,7 +63,7 @@ def robustness(
     """Write the tables and plots to `out`. After Unknown or Ctrl-C, the same call resumes."""
     sweep = sweep or Sweep()
     require_free(out, MARKER)
-    (read,) = workers.map([partial(_read, model, labels, reading)], deadline)
+    (read,) = workers.local.map([partial(_read, model, labels, reading)], deadline)
     if isinstance(read, Unknown):
         return read
     study, training, model_digest = read
@@ -73,7 +75,7 @@ def robustness(
     if isinstance(regions, Unknown):
         return regions
     results = Results(study, sweep.fresh, trials, regions)
-    (files,) = workers.map([partial(report.render, results)], deadline)
+    (files,) = workers.local.map([partial(report.render, results)], deadline)
     if isinstance(files, Unknown):
         return files
     write_folder(out, files.items(), report.INDEX)
@@ -157,7 +159,23 @@ class _Trials:
                 _log.info("[%d/%d] jobs done", len(done), len(jobs))
         if failure:
             return Unknown(f"{failure.reason}, with {len(done)} of {len(jobs)} jobs done")
+        if unchecked := self._audit(jobs, done):
+            return unchecked
         return {name: np.concatenate([done[key] for key in own]) for name, own in keys.items()}
+
+    def _audit(
+        self, jobs: Mapping[str, Callable[[], Trials | Unknown]], returned: dict[str, Trials]
+    ) -> Unknown | None:
+        """A cluster's jobs check their own proofs, so some are done again here."""
+        chosen = [list(returned)[position] for position in self.workers.audit(len(returned))]
+        again = self.workers.local.map([jobs[key] for key in chosen], self.deadline)
+        for key, ours in zip(chosen, again, strict=True):
+            if isinstance(ours, Unknown):
+                return ours
+            if not all(np.array_equal(ours[name], returned[key][name]) for name in _AUDITED):
+                self.progress.drop(returned)
+                raise InputError("--scheduler", "a job gives another result here", UNLIKE)
+        return None
 
 
 def _regions(
@@ -184,6 +202,10 @@ def _regions(
         if isinstance(one.region, Proved):
             region, proof = one.region.proof
             obligation = region_obligation(name, networks[stage], region, winner)
+            try:
+                check_split_proof(obligation, proof)
+            except Rejected as error:
+                return Unknown(f"a worker's proof was rejected: {error}")
             patience = deadline.within(min(_MARABOU_SECONDS, deadline.remaining / len(CLASS_NAMES)))
             opinion = second_opinion(obligation, workers, patience, proof)
             if isinstance(opinion, Witness):
