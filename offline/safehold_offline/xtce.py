@@ -8,6 +8,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import Any
 
 import yamcs.pymdb as mdb
 
@@ -150,7 +151,7 @@ def _named_apart(fields: list[_Field]) -> Iterator[_Field]:
 class _Telemetry:
     def __init__(self, system: mdb.System, plan: Plan) -> None:
         self._system, self._plan = system, plan
-        self._parameters: dict[str, mdb.Parameter] = {}
+        self._parameters: dict[str, mdb.Parameter[Any]] = {}
 
     def add_replies(self) -> None:
         # The name under which space_packet_parser looks for the root.
@@ -187,7 +188,7 @@ class _Telemetry:
                 self._parameters[field.name] = self._parameter(field)
         return [mdb.ParameterEntry(self._parameters[field.name]) for field in fields]
 
-    def _parameter(self, field: _Field) -> mdb.Parameter:
+    def _parameter(self, field: _Field) -> mdb.Parameter[Any]:
         named, unit = (self._system, field.name), field.unit or None
         if field.kind is bytes:
             return mdb.BinaryParameter(*named, encoding=mdb.BinaryEncoding(field.bits))

@@ -121,7 +121,9 @@ def step(state: State, sample: Tick) -> Report:
     if not _step_modes(state, guarded, sample.command, verdicts):
         findings |= Finding.MODE_STATE_BROKEN
     driver, command = _choose(plan, state.latches, guarded)
-    state.last = command and _Driven(guarded.measured, command.loops, setpoint, guarded.action)
+    state.last = None
+    if command:
+        state.last = _Driven(guarded.measured, command.loops, setpoint, guarded.action)
     return _report(state, guarded, findings, driver, command, verdicts)
 
 
