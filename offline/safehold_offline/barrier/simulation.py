@@ -73,7 +73,7 @@ class Simulator:
             alive[alive] = self.danger(states[alive]) <= 0
         yield states, alive
 
-    def safe_shares(self, starts: Reals, count: int, rng: Generator) -> Reals:
+    def safe_shares(self, starts: Reals, count: int, rng: Generator, steps: int = 0) -> Reals:
         """By step and start, the share of `count` runs that have not failed."""
-        runs = self.runs(starts.repeat(count, axis=0), self.steps, rng)
+        runs = self.runs(starts.repeat(count, axis=0), steps or self.steps, rng)
         return np.array([alive.reshape(-1, count).mean(axis=1) for _, alive in runs])

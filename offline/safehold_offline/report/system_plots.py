@@ -17,6 +17,7 @@ from safehold_offline.model.system import System
 
 _GRID = 240
 _SHOWN_RUNS = 24
+_SIMULATED_STEPS = 400_000
 _CERTIFIED, _FAILED, _RUN = "#1f6fb2", "#b3261e", "#555555"
 
 
@@ -111,9 +112,12 @@ def _draw_certificate(axes: Any, finding: Finding, x: Reals, y: Reals, states: R
 def _draw_bounds(axes: Any, simulator: Simulator, findings: Findings, rng: Generator) -> None:
     system = simulator.system
     starts = simulator.starts(min(2 ** len(system.states), 8), rng)
-    count = max(20, 40_000 // simulator.steps)
-    shares = simulator.safe_shares(starts, count, rng)
-    horizons = np.unique(np.linspace(1, simulator.steps, 100).astype(int)).tolist()
+    # By the end of a table with a core, nearly every run has failed or is safe for good.
+    tabled = [len(one.tabled.by_steps) for one in findings.best if one.tabled]
+    shown = min([simulator.steps, *tabled])
+    count = int(np.clip(_SIMULATED_STEPS // (shown * len(starts)), 20, 4000))
+    shares = simulator.safe_shares(starts, count, rng, shown)
+    horizons = np.unique(np.linspace(1, shown, 100).astype(int)).tolist()
     bounds = [Bounds()] * len(horizons)
     for finding in findings.best:
         bounds = [
