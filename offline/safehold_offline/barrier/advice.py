@@ -107,7 +107,7 @@ def _sooner(
     loop: MissionLoop, delay: Callable[[Fraction], Graph | None], late: Fraction, share: Fraction
 ) -> MissionLoop | None:
     plant = delay(late * share)
-    return plant and replace(loop, delayed_plant=plant)
+    return replace(loop, delayed_plant=plant) if plant else None
 
 
 def _shrunk(ends: tuple[Fraction, Fraction], share: Fraction) -> tuple[Fraction, Fraction]:

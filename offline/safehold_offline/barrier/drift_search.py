@@ -69,7 +69,7 @@ class _Generation:
         rungs[choice - size] += 2 if rungs[choice - size] else 1
         return replace(self, rungs=rungs)
 
-    def __getitem__(self, which: np.typing.NDArray[np.generic]) -> "_Generation":
+    def __getitem__(self, which: np.typing.NDArray[np.intp | np.bool_]) -> "_Generation":
         return _Generation(self.lower[which], self.upper[which], self.rungs)
 
     @property
@@ -172,7 +172,7 @@ class _Cutter:
         return float(0.7 * max(self.sampled, -0.5))
 
     def _failure(self) -> Unknown:
-        state = to_states(self.trainer.frame, self.worst[0]) if len(self.worst) else []
+        state = to_states(self.trainer.frame, self.worst[:1]).ravel()
         where = ", ".join(f"{n} = {x:.4g}" for n, x in zip(self.system.states, state, strict=False))
         problem = "fails" if self._hopeless() else "is undecided"
         return Unknown(f"the {self.goal.rule} rule's condition {problem} near {where}")
@@ -221,7 +221,7 @@ class _Cutter:
         motions = self._motions(some)[choices]
         # Gains are blind to an input whose cells are still far too wide for halving to show.
         scores = np.log(gains + 1e-12) + 0.05 * np.log(motions + 1e-12)
-        return choices[int(scores.argmax())]
+        return int(choices[scores.argmax()])
 
     def _motions(self, boxes: _Generation) -> Reals:
         """How far a box's width, or a cell of each input, moves a successor in the frame."""

@@ -50,7 +50,7 @@ class _Runs:
     def violations(self, beyond_level: Reals) -> Reals:
         outside = np.maximum(beyond_level, self.danger)
         early = outside[:-1].max(axis=0)
-        return np.where(self.from_start, early, np.minimum(-early, outside[-1]))
+        return np.asarray(np.where(self.from_start, early, np.minimum(-early, outside[-1])))
 
 
 def synthesize_k_step(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -37,6 +38,10 @@ class Network(nn.Module):
         self.layers = [nn.Linear(a, b) for a, b in pairwise(widths)]
         self.registered = nn.ModuleList(self.layers)
         self.stretch = nn.Linear(size, size) if layout.with_quadratic else None
+
+    if TYPE_CHECKING:
+
+        def __call__(self, z: Tensor) -> Tensor: ...
 
     def forward(self, z: Tensor) -> Tensor:
         x: Tensor = self.layers[0](z)

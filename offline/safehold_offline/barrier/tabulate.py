@@ -116,7 +116,7 @@ class Tabulator:
         wanted = np.maximum(widths / finest, np.minimum(widths * 4, noise_cells / 3)).clip(min=1)
         excess = (wanted.prod(axis=1, keepdims=True) / _MAX_NOISE_CELLS).clip(min=1)
         wanted /= excess ** (1 / (wanted > 1).sum(axis=1, keepdims=True).clip(min=1))
-        return np.searchsorted(LADDER, wanted / 1.2).clip(max=len(LADDER) - 1).astype(np.uint8)
+        return np.asarray(np.searchsorted(LADDER, wanted / 1.2).clip(max=len(LADDER) - 1), np.uint8)
 
 
 def _visit(simulator: Simulator, core: Invariant | None, rng: Generator) -> tuple[Reals, int]:

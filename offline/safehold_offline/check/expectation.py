@@ -98,9 +98,10 @@ class Expectation:
             at_corners, flat = np.zeros((len(boxes), 2**self.size)), np.zeros(len(boxes))
             inputs = self.program.inputs
             work = np.empty(LANES), np.empty((inputs, LANES)), np.empty((inputs + 1, LANES))
-            posed = self.program, make_space(self.program), self.outputs, self.cells
+            space = make_space(self.program)
             cases = lower[boxes], upper[boxes], rungs[boxes], box, number, self.side == "lower"
-            _sum_cells(*posed, *cases, *work, np.empty(2**self.size), at_corners, flat)
+            sums = np.empty(2**self.size), at_corners, flat
+            _sum_cells(self.program, space, self.outputs, self.cells, *cases, *work, *sums)
             # A sum of exponentials of lines is convex, and so is greatest at a corner.
             ratio[boxes], rest[boxes] = at_corners.max(axis=1), flat + self.cells.tail
 

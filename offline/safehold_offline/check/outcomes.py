@@ -52,7 +52,8 @@ def enclose_blocks(
     builder, (position, drawn) = Builder.with_parts(2, len(noises))
     after = advanced(system, state_at(table, position), drawn) - table.frame.centre
     middle = builder.constant([table.block_cells / 2], exact=True)
-    after = builder.join([builder.dense(after, table.frame.inverse(), exact=True), middle])
+    inverse = np.array(table.frame.inverse(), np.float64)
+    after = builder.join([builder.dense(after, inverse, exact=True), middle])
     program, outputs = posed(builder.finish(after[:2]))
     cells = cut(noises)
     counts, parts = cell_counts(cells, rungs), {}

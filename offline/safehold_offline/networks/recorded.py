@@ -34,7 +34,7 @@ def require_recorded_actions(policy: PolicyFile, loops: Sequence[MissionLoop]) -
     )
 
     def mismatch(names: Sequence[str], ours: Reals, theirs: Reals) -> str:
-        row, column = np.unravel_index(_misses(ours, theirs).argmax(), ours.shape)
+        row, column = divmod(int(_misses(ours, theirs).argmax()), len(names))
         return (
             f"does not match the mission's policy: in pair {row + 1}, {names[column]} is "
             f"{theirs[row, column]:.4g}, and the mission gives {ours[row, column]:.4g}"

@@ -1,7 +1,7 @@
 """Reads a mission file, with the system, network, mode and wheel files that it names."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
@@ -138,7 +138,7 @@ def read_mission_files(source: Source) -> MissionFiles:
     if len(set(file.setpoint)) < len(file.setpoint):
         raise InputError(path, "has a name twice", "Rename one.", "setpoint")
     period_us, max_age_us, latency = _timing(path, file)
-    policy = file.policy and read_policy(source, file.policy)
+    policy = read_policy(source, file.policy) if file.policy else None
     systems = [SystemFile(source.beside(loop.system)) for loop in file.loop.values()]
     tables = list(zip(file.loop.items(), systems, strict=True))
     loops = tuple(_loop(path, name, table, system, file) for (name, table), system in tables)
@@ -180,7 +180,7 @@ def read_mission_files(source: Source) -> MissionFiles:
         continuous=continuous,
         latency=latency,
         setpoint=tuple(map(Signal, file.setpoint)),
-        policy=policy and policy.graph(loops, list(file.wheel), file.setpoint),
+        policy=policy.graph(loops, list(file.wheel), file.setpoint) if policy else None,
         wheel_axes=tuple(tuple(map(float, axis)) for axis in axes) if axes else None,
     )
     networks = tuple(system.network for system in systems if system.network)
@@ -338,7 +338,7 @@ def _actuator_stage(
     reader = StageReader(path, loops, list(file.wheel))
     applied = {f"loop.{name}.applied": one.applied for name, one in file.loop.items()}
     axes = {f"wheel.{name}.axis": one.axis for name, one in file.wheel.items()}
-    unused = {
+    unused: dict[str, Mapping[str, object]] = {
         "needs [actuator] tables": {} if file.actuator else applied,
         "needs an [allocation]": {} if file.allocation else axes,
         "cannot be used beside an [allocation]": {"actuator": file.allocation and file.actuator},

@@ -7,7 +7,7 @@ import numpy as np
 
 from safehold_offline.model.obligation import Reals
 from safehold_offline.read.cells import decimal_mark, numbers
-from safehold_offline.read.table import read_table
+from safehold_offline.read.table import Column, read_table
 from safehold_runtime.errors import InputError
 
 MIN_PAIRS = 8
@@ -19,14 +19,15 @@ def read_pairs(path: Path, needed: Sequence[str], optional: Sequence[str]) -> di
     wanted = [*needed, *optional]
     folded = {name.casefold() for name in wanted}
     table = read_table(path, lambda heading: heading.casefold() in folded, MAX_PAIRS_BYTES)
-    columns = {}
+    columns: dict[str, Column] = {}
     for name in wanted:
         found = [column for column in table if column.name == name]
         found = found or [column for column in table if column.name.casefold() == name.casefold()]
         if len(found) > 1 or (not found and name in needed):
             problem = f"has {len(found) or 'no'} columns named {name!r}"
             raise InputError(path, problem, f"Give it one column each for {', '.join(needed)}.")
-        columns |= dict.fromkeys([name], found[0]) if found else {}
+        if found:
+            columns[name] = found[0]
     mark = decimal_mark(list(columns.values()))
     values = np.array([numbers(column, mark).values for column in columns.values()])
     filled = ~np.isnan(values).all(axis=0)
