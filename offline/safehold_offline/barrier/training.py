@@ -91,7 +91,7 @@ class Trainer:
         parts = z, after, inside, outside
         batch, sizes = tensor(np.concatenate(parts)), [len(part) for part in parts]
         for _ in range(_STEPS_A_ROUND):
-            now, then, held, excluded = self.network(batch).split(sizes)
+            now, then, held, excluded = torch.split(self.network(batch), sizes)
             rises = (then - now.clamp(min=1 - _BAND) + self.margin).relu()
             loss = (
                 (rises * (now.detach() <= 1 + 2 * _BAND)).sum()
