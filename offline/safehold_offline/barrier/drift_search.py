@@ -29,6 +29,7 @@ _TRIES = 8
 _FIRST_BUDGET = 1_000_000  # pairs of a box and a noise cell, in one generation
 _MAX_BOXES = 2_000_000
 _PROBES = 48
+_WORTH_PROVING = 0.1  # below this lower bound, time is better spent on more training
 _GRAIN = 2.0**-40  # constants are multiples of it, so that 1 - b is exact
 
 
@@ -159,7 +160,7 @@ class _Cutter:
         if b >= 1 or (b > 0 and self.goal.steady) or (b > -_GRAIN and not self.goal.lower):
             return True
         bounds = drift_bounds(self.system, self._with(b), self.system.horizon)
-        return bounds.lower == 0 and bounds.least_upper == 1
+        return bounds.lower < _WORTH_PROVING and bounds.least_upper == 1
 
     def _hopeless(self) -> bool:
         return self._useless(self.sampled)
