@@ -1,6 +1,7 @@
 """Friction that was not recorded: from motor torque and inertia, or from a coast-down."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
 from safehold_offline.read.cells import Array
@@ -57,7 +58,7 @@ def from_motor(time_s: Array, speed: Array, motor_mNm: Array, inertia: float) ->
     return frictions[best], best
 
 
-def _glitches(speed: Array, share: float) -> Array:
+def _glitches(speed: Array, share: float) -> NDArray[np.bool_]:
     """Lone samples that stand far off the median of their neighbours, for this share of steps."""
     steps = np.abs(np.diff(speed))
     if not np.isfinite(steps).any():
