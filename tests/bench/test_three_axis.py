@@ -35,8 +35,9 @@ def test_each_way_to_lose_the_guarantee_has_a_scenario(three_axis_build):
     build = read_build(three_axis_build.out, three_axis_build.public_key)
     expected = [e for path in SHORT for e in read_trials(path, build)[0].scenario.expect.events]
     causes = {Finding[one.cause.upper()] for one in expected if one.event == "disarmed"}
-    # `motor` proves that commands are finite.
-    assert set(DISARMING) - causes == {Finding.COMMAND_NOT_FINITE}
+    # `motor` proves that commands are finite, and this mission has no set-point.
+    assert not build.plan.setpoint
+    assert set(DISARMING) - causes == {Finding.COMMAND_NOT_FINITE, Finding.SETPOINT_CHANGED}
     assert {"not_a_successor", "bundle_damaged", "power_on"} <= {one.cause for one in expected}
 
 
