@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from safehold_offline.commands.options import FILE, search_options
+from safehold_offline.commands.options import FILE, scheduler_option, search_options
 from safehold_offline.commands.telemetry import reading_options
 from safehold_offline.model.telemetry import Reading
 from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS
@@ -47,6 +47,7 @@ from safehold_runtime import console
 )
 @reading_options
 @search_options(default_timeout_s=7200)
+@scheduler_option
 @console.json_option
 def robustness(
     model: Path,
@@ -59,10 +60,11 @@ def robustness(
     timeout_s: float,
     seed: int,
     jobs: int | None,
+    scheduler: str | None,
     as_json: bool,
 ) -> None:
     """Measure how a wheel model's labels stand up to perturbed telemetry, and find its regions."""
-    from safehold_offline.jobs import Deadline, Workers
+    from safehold_offline.jobs import Deadline, workers_for
 
     deadline = Deadline.after(timeout_s)
 
@@ -72,7 +74,7 @@ def robustness(
 
     chosen = tuple(name for name in PERTURBATIONS if name in (perturbations or PERTURBATIONS))
     settings = sweep.Sweep(chosen, strengths, fresh, seed)
-    with Workers(jobs) as workers:
+    with workers_for(jobs, scheduler, deadline) as workers:
         results = sweep.robustness(model, labels, out, workers, deadline, settings, reading)
     if isinstance(results, Unknown):
         text = f"unknown: {results.reason}. Run the same command again to resume."
@@ -84,7 +86,7 @@ def robustness(
         results.coverage(),
     )
     overall = {(row["perturbation"], row["strength"]): row for row in rates if row["class"] == ALL}
-    sweep_table = [
+    sweep_table: list[tuple[str, ...]] = [
         ("perturbation", "strength", "proved", "detection proved", "label kept, at least")
     ]
     for row in kept:

@@ -154,7 +154,7 @@ class _Search:
         """Those that stay open."""
         posed = self.program, self.problem, self.bends, self.space, self.scratch
         descend(*posed, self.forest.tree, pieces, self.deep, rounds)
-        closed = (pieces.excess < 0).all(axis=1)
+        closed = np.asarray((pieces.excess < 0).all(axis=1))
         self.forest.close(pieces.take(closed))
         return pieces.take(~closed)
 

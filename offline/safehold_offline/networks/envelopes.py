@@ -70,7 +70,8 @@ def decide_envelopes(
 
     obligation = envelope_obligation(network, winner, with_total=with_total, detection=detection)
     totals = envelopes.totals[:, : 2 * with_total]
-    lower, upper = (np.hstack((end, totals)) for end in (envelopes.lower, envelopes.upper))
+    lower: Reals = np.hstack((envelopes.lower.astype(float), totals))
+    upper: Reals = np.hstack((envelopes.upper.astype(float), totals))
     outcome = prove_on_boxes(obligation, lower, upper, refute, deadline)
     if outcome.proof:
         check_forest(obligation, lower[outcome.proved], upper[outcome.proved], outcome.proof)

@@ -29,10 +29,9 @@ class Forest:
         start, end = self._splits, self._splits + len(pieces.number)
         if end > len(self.tree.parent):
             self.tree = Tree._make(np.resize(array, 2 * end) for array in self.tree)
-        for array, new in zip(
-            self.tree, (pieces.number, pieces.step, pieces.threshold), strict=True
-        ):
-            array[start:end] = new
+        self.tree.parent[start:end] = pieces.number
+        self.tree.step[start:end] = pieces.step
+        self.tree.threshold[start:end] = pieces.threshold
         self._splits = end
         self._split_roots.append(pieces.root)
         halves = pieces.take(np.arange(2 * (end - start)) // 2)
@@ -59,7 +58,8 @@ class Forest:
         splits = self._first + np.flatnonzero(proved[np.concatenate(self._split_roots)])
         renamed = np.zeros(2 * self._splits + 1, np.int32)
         renamed[self.roots[proved]] = boxes - 1 + np.arange(boxes)
-        renamed[(2 * splits[:, None] + [1, 2]).ravel()] = 2 * boxes - 1 + np.arange(2 * len(splits))
+        halves = np.column_stack((2 * splits + 1, 2 * splits + 2)).ravel()
+        renamed[halves] = 2 * boxes - 1 + np.arange(len(halves))
         numbers, roots, sizes, values, weights = map(
             np.concatenate, zip(*self._leaves, strict=True)
         )
