@@ -2,24 +2,29 @@
 
 import hashlib
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from safehold_offline.barrier.falsifier import Run
+from safehold_offline.cache import Cache, key_of
 from safehold_offline.check.claims import Claim, mission_claims
 from safehold_offline.check.folder import BUNDLE, PAYLOAD, check_evidence
 from safehold_offline.check.mission import obligation_of
-from safehold_offline.jobs import Deadline, Workers
-from safehold_offline.mission_search import Verdict, search_advice, search_mission
+from safehold_offline.jobs import Deadline, Workers, workers_for
+from safehold_offline.junit import JUNIT, junit_xml
+from safehold_offline.mission_search import Searched, search_advice, search_mission
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.mission import Mission
+from safehold_offline.model.obligation import Obligation, SplitProof
 from safehold_offline.model.proof_file import decode_proof
 from safehold_offline.model.verdict import Checked, Proved, Refuted, Unknown
 from safehold_offline.networks.export import to_onnx
-from safehold_offline.networks.marabou import Witness, second_opinion
+from safehold_offline.networks.marabou import Agrees, Opinion, Witness, second_opinion
 from safehold_offline.networks.marabou_query import curved_operator
 from safehold_offline.networks.recorded import require_recorded_actions
 from safehold_offline.networks.reference import require_agreement
@@ -29,7 +34,9 @@ from safehold_offline.read.mission import MissionFiles, read_mission_files
 from safehold_offline.read.onnx import read_onnx
 from safehold_offline.read.sources import Source
 from safehold_offline.report.certification import Certification, Outcome
-from safehold_offline.report.page import render_report
+from safehold_offline.report.margins import estimate_margin
+from safehold_offline.report.review import render_report
+from safehold_offline.report.scenario import as_scenario
 from safehold_offline.signing import sign_payload
 from safehold_runtime.bundle import BundleRefused, encode_plan
 from safehold_runtime.errors import InputError
@@ -45,6 +52,7 @@ _log = logging.getLogger("safehold")
 _FOR_MARABOU = ("start", "arm", "domain", "engage", "entry", "quiet", "region")
 _MARABOU_SECONDS = 30.0  # for each
 _PLOTS_SECONDS = 2.0
+_WITHOUT_ROOM = ("modes", "property", "probability", "region")  # no margin is estimated
 
 
 def certify_mission(
@@ -55,8 +63,13 @@ def certify_mission(
     key: Ed25519PrivateKey | None = None,
     seed: int = 0,
     jobs: int | None = None,
+    cache: Path | None = None,
+    scheduler: str | None = None,
 ) -> Certification:
-    """Writes the report in any case, and a payload or bundle only if all that is required holds."""
+    """Writes the report in any case, and a payload or bundle only if all that is required holds.
+
+    Proofs are kept in `cache`, by default `out`/cache. No worker is ever given the key.
+    """
     source = Source.at(path)
     files = read_mission_files(source)
     mission, claims = files.mission, mission_claims(files.mission)
@@ -65,24 +78,25 @@ def certify_mission(
     pairs = require_recorded_actions(files.policy, mission.loops) if files.policy else 0
     require_usable(out)
     _log.info("Certifying %s: %d claims", mission.name, len(claims))
-    plan = None
-    with Workers(jobs) as workers:
-        verdicts, found = search_mission(files, claims, workers, deadline, seed)
-        outcomes = {claim.name: _outcome(claim, verdicts[claim]) for claim in claims}
+    plan, kept = None, Cache(cache or out / "cache")
+    with workers_for(jobs, scheduler, deadline) as workers:
+        searched = search_mission(files, claims, workers, kept, deadline, seed)
+        verdicts, found = searched.verdicts, searched.found
+        outcomes = {claim.name: _outcome(claim, searched) for claim in claims}
         if all(claim in found.proofs for claim in claims if claim.required):
             plan, evidence = pack(mission, claims, found, evidence)
             _log.info("Checking the proofs against the packed bundle")
-            _apply_check(outcomes, plan, evidence, workers, deadline)
+            _apply_check(outcomes, mission, plan, evidence, workers.local, deadline)
             if all(outcomes[name].verdict == "proved" for name in plan.claims):
-                _ask_marabou(outcomes, mission, plan, evidence, workers, deadline)
+                _ask_marabou(outcomes, mission, plan, evidence, workers, kept, deadline)
             else:
                 plan = None
         advice = search_advice(files, verdicts, workers, deadline, seed)
-    written = {
-        f"counterexamples/{claim.proof_file.removesuffix('.proof')}.csv": run.csv()
-        for claim, verdict in verdicts.items()
-        if isinstance(verdict, Refuted) and isinstance(run := verdict.counterexample, Run)
-    }
+    written: dict[str, bytes] = {}
+    for claim, verdict in verdicts.items():
+        if isinstance(verdict, Refuted) and isinstance(run := verdict.counterexample, Run):
+            stem = f"counterexamples/{claim.proof_file.removesuffix('.proof')}"
+            written |= {f"{stem}.csv": run.csv(), f"{stem}.toml": as_scenario(mission, claim, run)}
     hashes = {"evidence": evidence.sha256().hex()}
     if plan:
         written[PAYLOAD] = encode_plan(plan)
@@ -95,11 +109,22 @@ def certify_mission(
             written[f"certificates/{loop.name}-outer.onnx"] = to_onnx(loop.guard.outer)
             written[f"certificates/{loop.name}-inner.onnx"] = to_onnx(loop.guard.inner)
     needs = needs_of(plan, len(written[PAYLOAD])) if plan else None
+    inputs = {name: hashlib.sha256(data).hexdigest() for name, data in evidence.inputs.items()}
     result = Certification(
-        mission, list(outcomes.values()), found.loops, out, hashes, needs, advice, pairs
+        mission,
+        list(outcomes.values()),
+        found.loops,
+        out,
+        hashes,
+        needs,
+        advice,
+        pairs,
+        inputs,
+        seed,
     )
     page = render_report(result, with_plots=deadline.remaining > _PLOTS_SECONDS)
-    write_output(out, evidence, written | {result.report.name: page.encode()})
+    written |= {result.report.name: page, JUNIT: junit_xml("certify", result.cases())}
+    write_output(out, evidence, written)
     return result
 
 
@@ -121,10 +146,11 @@ def _require_flyable(path: Path, files: MissionFiles) -> None:
             raise InputError(path, str(error), "Use a smaller network.") from error
 
 
-def _outcome(claim: Claim, verdict: Verdict) -> Outcome:
-    match verdict:
+def _outcome(claim: Claim, searched: Searched) -> Outcome:
+    match verdict := searched.verdicts[claim]:
         case Proved():
-            return Outcome(claim, verdict.word)
+            lower = searched.found.probabilities.get(claim)
+            return Outcome(claim, verdict.word, cached=claim in searched.cached, probability=lower)
         case Refuted(found):
             return Outcome(claim, verdict.word, found.text() if isinstance(found, Run) else found)
         case Unknown(reason):
@@ -133,13 +159,25 @@ def _outcome(claim: Claim, verdict: Verdict) -> Outcome:
 
 def _apply_check(
     outcomes: dict[str, Outcome],
+    mission: Mission,
     plan: Plan,
     evidence: Evidence,
     workers: Workers,
     deadline: Deadline,
 ) -> None:
-    """Take back "proved" from each of the plan's claims that the checker does not accept in it."""
-    (answer,) = workers.map([partial(check_evidence, evidence, encode_plan(plan))], deadline)
+    """Take back "proved" from each of the plan's claims that the checker does not accept in it.
+
+    Meanwhile, other workers estimate the margins.
+    """
+    roomy = [name for name in plan.claims if outcomes[name].claim.kind not in _WITHOUT_ROOM]
+    jobs: list[Callable[[], Any]] = [partial(check_evidence, evidence, encode_plan(plan))]
+    for name in roomy:
+        obligation = obligation_of(outcomes[name].claim, mission, plan, evidence)
+        jobs.append(partial(estimate_margin, obligation))
+    answer, *margins = workers.map(jobs, deadline)
+    for name, margin in zip(roomy, margins, strict=True):
+        if isinstance(margin, float):
+            outcomes[name] = replace(outcomes[name], margin=margin)
     checked = [Checked("", answer.reason)] if isinstance(answer, Unknown) else answer
     failures = {one.name: one.failure for one in checked}
     for name in plan.claims:
@@ -154,6 +192,7 @@ def _ask_marabou(
     plan: Plan,
     evidence: Evidence,
     workers: Workers,
+    cache: Cache,
     deadline: Deadline,
 ) -> None:
     for name in plan.claims:
@@ -165,8 +204,21 @@ def _ask_marabou(
             continue
         proof = decode_proof(evidence.proofs[claim.proof_file])
         patience = deadline.within(min(_MARABOU_SECONDS, deadline.remaining / 2))
-        opinion = second_opinion(obligation, workers, patience, proof)
+        opinion = _opinion(obligation, proof, workers, cache, patience)
         if isinstance(opinion, Witness):
             raise RuntimeError(f"{name} was proved, and yet {opinion.text}")
         _log.info("%s: %s", name, opinion.text)
         outcomes[name] = replace(outcomes[name], opinion=opinion.text)
+
+
+def _opinion(
+    obligation: Obligation, proof: SplitProof, workers: Workers, cache: Cache, deadline: Deadline
+) -> Opinion:
+    """A remembered agreement cannot be checked, but no verdict rests on it either."""
+    key = key_of("Marabou", replace(obligation, name=""))
+    if (remembered := cache.load(key)) and len(remembered.get("queries", b"")) == 4:
+        return Agrees(int.from_bytes(remembered["queries"]))
+    opinion = second_opinion(obligation, workers, deadline, proof)
+    if isinstance(opinion, Agrees):
+        cache.save(key, {"queries": opinion.queries.to_bytes(4)})
+    return opinion

@@ -28,6 +28,8 @@ from safehold_offline.model.verdict import Unknown
 T = TypeVar("T")
 
 TIMED_OUT = Unknown("the time limit was reached")
+# The remedy when a cluster's result is not this machine's.
+UNLIKE = "Give every worker the versions and the kind of processor that this machine has."
 # Jobs are the unit of parallelism, and one thread also keeps their results reproducible.
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 _PR_SET_PDEATHSIG = 1
@@ -110,6 +112,20 @@ class Workers:
         for worker in self._started:
             worker.kill()
 
+    @property
+    def local(self) -> "Workers":
+        """Workers on this machine: for jobs that read its files, or that check others' work."""
+        return self
+
+    def audit(self, count: int) -> list[int]:
+        """Which of so many results that come with no proof are to be worked out again here."""
+        return []
+
+    def interrupt(self) -> None:
+        """From any thread: end the running jobs, as if they had crashed."""
+        for worker in self._started:
+            worker.process.kill()
+
     def run(
         self, jobs: Sequence[Callable[[], T]], deadline: Deadline, seconds_each: float = math.inf
     ) -> Iterator[tuple[int, T | Unknown]]:
@@ -180,9 +196,13 @@ class Workers:
         return [message]
 
 
-def run_alone(job: Callable[[], T], deadline: Deadline) -> T | Unknown:
-    with Workers(1) as workers:
-        return workers.map([job], deadline)[0]
+def workers_for(jobs: int | None, scheduler: str | None, deadline: Deadline) -> Workers:
+    """On this machine, or on the Dask cluster with this address."""
+    if scheduler is None:
+        return Workers(jobs)
+    from safehold_offline.cluster import Cluster  # an extra, and slow to load
+
+    return Cluster(scheduler, jobs, deadline)
 
 
 @dataclass(frozen=True)

@@ -1,108 +1,110 @@
-"""Runs the searches for all of a mission's claims, side by side in workers."""
+"""Answers a mission's questions: from the cache where it can, and else by searches in workers.
+
+What comes from the cache, from a cluster or from an identical question is checked on this machine.
+"""
 
 import logging
-from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
-from typing import Any
 
 from safehold_offline.barrier.advice import Advice, advise, knobs
-from safehold_offline.barrier.cascade import run_cascade
-from safehold_offline.barrier.guard import LoopResult, find_guard
-from safehold_offline.barrier.request import Request
-from safehold_offline.barrier.split import prove
-from safehold_offline.barrier.synthesis import accepted
-from safehold_offline.check.chance import flown_system
+from safehold_offline.cache import Cache, Parts, key_of
 from safehold_offline.check.claims import Claim
-from safehold_offline.check.continuous import continuous_claim, is_continuous
-from safehold_offline.check.delay import remembering
-from safehold_offline.check.safety_case import FINE_CLAIMS, HARD_CLAIMS, motor_claim
-from safehold_offline.dar.mission import prove_mode_property, prove_modes
+from safehold_offline.check.safety_case import FINE_CLAIMS, HARD_CLAIMS
 from safehold_offline.jobs import Deadline, Workers
-from safehold_offline.model.ideal import evaluate_as_flown
-from safehold_offline.model.mission import Mission
-from safehold_offline.model.obligation import SplitProof
-from safehold_offline.model.proof_file import encode_proof
-from safehold_offline.model.system import System
-from safehold_offline.model.verdict import Proved, Refuted, Unknown
-from safehold_offline.networks.regions import find_region
+from safehold_offline.model.verdict import Proved, Rejected, Unknown
 from safehold_offline.pack import Found
-from safehold_offline.read.certificates import encode_certificates
+from safehold_offline.questions import Answer, Question, Verdict, mission_questions
 from safehold_offline.read.mission import MissionFiles
-from safehold_offline.read.wheel_model import read_training_histograms
-from safehold_offline.report.system_words import explain
+from safehold_runtime.refusal import BundleRefused
 
 _log = logging.getLogger("safehold")
 
-# A counterexample is a failing run of a loop, or else text.
-Verdict = Proved[Any] | Refuted[Any] | Unknown
-
-_MOST_LEAVES = 200_000
 _ADVICE_SECONDS = 180.0
-_CHANCE_SECONDS = 600.0
-_MISFITS = {
-    "coupling": "The loop's disturbance range, or its slip, is too small for the whole plant.",
-    "gap": "The range that absorbs the position's error, or between_samples, is too small.",
-    "acceleration": "The wheel can accelerate faster than its bound.",
-}
+
+
+@dataclass(frozen=True, eq=False)
+class Searched:
+    claims: list[Claim]
+    verdicts: dict[Claim, Verdict] = field(default_factory=dict)
+    found: Found = field(default_factory=lambda: Found({}, {}, {}, []))
+    cached: set[Claim] = field(default_factory=set)
+
+    def record(self, question: Question, answer: Answer, *, cached: bool = False) -> None:
+        verdicts = question.verdicts(answer)
+        self.cached.update(verdicts if cached else ())
+        if Proved.word in _words(question, answer):
+            question.keep(answer, self.found)
+        for claim, verdict in verdicts.items():
+            self.verdicts[claim] = verdict
+            progress = len(self.verdicts), len(self.claims), claim.name, verdict.word
+            _log.info("[%d/%d] %s: %s%s", *progress, " (cached)" * cached)
 
 
 def search_mission(
-    files: MissionFiles, claims: list[Claim], workers: Workers, deadline: Deadline, seed: int
-) -> tuple[dict[Claim, Verdict], Found]:
-    mission, loops = files.mission, list(map(remembering, files.mission.loops))
+    files: MissionFiles,
+    claims: list[Claim],
+    workers: Workers,
+    cache: Cache,
+    deadline: Deadline,
+    seed: int,
+) -> Searched:
+    searched, questions = Searched(claims), mission_questions(files, claims)
+    keys = {one: key_of(type(one).__name__, one.content(), seed) for one in questions}
     # A search that runs out of time gets to say how far it came, before it would be killed.
     patience = deadline.within(0.95 * deadline.remaining)
-    histograms = [read_training_histograms(model) for model in files.wheel_models]
 
-    def job(claim: Claim) -> Callable[[], Any]:
-        if claim.kind == "motor":
-            return partial(_prove_motor, mission, patience)
-        if is_continuous(claim.kind):
-            return partial(prove_continuous, claim, mission, patience)
-        if claim.kind == "modes":
-            return partial(prove_modes, files.modes, patience, seed)
-        if claim.kind == "property":
-            return partial(prove_mode_property, files.modes, claim.where[0], patience, seed)
-        if claim.kind == "probability":
-            loop = loops[claim.where[0]]
-            system = flown_system(loop, loop.chances[claim.where[1]])
-            return partial(_prove_chance, system, patience, seed)
-        wheel, network, winner = claim.where
-        rows, classes = histograms[wheel][network]
-        graph = mission.wheels[wheel].model.networks[network]
-        return partial(find_region, graph, winner, rows[classes == winner], patience, seed)
+    def save(question: Question, answer: Answer) -> None:
+        if _words(question, answer) == {Proved.word}:
+            cache.save(keys[question], question.encode(answer))
 
-    def question(claim: Claim) -> object:
-        """Wheels that share a model file share its regions."""
-        if claim.kind == "region":
-            return files.wheel_models[claim.where[0]].name, claim.where[1:]
-        return claim
+    stored = [(one, parts) for one in questions if (parts := cache.load(keys[one]))]
+    for at, kept in workers.local.run([partial(_accept, *pair) for pair in stored], deadline):
+        if not isinstance(kept, Unknown):
+            searched.record(stored[at][0], kept, cached=True)
 
-    guarded = [claim for claim in claims if claim.kind in HARD_CLAIMS | FINE_CLAIMS]
-    alike: dict[object, list[Claim]] = {}
-    for claim in claims:
-        if claim not in guarded:
-            alike.setdefault(question(claim), []).append(claim)
-    groups = list(alike.values())
-    jobs: list[Callable[[], Any]] = [partial(find_guard, x, patience, seed) for x in loops]
-    verdicts: dict[Claim, Verdict] = {}
-    found = Found({}, {}, {}, [])
-    for position, result in workers.run([*jobs, *(job(group[0]) for group in groups)], deadline):
-        if position >= len(jobs):
-            news: dict[Claim, Verdict] = dict.fromkeys(groups[position - len(jobs)], result)
-        else:
-            own = [claim for claim in guarded if claim.where == (position,)]
-            news = dict.fromkeys(own, result)
-            if isinstance(result, LoopResult):
-                found.loops[position] = result
-                news = {claim: result.verdicts[claim.kind] for claim in own}
-        for claim, verdict in news.items():
-            verdicts[claim] = verdict
-            _log.info("[%d/%d] %s: %s", len(verdicts), len(claims), claim.name, verdict.word)
-            if isinstance(verdict, Proved):
-                _keep(found, claim, verdict.proof)
-    return verdicts, found
+    alike: dict[str, list[Question]] = {}
+    for question in questions:
+        if question.claims[0] not in searched.cached:
+            alike.setdefault(keys[question], []).append(question)
+    groups, offers = list(alike.values()), list[tuple[Question, Answer]]()
+    searches = [partial(group[0].search, patience, seed) for group in groups]
+    for at, answer in workers.run(searches, deadline):
+        save(groups[at][0], answer)
+        for question in groups[at]:
+            searched_here = question is groups[at][0] and workers.local is workers
+            if searched_here or _words(question, answer) == {Unknown.word}:
+                searched.record(question, answer)
+            else:
+                offers.append((question, answer))
+
+    checks = [partial(_confirm, *offer, patience, seed) for offer in offers]
+    for at, answer in workers.local.run(checks, deadline):
+        save(offers[at][0], answer)
+        searched.record(offers[at][0], answer)
+    return searched
+
+
+def _words(question: Question, answer: Answer) -> set[str]:
+    return {verdict.word for verdict in question.verdicts(answer).values()}
+
+
+def _accept(question: Question, parts: Parts) -> Answer:
+    try:
+        return question.accept(parts)
+    except (Rejected, BundleRefused, KeyError) as error:
+        _log.warning("%s: a proof was rejected (%s)", question.claims[0].name, error)
+        return Unknown(str(error))
+
+
+def _confirm(question: Question, offer: Answer, deadline: Deadline, seed: int) -> Answer:
+    """The offered proofs if they hold. Anything else, a refutation too, is searched for here."""
+    if _words(question, offer) == {Proved.word}:
+        answer = _accept(question, question.encode(offer))
+        if not isinstance(answer, Unknown):
+            return answer
+    return question.search(deadline, seed)
 
 
 def search_advice(
@@ -129,65 +131,3 @@ def search_advice(
             jobs += [partial(advise, loop.name, knob, patience, seed) for knob in each]
     limit = deadline.within(1.2 * patience.remaining)
     return [one for one in workers.map(jobs, limit) if isinstance(one, Advice)]
-
-
-def _keep(found: Found, claim: Claim, proof: Any) -> None:
-    if claim.kind == "modes":
-        found.invariants.append(proof)
-        proof = b""
-    elif claim.kind == "region":
-        found.regions[claim.where], proof = proof
-    found.proofs[claim] = encode_proof(proof) if isinstance(proof, SplitProof) else proof
-
-
-def _prove_chance(system: System, deadline: Deadline, seed: int) -> Verdict:
-    patience = deadline.within(_CHANCE_SECONDS)
-    findings = run_cascade(system, Request(), patience, seed, report=lambda _: None)
-    match findings.verdict(system):
-        case "proved":
-            return Proved(encode_certificates([findings.best[0].certificate]))
-        case "refuted":
-            return Refuted(explain(system, findings))
-        case _:
-            return Unknown(explain(system, findings))
-
-
-def prove_continuous(claim: Claim, mission: Mission, deadline: Deadline) -> Verdict:
-    posed = continuous_claim(claim.kind, claim.where[0], mission, mission.actuators, mission.wheels)
-    verdict = prove(posed.obligation, deadline, max_leaves=_MOST_LEAVES)
-    if isinstance(verdict, Proved):
-        return accepted(posed.obligation, verdict.proof)
-    if isinstance(verdict, Unknown):
-        return verdict
-    at = _listed(posed.variables, verdict.counterexample[0])
-    return Refuted(f"{_MISFITS[claim.kind.removeprefix('fine-')]} It fails at {at}.")
-
-
-def _listed(names: Sequence[str], values: Any) -> str:
-    return ", ".join(f"{name} = {x:.7g}" for name, x in zip(names, values, strict=True))
-
-
-def _prove_motor(mission: Mission, deadline: Deadline) -> Verdict:
-    actuators = mission.actuators
-    obligation = motor_claim(mission, actuators, mission.wheels)
-    verdict = prove(obligation, deadline, max_leaves=_MOST_LEAVES)
-    if isinstance(verdict, Proved):
-        return accepted(obligation, verdict.proof)
-    if isinstance(verdict, Unknown):
-        return verdict
-    given = verdict.counterexample[0]
-    commands = [command.name for loop in mission.loops for command in loop.commands]
-    signals = evaluate_as_flown(actuators.graph, given)
-    applied = evaluate_as_flown(mission.applied, [*signals, *given[len(commands) :]])
-
-    lower, upper = mission.actuator_limits.inner()
-    outcome = (
-        f"The plant then gets {_listed(commands, applied)}, by the mission's `applied`."
-        if ((lower <= signals) & (signals <= upper)).all()
-        else "That is outside the actuator's limits."
-    )
-    speeds = [f"{wheel.name}.speed" for wheel in mission.wheels]
-    return Refuted(
-        f"For {_listed(commands + speeds, given)}, the "
-        f"board sends {_listed([one.name for one in actuators.signals], signals)}. {outcome}"
-    )

@@ -48,7 +48,7 @@ def write_output(
             for name, data in files.items():
                 (staging / "new" / name).parent.mkdir(parents=True, exist_ok=True)
                 (staging / "new" / name).write_bytes(data)
-            with _uninterrupted():
+            with uninterrupted():
                 for name in _RESULTS:
                     if (folder / name).exists():
                         (folder / name).replace(staging / name)
@@ -65,7 +65,7 @@ def _bundle_last(path: Path) -> tuple[bool, bool]:
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
+def uninterrupted() -> Iterator[None]:
     """Hold back Ctrl-C and SIGTERM until the block ends."""
     stops = (signal.SIGINT, signal.SIGTERM)
     held: list[int] = []

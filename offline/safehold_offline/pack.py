@@ -1,6 +1,7 @@
 """Packs what the searches found into a plan and its evidence, each naming the other by hash."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 
 from safehold_offline.barrier.guard import LoopResult
 from safehold_offline.check.claims import Claim, frame_file
@@ -22,6 +23,7 @@ class Found:
     proofs: dict[Claim, bytes]  # the modes claim has an entry too, an empty one
     regions: dict[tuple[int, ...], Graph]  # by wheel, network and class
     invariants: list[Circuit]  # the mode logic's, once proved
+    probabilities: dict[Claim, Fraction] = field(default_factory=dict)  # as certified
 
 
 def pack(

@@ -16,6 +16,7 @@ _COMMANDS = "safehold.commands"
 _EXTRAS = {
     "basilisk": {"Basilisk"},
     "check": {"numba", "onnx", "pydantic", "pysat", "rich"},
+    "cluster": {"dask", "distributed"},
     "offline": {
         "highspy",
         "imgtool",

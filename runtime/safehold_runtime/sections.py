@@ -29,6 +29,10 @@ class Kind(IntEnum):
     BYTES = 4
 
 
+def is_payload(data: bytes) -> bool:
+    return data.startswith(_MAGIC)
+
+
 def _padding(size: int) -> bytes:
     return bytes(-size % 4)
 

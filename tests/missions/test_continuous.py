@@ -11,9 +11,9 @@ from safehold_offline.check.claims import mission_claims
 from safehold_offline.check.continuous import continuous_claim, is_continuous
 from safehold_offline.check.folder import check_evidence
 from safehold_offline.jobs import Deadline
-from safehold_offline.mission_search import prove_continuous
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.pack import bind
+from safehold_offline.questions import continuous_question
 from safehold_offline.read.evidence import read_evidence
 from safehold_offline.read.mission import read_mission
 from safehold_offline.read.sources import Source
@@ -35,7 +35,7 @@ def mission_with(folder, *edits):
 
 def verdict_on(name, mission):
     (claim,) = (one for one in mission_claims(mission) if one.name == name)
-    return prove_continuous(claim, mission, Deadline.after(120))
+    return continuous_question(claim, mission).search(Deadline.after(120), 0)
 
 
 def test_check_accepts_the_example_with_its_coupling_and_gaps(three_axis_build):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from safehold_offline.commands.options import FILE, search_options
+from safehold_offline.commands.options import FILE, scheduler_option, search_options
 from safehold_runtime import console
 
 if TYPE_CHECKING:
@@ -19,15 +19,19 @@ DEFAULT_TIMEOUT_S = 1800
 @click.argument("mission", type=FILE)
 @click.option("--key", type=FILE, metavar="PEM", help="Sign the bundle with this private key.")
 @click.option("--out", type=FILE, required=True, metavar="DIR", help="Write the results here.")
+@click.option("--cache", type=FILE, metavar="DIR", help="Keep proofs here.  [default: OUT/cache]")
 @search_options(DEFAULT_TIMEOUT_S)
+@scheduler_option
 @console.json_option
 def certify(
     mission: Path,
     key: Path | None,
     out: Path,
+    cache: Path | None,
     timeout_s: float,
     seed: int,
     jobs: int | None,
+    scheduler: str | None,
     as_json: bool,
 ) -> None:
     """Prove a mission's safety case, and pack it into a bundle."""
@@ -39,7 +43,9 @@ def certify(
     from safehold_offline.signing import read_private_key
 
     secret = read_private_key(key) if key else None
-    result = certify_mission(mission, out, deadline, key=secret, seed=seed, jobs=jobs)
+    result = certify_mission(
+        mission, out, deadline, key=secret, seed=seed, jobs=jobs, cache=cache, scheduler=scheduler
+    )
     console.finish(as_json, result.verdict, describe(result), as_fields(result))
 
 
@@ -62,6 +68,8 @@ def describe(result: "Certification") -> str:
         ]
         title = "The largest values at which the loop's claims prove, changing one at a time:"
         lines += [title, console.table([heading, *rows_of_advice]), ""]
+    if reused := sum(one.cached for one in result.outcomes):
+        lines.append(f"{reused} of {len(rows)} proofs came from the cache, and were checked again.")
     if result.needs:
         lines.append(str(result.needs))
     if result.signed:
@@ -76,9 +84,10 @@ def describe(result: "Certification") -> str:
 def as_fields(result: "Certification") -> dict[str, object]:
     explanation = {"refuted": "counterexample", "unknown": "reason"}
     claims = [
-        {"name": one.claim.name, "verdict": one.verdict, "cached": False}
+        {"name": one.claim.name, "verdict": one.verdict, "cached": one.cached}
         | {"required": one.claim.required}
         | ({explanation[one.verdict]: one.detail} if one.detail else {})
+        | ({"margin": one.margin} if one.margin is not None else {})
         | ({"marabou": one.opinion} if one.opinion else {})
         for one in result.outcomes
     ]

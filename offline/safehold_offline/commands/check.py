@@ -15,13 +15,19 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("folder", type=FILE, metavar="DIR")
 @click.option("--trust", type=FILE, metavar="PUB", help="Require a bundle signed with this key.")
+@click.option("--junit", type=FILE, metavar="FILE", help="Write the verdicts here, as JUnit XML.")
 @console.json_option
-def check(folder: Path, trust: Path | None, as_json: bool) -> None:
+def check(folder: Path, trust: Path | None, junit: Path | None, as_json: bool) -> None:
     """Check every proof again, from the bundle and evidence alone."""
     from safehold_offline.check.folder import BUNDLE, check_folder
+    from safehold_offline.junit import Case, junit_xml
+    from safehold_runtime.files import write_whole
     from safehold_runtime.image import read_public_key
 
     review = check_folder(folder, read_public_key(trust) if trust else None)
+    if junit:
+        cases = [Case("check", one.name, one.failure) for one in review.claims]
+        write_whole(junit, junit_xml("check", cases))
     success = "passed: every claim is proved"
     if trust:
         success += ", and the bundle is signed with the trusted key"

@@ -16,6 +16,10 @@ evidence_option = click.option(
     "--out", type=FILE, metavar="DIR", help="Write the inputs and evidence here, for `check`."
 )
 
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Run the jobs on this Dask cluster."
+)
+
 
 def search_options(default_timeout_s: float) -> Callable[[F], F]:
     """`--timeout`, `--seed` and `--jobs`."""

@@ -11,6 +11,7 @@ from safehold_offline.read.telemetry import paths_of
 from safehold_runtime.errors import InputError
 from safehold_runtime.wheel import LABELS
 
+MAX_LABELS_BYTES = 64 << 20
 _NAMES = {"file": ("file", "filename", "path"), "label": ("label", "class")}
 
 
@@ -22,7 +23,9 @@ class Labelled:
 
 def read_labels(path: Path) -> list[Labelled]:
     """File names are relative to this table. A file that is listed twice counts once."""
-    table = read_table(path, lambda name: any(_fits(name, role) for role in _NAMES))
+    table = read_table(
+        path, lambda name: any(_fits(name, role) for role in _NAMES), MAX_LABELS_BYTES
+    )
     files, labels = (_column(table, role) for role in _NAMES)
     rows: dict[tuple[Path, ...], Labelled] = {}
     for row, (name, label) in enumerate(zip(_texts(files), _texts(labels), strict=True)):

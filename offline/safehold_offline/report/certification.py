@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from pathlib import Path
 
 from safehold_offline.barrier.advice import Advice
 from safehold_offline.barrier.guard import LoopResult
 from safehold_offline.check.claims import Claim
 from safehold_offline.check.folder import BUNDLE
+from safehold_offline.junit import Case
 from safehold_offline.model.mission import Mission
 from safehold_offline.model.verdict import overall
 from safehold_runtime.needs import Needs
@@ -19,6 +21,9 @@ class Outcome:
     verdict: str  # proved (and accepted by the checker), refuted or unknown
     detail: str = ""  # the counterexample, or why it is unknown
     opinion: str = ""  # Marabou's, where it was asked
+    cached: bool = False  # its proof was reused, and checked again
+    margin: float | None = None  # see `estimate_margin`
+    probability: Fraction | None = None  # the certified lower bound, for a claim of probability
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +36,8 @@ class Certification:
     needs: Needs | None = None  # of a board
     advice: Sequence[Advice] = ()
     recorded_pairs: int = 0  # that the policy was compared with
+    inputs: dict[str, str] = field(default_factory=dict)  # SHA-256, by file
+    seed: int = 0
 
     @property
     def verdict(self) -> str:
@@ -43,6 +50,18 @@ class Certification:
     @property
     def signed(self) -> bool:
         return BUNDLE in self.hashes
+
+    def cases(self) -> list[Case]:
+        return [
+            Case(
+                f"{self.mission.name}.{one.claim.group}",
+                one.claim.name,
+                None if one.verdict == "proved" else f"{one.verdict}: {one.detail}",
+                one.claim.required,
+                one.opinion,
+            )
+            for one in self.outcomes
+        ]
 
     def verdict_on(self, group: str) -> str | None:
         """None if the mission makes no claim in this group."""

@@ -1,12 +1,11 @@
-"""Renders `report.html`, one file with nothing to fetch."""
+"""Renders pages for people, each one file with nothing to fetch."""
 
 import base64
-from importlib.metadata import version
+import platform
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 
 import jinja2
-
-from safehold_offline.report import wording
-from safehold_offline.report.certification import Certification
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("safehold_offline.report", "templates"),
@@ -15,22 +14,22 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.filters["png"] = lambda data: f"data:image/png;base64,{base64.b64encode(data).decode()}"
 
 
-def render_report(result: Certification, *, with_plots: bool = True) -> str:
-    fine, plots = result.verdict_on("fine") == "proved", {}
-    if with_plots and result.verdict_on("hard") == "proved":
-        from safehold_offline.report.sets import plot_sets  # matplotlib is slow to load
+def render_page(template: str, **values: object) -> bytes:
+    # A file's name may hold bytes that are not text.
+    return _TEMPLATES.get_template(template).render(values).encode(errors="replace")
 
-        plots = {
-            index: base64.b64encode(plot_sets(loop.case, fine=fine)).decode()
-            for index, loop in result.loops.items()
-            if loop.case
-        }
-    return _TEMPLATES.get_template("certify.html").render(
-        result=result,
-        mission=result.mission,
-        plots=plots,
-        wording=wording,
-        version=version("safehold"),
-    )
+
+def versions(*packages: str) -> str:
+    """Of those that are installed."""
+    found = []
+    for package in packages:
+        with suppress(PackageNotFoundError):
+            found.append(f"{package} {version(package)}")
+    return ", ".join(found)
+
+
+def machine() -> str:
+    return f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from safehold_offline.check.barrier import rounded_down
 from safehold_offline.check.claims import REGION_CLASSES, Claim
 from safehold_offline.check.modes import RULES
 from safehold_offline.check.safety_case import nominal_range
@@ -9,6 +10,7 @@ from safehold_offline.model.box import Box
 from safehold_offline.model.continuous import Continuous
 from safehold_offline.model.mission import Latency, Limits, Mission, MissionLoop
 from safehold_offline.model.system import Noise, support
+from safehold_offline.report.certification import Certification, Outcome
 from safehold_runtime.plan import Signal
 
 _FLOWN = ("noise", "plant", "sample", "latency", "set-point")
@@ -69,6 +71,7 @@ _CLAIMS: dict[str, tuple[str, tuple[str, ...]]] = {
         ("plant", "sample", "latency"),
     ),
 }
+_CHECKERS = {"modes": "invariant", "property": "invariant", "probability": "probability"}
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,77 @@ def statement(claim: Claim, mission: Mission) -> str:
             risk=float(1 - system.probability),
         )
     return text
+
+
+def checker(claim: Claim) -> str:
+    return _CHECKERS.get(claim.kind, "split tree")
+
+
+def margin(outcome: Outcome) -> str:
+    if outcome.probability is not None:
+        return f"probability ≥ {rounded_down(outcome.probability)}"
+    if outcome.margin is not None:
+        return (
+            "under 0.1%" if outcome.margin < 0.001 else f"{float(f'{100 * outcome.margin:.2g}'):g}%"
+        )
+    if outcome.verdict != "proved":
+        return ""
+    without = {"modes": "exact", "property": "exact", "region": "none kept"}
+    return without.get(outcome.claim.kind, "not estimated")
+
+
+def opinion(outcome: Outcome) -> str:
+    """Marabou's, for a column of that name."""
+    if not outcome.opinion:
+        return "not asked"
+    return outcome.opinion.replace("no second opinion from Marabou", "missing").removeprefix(
+        "Marabou "
+    )
+
+
+def sampled(result: Certification) -> list[str]:
+    """What the certification has only tried on examples."""
+    mission = result.mission
+    said = [
+        "That safehold reads each ONNX file as onnxruntime does: both were run on samples.",
+        "The margins, and the plots.",
+    ]
+    if result.recorded_pairs:
+        said.append(
+            "That the policy is the one that was trained: it gives the recorded action in all "
+            f"{result.recorded_pairs} recorded pairs."
+        )
+    if mission.wheels:
+        said.append(
+            "That a wheel's diagnosis is right. A region says that the verdict is stable and its "
+            "input familiar; accuracy is measured only on series. Neither guarantee rests on it."
+        )
+    return [*said, "Every flight on the bench. Its results have a page of their own."]
+
+
+def not_covered(result: Certification) -> list[str]:
+    mission = result.mission
+    said = [
+        "Any time at which the board is disarmed. The fallback, or the default command, is then a "
+        "best effort.",
+        "Whatever the real plant, sensors and actuators do that their files leave out.",
+        "How well the fallback controls, and that the network ever drives again after a trip.",
+        "The board's processor, memory, compiler and timing, and who holds the signing key.",
+    ]
+    if not mission.continuous:
+        said.append("Motion between samples, beyond what the mission allows for it.")
+        said += ["Any effect of one loop on another, beyond their disturbances."] * (
+            len(mission.loops) > 1
+        )
+    if result.verdict_on("fine") != "proved":
+        said.append("How well the network controls.")
+    if mission.setpoint:
+        said.append("A slew to a new set-point.")
+    if mission.policy and not result.recorded_pairs:
+        said.append("A mistake in the policy's export: it was not compared with recorded pairs.")
+    if mission.wheels:
+        said.append("Keeping the wheels within their speed limits.")
+    return said
 
 
 def assumed_by(claim: Claim, mission: Mission) -> list[Assumption]:
@@ -171,7 +245,11 @@ def assumptions(mission: Mission) -> list[Assumption]:
 def _latency(latency: Latency) -> str:
     if not latency.total_us:
         return "Sensing and commands take no time."
-    return f"A command takes effect {latency.total_us / 1e6:g} s after the instant of its sample."
+    return (
+        f"A command takes effect {latency.total_us / 1e6:g} s after the instant of its sample."
+        " Where that parts a period, the plant moves by two shorter steps of its file. Any bound"
+        " on a wheel's acceleration also held in the period before arming."
+    )
 
 
 def _whole_ranges(mission: Mission, plant: Continuous, fine: bool) -> str:

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from safehold_offline.output import uninterrupted
 from safehold_runtime.errors import InputError
 from safehold_runtime.files import unwritable
 
@@ -29,9 +30,10 @@ def write_folder(folder: Path, files: Iterable[tuple[str, bytes]], index: str) -
         try:
             for name, data in files:
                 (staging / name).write_bytes(data)
-            (folder / index).unlink(missing_ok=True)
-            for path in sorted(staging.iterdir(), key=lambda path: path.name == index):
-                path.replace(folder / path.name)
+            with uninterrupted():
+                (folder / index).unlink(missing_ok=True)
+                for path in sorted(staging.iterdir(), key=lambda path: path.name == index):
+                    path.replace(folder / path.name)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
     except OSError as error:

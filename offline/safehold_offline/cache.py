@@ -1,0 +1,85 @@
+"""Keeps what searches found, named by what they were asked. Nothing that it holds is believed."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from fractions import Fraction
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from safehold_offline.read.evidence import MAX_EVIDENCE_BYTES
+from safehold_runtime.errors import InputError
+from safehold_runtime.files import read_limited, write_whole
+
+_log = logging.getLogger("safehold")
+
+Parts = dict[str, bytes]
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
+
+    format: Literal[1]
+    parts: Parts
+
+
+class Cache:
+    """Runs may share a folder at the same time, since each entry is written in one step."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._writable = folder, True
+
+    def load(self, key: str) -> Parts | None:
+        path = self._folder / f"{key}.json"
+        try:
+            if path.is_file():
+                return _Entry.model_validate_json(read_limited(path, MAX_EVIDENCE_BYTES)).parts
+        except (InputError, OSError, ValidationError):
+            _log.warning("%s is damaged or cannot be read, and is passed over", path)
+        return None
+
+    def save(self, key: str, parts: Parts) -> None:
+        try:
+            if self._writable:
+                entry = _Entry(format=1, parts=parts).model_dump_json()
+                write_whole(self._folder / f"{key}.json", entry.encode())
+        except InputError as error:
+            _log.warning("Going on without caching, as %s %s", self._folder, error.problem)
+            self._writable = False
+
+
+def key_of(*content: object) -> str:
+    """Of values and not of files, so that a comment or a file's name makes no difference."""
+    digest = hashlib.sha256()
+    for piece in _pieces((_version(), content)):
+        digest.update(len(piece).to_bytes(8) + piece)
+    return digest.hexdigest()
+
+
+@cache
+def _version() -> str:
+    return version("safehold")
+
+
+def _pieces(value: object) -> Iterator[bytes]:
+    if isinstance(value, np.ndarray | np.generic):
+        yield from (f"{value.dtype.str}{value.shape}".encode(), value.tobytes())
+    elif value is None or isinstance(value, str | bytes | int | float | Fraction):
+        yield ascii(value).encode()
+    elif isinstance(value, tuple | list):
+        yield b"[%d]" % len(value)
+        for item in value:
+            yield from _pieces(item)
+    elif isinstance(value, Mapping):
+        yield from _pieces(list(value.items()))
+    elif is_dataclass(value):
+        yield type(value).__name__.encode()
+        yield from _pieces([getattr(value, field.name) for field in fields(value)])
+    else:
+        raise TypeError(f"a {type(value).__name__} cannot be part of a key")

@@ -1,0 +1,62 @@
+"""`safehold inspect`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from safehold_runtime import console
+
+_FILE = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("bundle", type=_FILE)
+@click.option("--trust", type=_FILE, metavar="PUB", help="Require it to be signed with this key.")
+@console.json_option
+def inspect(bundle: Path, trust: Path | None, as_json: bool) -> None:
+    """Show what a bundle or an unsigned payload holds. This checks no proofs."""
+    from safehold_runtime.contents import contents_of
+    from safehold_runtime.files import read_limited
+    from safehold_runtime.image import MAX_BUNDLE_BYTES, read_public_key
+    from safehold_runtime.refusal import BundleRefused
+
+    data, key = read_limited(bundle, MAX_BUNDLE_BYTES), read_public_key(trust) if trust else None
+    try:
+        contents = contents_of(data, key)
+    except BundleRefused as error:
+        text = f"failed: a board would refuse {bundle}: {error}."
+        console.finish(as_json, "failed", text, {"reason": str(error)})
+    console.finish(as_json, "passed", _describe(contents), contents)
+
+
+def _describe(contents: dict[str, Any]) -> str:
+    signature = {
+        "trusted": "by the trusted key",
+        "unchecked": "whole, but who made it was not checked; give --trust for that",
+        "none": "none",
+    }
+    needs = contents["needs"]
+    rows = [
+        ("mission", f"{contents['name']}, version {contents['counter']}"),
+        ("signature", signature[contents["signature"]]),
+        ("SHA-256", contents["sha256"]),
+        ("evidence", contents["evidence_sha256"]),
+        ("period", f"{contents['period_s']:g} s"),
+        ("guarantees", "Hard and Fine" if contents["fine"] else "Hard"),
+        *(
+            (f"loop {one['name']}", f"{', '.join(one['states'])} -> {', '.join(one['commands'])}")
+            for one in contents["loops"]
+        ),
+        *((key, ", ".join(contents[key]) or "none") for key in _LISTS),
+        ("needs", ", ".join(f"{count:,} {key.replace('_', ' ')}" for key, count in needs.items())),
+    ]
+    # A bundle may be anyone's, and its names must not steer the terminal.
+    return console.table([(_plain(label), _plain(text)) for label, text in rows])
+
+
+_LISTS = ("wheels", "actuators", "modes", "commands", "claims")
+
+
+def _plain(text: str) -> str:
+    return "".join(letter if letter.isprintable() else "\ufffd" for letter in text)
