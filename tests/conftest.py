@@ -16,4 +16,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-from support.builds import pendulum_build, pointing_build, three_axis_build  # noqa: E402, F401
+from support.builds import (  # noqa: E402, F401
+    cubesat_build,
+    pendulum_build,
+    pointing_build,
+    three_axis_build,
+)
+from support.flights import no_plots  # noqa: E402, F401

@@ -12,13 +12,14 @@ from safehold_offline.model.continuous import Continuous
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import MissionLoop
 from safehold_offline.model.system import support
-from safehold_sim.plants.axis import MILLI
+from safehold_sim.latency import mean_actuators, misstated_latency
+from safehold_sim.phases import Flags, slewing
+from safehold_sim.plants.hardware import MILLI
 from safehold_sim.reach import first_unexplained
 from safehold_sim.record import Run
 from safehold_sim.trial import Trial, state_names
 from safehold_sim.world import Array
 
-Flags = NDArray[np.bool_]
 _Found = Iterator[tuple[int, str]]  # a period, and what was wrong in it
 _FLOAT32_ROUNDING = 2.0**-23
 _CORNERS = 256
@@ -39,13 +40,13 @@ def departures(trial: Trial, run: Run) -> list[Departure]:
     driving = np.array([one.network_drives for one in run.periods]) & trial.build.plan.fine
     found = {
         "noise": audit.noise(),
-        "fault": audit.disturbances(np.ones_like(driving), nominal=False),
+        "fault": audit.disturbances(audit.holding, nominal=False),
         "nominal": audit.disturbances(driving, nominal=True),
         "plant": audit.inertia(),
         "between": audit.between(),
         "actuators": audit.saturation(),
         "wheels": audit.wheels(),
-        "latency": _first([one.late for one in run.periods], "a command acted a period late"),
+        "latency": audit.latency(),
     }
     with np.errstate(all="ignore"):
         firsts = {name: min(periods, default=None) for name, periods in found.items()}
@@ -66,15 +67,26 @@ class _Audit:
     def __init__(self, trial: Trial, run: Run) -> None:
         self._trial, self._run, self._track = trial, run, run.track
         self._mission = trial.build.mission
+        self.holding = ~slewing(trial, run)  # the models are not meant for a slew
+        self._acting = mean_actuators(trial, run.track.actuators, trial.delay[1])
+
+    def latency(self) -> _Found:
+        if detail := misstated_latency(self._trial, self._run):
+            yield 0, detail
+        else:
+            yield from _first([x.late for x in self._run.periods], "a command acted a period late")
 
     def noise(self) -> _Found:
         """Of fresh and finite samples: the board itself rejects the others."""
         track, ticks = self._track, [one.tick for one in self._run.periods]
         true = np.hstack((track.states, track.speeds[:-1]))
         blank = (math.nan,) * true.shape[1]
+        states, age_us = len(self._trial.start), self._trial.latency.sensing_us
         sensed = np.array(
             [
-                t.states + t.wheel_speeds if t.states and t.taken_us == t.now_us else blank
+                t.states[:states] + t.wheel_speeds
+                if t.states and t.now_us - t.taken_us == age_us
+                else blank
                 for t in ticks
             ]
         )
@@ -91,14 +103,25 @@ class _Audit:
     def disturbances(self, during: Flags, *, nominal: bool) -> _Found:
         track, steps = self._track, np.flatnonzero(during)
         words = f"within the {'nominal' if nominal else 'fault'} range explains the motion of"
-        given = np.hstack((track.actuators, track.speeds[:-1]))[steps]
-        commands, used, ranges = evaluate_ideal(self._mission.applied, given), 0, []
+        # A period is parted as the mission's own delayed plants part it, if they fit this one.
+        parted = (
+            0
+            < self._trial.latency.total_us % self._mission.period_us
+            == self._mission.latency.total_us
+        )
+        before = mean_actuators(self._trial, track.actuators, 1)
+        commands = [
+            evaluate_ideal(self._mission.applied, np.hstack((signals, track.speeds[:-1]))[steps])
+            for signals in ((before, track.actuators) if parted else (self._acting,))
+        ]
+        used, ranges = 0, []
         for loop, states in self._loops():
             ranges.append(support(loop.system.disturbances.values()) if nominal else loop.fault)
-            own = commands[:, used : (used := used + len(loop.commands))]
-            known = np.hstack((track.samples[steps, states], own))
-            after, each = track.samples[steps + 1, states], range(len(loop.states))
-            row = first_unexplained(loop.system.plant, known, ranges[-1], each, after)
+            own = slice(used, used := used + len(loop.commands))
+            known = np.hstack((track.samples[steps, states], *(one[:, own] for one in commands)))
+            after, each = track.ends[steps, states], range(len(loop.states))
+            plant = loop.delayed_plant if parted and loop.delayed_plant else loop.system.plant
+            row = first_unexplained(plant, known, ranges[-1], each, after)
             if row is not None:
                 yield int(steps[row]), f"no disturbance {words} {loop.name}"
         whole = self._mission.continuous
@@ -116,10 +139,10 @@ class _Audit:
         held = (box.ranges[n] for box, x in zip(own, whole.absorbers, strict=True) for n in x.held)
         ranges = Box.of(held) * (whole.nominal if nominal else whole.fault).disturbances
         speeds = (track.speeds[:-1] + track.speeds[1:]) / 2
-        known = np.hstack((track.means, speeds, track.actuators))[steps]
-        moving = np.hstack((track.samples, track.speeds))
-        outputs = [*range(1, states, 2), *range(states, moving.shape[1])]
-        seen = np.diff(moving, axis=0)[steps][:, outputs] / self._trial.build.time_s(1)
+        known = np.hstack((track.means, speeds, self._acting))[steps]
+        changes = np.hstack((track.ends - track.states, np.diff(track.speeds, axis=0)))
+        outputs = [*range(1, states, 2), *range(states, changes.shape[1])]
+        seen = changes[steps][:, outputs] / self._trial.build.time_s(1)
         return first_unexplained(whole.derivative, known, ranges, outputs, seen)
 
     def inertia(self) -> _Found:
@@ -139,7 +162,7 @@ class _Audit:
             allowed = evaluate_ideal(loop.hard.between_samples, np.zeros(len(loop.states)))
             strays = self._track.strays[:, states][:, list(loop.hard.limited)]
             # Where the mission allows for nothing, it claims its limits at the samples only.
-            wrong = ((strays > allowed) & (allowed > 0)).any(axis=1)
+            wrong = ((strays > allowed) & (allowed > 0)).any(axis=1) & self.holding
             yield from _first(wrong, f"{loop.name} strayed further than between_samples")
 
     def saturation(self) -> _Found:

@@ -1,6 +1,6 @@
 """What the bench flies: a signed bundle, and the mission that it was certified for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from safehold_offline.model.mission import Mission
@@ -17,13 +17,40 @@ class Build:
     bundle: bytes
     plan: Plan
     mission: Mission
+    next: "Build | None" = None  # what a scenario's update stages; None: this one again
 
     def time_s(self, step: int) -> float:
         return step * self.plan.period_us / 1e6
 
 
-def read_build(folder: Path, trust: Path) -> Build:
-    """Raises `BundleRefused` or `Rejected` unless the bundle is trusted and fits the evidence."""
+def read_build(folder: Path, trust: Path, update: Path | None = None) -> Build:
+    """Raises `BundleRefused` or `Rejected` unless each bundle is trusted and fits its evidence."""
+    build = _read_one(folder, trust)
+    if update is None:
+        return build
+    following = _read_one(update, trust)
+    for (what, ours), theirs in zip(
+        _interface(build).items(), _interface(following).values(), strict=True
+    ):
+        if ours != theirs:
+            remedy = "Fly it on its own: one run is judged by one mission's terms."
+            raise InputError(update, f"differs from {folder} in its {what}", remedy)
+    return replace(build, next=following)
+
+
+def _interface(build: Build) -> dict[str, object]:
+    plan, mission = build.plan, build.mission
+    return {
+        "period or latency": (plan.period_us, mission.latency),
+        "loops": [(loop.name, loop.states, loop.commands) for loop in plan.loops],
+        "hard limits": [(x.hard.limited, list(x.hard.box.ranges)) for x in mission.loops],
+        "wheels or actuators": ([wheel.name for wheel in plan.wheels], plan.actuators.signals),
+        "set-point": plan.setpoint,
+        "modes or commands": (plan.modes.mode_names, plan.modes.command_names),
+    }
+
+
+def _read_one(folder: Path, trust: Path) -> Build:
     # Imported here, because worker processes need a `Build` but not its readers.
     from safehold_offline.read.evidence import read_evidence, subjects
     from safehold_offline.read.mission import read_mission

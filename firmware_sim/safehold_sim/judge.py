@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from safehold_runtime.events import Driver, Event, EventKind, Restart, mode_name
 from safehold_sim.assumptions import Departure
+from safehold_sim.latency import misstated_latency
+from safehold_sim.phases import network_shares, slewing, slews
 from safehold_sim.record import Run
 from safehold_sim.trial import Trial, state_names
 from safehold_sim.world import Track, limits_of
@@ -24,10 +26,12 @@ def failures(trial: Trial, run: Run, unguarded: Track | None, left: list[Departu
         *_honesty(trial, run, left),
         *_limits(trial, run, unguarded),
         *_counts(trial, run),
+        *_shares(trial, run),
+        *_slews(trial, run),
         *_modes(trial, run),
         *_verdicts(trial, run),
         *_events(trial, run),
-        *_assumptions(trial, left),
+        *_assumptions(trial, run, left),
     ]
 
 
@@ -41,12 +45,16 @@ def first_break(
     return None
 
 
-def least_margin(trial: Trial, track: Track) -> float | None:
+def hard_limits_broken(trial: Trial, run: Run) -> bool:
+    return first_break(trial, run.track, "hard", ~slewing(trial, run)) is not None
+
+
+def least_margin(trial: Trial, run: Run) -> float | None:
     """The nearest that any state came to a hard limit: 1 midway between the two, and 0 at one."""
-    lower, upper = limits_of(trial.build.mission, "hard")
+    (lower, upper), track = limits_of(trial.build.mission, "hard"), run.track
     with np.errstate(all="ignore"):
         margins = np.minimum(track.lowest - lower, upper - track.highest) / ((upper - lower) / 2)
-    least = float(margins[:, np.isfinite(lower)].min(initial=math.inf))
+    least = float(margins[~slewing(trial, run)][:, np.isfinite(lower)].min(initial=math.inf))
     return least if math.isfinite(least) else None
 
 
@@ -58,7 +66,7 @@ def _honesty(trial: Trial, run: Run, left: list[Departure]) -> Iterator[str]:
             yield f"the board claimed to be armed at {time_s:g} s, with no controller driving"
             break
     lower, upper = limits_of(trial.build.mission, "hard")
-    ends = run.track.samples[1:]
+    ends = run.track.ends
     armed = np.array([one.armed for one in run.periods])
     broken = armed & ~((lower < ends) & (ends < upper)).all(axis=1)
     for time_s in map(trial.build.time_s, np.flatnonzero(broken)[:1]):
@@ -69,8 +77,10 @@ def _honesty(trial: Trial, run: Run, left: list[Departure]) -> Iterator[str]:
             )
 
 
-def _assumptions(trial: Trial, left: list[Departure]) -> Iterator[str]:
+def _assumptions(trial: Trial, run: Run, left: list[Departure]) -> Iterator[str]:
     expect = trial.scenario.expect
+    if "latency" not in expect.leaves and (misstated := misstated_latency(trial, run)):
+        yield f"{misstated}, so the proof does not cover this plant"
     for one in left:
         if expect.stays_within == "nominal" or (
             expect.stays_within and one.assumption != "nominal"
@@ -83,7 +93,9 @@ def _assumptions(trial: Trial, left: list[Departure]) -> Iterator[str]:
 
 def _limits(trial: Trial, run: Run, unguarded: Track | None) -> Iterator[str]:
     expect = trial.scenario.expect
-    armed = [one.armed or expect.hard_limits != "hold while armed" for one in run.periods]
+    armed = ~slewing(trial, run)
+    if expect.hard_limits == "hold while armed":
+        armed = np.array([one.armed for one in run.periods])
     driving = [one.network_drives for one in run.periods]
     found = {
         "the hard limits": (expect.hard_limits, first_break(trial, run.track, "hard", armed)),
@@ -92,6 +104,9 @@ def _limits(trial: Trial, run: Run, unguarded: Track | None) -> Iterator[str]:
     if unguarded is not None:
         broken = first_break(trial, unguarded, "hard")
         found["unguarded, the hard limits"] = expect.unguarded_hard_limits, broken
+        if expect.unguarded_fine_limits:
+            broken = first_break(trial, unguarded, "fine")
+            found["unguarded, the fine limits"] = expect.unguarded_fine_limits, broken
     for subject, (expected, broken) in found.items():
         if expected == "break" and not broken:
             yield f"{subject} held, but were expected to break"
@@ -113,6 +128,30 @@ def _counts(trial: Trial, run: Run) -> Iterator[str]:
         if ends is not None and not ends[0] <= count <= ends[1]:
             wanted = " to ".join(map(str, dict.fromkeys(ends)))
             yield f"{name}: {count}, but expected {wanted}"
+
+
+def _shares(trial: Trial, run: Run) -> Iterator[str]:
+    expect = trial.scenario.expect
+    wanted = {
+        "the time": expect.network_share,
+        "the time once settled": expect.settled_network_share,
+    }
+    for (what, ends), share in zip(wanted.items(), network_shares(trial, run), strict=True):
+        if ends and share is None:
+            yield "the run never settled, so the network's share of it is not known"
+        elif ends and share is not None and not ends[0] <= share <= ends[1]:
+            low, high = ends
+            yield f"the network drove {share:.2%} of {what}, but expected {low:.2%} to {high:.2%}"
+
+
+def _slews(trial: Trial, run: Run) -> Iterator[str]:
+    """Limits are not judged in a slew, so one that never ended would hide any failure."""
+    most_s = trial.scenario.expect.longest_slew_s or math.inf
+    for slew in slews(trial, run):
+        if slew.until_s is None:
+            yield f"the board never armed again after the set-point changed at {slew.from_s:g} s"
+        elif (took_s := round(slew.until_s - slew.from_s, 6)) > most_s:
+            yield f"the slew from {slew.from_s:g} s took {took_s:g} s, more than {most_s:g} s"
 
 
 def _modes(trial: Trial, run: Run) -> Iterator[str]:
@@ -162,11 +201,14 @@ def _listed(words: list[str]) -> str:
 def summary(trial: Trial, run: Run, unguarded: Track | None, left: list[Departure]) -> str:
     if not run.periods:
         return ""
-    share = sum(one.network_drives for one in run.periods) / len(run.periods)
-    limits = "hard limits " + ("broken" if first_break(trial, run.track, "hard") else "held")
+    share, settled = (x and math.floor(100 * x) for x in network_shares(trial, run))
+    limits = "hard limits " + ("broken" if hard_limits_broken(trial, run) else "held")
     if unguarded is not None:
         limits += f" ({'broken' if first_break(trial, unguarded, 'hard') else 'held'} unguarded)"
-    parts = [limits, f"network drove {math.floor(100 * share)}%"]
+    parts = [limits, f"network drove {share:g}%"]
+    parts[-1] += "" if settled in (None, share) else f" ({settled:g}% once settled)"
+    if unproved := int(slewing(trial, run).sum()):
+        parts.append(f"slewed {trial.build.time_s(unproved):g} s unproved")
     for word, kind in (("trip", EventKind.GUARD_TRIPPED), ("disarm", EventKind.DISARMED)):
         if times := run.count(kind):
             parts.append(f"{times} {word}{'s' if times > 1 else ''}")

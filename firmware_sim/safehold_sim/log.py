@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import TextIO
 
+from safehold_offline.model.mission import qualified
 from safehold_runtime.events import Driver, Event, Finding, WheelStatus, describe, mode_name
 from safehold_runtime.link import Report
 from safehold_runtime.plan import Plan
@@ -30,7 +31,12 @@ def heading(trial: Trial) -> dict[str, object]:
         "run": trial.run,
         "drawn": trial.drawn,
         "bundle_sha256": hashlib.sha256(trial.build.bundle).hexdigest(),
+        "update_sha256": hashlib.sha256((trial.build.next or trial.build).bundle).hexdigest()
+        if trial.scenario.update
+        else None,
         "states": state_names(trial.build),
+        "setpoint": [signal.name for signal in plan.setpoint],
+        "commands": qualified([(loop.name, x.name) for loop in plan.loops for x in loop.commands]),
         "actuators": [signal.name for signal in plan.actuators.signals],
         "wheels": [wheel.name for wheel in plan.wheels],
     }
@@ -43,6 +49,7 @@ def row(trial: Trial, step: int, states: Iterable[float], period: Period) -> dic
         "lost": period.report is None,
         "late": period.late,
         "latency_s": period.latency_s,
+        "update": period.update,
     }
     return {
         "time_s": trial.build.time_s(step),
@@ -67,6 +74,7 @@ def answer(plan: Plan, report: Report) -> dict[str, object]:
         "driver": Driver(report.driver).name.lower(),
         "findings": [str(one.name).lower() for one in Finding(report.findings)],
         "actuators": _numbers(report.actuators),
+        "proposed": _numbers(report.proposed),
         "outer": _numbers(report.outer),
         "inner": _numbers(report.inner),
         "verdicts": [WheelStatus.from_byte(byte).label for byte in report.wheels],

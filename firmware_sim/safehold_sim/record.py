@@ -19,6 +19,7 @@ class Period:
     report: Report | None = None  # None: the tick never reached the board
     late: bool = False  # the plant went on with the command before
     latency_s: float | None = None  # in real time only
+    update: str | None = None  # "staging", "staged" or "activated", as each happens
 
     @property
     def armed(self) -> bool:

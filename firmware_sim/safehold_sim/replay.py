@@ -35,6 +35,7 @@ class _Row(BaseModel):
     command: str
     board_fault: str | None = None
     lost: bool = False
+    update: str | None = None
     findings: list[str] = []
     events: list[str] = []
 
@@ -47,9 +48,10 @@ class Replay:
     difference: str | None  # the first
 
 
-def replay_log(folder: Path, log: Path, trust: Path) -> Replay:
+def replay_log(folder: Path, log: Path, trust: Path, update: Path | None = None) -> Replay:
     """Raises `BundleRefused` or `Rejected` as `fly_scenarios` does."""
-    build = read_build(folder, trust)
+    build = read_build(folder, trust, update)
+    following = build.next or build
     plan, state = build.plan, flight.start(build.plan)
     reports: list[Report] = []
     steps, logged, difference = 0, None, None
@@ -59,6 +61,8 @@ def replay_log(folder: Path, log: Path, trust: Path) -> Replay:
             raise InputError(log, f"is not a log of format {LOG_FORMAT}", _REMEDY)
         if first["bundle_sha256"] != hashlib.sha256(build.bundle).hexdigest():
             raise InputError(log, "was flown with another bundle", "Give the build that flew it.")
+        if first.get("update_sha256") not in (None, hashlib.sha256(following.bundle).hexdigest()):
+            raise InputError(log, "was flown with another update", "Give that one with --update.")
         for line, record in records:
             if isinstance(result := record.get("result"), dict):
                 logged = str(result.get("digest"))
@@ -66,7 +70,9 @@ def replay_log(folder: Path, log: Path, trust: Path) -> Replay:
             row, steps = _row(log, line, record, plan), steps + 1
             if row.board_fault in RESTARTING:
                 state = flight.start(plan)
-            if row.board_fault == "flip a bit":
+            if row.update == "activated":
+                state = flight.start(following.plan)
+            elif row.board_fault == "flip a bit":
                 state.complement = (not state.complement[0], *state.complement[1:])
             if not row.lost:
                 # Two things are the board's own, and in no sample: its clock, and why it started.

@@ -1,16 +1,14 @@
 """What came of each run, and of a campaign, for people and for CI."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from pathlib import Path
-from xml.etree import ElementTree
 
+from safehold_offline.junit import Case
 from safehold_sim.assumptions import Departure
 from safehold_sim.pace import Timing
-
-_NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+from safehold_sim.phases import Slew
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,9 @@ class Outcome:
     finished: bool = False
     hard_limits_broken: bool = False
     least_margin: float | None = None
+    network_share: float | None = None
+    settled_network_share: float | None = None
+    slews: tuple[Slew, ...] = ()
     trips: int = 0
     disarms: int = 0
     wheel_verdicts: dict[str, list[str]] = field(default_factory=dict)
@@ -68,6 +69,7 @@ class Tally:
     disarmed: int
     outside_assumptions: int
     least_margin: float | None
+    least_settled_network_share: float | None
 
 
 def by_scenario(outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
@@ -84,10 +86,15 @@ def tallies(outcomes: Sequence[Outcome]) -> list[Tally]:
             sum(one.trips > 0 for one in runs),
             sum(one.disarms > 0 for one in runs),
             sum(one.outside_assumptions for one in runs),
-            min((x.least_margin for x in runs if x.least_margin is not None), default=None),
+            _least(one.least_margin for one in runs),
+            _least(one.settled_network_share for one in runs),
         )
         for name, runs in by_scenario(outcomes).items()
     ]
+
+
+def _least(values: Iterable[float | None]) -> float | None:
+    return min((value for value in values if value is not None), default=None)
 
 
 def summary_fields(outcomes: Sequence[Outcome]) -> dict[str, object]:
@@ -97,26 +104,13 @@ def summary_fields(outcomes: Sequence[Outcome]) -> dict[str, object]:
     }
 
 
-def junit_xml(outcomes: Sequence[Outcome]) -> bytes:
-    """A suite for each scenario, and a case for each run."""
-    root = ElementTree.Element("testsuites", _counts(outcomes), name="safehold hil")
-    for scenario, runs in by_scenario(outcomes).items():
-        suite = ElementTree.SubElement(root, "testsuite", _counts(runs), name=scenario)
-        for one in runs:
-            case = ElementTree.SubElement(suite, "testcase", classname=scenario, name=one.name)
-            if one.failures:
-                failure = ElementTree.SubElement(case, "failure", message=one.failures[0])
-                failure.text = "\n".join(one.failures)
-            marks = (
-                f"Left {x.assumption} at {x.time_s:g} s: {x.detail}" for x in one.assumptions_left
-            )
-            lines = [f"Simulated: {one.summary}", *marks, f"Log: {one.log}", f"Rerun: {one.rerun}"]
-            ElementTree.SubElement(case, "system-out").text = "\n".join(lines)
-    ElementTree.indent(root)
-    text = _NOT_IN_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'.encode()
-
-
-def _counts(outcomes: Sequence[Outcome]) -> dict[str, str]:
-    failed = sum(bool(one.failures) for one in outcomes)
-    return {"tests": str(len(outcomes)), "failures": str(failed), "errors": "0"}
+def junit_case(outcome: Outcome) -> Case:
+    marks = (f"Left {x.assumption} at {x.time_s:g} s: {x.detail}" for x in outcome.assumptions_left)
+    lines = [
+        f"Simulated: {outcome.summary}",
+        *marks,
+        f"Log: {outcome.log}",
+        f"Rerun: {outcome.rerun}",
+    ]
+    problem = "\n".join(outcome.failures) or None
+    return Case(outcome.scenario, outcome.name, problem, output="\n".join(lines))

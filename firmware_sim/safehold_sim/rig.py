@@ -16,6 +16,7 @@ from safehold_sim import judge
 from safehold_sim.assumptions import departures
 from safehold_sim.boards import BOARDS
 from safehold_sim.log import heading, write_line
+from safehold_sim.phases import network_shares, slews
 from safehold_sim.plants.plant import PlantError
 from safehold_sim.progress import Progress
 from safehold_sim.record import Run, digest
@@ -25,6 +26,7 @@ from safehold_sim.trial import Trial
 from safehold_sim.world import Track, fly_unguarded
 
 Flight = tuple[Trial, Outcome]  # the outcome is yet to be filled in
+ENDINGS = ("jsonl", "png", "packets", "board.log")  # of a run's files
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Rig:
         outcome = replace(outcome, failures=(cause,))
         for ending in ("png", "packets"):
             self.file(trial, ending).unlink(missing_ok=True)
-        with outcome.log.open("w", encoding="utf-8") as log:
+        with self.file(trial, "jsonl").open("w", encoding="utf-8") as log:
             write_line(log, heading(trial))
             write_line(log, {"result": outcome.as_json()})
         return outcome
@@ -99,32 +101,32 @@ class Rig:
         plot_path = self.file(trial, "png")
         plot_path.unlink(missing_ok=True)  # an earlier run's
         with (
-            outcome.log.open("w", encoding="utf-8") as log,
+            self.file(trial, "jsonl").open("w", encoding="utf-8") as log,
             self.file(trial, "packets").open("wb", buffering=0) as packets,
         ):
             progress = None if self.brief else Progress(trial)
             run = fly(trial, port, log, packets, self.clock, progress)
-            unguarded = None
-            if trial.scenario.expect.unguarded_hard_limits and run.cut_short is None:
+            unguarded, expect = None, trial.scenario.expect
+            if (expect.unguarded_hard_limits or expect.unguarded_fine_limits) and not run.cut_short:
                 try:
                     unguarded = fly_unguarded(trial)
                 except PlantError as error:
                     run.cut_short = f"unguarded, {error}"
             outcome = _judged(trial, run, unguarded, outcome)
             if run.reports() and (outcome.failures or not self.brief):
-                outcome = replace(outcome, plot=plot_path)
+                outcome = replace(outcome, plot=outcome.log.with_suffix(".png"))
             write_line(log, {"result": outcome.as_json()})
         if outcome.plot:
             from safehold_sim.plot import plot_run  # matplotlib is slow to load
 
-            write_whole(outcome.plot, plot_run(trial, run, unguarded, outcome.verdict))
+            write_whole(plot_path, plot_run(trial, run, unguarded, outcome.verdict))
         if outcome.failures or not self.brief:
             logging.getLogger("safehold").info("  %s: %s", trial.name, outcome.verdict)
         return outcome, run
 
 
 def _judged(trial: Trial, run: Run, unguarded: Track | None, outcome: Outcome) -> Outcome:
-    left = departures(trial, run)
+    left, (share, settled) = departures(trial, run), network_shares(trial, run)
     return replace(
         outcome,
         failures=tuple(judge.failures(trial, run, unguarded, left)),
@@ -132,8 +134,11 @@ def _judged(trial: Trial, run: Run, unguarded: Track | None, outcome: Outcome) -
         digest=digest(report for _, report in run.reports()),
         summary=judge.summary(trial, run, unguarded, left),
         finished=run.cut_short is None,
-        hard_limits_broken=judge.first_break(trial, run.track, "hard") is not None,
-        least_margin=judge.least_margin(trial, run.track),
+        hard_limits_broken=judge.hard_limits_broken(trial, run),
+        least_margin=judge.least_margin(trial, run),
+        network_share=share,
+        settled_network_share=settled,
+        slews=tuple(slews(trial, run)),
         trips=run.count(EventKind.GUARD_TRIPPED),
         disarms=run.count(EventKind.DISARMED),
         wheel_verdicts=run.verdicts(trial.build.plan),

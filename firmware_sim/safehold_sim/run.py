@@ -59,6 +59,8 @@ class _Flight:
         self._ground = Ground(self._line, clock.patience_s, packets)
         self._start_patience_s = max(clock.patience_s, _START_PATIENCE_S)
         self._board_step = 0
+        self._update = (trial.build.next or trial.build).bundle
+        self._staged = self._activated = False
 
     def fly(self, world: World, log: TextIO, progress: Progress | None) -> None:
         trial, deadline_s = self._trial, self._clock.deadline_s
@@ -73,11 +75,15 @@ class _Flight:
             self._run.periods.append(period)
             if progress and period.report:
                 progress.show(step, period.report)
+        if update := trial.scenario.update:
+            # It is never confirmed, so the next run finds the board as this one did.
+            self._patient().revert()
+            if not (self._staged if update.activate_at_s is None else self._activated):
+                self._run.cut_short = "the run ended before its update was through"
 
     def _start_afresh(self, bundle: bytes) -> None:
         sha256 = hashlib.sha256(bundle).digest()
         self._run.no_board = True
-        # Checking a bundle takes a board far longer than a period's work.
         patient = Ground(self._line, self._start_patience_s)
         if patient.hello().bundle_sha256 == sha256:
             patient.activate(sha256)
@@ -85,6 +91,36 @@ class _Flight:
             patient.upload(bundle)
         self._greet()
         self._run.no_board = False
+
+    def _patient(self) -> Ground:
+        """Checking a bundle takes a board far longer than a period's work."""
+        self._line.start_period(())
+        patient = Ground(self._line, self._start_patience_s)
+        patient.hello()
+        return patient
+
+    def _activate_if_due(self, time_s: float) -> bool:
+        update = self._trial.scenario.update
+        if (
+            self._activated
+            or not update
+            or update.activate_at_s is None
+            or time_s < update.activate_at_s
+        ):
+            return False
+        if not self._staged:
+            raise LinkError("the update was due to be activated, but was not all on board")
+        self._patient().activate(hashlib.sha256(self._update).digest())
+        self._greet()
+        self._activated = True
+        return True
+
+    def _stage_if_due(self, time_s: float) -> str | None:
+        update = self._trial.scenario.update
+        if self._staged or not update or time_s < update.at_s:
+            return None
+        self._staged = self._ground.stage(self._update, update.chunks)
+        return "staged" if self._staged else "staging"
 
     def _greet(self) -> None:
         self._line.start_period(())
@@ -101,6 +137,7 @@ class _Flight:
         if "break" in faults or not in_time:
             self._run.missed_deadlines += not in_time
             return Period(tick)
+        activated = self._activate_if_due(time_s)
         if harm == "overrun":  # only now: a period that is lost has no work to take too long
             self._harm(harm)
         self._line.start_period(faults)
@@ -110,7 +147,8 @@ class _Flight:
         self._require_sense(report)
         self._run.missed_deadlines += missed
         late = missed or "delay" in faults or harm == "overrun"
-        return Period(tick, report, late, latency_s if pace else None)
+        update = "activated" if activated else self._stage_if_due(time_s)
+        return Period(tick, report, late, latency_s if pace else None, update)
 
     def _harm(self, does: str) -> None:
         # The bench refuses such faults for a board that it did not start.

@@ -48,7 +48,7 @@ def _dotted(table: Any) -> Any:
     return flat
 
 
-def _ordered(ends: tuple[int, int]) -> tuple[int, int]:
+def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
     if ends[0] > ends[1]:
         raise ValueError("the range ends before it starts")
     return ends
@@ -57,6 +57,10 @@ def _ordered(ends: tuple[int, int]) -> tuple[int, int]:
 Number = Annotated[float, Field(ge=-_LARGEST, le=_LARGEST)]
 Size = Annotated[float, Field(ge=0, le=_LARGEST)]
 Positive = Annotated[float, Field(ge=1 / _LARGEST, le=_LARGEST)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Shares = Annotated[tuple[Share, Share], AfterValidator(_ordered)]
+ByName = Annotated[dict[str, Number], BeforeValidator(_dotted)]
+Series = Annotated[dict[str, tuple[Number, ...]], BeforeValidator(_dotted)]
 Count = Annotated[tuple[int, int], BeforeValidator(_as_range), AfterValidator(_ordered)]
 
 
@@ -140,8 +144,32 @@ class Command(Table):
     name: str
 
 
+class Setpoint(Table):
+    at_s: Size
+    to: dict[str, Number] = Field(min_length=1)
+    shift: ByName = Field(default_factory=dict)  # what that adds to the system plant's states
+
+
+class Latency(Table):
+    sensing_s: Size = 0
+    command_s: Size = 0
+
+
+class Update(Table):
+    at_s: Size
+    chunks: Annotated[int, Field(ge=1, le=100_000)] = 4  # a period
+    activate_at_s: Size | None = None
+
+
+class Script(Table):
+    """A value for each of the first periods, in place of chance."""
+
+    noise: Series = Field(default_factory=dict)
+    disturbance: Series = Field(default_factory=dict)
+
+
 class Spacecraft(Table):
-    """A list has a value for each axis, or one for all."""
+    """A list has a value for each axis or wheel, or one for all."""
 
     inertia_kg_m2: Annotated[tuple[Positive, ...], BeforeValidator(_as_list)]
     wheel_inertia_kg_m2: Positive
@@ -149,6 +177,8 @@ class Spacecraft(Table):
     wheel_speed_rad_s: Annotated[tuple[Number, ...], BeforeValidator(_as_list)] = (150,)
     momentum_torque_mNm: Size = 2
     wheels_differ: bool = False
+    wheel_axes: tuple[tuple[Number, ...], ...] | None = None
+    friction_scale: Positive = 1
 
 
 class WheelNoise(Table):
@@ -169,6 +199,10 @@ class Expect(Table):
     hard_limits: Annotated[str, _one_of("hold", "hold while armed", "break")] = "hold"
     fine_limits: Annotated[str, _one_of("hold", "break")] | None = None
     unguarded_hard_limits: Annotated[str, _one_of("hold", "break")] | None = None
+    unguarded_fine_limits: Annotated[str, _one_of("hold", "break")] | None = None
+    network_share: Shares | None = None
+    settled_network_share: Shares | None = None
+    longest_slew_s: Positive | None = None
     trips: Count | None = None
     disarms: Count | None = None
     missed_deadlines: Count | None = None
@@ -188,10 +222,14 @@ class Scenario(Table):
     plant: Annotated[str, _one_of("system", "spacecraft")] = "system"
     seed: Annotated[int, Field(ge=0)] = 0
     duration_s: Positive
-    start: Annotated[dict[str, Number], BeforeValidator(_dotted)] = Field(default_factory=dict)
+    start: ByName = Field(default_factory=dict)
+    latency: Latency | None = None  # None: the mission's
     spacecraft: Spacecraft | None = None
     parameters: dict[str, Number] = Field(default_factory=dict)  # for a user's own plant
     wheel_noise: WheelNoise = WheelNoise()
     faults: Faults = Faults()
+    script: Script = Script()
     commands: tuple[Command, ...] = ()
+    setpoints: tuple[Setpoint, ...] = ()
+    update: Update | None = None
     expect: Expect = Expect()

@@ -17,7 +17,9 @@ class Sensors:
     def __init__(self, trial: Trial, random: Generator) -> None:
         loops, noise = trial.build.mission.loops, trial.scenario.wheel_noise
         self._trial, self._random = trial, random
-        self._dice = Dice((one for loop in loops for one in loop.system.sensor_noise), random)
+        noises = (one for loop in loops for one in loop.system.sensor_noise)
+        self._dice = Dice(noises, random, trial.scripted_noise)
+        self._setpoint = (0.0,) * len(trial.build.plan.setpoint)
         wheels = len(trial.build.plan.wheels)
         self._wheel_noise = np.repeat((noise.speed_rad_s, noise.friction_mNm), wheels)
         self._last_good: Tick | None = None
@@ -35,10 +37,19 @@ class Sensors:
             values[position] += bias.offset if bias.active(time_s) else 0.0
         with np.errstate(over="ignore"):
             sent = tuple(values.astype(np.float32).tolist())
-        now_us, command = step * trial.build.plan.period_us, trial.commands.get(step, 0)
+        if aim := trial.aims.get(step):
+            self._setpoint = tuple(np.array(aim.setpoint, np.float32).tolist())
+        taken_us, command = step * trial.build.plan.period_us, trial.commands.get(step, 0)
+        now_us, setpoint = taken_us + trial.latency.sensing_us, self._setpoint
         powered = bytes(wheel.powered for wheel in wheels)
         tick = Tick(
-            now_us, command, now_us, sent[:first], sent[first:second], sent[second:], powered
+            now_us,
+            command,
+            taken_us,
+            sent[:first] + setpoint,
+            sent[first:second],
+            sent[second:],
+            powered,
         )
         sends = {fault.sends for fault in trial.scenario.faults.sensor if fault.active(time_s)}
         if not sends or self._last_good is None:
@@ -46,7 +57,9 @@ class Sensors:
         if "nothing" in sends:
             return Tick(now_us, command)
         if "nan" in sends:
-            return replace(tick, states=(math.nan,) * first)
+            return replace(tick, states=(math.nan,) * first + setpoint)
         if "stale" in sends:
             return replace(self._last_good, now_us=now_us, command=command)
-        return replace(tick, states=self._last_good.states) if "frozen" in sends else tick
+        if "frozen" in sends:
+            return replace(tick, states=self._last_good.states[:first] + setpoint)
+        return tick

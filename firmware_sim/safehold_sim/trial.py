@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from safehold_offline.model.mission import Latency, qualified
 from safehold_offline.read.sources import Source
 from safehold_offline.read.toml import parse_toml, suggest, validated
 from safehold_runtime.errors import InputError
 from safehold_sim.build import Build
 from safehold_sim.dispersion import Draw
-from safehold_sim.plants.axis import MOTOR_UNIT, STATE_UNITS, Axis
+from safehold_sim.plants.hardware import MOTOR_UNIT, STATE_UNITS, Hardware, Layout
 from safehold_sim.plants.own import OwnPlant
 from safehold_sim.plants.plant import Plant, Setup
 from safehold_sim.plants.spacecraft import SpacecraftPlant
@@ -24,6 +25,17 @@ from safehold_sim.scenario import BiasFault, DisturbanceFault, Scenario, Spacecr
 BUILT_IN, BASILISK = "built-in", "basilisk"  # any other simulator is a user's FILE.py:NAME
 MAX_STEPS = 1_000_000
 _SPACECRAFT_FAULTS = ("friction", "anomaly", "power", "torque")
+_UNGUARDED = ("unguarded_hard_limits", "unguarded_fine_limits")
+_LONGEST_LATENCY = 100  # periods
+_UNIT_TOLERANCE = 0.01
+
+Scripted = tuple[tuple[int, tuple[float, ...]], ...]  # by position: a value for each first period
+
+
+@dataclass(frozen=True)
+class Aim:
+    setpoint: tuple[float, ...]
+    shift: tuple[float, ...]  # of the system plant's states
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +52,16 @@ class Trial:
     board_faults: dict[int, str]  # step -> what it does
     disturbances: tuple[tuple[int, DisturbanceFault], ...]  # by position among all disturbances
     biases: tuple[tuple[int, BiasFault], ...]  # by position among `sensor_names`
+    latency: Latency  # the plant's, which may not be the mission's
+    aims: dict[int, Aim]  # by step, in order
+    scripted_noise: Scripted
+    scripted_disturbances: Scripted
+
+    @property
+    def delay(self) -> tuple[int, float]:
+        """The latency as whole periods, and a share of one more."""
+        whole, rest = divmod(self.latency.total_us, self.build.plan.period_us)
+        return whole, rest / self.build.plan.period_us
 
     @property
     def name(self) -> str:
@@ -59,21 +81,30 @@ class Trial:
         return _chances(self.scenario.seed, self.run)[:2]
 
     def make_plant(self, random: Generator) -> Plant:
-        plan, period_s = self.build.plan, self.build.time_s(1)
+        plan, period_s, late = self.build.plan, self.build.time_s(1), self.delay[1]
         if self.simulator not in (BUILT_IN, BASILISK):
-            setup = Setup(self.start, period_s, dict(self.scenario.parameters), random)
+            parameters = dict(self.scenario.parameters)
+            setup = Setup(self.start, period_s, parameters, random, late * period_s)
             return OwnPlant(self.simulator, setup, len(plan.wheels))
         if (craft := self.craft) is None:
-            return SystemPlant(self.build.mission, self.start, self.disturbances, random)
-        axes = [
-            Axis(craft, index, (loop.name, wheel.name), self.scenario.faults, random)
-            for index, (loop, wheel) in enumerate(zip(plan.loops, plan.wheels, strict=True))
-        ]
+            return SystemPlant(
+                self.build.mission,
+                self.start,
+                self.disturbances,
+                random,
+                script=self.scripted_disturbances,
+                shifts=[aim.shift for aim in self.aims.values()],
+                late=late > 0,
+            )
+        loops, wheels = [one.name for one in plan.loops], [one.name for one in plan.wheels]
+        layout = Layout(loops, wheels, _wheel_axes(self.build, craft))
+        default = plan.actuators.default.tolist()
+        hardware = Hardware(craft, layout, self.scenario.faults, random, late, default)
         if self.simulator == BUILT_IN:
-            return SpacecraftPlant(craft, axes, self.start, period_s)
+            return SpacecraftPlant(hardware, self.start, period_s)
         from safehold_sim.plants.basilisk import BasiliskPlant  # an extra, and slow to load
 
-        return BasiliskPlant(craft, axes, self.start, period_s)
+        return BasiliskPlant(hardware, self.start, period_s)
 
 
 def read_trials(
@@ -118,6 +149,10 @@ def _trial(
             reader.board_faults(),
             reader.disturbances(),
             reader.biases(),
+            reader.latency(simulator),
+            reader.aims(simulator),
+            reader.scripted("noise", state_names(build)),
+            reader.scripted("disturbance", disturbance_names(build)),
         )
     except InputError as error:
         if not (run and draw.drawn):
@@ -126,14 +161,17 @@ def _trial(
         raise InputError(path, problem, error.remedy, error.place) from error
 
 
-def qualified(names: Sequence[tuple[str, str]]) -> list[str]:
-    """Each (loop, name) as `name`, or as `loop.name` if loops share the name."""
-    bare = [name for _, name in names]
-    return [name if bare.count(name) == 1 else f"{loop}.{name}" for loop, name in names]
-
-
 def state_names(build: Build) -> list[str]:
     return qualified([(loop.name, s.name) for loop in build.plan.loops for s in loop.states])
+
+
+def disturbance_names(build: Build) -> list[str]:
+    loops = build.mission.loops
+    return qualified([(one.name, name) for one in loops for name in one.system.disturbances])
+
+
+def _wheel_axes(build: Build, craft: Spacecraft) -> Sequence[Sequence[float]]:
+    return craft.wheel_axes or build.mission.wheel_axes or np.eye(len(build.plan.loops)).tolist()
 
 
 def sensor_names(build: Build) -> list[str]:
@@ -175,8 +213,7 @@ class _Reader:
         return codes
 
     def disturbances(self) -> tuple[tuple[int, DisturbanceFault], ...]:
-        loops = self.build.mission.loops
-        names = qualified([(one.name, name) for one in loops for name in one.system.disturbances])
+        names = disturbance_names(self.build)
         return tuple(
             (self.position(fault.name, names, f"faults.disturbance[{number}]"), fault)
             for number, fault in enumerate(self.scenario.faults.disturbance, 1)
@@ -187,6 +224,58 @@ class _Reader:
             (self.position(fault.name, sensor_names(self.build), f"faults.bias[{number}]"), fault)
             for number, fault in enumerate(self.scenario.faults.bias, 1)
         )
+
+    def scripted(self, key: str, names: list[str]) -> Scripted:
+        series = getattr(self.scenario.script, key).items()
+        return tuple((self.position(name, names, f"script.{key}"), x) for name, x in series)
+
+    def latency(self, simulator: str) -> Latency:
+        stated, period_us = self.build.mission.latency, self.build.plan.period_us
+        if self.scenario.latency is None:
+            return stated
+        latency = Latency(*(round(seconds * 1e6) for _, seconds in self.scenario.latency))
+        if latency.total_us > _LONGEST_LATENCY * period_us:
+            problem = f"this is over {_LONGEST_LATENCY} periods"
+            raise InputError(self.path, problem, "Give it in seconds.", "latency")
+        parted = latency.total_us % period_us not in (0, stated.total_us)
+        if parted and self._is_system(simulator):
+            problem = "the system plant can part a period only at the mission's own latency"
+            remedy = "Give whole periods, with or without the mission's latency on top."
+            raise InputError(self.path, problem, remedy, "latency")
+        return latency
+
+    def aims(self, simulator: str) -> dict[int, Aim]:
+        names, states = [one.name for one in self.build.plan.setpoint], state_names(self.build)
+        aims: dict[int, Aim] = {}
+        last, last_step = (0.0,) * len(names), -1
+        for number, change in enumerate(self.scenario.setpoints, 1):
+            place, step = f"setpoints[{number}]", self.step_at(change.at_s)
+            if not names:
+                problem = "the mission has no set-point"
+                raise InputError(self.path, problem, "Name its values in the mission.", place)
+            values, shift = list(last), [0.0] * len(states)
+            for name, value in change.to.items():
+                values[self.position(name, names, f"{place}.to")] = value
+            for name, value in change.shift.items():
+                shift[self.position(name, states, f"{place}.shift")] = value
+            if step <= last_step:
+                problem, remedy = "this is not later than the one before", "Move it."
+            elif np.array_equal(np.array(values, np.float32), np.array(last, np.float32)):
+                problem, remedy = "this changes nothing", "Give another value."
+            elif self._is_system(simulator) and not change.shift:
+                problem = "a system file does not say what a set-point does to its states"
+                remedy = "Say it under shift."
+            elif change.shift and not self._is_system(simulator):
+                problem, remedy = "only the system plant takes a shift", "Remove it."
+            else:
+                last, last_step = tuple(values), step
+                aims[step] = Aim(last, tuple(shift))
+                continue
+            raise InputError(self.path, problem, remedy, place)
+        return aims
+
+    def _is_system(self, simulator: str) -> bool:
+        return simulator == BUILT_IN and self.scenario.plant == "system"
 
     def board_faults(self) -> dict[int, str]:
         faults = {self.step_at(one.at_s): one.does for one in self.scenario.faults.board}
@@ -200,6 +289,7 @@ class _Reader:
         scenario, faults = self.scenario, dict(self.scenario.faults)
         needs = {f"faults.{kind}": "spacecraft" for kind in _SPACECRAFT_FAULTS if faults[kind]}
         needs |= {"faults.disturbance": "system"} if faults["disturbance"] else {}
+        needs |= {"script.disturbance": "system"} if scenario.script.disturbance else {}
         if simulator not in (BUILT_IN, BASILISK):
             for place in needs:
                 remedy = "Model the fault in the plant, and set it under [parameters]."
@@ -222,19 +312,29 @@ class _Reader:
         craft, faults, plan = self.scenario.spacecraft, self.scenario.faults, self.build.plan
         if craft is None:
             raise InputError(self.path, "this table is missing", "Add it.", "spacecraft")
-        axes = len(plan.loops)
+        axes, wheels, spins = len(plan.loops), len(plan.wheels), _wheel_axes(self.build, craft)
         states = [tuple(state.unit for state in loop.states) for loop in plan.loops]
         motors = [signal.unit for signal in plan.actuators.signals]
-        fitting = [STATE_UNITS] * axes, [MOTOR_UNIT] * axes, axes
-        if axes not in (1, 3) or (states, motors, len(plan.wheels)) != fitting:
+        fitting = [STATE_UNITS] * axes, [MOTOR_UNIT] * wheels
+        if axes not in (1, 3) or not wheels or (states, motors) != fitting:
             problem = (
                 "the spacecraft plant needs a mission with one or three axes, each a loop of angle"
-                " [deg] and rate [deg/s], one wheel and one motor [mNm]"
+                " [deg] and rate [deg/s], and one motor [mNm] for each of its wheels"
             )
             raise InputError(self.path, problem, 'Use plant = "system".', "plant")
-        for key in ("inertia_kg_m2", "wheel_speed_rad_s"):
-            if (given := len(getattr(craft, key))) not in (1, axes):
-                remedy = f"Give one value, or one for each of the mission's {axes} axes."
+        if len(spins) != wheels or any(
+            len(one) != axes or abs(math.hypot(*one) - 1) > _UNIT_TOLERANCE for one in spins
+        ):
+            problem = f"each of the {wheels} wheels needs an axis: {axes} numbers, of length 1"
+            remedy = "Give them here, or in the mission with an [allocation]."
+            raise InputError(self.path, problem, remedy, "spacecraft.wheel_axes")
+        if self.scenario.setpoints and len(plan.setpoint) not in (0, axes):
+            problem = "a spacecraft's set-point is an attitude, with one value for each axis"
+            raise InputError(self.path, problem, "Use a plant of your own.", "setpoints")
+        counts = {"inertia_kg_m2": (axes, "axes"), "wheel_speed_rad_s": (wheels, "wheels")}
+        for key, (count, what) in counts.items():
+            if (given := len(getattr(craft, key))) not in (1, count):
+                remedy = f"Give one value, or one for each of the mission's {count} {what}."
                 raise InputError(self.path, f"has {given} values", remedy, f"spacecraft.{key}")
         for kind in _SPACECRAFT_FAULTS:
             key, owners = ("loop", plan.loops) if kind == "torque" else ("wheel", plan.wheels)
@@ -249,7 +349,13 @@ class _Reader:
             problem = f"this is {steps:,} periods"
             raise InputError(self.path, problem, f"Fly 1 to {MAX_STEPS:,}.", "duration_s")
         lists = {f"faults.{kind}": faults for kind, faults in scenario.faults}
-        for place, entries in (lists | {"commands": scenario.commands}).items():
+        lists |= {"commands": scenario.commands, "setpoints": scenario.setpoints}
+        if update := scenario.update:
+            last_s = update.at_s if update.activate_at_s is None else update.activate_at_s
+            if last_s < update.at_s or self.step_at(last_s) >= steps:
+                remedy = "Stage it and then activate it, both before the run's end."
+                raise InputError(self.path, "these times cannot be kept", remedy, "update")
+        for place, entries in lists.items():
             for number, entry in enumerate(entries, 1):
                 step = self.step_at(entry.at_s)
                 if step >= steps:
@@ -268,6 +374,12 @@ class _Reader:
             self.position(expect.final_mode, plan.modes.mode_names, "expect.final_mode")
         for wheel in expect.verdicts:
             self.position(wheel, [one.name for one in plan.wheels], "expect.verdicts")
-        if expect.fine_limits and not any(loop.fine for loop in self.build.mission.loops):
-            problem = "the mission has no fine limits"
-            raise InputError(self.path, problem, "Remove it.", "expect.fine_limits")
+        fine, slews = any(loop.fine for loop in self.build.mission.loops), self.scenario.setpoints
+        pointless = {
+            "the mission has no fine limits": ("fine_limits", "unguarded_fine_limits") * (not fine),
+            "the set-point never changes": ("longest_slew_s",) * (not slews),
+            "with no guard, nothing tells when a slew is over": _UNGUARDED * bool(slews),
+        }
+        for problem, keys in pointless.items():
+            for key in (key for key in keys if getattr(expect, key)):
+                raise InputError(self.path, problem, "Remove it.", f"expect.{key}")

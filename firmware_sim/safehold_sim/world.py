@@ -1,8 +1,10 @@
 """The board's surroundings: the plant, seen through noisy sensors that may fail."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -27,15 +29,18 @@ class World:
         self._plant = trial.make_plant(for_plant)
         self._sensors = Sensors(trial, for_sensors)
         self._steps = 0
-        self.states, self.wheels = self._plant.states, self._plant.wheels
+        default: Sequence[float] = trial.build.plan.actuators.default.tolist()
+        self._on_their_way = deque([default] * trial.delay[0])
         self._track = Track.empty(trial, trial.steps)
-        self._keep_sample()
+        self._start_period()
 
     def sense(self) -> Tick:
         return self._sensors.read(self._steps, self.states, self.wheels)
 
-    def advance(self, actuators: Sequence[float]) -> None:
+    def advance(self, sent: Sequence[float]) -> None:
         step, track = self._steps, self._track
+        self._on_their_way.append(sent)
+        actuators = self._on_their_way.popleft()
         path = np.array(
             [self.states, *self._plant.advance(self._trial.build.time_s(step), actuators)]
         )
@@ -44,16 +49,18 @@ class World:
             off_line = _off_line(len(path)) @ path
             track.strays[step] = np.abs(off_line).max(axis=0)
             track.means[step] = (path[0] + path[-1]) / 2 + off_line.sum(axis=0) / (len(path) - 1)
-        track.actuators[step] = actuators
-        self.states, self.wheels = self._plant.states, self._plant.wheels
+        track.actuators[step], track.ends[step] = actuators, path[-1]
         self._steps += 1
-        self._keep_sample()
+        self._start_period()
 
     def track(self) -> "Track":
         unflown = self._trial.steps - self._steps
         return Track(**{k: rows[: len(rows) - unflown] for k, rows in vars(self._track).items()})
 
-    def _keep_sample(self) -> None:
+    def _start_period(self) -> None:
+        if aim := self._trial.aims.get(self._steps):
+            self._plant.aim(aim.setpoint)
+        self.states, self.wheels = self._plant.states, self._plant.wheels
         self._track.samples[self._steps] = self.states
         self._track.speeds[self._steps] = [wheel.speed_rad_s for wheel in self.wheels]
 
@@ -73,11 +80,12 @@ class Track:
 
     samples: Array  # the states at its start; a last row has those at the run's end
     speeds: Array  # likewise, of the wheels
-    actuators: Array  # as the plant got them
+    actuators: Array  # those that took effect in it
     lowest: Array
     highest: Array
     means: Array
     strays: Array  # the furthest from the straight line between two samples
+    ends: Array  # the next sample's states, unless the set-point then changes
 
     @classmethod
     def empty(cls, trial: Trial, steps: int) -> "Track":
@@ -86,7 +94,7 @@ class Track:
             np.zeros((steps + 1, states)),
             np.zeros((steps + 1, len(plan.wheels))),
             np.zeros((steps, len(plan.actuators.signals))),
-            *np.zeros((4, steps, states)),
+            *np.zeros((5, steps, states)),
         )
 
     @property
@@ -112,21 +120,41 @@ def limits_of(mission: Mission, kind: Literal["hard", "fine"]) -> tuple[Array, A
 
 def fly_unguarded(trial: Trial) -> Track:
     """The bundle's network in sole charge, with the same plant, faults and seed."""
-    world = World(trial)
+    world, network = World(trial), _NetworkAlone(trial.build.plan)
     for _ in range(trial.steps):
-        world.advance(_network_alone(trial.build.plan, world.sense()))
+        world.advance(network.answer(world.sense()))
     return world.track()
 
 
-def _network_alone(plan: Plan, tick: Tick) -> list[float]:
-    signals = plan.actuators.default
-    if tick.states:
-        sensed, inputs = iter(tick.states), []
-        for loop in plan.loops:
-            raw = evaluate(loop.network.graph, [next(sensed) for _ in loop.states])
-            inputs += raw.clip(loop.network.limits.lower, loop.network.limits.upper).tolist()
-        for wheel, speed in zip(plan.wheels, tick.wheel_speeds, strict=True):
-            inputs.append(np.clip(speed, -wheel.speed_limit_rad_s, wheel.speed_limit_rad_s))
-        driven = evaluate(plan.actuators.graph, inputs)
-        signals = driven if np.isfinite(driven).all() else signals
-    return [float(signal) for signal in signals]
+class _NetworkAlone:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._forget()
+
+    def answer(self, tick: Tick) -> list[float]:
+        plan = self._plan
+        if tick.states:
+            limits = np.array([wheel.speed_limit_rad_s for wheel in plan.wheels])
+            speeds = np.clip(tick.wheel_speeds, -limits, limits).tolist()
+            self._propose(tick.states, speeds)
+            driven = evaluate(plan.actuators.graph, [*chain(*self._commands), *speeds])
+            if np.isfinite(driven).all():
+                return list(driven.tolist())
+        self._forget()
+        return list(plan.actuators.default.tolist())
+
+    def _propose(self, values: Sequence[float], speeds: list[float]) -> None:
+        plan, rest = self._plan, iter(values)
+        states = [[next(rest) for _ in loop.states] for loop in plan.loops]
+        if plan.policy:
+            seen = [*chain(*states, *self._commands), *speeds, *rest, *self._action]
+            self._action = evaluate(plan.policy, seen).tolist()
+        for n, loop in enumerate(plan.loops):
+            own = states[n] + (self._commands[n] if plan.delayed else [])
+            raw = evaluate(loop.network.graph, self._action if plan.policy else own)
+            limits = loop.network.limits
+            self._commands[n] = raw.clip(limits.lower, limits.upper).tolist()
+
+    def _forget(self) -> None:
+        self._commands = [[0.0] * len(loop.commands) for loop in self._plan.loops]
+        self._action = [0.0] * (self._plan.policy.outputs if self._plan.policy else 0)

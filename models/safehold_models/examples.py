@@ -7,7 +7,7 @@ from safehold_runtime.errors import InputError
 from safehold_runtime.files import unwritable
 
 _HERE = Path(__file__).parent
-EXAMPLES = ("pointing", "three-axis", "pendulum")
+EXAMPLES = ("pointing", "three-axis", "pendulum", "cubesat")
 # Each of its axes is the pointing example's, scaled, so it flies the same trained models.
 _BORROWED = {"three-axis": ("pointing", ("controller.onnx", "wheel/*"))}
 

@@ -102,7 +102,7 @@ def test_a_broken_limit_with_no_excuse_contradicts_the_certificate(pendulum_buil
     build = read_build(pendulum_build.out, pendulum_build.public_key)
     (trial,) = read_trials(scenario(tmp_path, 'expect.hard_limits = "break"'), build)
     far = np.array([[0, 0], [0.6, 0]])
-    track = replace(Track.empty(trial, 1), samples=far, highest=far[1:])
+    track = replace(Track.empty(trial, 1), samples=far, highest=far[1:], ends=far[1:])
     run = Run(track, [Period(Tick(0, 0), Report(0, 1, 1, 0, 0, (0,), (0,), (0,), b"", (), ()))])
     for assumption, time_s, contradiction in (("fault", 0, 0), ("fault", 1, 1), ("nominal", 0, 1)):
         failures = judge.failures(trial, run, None, [Departure(assumption, time_s, "")])

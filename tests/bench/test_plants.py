@@ -12,7 +12,7 @@ from safehold_offline.model.system import Noise
 from safehold_offline.read.mission import read_mission
 from safehold_offline.read.sources import Source
 from safehold_runtime import wheel
-from safehold_sim.plants.axis import Axis
+from safehold_sim.plants.hardware import Hardware, Layout
 from safehold_sim.plants.noise import Dice
 from safehold_sim.plants.spacecraft import SpacecraftPlant
 from safehold_sim.plants.system import SystemPlant
@@ -25,37 +25,47 @@ def example(name):
     return read_mission(Source.at(str(files("safehold_models") / name / "mission.toml")))
 
 
-def spacecraft(faults=None, start=(0, 0), seed=0, kind=SpacecraftPlant, **changes):
+def spacecraft(
+    faults=None, start=(0, 0), seed=0, kind=SpacecraftPlant, axes=None, late=0, **changes
+):
     craft = Spacecraft(
         inertia_kg_m2=[40, 50, 60], wheel_inertia_kg_m2=0.004, motor_limit_mNm=100, **changes
     )
     random, faults = np.random.default_rng(seed), Faults(**faults or {})
-    axes = [Axis(craft, n, ("xyz"[n],) * 2, faults, random) for n in range(len(start) // 2)]
-    return kind(craft, axes, start, 1.0)
+    count = len(start) // 2
+    axes = np.eye(count) if axes is None else axes
+    layout = Layout("xyz"[:count], "xyzw"[: len(axes)], axes.tolist())
+    return kind(Hardware(craft, layout, faults, random, late), start, 1.0)
 
 
 ALONE = {"momentum_torque_mNm": 0}
 TUMBLING = (20, 1, -30, 2, 10, -1.5)
+SKEWED = np.array([[2, 1, 2], [-1, 2, 2], [-2, -2, 1], [0, -3, 0]]) / 3
 
 
-def test_a_tumbling_body_keeps_its_momentum_in_space():
-    plant = spacecraft(start=TUMBLING, wheel_speed_rad_s=[300, -100, 200], **ALONE)
+@pytest.mark.parametrize("axes", [np.eye(3), SKEWED])
+def test_a_tumbling_body_keeps_its_momentum_in_space(axes):
+    plant = spacecraft(start=TUMBLING, axes=axes, wheel_speed_rad_s=[300, -100, 200], **ALONE)
 
     def momentum():
         angles, rates = np.radians(plant.states[0::2]), np.radians(plant.states[1::2])
         speeds = np.array([wheel.speed_rad_s for wheel in plant.wheels])
-        return Rotation.from_mrp(angles / 4).apply([40, 50, 60] * rates + 0.004 * (speeds + rates))
+        stored = 0.004 * (speeds + axes @ rates) @ axes
+        return Rotation.from_mrp(angles / 4).apply([40, 50, 60] * rates + stored)
 
     before = momentum()
-    for second, motors in enumerate(np.random.default_rng(0).uniform(-40, 40, (200, 3))):
+    for second, motors in enumerate(np.random.default_rng(0).uniform(-40, 40, (200, len(axes)))):
         plant.advance(second, motors)
     assert momentum() == pytest.approx(before, abs=1e-4)
     assert np.abs(np.subtract(plant.states, TUMBLING))[0::2].min() > 20
 
 
 @needs_basilisk
-@pytest.mark.parametrize("start", [TUMBLING, (0.1, -0.02)])
-def test_basilisk_and_the_built_in_plant_move_alike(start):
+@pytest.mark.parametrize(
+    ("start", "axes", "late"),
+    [(TUMBLING, None, 0), ((0.1, -0.02), None, 0), (TUMBLING, SKEWED, 0.25)],
+)
+def test_basilisk_and_the_built_in_plant_move_alike(start, axes, late):
     from safehold_sim.plants.basilisk import BasiliskPlant
 
     faults = {
@@ -64,18 +74,26 @@ def test_basilisk_and_the_built_in_plant_move_alike(start):
         "power": [{"at_s": 12, "for_s": 2}],
     }
     ours, theirs = (
-        spacecraft(faults, start, kind=kind, wheel_speed_rad_s=[300, -250, 200])
+        spacecraft(
+            faults, start, kind=kind, axes=axes, late=late, wheel_speed_rad_s=[300, -250, 200]
+        )
         for kind in (SpacecraftPlant, BasiliskPlant)
     )
-    for second, motors in enumerate(np.random.default_rng(0).uniform(-120, 120, (20, 3))):
-        paths = [
-            plant.advance(second, motors[: len(start) // 2].tolist()) for plant in (ours, theirs)
-        ]
+    for second, motors in enumerate(np.random.default_rng(0).uniform(-120, 120, (20, 4))):
+        for plant in (ours, theirs) if second == 15 else ():
+            plant.aim([40, -10, 25][: len(start) // 2])
+        paths = [x.advance(second, motors[: len(x.wheels)].tolist()) for x in (ours, theirs)]
         # Commands acting one step late would make a difference fifty times as large.
         assert np.abs(np.subtract(*paths))[:, 1::2].max() < 3e-4
         assert np.abs(np.subtract(*paths))[:, 0::2].max() < 2e-3
         for a, b in zip(ours.wheels, theirs.wheels, strict=True):
             assert astuple(a) == pytest.approx(astuple(b), abs=0.1)
+
+
+def test_a_late_command_acts_for_the_rest_of_its_period():
+    prompt, late = (spacecraft(late=share, **ALONE) for share in (0, 0.37))
+    lost = prompt.advance(0, [50])[-1][1] - late.advance(0, [50])[-1][1]
+    assert lost == pytest.approx(-math.degrees(0.37 * 0.05 / 40), rel=0.01)
 
 
 def test_motor_and_friction_conserve_momentum():
@@ -116,7 +134,7 @@ def test_a_peak_between_samples_breaks_a_limit():
     path = np.array([plant.states, *plant.advance(0, [97])])
     assert abs(path[[0, -1], 0]).max() < 0.01
     extremes = path.min(axis=0, keepdims=True), path.max(axis=0, keepdims=True)
-    track = Track(path[[0, -1]], None, None, *extremes, None, None)
+    track = Track(path[[0, -1]], None, None, *extremes, None, None, None)
     assert track.outside((np.array([-0.01, -1]), np.array([0.01, 1]))).tolist() == [[True, False]]
 
 

@@ -61,5 +61,10 @@ def three_axis_build(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def cubesat_build(tmp_path_factory):
+    return certified("cubesat", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
 def pendulum_build(tmp_path_factory):
     return certified("pendulum", tmp_path_factory)

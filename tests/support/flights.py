@@ -20,6 +20,12 @@ needs_basilisk = pytest.mark.skipif(
 PLANTS = ["built-in", pytest.param("basilisk", marks=needs_basilisk)]
 
 
+@pytest.fixture
+def no_plots(monkeypatch):
+    """A plot takes longer than a short flight."""
+    monkeypatch.setattr("safehold_sim.plot.plot_run", lambda *_: b"")
+
+
 def shipped(example, folder="scenarios"):
     return sorted(Path(str(files("safehold_models")), example, folder).glob("*.toml"))
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from safehold_offline.commands.options import FILE
+from safehold_offline.commands.options import FILE, scheduler_option
 from safehold_runtime import console
 from safehold_runtime.commands.options import baud_option, patience_option
 
@@ -17,12 +17,16 @@ _MOST_FAILURES_SHOWN = 10
 trust_option = click.option(
     "--trust", required=True, type=FILE, metavar="PUB", help="The key that signed the bundle."
 )
+update_option = click.option(
+    "--update", type=FILE, metavar="DIR", help="The build that a scenario's [update] stages."
+)
 
 
 @click.command()
 @click.argument("folder", type=FILE, metavar="DIR")
 @click.argument("scenarios", type=FILE, nargs=-1, required=True, metavar="SCENARIO...")
 @trust_option
+@update_option
 @click.option(
     "--board",
     default="python",
@@ -52,6 +56,7 @@ trust_option = click.option(
 @click.option(
     "--jobs", type=click.IntRange(min=1), help="Runs side by side.  [default: one a core]"
 )
+@scheduler_option
 @baud_option
 @patience_option
 @console.json_option
@@ -72,7 +77,7 @@ def hil(runs: int | None, run: int | None, as_json: bool, **options: Any) -> Non
         fields = {"reason": str(error), "scenarios": []}
         console.finish(as_json, "failed", f"Nothing was flown: {error}.", fields)
     lines = _campaign(outcomes) if runs else _singles(outcomes)
-    text = "\n".join([*lines, f"Logs, plots and summary: {outcomes[0].log.parent}"])
+    text = "\n".join([*lines, f"Logs, plots and bench.html: {outcomes[0].log.parent}"])
     verdict = "failed" if any(one.failures for one in outcomes) else "passed"
     console.finish(as_json, verdict, text, summary_fields(outcomes))
 
@@ -95,11 +100,16 @@ def _campaign(outcomes: list["Outcome"]) -> list[str]:
     from safehold_sim.results import tallies
 
     head = ("scenario", "simulated runs", "failed", "broke a hard limit", "tripped", "disarmed")
-    rows: list[tuple[str, ...]] = [(*head, "outside assumptions", "least margin")]
+    rows: list[tuple[str, ...]] = [
+        (*head, "outside assumptions", "least margin", "least driven once settled")
+    ]
     for one in tallies(outcomes):
         counts = one.runs, one.failed, one.hard_limits_broken, one.tripped, one.disarmed
-        margin = "" if one.least_margin is None else f"{one.least_margin:.0%}"
-        rows.append((one.scenario, *(f"{n:,}" for n in (*counts, one.outside_assumptions)), margin))
+        least = one.least_margin, one.least_settled_network_share
+        shares = ("" if share is None else f"{share:.0%}" for share in least)
+        rows.append(
+            (one.scenario, *(f"{n:,}" for n in (*counts, one.outside_assumptions)), *shares)
+        )
     lines, failed = [console.table(rows)], [one for one in outcomes if one.failures]
     for run in failed[:_MOST_FAILURES_SHOWN]:
         lines += [f"{run.name} failed: {'; '.join(run.failures)}.", f"  {run.rerun}"]

@@ -7,22 +7,23 @@ import click
 
 from safehold_offline.commands.options import FILE
 from safehold_runtime import console
-from safehold_sim.commands.hil import trust_option
+from safehold_sim.commands.hil import trust_option, update_option
 
 
 @click.command()
 @click.argument("folder", type=FILE, metavar="DIR")
 @click.argument("log", type=FILE)
 @trust_option
+@update_option
 @console.json_option
-def replay(folder: Path, log: Path, trust: Path, as_json: bool) -> None:
+def replay(folder: Path, log: Path, trust: Path, update: Path | None, as_json: bool) -> None:
     """Run a log of `hil` through the flight code again, and compare every answer."""
     from safehold_offline.model.verdict import Rejected
     from safehold_runtime.refusal import BundleRefused
     from safehold_sim.replay import replay_log
 
     try:
-        result = replay_log(folder, log, trust)
+        result = replay_log(folder, log, trust, update)
     except (BundleRefused, Rejected) as error:
         console.finish(as_json, "failed", f"Nothing was replayed: {error}.", {"reason": str(error)})
     if result.difference:

@@ -11,27 +11,25 @@ from Basilisk.architecture import messaging
 from Basilisk.simulation import extForceTorque, reactionWheelStateEffector, spacecraft
 from Basilisk.utilities import SimulationBaseClass, simIncludeRW
 
-from safehold_sim.plants.axis import MILLI, SUBSTEPS, Axis
+from safehold_sim.plants.hardware import MILLI, SUBSTEPS, Hardware
 from safehold_sim.plants.plant import WheelState
-from safehold_sim.scenario import Spacecraft
 
 _RPM = math.tau / 60
 _MASS_KG = 100.0  # no force acts, so it does not matter
 
 
 class BasiliskPlant:
-    def __init__(
-        self, craft: Spacecraft, axes: Sequence[Axis], start: Sequence[float], period_s: float
-    ) -> None:
-        self._axes, self._period_s = axes, period_s
+    def __init__(self, hardware: Hardware, start: Sequence[float], period_s: float) -> None:
+        self._hardware, self._period_s, craft = hardware, period_s, hardware.craft
+        directions = np.array([[*wheel.axis, 0, 0][:3] for wheel in hardware.wheels])
         self._step_ns, self._now_ns = round(period_s * 1e9 / SUBSTEPS), 0
         self._settings: tuple[list[float], ...] = ()
         # Basilisk holds plain pointers, so each of its objects has to be kept here.
         self._body = body = spacecraft.Spacecraft()
         body.hub.mHub = _MASS_KG
         # Its inertia counts the wheels' spin inertia in, and the scenario's does not.
-        inertias = [axis.inertia_kg_m2 + craft.wheel_inertia_kg_m2 for axis in axes]
-        body.hub.IHubPntBc_B = np.diag(np.resize(inertias, 3)).tolist()
+        spinning = craft.wheel_inertia_kg_m2 * directions.T @ directions
+        body.hub.IHubPntBc_B = (np.diag(np.resize(hardware.inertias_kg_m2, 3)) + spinning).tolist()
         body.hub.sigma_BNInit = _column([math.radians(x) / 4 for x in start[0::2]])
         body.hub.omega_BN_BInit = _column([math.radians(x) for x in start[1::2]])
 
@@ -42,12 +40,12 @@ class BasiliskPlant:
                 direction,
                 Js=float(craft.wheel_inertia_kg_m2),
                 u_max=craft.motor_limit_mNm * MILLI,
-                Omega=axis.first_speed_rad_s / _RPM,
+                Omega=own.first_speed_rad_s / _RPM,
                 useRWfriction=True,
-                fCoulomb=axis.bearing.dry_mNm(0.0, axis.first_speed_rad_s) * MILLI,
-                cViscous=axis.bearing.viscous_mNm_s_rad * MILLI,
+                fCoulomb=own.bearing.dry_mNm(0.0, own.first_speed_rad_s) * MILLI,
+                cViscous=own.bearing.viscous_mNm_s_rad * MILLI,
             )
-            for axis, direction in zip(axes, np.eye(3), strict=False)
+            for own, direction in zip(hardware.wheels, directions, strict=True)
         ]
         self._drive = reactionWheelStateEffector.ReactionWheelStateEffector()
         self._factory.addToSpacecraft("wheels", self._drive, body)
@@ -79,35 +77,40 @@ class BasiliskPlant:
 
     @property
     def states(self) -> list[float]:
-        rows = zip(self._axes, self._attitude.getState(), self._rates.getState(), strict=False)
-        return [math.degrees(x) for _, (sigma,), (rate,) in rows for x in (4 * sigma, rate)]
+        rows = zip(self._attitude.getState(), self._rates.getState(), strict=True)
+        every = [math.degrees(x) for (sigma,), (rate,) in rows for x in (4 * sigma, rate)]
+        return every[: 2 * len(self._hardware.inertias_kg_m2)]
 
     @property
     def wheels(self) -> list[WheelState]:
         return [
-            WheelState(speed, -wheel.frictionTorque / MILLI, axis.powered(self._now_ns / 1e9))
-            for axis, wheel, (speed,) in zip(
-                self._axes, self._wheels, self._speeds.getState(), strict=True
+            WheelState(speed, -wheel.frictionTorque / MILLI, own.powered(self._now_ns / 1e9))
+            for own, wheel, (speed,) in zip(
+                self._hardware.wheels, self._wheels, self._speeds.getState(), strict=True
             )
         ]
 
-    def advance(self, time_s: float, actuators: Sequence[float]) -> list[list[float]]:
-        for axis, wheel, (speed,) in zip(
-            self._axes, self._wheels, self._speeds.getState(), strict=True
-        ):
-            axis.start_period(time_s, self._period_s, speed)
-            wheel.cViscous = axis.bearing.viscous_mNm_s_rad * MILLI
-        return [self._substep(actuators) for _ in range(SUBSTEPS)]
+    def aim(self, setpoint: Sequence[float]) -> None:
+        """Nothing here depends on where space's axes point, so they are the set-point's."""
+        errors = self._hardware.errors_from(setpoint, self.states[0::2])
+        self._attitude.setState(_column([math.radians(x) / 4 for x in errors]))
 
-    def _substep(self, actuators: Sequence[float]) -> list[float]:
-        time_s, axes = self._now_ns / 1e9, self._axes
-        speeds = zip(axes, self._speeds.getState(), strict=True)
-        dry = [axis.bearing.dry_mNm(time_s, speed) * MILLI for axis, (speed,) in speeds]
+    def advance(self, time_s: float, actuators: Sequence[float]) -> list[list[float]]:
+        speeds = [speed for (speed,) in self._speeds.getState()]
+        steps = self._hardware.start_period(time_s, self._period_s, speeds, actuators)
+        for own, wheel in zip(self._hardware.wheels, self._wheels, strict=True):
+            wheel.cViscous = own.bearing.viscous_mNm_s_rad * MILLI
+        return [self._substep(motors) for motors in steps]
+
+    def _substep(self, motors_mNm: Sequence[float]) -> list[float]:
+        time_s, wheels = self._now_ns / 1e9, self._hardware.wheels
+        speeds = zip(wheels, self._speeds.getState(), strict=True)
+        dry = [own.bearing.dry_mNm(time_s, speed) * MILLI for own, (speed,) in speeds]
         motors = [
-            motor * MILLI if axis.powered(time_s) else 0.0
-            for axis, motor in zip(axes, actuators, strict=True)
+            motor * MILLI if own.powered(time_s) else 0.0
+            for own, motor in zip(wheels, motors_mNm, strict=True)
         ]
-        outside = [axis.outside_mNm(time_s) * MILLI for axis in axes]
+        outside = [torque * MILLI for torque in self._hardware.outside_mNm(time_s)]
         # Setting these costs more than a step, and they seldom change within a period.
         if (settings := (dry, motors, outside)) != self._settings:
             self._settings = settings

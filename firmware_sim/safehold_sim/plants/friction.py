@@ -29,11 +29,14 @@ class Bearing:
         random: Generator,
         *,
         unlike: bool,
+        scale: float,
     ) -> None:
         self._anomalies = sorted(anomalies, key=lambda anomaly: anomaly.at_s)
         self._faults = faults
         self._random = random
-        self._own = {kind: random.normal(1, x) if unlike else 1.0 for kind, x in _SPREADS.items()}
+        self._own = {
+            kind: scale * (random.normal(1, x) if unlike else 1.0) for kind, x in _SPREADS.items()
+        }
         self._orbit_phase = random.uniform(0, math.tau)
         self._steps = self._pulse = 0.0  # in units of their sizes
         self._next_step_s = random.uniform(0, _STEP_EVERY_S[1])

@@ -1,6 +1,6 @@
 """Draws what a system file leaves to chance."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from numpy.random import Generator
 
@@ -10,15 +10,24 @@ from safehold_offline.model.system import Noise
 class Dice:
     """A `range` is drawn uniformly: a scenario's faults are the way to try its worst case."""
 
-    def __init__(self, noises: Iterable[Noise], random: Generator) -> None:
+    def __init__(
+        self,
+        noises: Iterable[Noise],
+        random: Generator,
+        script: Iterable[tuple[int, Sequence[float]]] = (),  # by position: its first rolls
+    ) -> None:
         self._random = random
+        self._script = [(position, iter(values)) for position, values in script]
         self._laws = [
             (one.law, float(one.lower + one.upper) / 2, float(one.upper - one.lower) / 2)
             for one in noises
         ]
 
     def roll(self) -> list[float]:
-        return [middle + radius * self._standard(law) for law, middle, radius in self._laws]
+        rolled = [middle + radius * self._standard(law) for law, middle, radius in self._laws]
+        for position, values in self._script:
+            rolled[position] = next(values, rolled[position])
+        return rolled
 
     def _standard(self, law: str) -> float:
         if law == "normal":

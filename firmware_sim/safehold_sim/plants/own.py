@@ -48,6 +48,11 @@ class OwnPlant:
             self._plant = maker(setup)
         self._look([])
 
+    def aim(self, setpoint: Sequence[float]) -> None:
+        with _users_code():
+            self._plant.aim(setpoint)
+        self._look([])
+
     def advance(self, time_s: float, actuators: Sequence[float]) -> list[list[float]]:
         with _users_code():
             passed = self._plant.advance(time_s, actuators)

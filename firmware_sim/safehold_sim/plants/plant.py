@@ -22,6 +22,8 @@ class Setup:
     period_s: float
     parameters: Mapping[str, float]  # the scenario's [parameters], as drawn for this run
     random: Generator  # the only source of chance, if runs are to repeat
+    # The bench holds commands back for whole periods. This is the rest of the latency.
+    latency_s: float = 0.0
 
 
 class Plant(Protocol):
@@ -34,6 +36,9 @@ class Plant(Protocol):
     @property
     def wheels(self) -> Sequence[WheelState]:
         """One for each of the mission's wheels."""
+
+    def aim(self, setpoint: Sequence[float]) -> None:
+        """From now on, `states` are errors from this set-point. It starts as zeros."""
 
     def advance(self, time_s: float, actuators: Sequence[float]) -> Sequence[Sequence[float]]:
         """Fly the period that starts at `time_s`. Returns `states` after each of its even steps."""

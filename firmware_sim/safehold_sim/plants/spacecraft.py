@@ -1,4 +1,4 @@
-"""The built-in spacecraft: a rigid body with a wheel on one principal axis, or on all three.
+"""The built-in spacecraft: a rigid body with balanced wheels, which turns about one axis or three.
 
 Its angles are four times the modified Rodrigues parameters.
 """
@@ -6,24 +6,20 @@ Its angles are four times the modified Rodrigues parameters.
 import math
 from collections.abc import Sequence
 
-from safehold_sim.plants.axis import MILLI, SUBSTEPS, Axis
+from safehold_sim.plants.hardware import MILLI, SUBSTEPS, Hardware, Vector
 from safehold_sim.plants.plant import WheelState
-from safehold_sim.scenario import Spacecraft
-
-Vector = list[float]
 
 
 class SpacecraftPlant:
-    def __init__(
-        self, craft: Spacecraft, axes: Sequence[Axis], start: Sequence[float], period_s: float
-    ) -> None:
-        self._craft, self._axes, self._period_s = craft, axes, period_s
+    def __init__(self, hardware: Hardware, start: Sequence[float], period_s: float) -> None:
+        self._hardware, self._wheels, self._period_s = hardware, hardware.wheels, period_s
+        self._wheel_inertia = hardware.craft.wheel_inertia_kg_m2
         self._step_s = period_s / SUBSTEPS
         self._time_s = 0.0
         self._angles = [math.radians(x) for x in start[0::2]]
         self._rates = [math.radians(x) for x in start[1::2]]
-        self._speeds = [axis.first_speed_rad_s for axis in axes]  # relative to the body
-        self._motors_mNm = [0.0] * len(axes)
+        self._speeds = [wheel.first_speed_rad_s for wheel in self._wheels]  # relative to the body
+        self._motors_mNm = [0.0] * len(self._wheels)
 
     @property
     def states(self) -> Vector:
@@ -33,20 +29,24 @@ class SpacecraftPlant:
     @property
     def wheels(self) -> list[WheelState]:
         return [
-            WheelState(self._speeds[n], self._friction_mNm(n), axis.powered(self._time_s))
-            for n, axis in enumerate(self._axes)
+            WheelState(self._speeds[n], self._friction_mNm(n), wheel.powered(self._time_s))
+            for n, wheel in enumerate(self._wheels)
         ]
 
+    def aim(self, setpoint: Sequence[float]) -> None:
+        errors = self._hardware.errors_from(setpoint, self.states[0::2])
+        self._angles = [math.radians(x) for x in errors]
+
     def advance(self, time_s: float, actuators: Sequence[float]) -> list[Vector]:
-        limit, path = self._craft.motor_limit_mNm, []
-        wanted = [max(-limit, min(limit, motor)) for motor in actuators]
-        for axis, speed in zip(self._axes, self._speeds, strict=True):
-            axis.start_period(time_s, self._period_s, speed)
-        for substep in range(SUBSTEPS):
+        steps, path = (
+            self._hardware.start_period(time_s, self._period_s, self._speeds, actuators),
+            [],
+        )
+        for substep, motors in enumerate(steps):
             self._time_s = time_s + substep * self._step_s
             self._motors_mNm = [
-                motor if axis.powered(self._time_s) else 0.0
-                for axis, motor in zip(self._axes, wanted, strict=True)
+                motor if wheel.powered(self._time_s) else 0.0
+                for wheel, motor in zip(self._wheels, motors, strict=True)
             ]
             self._move()
             path.append(self.states)
@@ -55,26 +55,22 @@ class SpacecraftPlant:
 
     def _friction_mNm(self, n: int) -> float:
         speed = self._speeds[n]
-        momentum = self._craft.wheel_inertia_kg_m2 * speed / MILLI
-        stopping_mNm = self._motors_mNm[n] + momentum / self._step_s
-        return self._axes[n].bearing.friction_mNm(self._time_s, speed, stopping_mNm)
+        stopping_mNm = self._motors_mNm[n] + self._wheel_inertia * speed / MILLI / self._step_s
+        return self._wheels[n].bearing.friction_mNm(self._time_s, speed, stopping_mNm)
 
     def _move(self) -> None:
         """The midpoint rule. For one axis it conserves momentum exactly."""
-        h, wheel_inertia, each = (
-            self._step_s,
-            self._craft.wheel_inertia_kg_m2,
-            range(len(self._axes)),
-        )
-        inertias, rates, speeds = [a.inertia_kg_m2 for a in self._axes], self._rates, self._speeds
-        on_wheel = [(self._motors_mNm[n] - self._friction_mNm(n)) * MILLI for n in each]
-        outside = [axis.outside_mNm(self._time_s) * MILLI for axis in self._axes]
-        momentum = [
-            (inertias[n] + wheel_inertia) * rates[n] + wheel_inertia * speeds[n] for n in each
-        ]
+        h, hardware, rates = self._step_s, self._hardware, self._rates
+        inertias, each = hardware.inertias_kg_m2, range(len(rates))
+        on_wheel = [(x - self._friction_mNm(n)) * MILLI for n, x in enumerate(self._motors_mNm)]
+        outside = [torque * MILLI for torque in hardware.outside_mNm(self._time_s)]
+        reaction = hardware.on_body(on_wheel)
+        spins = _plus(self._speeds, hardware.on_wheels(rates), 1.0)  # in space
+        stored = hardware.on_body(spins)
+        momentum = [inertias[n] * rates[n] + self._wheel_inertia * stored[n] for n in each]
 
         def turning(gyroscopic: Vector) -> Vector:
-            return [(outside[n] - on_wheel[n] - gyroscopic[n]) / inertias[n] for n in each]
+            return [(outside[n] - reaction[n] - gyroscopic[n]) / inertias[n] for n in each]
 
         gyroscopic = _cross(rates, momentum)
         middle = _plus(rates, turning(gyroscopic), h / 2)
@@ -83,7 +79,8 @@ class SpacecraftPlant:
         halfway = _plus(self._angles, _angle_rates(self._angles, rates), h / 2)
         self._angles = _plus(self._angles, _angle_rates(halfway, middle), h)
         self._rates = _plus(rates, turns, h)
-        self._speeds = [speeds[n] + h * (on_wheel[n] / wheel_inertia - turns[n]) for n in each]
+        spins = _plus(spins, on_wheel, h / self._wheel_inertia)
+        self._speeds = _plus(spins, hardware.on_wheels(self._rates), -1.0)
         # Past half a turn, the same attitude has a shorter description.
         if (size := sum(x * x for x in self._angles) / 16) > 1:
             self._angles = [-x / size for x in self._angles]

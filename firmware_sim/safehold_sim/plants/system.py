@@ -22,28 +22,41 @@ class SystemPlant:
         start: Sequence[float],
         faults: Sequence[tuple[int, DisturbanceFault]],  # by position among all disturbances
         random: Generator,
+        *,
+        script: Sequence[tuple[int, Sequence[float]]] = (),
+        shifts: Sequence[Sequence[float]] = (),  # of the states, at each change of set-point
+        late: bool = False,  # a command acts from the mission's latency on, within its period
     ) -> None:
-        self._mission, self._faults = mission, faults
+        self._mission, self._faults, self._shifts = mission, faults, iter(shifts)
         systems = [loop.system for loop in mission.loops]
-        self._dice = Dice((one for s in systems for one in s.disturbances.values()), random)
+        noises = (one for s in systems for one in s.disturbances.values())
+        self._dice = Dice(noises, random, script)
         self._limits = mission.actuator_limits.outer()
         self.states = list(start)
         self.wheels = [WheelState(0.0, math.nan) for _ in mission.wheels]
+        self._late, self._commands = late, self._applied(mission.actuators.default.tolist())
+
+    def aim(self, setpoint: Sequence[float]) -> None:
+        self.states = np.add(self.states, next(self._shifts)).tolist()
 
     def advance(self, time_s: float, actuators: Sequence[float]) -> list[list[float]]:
         disturbances = self._dice.roll()
         for position, fault in self._faults:
             if fault.active(time_s):
                 disturbances[position] = fault.value
-        signals = np.array(actuators).clip(*self._limits)
-        speeds = [wheel.speed_rad_s for wheel in self.wheels]
-        commands = evaluate_ideal(self._mission.applied, [*signals, *speeds]).tolist()
-        sources = iter(self.states), iter(commands), iter(disturbances)
+        before, self._commands = self._commands, self._applied(actuators)
+        sources = iter(self.states), iter(before), iter(self._commands), iter(disturbances)
         following: list[float] = []
         for loop in self._mission.loops:
-            system = loop.system
-            widths = len(system.states), len(system.commands), len(system.disturbances)
+            system, delayed = loop.system, loop.delayed_plant if self._late else None
+            count = len(system.commands)
+            widths = len(system.states), count if delayed else 0, count, len(system.disturbances)
             inputs = [next(one) for one, n in zip(sources, widths, strict=True) for _ in range(n)]
-            following += evaluate_ideal(system.plant, inputs).tolist()
+            following += evaluate_ideal(delayed or system.plant, inputs).tolist()
         self.states = following
         return [following]
+
+    def _applied(self, actuators: Sequence[float]) -> list[float]:
+        signals = np.array(actuators).clip(*self._limits)
+        speeds = [wheel.speed_rad_s for wheel in self.wheels]
+        return list(evaluate_ideal(self._mission.applied, [*signals, *speeds]).tolist())

@@ -1,5 +1,6 @@
 """A mission, as its file describes it: all that `certify` is given and does not have to find."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -85,3 +86,9 @@ class Mission:
     setpoint: tuple[Signal, ...] = ()
     policy: Graph | None = None  # see `Plan.policy`
     wheel_axes: tuple[tuple[float, ...], ...] | None = None  # by wheel and command, if allocated
+
+
+def qualified(names: Sequence[tuple[str, str]]) -> list[str]:
+    """Each (loop, name) as `name`, or as `loop.name` if loops share the name."""
+    bare = [name for _, name in names]
+    return [name if bare.count(name) == 1 else f"{loop}.{name}" for loop, name in names]

@@ -1,0 +1,151 @@
+"""The cubesat example: a policy from Stable-Baselines3, four wheels and a period of delay."""
+
+from itertools import pairwise
+
+import numpy as np
+import onnxruntime
+import pytest
+from scipy.spatial.transform import Rotation
+
+from safehold_models.examples import copy_example
+from safehold_offline.networks.recorded import require_recorded_actions
+from safehold_offline.read.mission import read_mission_files
+from safehold_offline.read.sources import Source
+from safehold_offline.read.toml import parse_toml
+from safehold_runtime.errors import InputError
+from safehold_sim.boards import BOARDS
+from safehold_sim.build import read_build
+from safehold_sim.replay import replay_log
+from safehold_sim.trial import read_trials
+from safehold_sim.world import fly_unguarded, limits_of
+from support.builds import Build
+from support.flights import PLANTS, fly, rows_of, shipped
+from support.hostile import HOSTILE, hostile_build
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+# benchmarks/cubesat.py flies the long one too.
+SHORT = {path.stem: path for path in shipped("cubesat") if path.stem != "degrading_wheel"}
+FAULTS, _ = shipped("cubesat", "campaigns")
+
+
+def changed(tmp_path, name, *pairs):
+    text = SHORT[name].read_text()
+    for old, new in pairs:
+        assert old in text
+        text = text.replace(old, new)
+    (tmp_path / f"{name}.toml").write_text(text)
+    return tmp_path / f"{name}.toml"
+
+
+def once(build, tmp_path, path):
+    return fly(build, tmp_path, path)[0]
+
+
+@pytest.mark.parametrize("plant", PLANTS)
+def test_the_scenarios_pass_alike_on_every_board(cubesat_build, tmp_path, plant):
+    build, digests = cubesat_build, set()
+    for board in BOARDS:
+        outcomes = fly(build, tmp_path, *SHORT.values(), plant=plant, board=board)
+        assert {one.name: one.failures for one in outcomes if one.failures} == {}
+        digests.add(tuple(one.digest for one in outcomes))
+    assert len(digests) == 1
+    by_name = {one.scenario: one for one in outcomes}
+    for one in (by_name["slew"], by_name["update"]):
+        assert replay_log(build.out, one.log, build.public_key).difference is None
+    slew = by_name["slew"]
+    assert [one.from_s for one in slew.slews] == [8, 34]
+    assert "unproved" in slew.summary
+    assert slew.network_share < 0.7 < slew.settled_network_share
+    before, after = (np.radians(rows_of(slew.log)[n]["true"][0::2]) for n in (170, 171))
+    turned = Rotation.from_mrp(after / 4) * Rotation.from_mrp(before / 4).inv()
+    assert np.degrees(4 * turned.as_mrp()) == pytest.approx([-7.2, 6.0, 0], abs=0.2)
+
+
+def test_shadow_mode_logs_what_onnxruntime_makes_of_the_policy(cubesat_build, tmp_path):
+    rows = rows_of(once(cubesat_build, tmp_path, SHORT["shadow"]).log)[1:-1]
+    mission = parse_toml(Source.at(cubesat_build.mission))
+    mean, variance = (
+        np.array(mission["policy"]["normalise"][k], float) for k in ("mean", "variance")
+    )
+    axes = np.array([wheel["axis"] for wheel in mission["wheel"].values()], float)
+    policy = onnxruntime.InferenceSession(cubesat_build.folder / "policy.onnx")
+    assert {(row["mode"], row["driver"]) for row in rows[1:75]} == {("shadow", "fallback")}
+    for last, row in pairwise(rows[:75]):
+        sent = (1e-4 * np.array(last["speeds"]) - last["actuators"]) @ axes
+        seen = np.hstack((row["sensed"][0:6:2], row["sensed"][1:6:2], row["speeds"], sent))
+        given = ((seen - mean) / np.sqrt(variance)).clip(-10, 10).astype(np.float32)
+        (action,) = policy.run(None, {"input": given[None]})[0]
+        assert row["proposed"] == pytest.approx(0.6 * action.clip(-1, 1), abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", HOSTILE)
+def test_a_hostile_policy_breaks_no_limit_but_would_unguarded(cubesat_build, tmp_path, kind):
+    build = Build(hostile_build(cubesat_build.folder, kind, tmp_path / kind))
+    outcomes = fly(build, tmp_path, FAULTS, runs=range(3))
+    assert [one.failures for one in outcomes] == [()] * 3
+    assert all(one.trips and one.network_share for one in outcomes)
+    findings = {x for row in rows_of(outcomes[0].log)[1:-1] for x in row["findings"]}
+    assert ("network_not_finite" in findings) == (kind == "nan")
+    flown = read_build(build.out, build.public_key)
+    track = fly_unguarded(read_trials(FAULTS, flown)[0])
+    assert track.outside(limits_of(flown.mission, "hard")).any()
+
+
+def test_the_policy_needs_no_guard_when_healthy(cubesat_build):
+    build = read_build(cubesat_build.out, cubesat_build.public_key)
+    track = fly_unguarded(read_trials(SHORT["healthy"], build)[0])
+    assert np.abs(track.states[50:, 0::2]).max() < 0.15
+
+
+def test_leaving_the_normalisation_out_is_caught(tmp_path):
+    mission = copy_example("cubesat", tmp_path)
+    mission.write_text(mission.read_text().partition("[policy.normalise]")[0])
+    files = read_mission_files(Source.at(mission))
+    with pytest.raises(InputError, match="normalised observations"):
+        require_recorded_actions(files.policy, files.mission.loops)
+
+
+def test_an_understated_latency_is_named(cubesat_build, tmp_path):
+    short = "duration_s = 30", "duration_s = 2"
+    path = changed(tmp_path, "late_commands", ('leaves = ["latency"]', ""), short)
+    (failure,) = once(cubesat_build, tmp_path, path).failures
+    assert "latency is 0.4 s, and the mission understates it as 0.2 s" in failure
+
+
+def test_a_slew_must_end_and_in_time(cubesat_build, tmp_path):
+    edits = ("duration_s = 60", "duration_s = 35"), ("slew_s = 18", "slew_s = 5")
+    failures = once(cubesat_build, tmp_path, changed(tmp_path, "slew", *edits)).failures
+    assert "the slew from 8 s took" in failures[0]
+    assert "never armed again after the set-point changed at 34 s" in failures[1]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("yaw = 15", "yaw = 0", "changes nothing"),
+        ("yaw = 15", "jaw = 15", "no 'jaw'"),
+        ("at_s = 34", "at_s = 8", "not later"),
+        ("at_s = 34", "at_s = 34\nshift.x.angle = 1", "only the system plant"),
+        ("200, 180]", "200]", "4 wheels"),
+        ("friction_scale", "wheel_axes = [[1, 0, 0]]\nfriction_scale", "needs an axis"),
+        ("disarms = 2", 'unguarded_hard_limits = "hold"', "when a slew is over"),
+    ],
+)
+def test_a_faulty_scenario_is_refused(cubesat_build, tmp_path, old, new, words):
+    build = read_build(cubesat_build.out, cubesat_build.public_key)
+    with pytest.raises(InputError, match=words):
+        read_trials(changed(tmp_path, "slew", (old, new)), build)
+
+
+def test_the_system_plant_slews_by_its_shift(cubesat_build, tmp_path):
+    path = tmp_path / "shifted.toml"
+    path.write_text(
+        """format = 1
+        duration_s = 10
+        setpoints = [{ at_s = 2, to.roll = 2, shift.x.angle = -2 }]
+        expect = { stays_within = "fault", longest_slew_s = 5, disarms = 1 }"""
+    )
+    one = once(cubesat_build, tmp_path, path)
+    assert (one.failures, one.hard_limits_broken) == ((), False)
+    assert rows_of(one.log)[11]["true"][0] == pytest.approx(-2, abs=0.2)
