@@ -121,6 +121,7 @@ def certify_mission(
         pairs,
         inputs,
         seed,
+        [one.meaning for one in files.modes.design.properties],
     )
     page = render_report(result, with_plots=deadline.remaining > _PLOTS_SECONDS)
     written |= {result.report.name: page, JUNIT: junit_xml("certify", result.cases())}

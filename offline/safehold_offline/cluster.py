@@ -53,7 +53,9 @@ class Cluster(Workers):
         with ExitStack() as stack:
             stack.enter_context(self._local)
             try:
-                client = distributed.Client(self._address, self._patience, set_as_default=False)
+                client = distributed.Client(
+                    self._address, timeout=self._patience, set_as_default=False
+                )
                 self._client = stack.enter_context(client)
                 # The scheduler's clock is the one that both sides can read.
                 self._origin = client.run_on_scheduler(time.time) - time.monotonic()

@@ -198,7 +198,7 @@ class Workers:
 
 def workers_for(jobs: int | None, scheduler: str | None, deadline: Deadline) -> Workers:
     """On this machine, or on the Dask cluster with this address."""
-    if scheduler is None:
+    if not scheduler:
         return Workers(jobs)
     from safehold_offline.cluster import Cluster  # an extra, and slow to load
 

@@ -38,6 +38,7 @@ class Certification:
     recorded_pairs: int = 0  # that the policy was compared with
     inputs: dict[str, str] = field(default_factory=dict)  # SHA-256, by file
     seed: int = 0
+    properties: Sequence[str] = ()  # of the mode file, as written there
 
     @property
     def verdict(self) -> str:

@@ -1,0 +1,139 @@
+import base64
+import json
+import shutil
+from functools import partial
+from xml.etree import ElementTree
+
+import pytest
+
+from safehold_models.examples import copy_example
+from safehold_offline import questions
+from safehold_offline.cache import Cache
+from safehold_offline.check.claims import mission_claims
+from safehold_offline.jobs import Deadline, Workers
+from safehold_offline.mission_search import search_mission
+from safehold_offline.model.verdict import Unknown
+from safehold_offline.read.mission import read_mission_files
+from safehold_offline.read.sources import Source
+from support.command import safehold
+
+
+class InThisProcess(Workers):
+    def run(self, jobs, deadline):
+        return ((position, job()) for position, job in enumerate(jobs))
+
+
+@pytest.fixture
+def mission(tmp_path):
+    return copy_example("pendulum", tmp_path / "mission")
+
+
+@pytest.fixture
+def cache(pendulum_build, tmp_path):
+    return shutil.copytree(pendulum_build.out / "cache", tmp_path / "cache")
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """The loops that a guard was searched for. None is found."""
+    asked = []
+    monkeypatch.setattr(
+        questions, "find_guard", lambda loop, *_: asked.append(loop.name) or Unknown("not now")
+    )
+    return asked
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def search(mission, cache):
+    """Each claim's verdict, or "cached"."""
+    files = read_mission_files(Source.at(mission))
+    claims = mission_claims(files.mission)
+    done = search_mission(files, claims, InThisProcess(), Cache(cache), Deadline.after(600), 0)
+    return {c.name: "cached" if c in done.cached else done.verdicts[c].word for c in claims}
+
+
+def test_an_unchanged_mission_reuses_every_proof(mission, cache, pendulum_build, tmp_path):
+    options = "--key", pendulum_build.key, "--cache", cache, "--jobs", 1, "--json"
+    run = safehold("certify", mission, "--out", tmp_path, *options)
+    assert {(one["verdict"], one["cached"]) for one in run.json["claims"]} == {("proved", True)}
+    assert "searching" not in run.err
+    assert len({(out / "bundle.bin").read_bytes() for out in (tmp_path, pendulum_build.out)}) == 1
+    cases = ElementTree.parse(tmp_path / "junit.xml").findall("testsuite/testcase")
+    assert {case.get("name") for case in cases} == {one["name"] for one in run.json["claims"]}
+
+
+def test_every_kind_of_claim_is_reused(pointing_build, tmp_path):
+    cache = shutil.copytree(pointing_build.out / "cache", tmp_path / "cache")
+    assert set(search(pointing_build.mission, cache).values()) == {"cached"}
+
+
+def test_new_mode_logic_needs_no_barrier_search(mission, cache, searches):
+    edit(
+        mission.parent / "modes.toml",
+        "may_drive and entry_test",
+        "entry_test and may_drive and arm_test",
+    )
+    edit(mission, "version = 1", "version = 2  # and a comment")
+    found = search(mission, cache)
+    assert {name for name, word in found.items() if word != "cached"} == {
+        "modes",
+        "property:ground_can_stop_network",
+    }
+    assert not searches
+
+
+def test_a_proof_of_another_mission_is_rejected(mission, cache, searches, monkeypatch, caplog):
+    (entry,) = (path for path in cache.iterdir() if '"guard"' in path.read_text())
+    planted = Cache(cache).load(entry.stem)
+    edit(mission, "push = [-1.0, 1.0]", "push = [-5.0, 5.0]")
+    monkeypatch.setattr(Cache, "load", lambda *_: planted)
+    assert search(mission, cache)["pendulum.fallback"] == "unknown"
+    assert "pendulum.fallback is not shown to hold" in caplog.text
+
+
+def _spoil_parts(spoil, text):
+    entry = json.loads(text)
+    for name, part in entry["parts"].items():
+        entry["parts"][name] = base64.urlsafe_b64encode(
+            spoil(base64.urlsafe_b64decode(part))
+        ).decode()
+    return json.dumps(entry)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text[:-9],
+        lambda text: text.replace('"format":1', '"format":2'),
+        lambda _: '{"format": 1, "parts": {"other": ""}}',
+        partial(_spoil_parts, lambda data: data[: len(data) // 2]),
+        partial(_spoil_parts, lambda data: data[:-8] + b"\xff" * 8),
+    ],
+)
+def test_a_damaged_entry_costs_a_search(mission, cache, searches, damage):
+    for path in cache.iterdir():
+        path.write_text(damage(path.read_text()))
+    found = search(mission, cache)
+    assert (found["motor"], found["modes"], searches) == ("proved", "proved", ["pendulum"])
+    assert search(mission, cache)["motor"] == "cached"
+
+
+def test_identical_loops_share_one_search(mission, tmp_path, monkeypatch):
+    text = mission.read_text()
+    mission.write_text(text + text[text.index("[loop.") :].replace("loop.pendulum", "loop.twin"))
+    asked, find = [], questions.find_guard
+    monkeypatch.setattr(
+        questions, "find_guard", lambda loop, *rest: asked.append(loop.name) or find(loop, *rest)
+    )
+    found = search(mission, tmp_path / "cache")
+    assert asked == ["pendulum"]
+    assert "twin.fallback" in found and set(found.values()) == {"proved"}
+
+
+def test_a_cache_that_cannot_be_written_stops_nothing(mission, searches, caplog):
+    assert search(mission, mission / "cache")["modes"] == "proved"
+    assert caplog.text.count("without caching") == 1
