@@ -5,6 +5,7 @@ Usage: upsets.py BUNDLE PUB [python|host|cortex-m4] [FLIPS]     (1,000 on the Co
 The mission needs a wheel. It fails if a flip goes unnoticed, or changes a report before then.
 """
 
+import logging
 import sys
 import tempfile
 from pathlib import Path
@@ -36,7 +37,7 @@ def main(path, trust, kind="cortex-m4", flips="1000"):
     wheels, states = wheel_bytes(bundle, plan), sum(len(loop.states) for loop in plan.loops)
     first = bundle.index(plan.evidence_sha256) + len(plan.evidence_sha256)
     places = {
-        "loops": range(first, wheels.start),
+        "loops, first wheel's name and limit": range(first, wheels.start),
         "wheel models": wheels,
         "actuators, circuits, signature": range(wheels.stop, len(bundle)),
         "header, table, names": range(first),
@@ -62,4 +63,5 @@ def main(path, trust, kind="cortex-m4", flips="1000"):
 
 
 if __name__ == "__main__":
+    logging.disable()
     main(*sys.argv[1:])
