@@ -45,7 +45,8 @@ def once(build, tmp_path, path):
 @pytest.mark.parametrize("plant", PLANTS)
 def test_the_scenarios_pass_alike_on_every_board(cubesat_build, tmp_path, plant):
     build, digests = cubesat_build, set()
-    for board in BOARDS:
+    # Uploads to the emulated board are slow, so it meets Basilisk only in the benchmark.
+    for board in BOARDS if plant == "built-in" else ["python"]:
         outcomes = fly(build, tmp_path, *SHORT.values(), plant=plant, board=board)
         assert {one.name: one.failures for one in outcomes if one.failures} == {}
         digests.add(tuple(one.digest for one in outcomes))
@@ -114,7 +115,7 @@ def test_an_understated_latency_is_named(cubesat_build, tmp_path):
 
 
 def test_a_slew_must_end_and_in_time(cubesat_build, tmp_path):
-    edits = ("duration_s = 60", "duration_s = 35"), ("slew_s = 18", "slew_s = 5")
+    edits = ("duration_s = 60", "duration_s = 35"), ("slew_s = 20", "slew_s = 5")
     failures = once(cubesat_build, tmp_path, changed(tmp_path, "slew", *edits)).failures
     assert "the slew from 8 s took" in failures[0]
     assert "never armed again after the set-point changed at 34 s" in failures[1]

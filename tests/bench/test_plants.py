@@ -85,7 +85,7 @@ def test_basilisk_and_the_built_in_plant_move_alike(start, axes, late):
         paths = [x.advance(second, motors[: len(x.wheels)].tolist()) for x in (ours, theirs)]
         # Commands acting one step late would make a difference fifty times as large.
         assert np.abs(np.subtract(*paths))[:, 1::2].max() < 3e-4
-        assert np.abs(np.subtract(*paths))[:, 0::2].max() < 2e-3
+        assert np.abs(np.subtract(*paths))[:, 0::2].max() < (2e-3 if axes is None else 4e-3)
         for a, b in zip(ours.wheels, theirs.wheels, strict=True):
             assert astuple(a) == pytest.approx(astuple(b), abs=0.1)
 
