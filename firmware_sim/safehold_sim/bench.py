@@ -23,7 +23,7 @@ from safehold_runtime.ground import DEFAULT_PATIENCE_S
 from safehold_runtime.port import DEFAULT_BAUD
 from safehold_sim.boards import BOARDS
 from safehold_sim.build import read_build
-from safehold_sim.earlier import set_aside
+from safehold_sim.earlier import discard, set_aside
 from safehold_sim.page import bench_page
 from safehold_sim.plants.own import load_maker
 from safehold_sim.progress import EVERY_S
@@ -93,8 +93,8 @@ def fly_scenarios(
     with (
         tempfile.TemporaryDirectory(prefix="safehold-") as scratch,
         workers_for(count, scheduler, Deadline()) as workers,
-        set_aside(out, replaced),
     ):
+        set_aside(out, replaced)
         rig = Rig(board, baud, clock, trust, out, Path(scratch), brief=len(numbers) > 1)
         flights = [(trial, _unflown(trial, folder, options, rig)) for trial in trials]
         outcomes = _fly_all(flights, rig, workers)
@@ -103,6 +103,8 @@ def fly_scenarios(
         write_whole(out / SUMMARY, json.dumps(summary).encode())
         write_whole(out / JUNIT, junit_xml("hil", list(map(junit_case, outcomes))))
         write_whole(out / PAGE, bench_page(trials, outcomes, board))
+    if all(one.finished for one in outcomes):  # a board with no room for its store cuts runs short
+        discard(out, replaced)
     return outcomes
 
 

@@ -13,6 +13,7 @@ from safehold_runtime import console
 from safehold_runtime.errors import InputError
 
 _COMMANDS = "safehold.commands"
+_FOR_REVIEWERS = ("check", "replay")  # the commands that need no more than the 'check' extra
 _EXTRAS = {
     "basilisk": {"Basilisk"},
     "check": {"numba", "onnx", "pydantic", "pysat", "rich"},
@@ -75,6 +76,8 @@ def _missing_extra(error: Exception) -> str | None:
         package = error.name.partition(".")[0]
         for extra, packages in _EXTRAS.items():
             if package in packages:
+                if extra == "check" and sys.argv[1] not in _FOR_REVIEWERS:
+                    extra = "offline"
                 return (
                     f"This command needs {package}, which is not installed.\n"
                     f"Install safehold with its '{extra}' extra: pip install '.[{extra}]'"

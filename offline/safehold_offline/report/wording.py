@@ -116,15 +116,6 @@ def margin(outcome: Outcome) -> str:
     return without.get(outcome.claim.kind, "not estimated")
 
 
-def opinion(outcome: Outcome) -> str:
-    """Marabou's, for a column of that name."""
-    if not outcome.opinion:
-        return "not asked"
-    return outcome.opinion.replace("no second opinion from Marabou", "missing").removeprefix(
-        "Marabou "
-    )
-
-
 def sampled(result: Certification) -> list[str]:
     """What the certification has only tried on examples."""
     mission = result.mission
