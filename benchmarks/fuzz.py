@@ -5,6 +5,7 @@ Usage: fuzz.py loader|link DIR [MINUTES]     (10 minutes of CPU time by default)
 The corpus, the log and any finding stay in DIR, and a later run goes on from that corpus.
 """
 
+import math
 import os
 import re
 import resource
@@ -17,9 +18,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.fuzzers import prepare
 
 
-def fuzz(target, folder, minutes="10"):
-    folder, seconds = Path(folder).resolve(), round(60 * float(minutes))
-    command, log = prepare(target, folder), folder / "log"
+def run(command, log, seconds):
+    """The CPU time that it took, the inputs that it tried, and the edges that it reached."""
     with log.open("wb") as output:
         process = subprocess.Popen(command, stderr=output)
     # libFuzzer's own limit is on the clock, which overstates the work on a busy machine.
@@ -29,10 +29,19 @@ def fuzz(target, folder, minutes="10"):
     text = log.read_text(errors="replace")
     if os.waitstatus_to_exitcode(status) != -signal.SIGXCPU:
         sys.exit(f"{text[-4000:]}\nThe fuzzer stopped early. See {log}.")
-    runs, edges = re.findall(r"#(\d+)\s+\w+\s+cov: (\d+)", text)[-1]
+    inputs, edges = re.findall(r"#(\d+)\s+\w+\s+cov: (\d+)", text)[-1]
+    return usage.ru_utime + usage.ru_stime, int(inputs), int(edges)
+
+
+def fuzz(target, folder, minutes="10"):
+    folder, seconds = Path(folder).resolve(), 60 * float(minutes)
+    command, spent, inputs, edges = prepare(target, folder), 0.0, 0, 0
+    while spent < seconds:  # the kernel's limit can strike early
+        took, tried, edges = run(command, folder / "log", math.ceil(seconds - spent) + 5)
+        spent, inputs = spent + took, inputs + tried
     print(
-        f"{target}: no finding in {usage.ru_utime + usage.ru_stime:.0f} s of CPU time, "
-        f"at least {int(runs):,} inputs, {edges} edges reached"
+        f"{target}: no finding in {spent:.0f} s of CPU time, "
+        f"at least {inputs:,} inputs, {edges} edges reached"
     )
 
 
