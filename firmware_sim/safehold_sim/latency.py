@@ -32,7 +32,8 @@ def mean_actuators(trial: Trial, taking_effect: Array, periods_late: float) -> A
     """What acts in each period, on average."""
     whole, share = int(periods_late), periods_late % 1
     waiting = np.tile(trial.build.plan.actuators.default, (whole + 1, 1))
-    queued, count = np.vstack((waiting, taking_effect)), len(taking_effect)
+    queued: Array = np.vstack((waiting, taking_effect))
+    count = len(taking_effect)
     return np.asarray(share * queued[:count] + (1 - share) * queued[1 : count + 1])
 
 

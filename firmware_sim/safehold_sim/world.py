@@ -129,6 +129,7 @@ def fly_unguarded(trial: Trial) -> Track:
 class _NetworkAlone:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
+        self._action: list[float] = []
         self._forget()
 
     def answer(self, tick: Tick) -> list[float]:

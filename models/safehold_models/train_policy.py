@@ -45,7 +45,7 @@ class Fleet(VecEnv):
 
     def reset(self) -> Array:
         self._restart(np.arange(self.num_envs))
-        self._age = self._random.integers(_EPISODE, size=self.num_envs)
+        self._age[:] = self._random.integers(_EPISODE, size=self.num_envs)
         return self._observe()
 
     def step_async(self, actions: Array) -> None:
