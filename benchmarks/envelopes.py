@@ -50,7 +50,9 @@ def ours(model, groups):
     return [
         WORDS.get(verdict, "unknown")
         for (stage, winner), envelopes in groups.items()
-        for verdict in decide_envelopes(model.networks[stage], winner, envelopes, Deadline()).verdicts
+        for verdict in decide_envelopes(
+            model.networks[stage], winner, envelopes, Deadline()
+        ).verdicts
     ]
 
 
@@ -69,15 +71,21 @@ def marabou(networks, groups):
             lead.setScalar(0.0)
             queries.append(network.getInputQuery())
             queries[-1].addEquation(lead)
-        for lower, upper, totals in zip(envelopes.lower, envelopes.upper, envelopes.totals, strict=True):
+        for lower, upper, totals in zip(
+            envelopes.lower, envelopes.upper, envelopes.totals, strict=True
+        ):
             answers = set()
             for query in queries:
-                ranges = zip([*inputs, total], [*lower, totals[0]], [*upper, totals[1]], strict=True)
+                ranges = zip(
+                    [*inputs, total], [*lower, totals[0]], [*upper, totals[1]], strict=True
+                )
                 for variable, low, high in ranges:
                     query.setLowerBound(variable, low)
                     query.setUpperBound(variable, high)
                 answers.add(MarabouCore.solve(query, options, "")[0])
-            words.append("fails" if "sat" in answers else "holds" if answers == {"unsat"} else "unknown")
+            words.append(
+                "fails" if "sat" in answers else "holds" if answers == {"unsat"} else "unknown"
+            )
     return words
 
 
