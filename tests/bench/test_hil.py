@@ -158,7 +158,7 @@ def test_bad_input_stops_before_anything_flies(pendulum_build, tmp_path):
         "cannot be read": [good, tmp_path / "absent.toml"],
         "same name": [good, good],
         "periods": [good, scenario(tmp_path, name="long", duration_s=1e9)],
-        "one wheel": [good, scenario(tmp_path, CRAFT, "craft")],
+        "each of its wheels": [good, scenario(tmp_path, CRAFT, "craft")],
     }
     for words, paths in cases.items():
         with pytest.raises(InputError, match=words):
