@@ -133,6 +133,7 @@ def widen_region(forgery):
     forgery.plan = replace(forgery.plan, wheels=(wheel,))
 
 
+DEGRADED = "probability:axis.degraded_tracker"
 FALSE = {
     "axis.start": lambda f: f.levels(arm=0.0),
     "axis.arm": lambda f: f.levels(arm=1.01),
@@ -152,6 +153,7 @@ FALSE = {
     "modes": lambda f: f.edit("modes.toml", "not quiet or network_barred", "network_barred"),
     "property:network_returns": lambda f: f.edit("modes.toml", "hold == 3 and", "hold == 0 and"),
     "region:wheel.no-C": widen_region,
+    DEGRADED: lambda f: f.edit("mission.toml", "normal = 0.015", "normal = 0.05"),
 }
 
 
@@ -189,4 +191,4 @@ def test_a_bundle_with_another_controller_fails(forgery):
 def test_proofs_made_for_another_controller_fail(forgery):
     forgery.edit("axis.toml", 'inputs = ["angle", "rate"]', 'inputs = ["-angle", "-rate"]')
     forgery.loop(network=forgery.mission().loops[0].network)
-    assert list(forgery.failures()) == ["axis.nominal"]
+    assert list(forgery.failures()) == ["axis.nominal", DEGRADED]

@@ -18,6 +18,8 @@ from safehold_runtime.link import Tick
 from support.command import safehold
 from support.policies import GAINS, edit, write_sliders
 
+pytestmark = pytest.mark.xdist_group("policy")  # so that each mission is certified once
+
 
 @pytest.fixture(scope="module", params=[1, 0.25])
 def build(request, tmp_path_factory):

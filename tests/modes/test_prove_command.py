@@ -99,7 +99,13 @@ def test_ctrl_c_in_mid_solve_stops_the_worker_and_writes_nothing(tmp_path):
     circuit = pigeons(15)
     (tmp_path / "pigeons.aag").write_bytes(to_aiger(replace(circuit, bad=(*circuit.bad, 0))))
     command = [sys.executable, "-m", "safehold_runtime", "prove", "pigeons.aag", "--jobs", "1"]
-    with subprocess.Popen([*command, "--out", "out"], cwd=tmp_path, stderr=subprocess.PIPE) as run:
+    with subprocess.Popen(
+        [*command, "--out", "out"],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        # A test runner in the background may have been told to ignore Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as run:
         assert run.stderr.readline() == b"b1: proved\n"
         time.sleep(1)
         workers = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()

@@ -88,6 +88,7 @@ class Watched:
 
     def __init__(self, workers, allowed=None):
         self.workers, self.allowed, self.trials, self.count = workers, allowed, 0, 1
+        self.local, self.audit = self, workers.audit
 
     def run(self, jobs, *limits):
         if jobs and jobs[0].func is run_trials:
