@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from safehold_offline.cache import key_of
+from safehold_offline.check.barrier import certified_bounds
 from safehold_offline.check.claims import mission_claims
 from safehold_offline.check.folder import check_folder
 from safehold_offline.model.builder import Builder
@@ -113,8 +115,19 @@ class Forgery:
         return read_mission(*subjects(self.evidence, 1))
 
 
+BOUNDS = {}
+
+
+def remembered_bounds(system, stored):
+    """The real check takes seconds, and most forgeries leave its inputs alone."""
+    if (key := key_of(system, stored)) not in BOUNDS:
+        BOUNDS[key] = certified_bounds(system, stored)
+    return BOUNDS[key]
+
+
 @pytest.fixture
-def forgery(pointing_build, tmp_path):
+def forgery(pointing_build, tmp_path, monkeypatch):
+    monkeypatch.setattr("safehold_offline.check.chance.certified_bounds", remembered_bounds)
     return Forgery(pointing_build, tmp_path)
 
 
