@@ -1,4 +1,4 @@
-"""Measures the board's functions against float64 at every float32 (about 20 minutes)."""
+"""Measures the board's functions against float64 at every float32 (5 minutes on two cores)."""
 
 import sys
 from concurrent.futures import ProcessPoolExecutor
