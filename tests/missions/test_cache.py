@@ -16,6 +16,7 @@ from safehold_offline.model.verdict import Unknown
 from safehold_offline.read.mission import read_mission_files
 from safehold_offline.read.sources import Source
 from support.command import safehold
+from support.files import edit
 
 
 class InThisProcess(Workers):
@@ -41,11 +42,6 @@ def searches(monkeypatch):
         questions, "find_guard", lambda loop, *_: asked.append(loop.name) or Unknown("not now")
     )
     return asked
-
-
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
 
 
 def search(mission, cache):

@@ -9,16 +9,12 @@ import pytest
 
 from safehold_models.examples import copy_example
 from support.command import assert_bad_input, safehold
+from support.files import edit
 
 
 @pytest.fixture
 def mission(tmp_path):
     return copy_example("pendulum", tmp_path / "mission")
-
-
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
 
 
 def certify(mission, build, out):

@@ -16,7 +16,8 @@ from safehold_runtime.events import Driver, Finding
 from safehold_runtime.graph import Graph, Node, Op
 from safehold_runtime.link import Tick
 from support.command import safehold
-from support.policies import GAINS, edit, write_sliders
+from support.files import edit
+from support.policies import GAINS, write_sliders
 
 pytestmark = pytest.mark.xdist_group("policy")  # so that each mission is certified once
 

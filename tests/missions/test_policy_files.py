@@ -12,13 +12,13 @@ from safehold_offline.read.mission import read_mission_files
 from safehold_offline.read.sources import Source
 from safehold_runtime.errors import InputError
 from support.command import assert_bad_input, safehold
+from support.files import edit
 from support.policies import (
     COLUMNS,
     GAINS,
     NORMALISE,
     VARIANCE,
     act,
-    edit,
     normalised,
     observations,
     record,

@@ -93,8 +93,3 @@ def write_sliders(folder, late=1, gains=GAINS):
     (folder / "mission.toml").write_text(MISSION.format(late=late, normalise=NORMALISE) + loops)
     record(folder, observations(), act(observations(), gains))
     return folder / "mission.toml"
-
-
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
