@@ -23,8 +23,9 @@ from safehold_sim.build import read_build
 from safehold_sim.replay import replay_log
 from safehold_sim.trial import read_trials
 from safehold_sim.world import World, fly_unguarded
+from support.files import edit
 from support.flights import fly, rows_of, scenario
-from support.policies import edit, write_sliders
+from support.policies import write_sliders
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
