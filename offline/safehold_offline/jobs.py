@@ -23,6 +23,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, Self, TypeVar
 
+from safehold_offline.model.cores import cores
 from safehold_offline.model.verdict import Unknown
 
 T = TypeVar("T")
@@ -101,7 +102,7 @@ class Workers:
     """Up to `count` processes, started when needed and kept until the `with` block ends."""
 
     def __init__(self, count: int | None = None) -> None:
-        self.count = count or os.cpu_count() or 1
+        self.count = count or cores()
         self._idle: list[_Worker] = []
         self._started: list[_Worker] = []
 

@@ -7,7 +7,7 @@ from safehold_offline.barrier.guard import LoopResult
 from safehold_offline.check.claims import Claim, frame_file
 from safehold_offline.check.mission import PLAN_SETTING
 from safehold_offline.model.evidence import Evidence
-from safehold_offline.model.flight_plan import Certificates, assemble, plan_sha256
+from safehold_offline.model.flight_plan import Synthesized, assemble, plan_sha256
 from safehold_offline.model.mission import Mission
 from safehold_runtime.circuit import Circuit
 from safehold_runtime.graph import Graph
@@ -44,7 +44,7 @@ def pack(
     ]
     names = tuple(claim.name for claim in made)
     guards = [case.guard for case in cases]
-    plan = assemble(mission, Certificates(guards, regions, found.invariants[0], fine, names))
+    plan = assemble(mission, Synthesized(guards, regions, found.invariants[0], fine, names))
     return bind(plan, replace(inputs, proofs=proofs))
 
 

@@ -65,7 +65,7 @@ def test_the_cases_mean_what_the_assertions_say(condition):
     cases = read(vnnlib(BOX, 1, spell(condition))).cases
     for point in itertools.product([Fraction(k, 2) for k in range(-2, 3)], repeat=3):
         met = any(
-            all(low <= x <= high for x, (low, high) in zip(point, case.box, strict=False))
+            all(low <= x <= high for x, (low, high) in zip(point, case.box.ranges, strict=False))
             and all(one.holds(point) for one in case.constraints)
             for case in cases
         )
@@ -74,7 +74,7 @@ def test_the_cases_mean_what_the_assertions_say(condition):
 
 def test_numbers_are_the_decimals_written():
     (case,) = read(vnnlib([("0.1", "3E-1"), ("(- 2)", "(/ 1 3)")], 1)).cases
-    assert case.box == ((Fraction(1, 10), Fraction(3, 10)), (-2, Fraction(1, 3)))
+    assert case.box.ranges == [(Fraction(1, 10), Fraction(3, 10)), (-2, Fraction(1, 3))]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_numbers_are_the_decimals_written():
 )
 def test_spelling_does_not_matter(change):
     (case,) = read(change(vnnlib(BOX, 1, "(<= Y_0 2.5)"))).cases
-    assert case.box == tuple(BOX)
+    assert case.box.ranges == list(BOX)
     assert [(one.weights, one.constant) for one in case.constraints] == [({2: -1}, 2.5)]
 
 

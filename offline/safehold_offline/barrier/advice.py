@@ -9,7 +9,7 @@ from functools import partial
 from safehold_offline.barrier.guard import find_guard
 from safehold_offline.check.delay import remembering
 from safehold_offline.jobs import Deadline
-from safehold_offline.model.box import Box
+from safehold_offline.model.box import Box, scaled
 from safehold_offline.model.mission import MissionLoop
 from safehold_offline.model.system import support
 from safehold_offline.model.variant import ALL_SENSORS, Variant, scalable
@@ -96,7 +96,7 @@ def _calmer(loop: MissionLoop, names: list[str], share: Fraction) -> MissionLoop
     if loop.fine:
         return replace(loop, system=Variant(scales=dict.fromkeys(names, share)).of(loop.system))
     pairs = zip(loop.system.disturbances, loop.fault.ranges, strict=True)
-    return replace(loop, fault=Box.of(_shrunk(x, share) if n in names else x for n, x in pairs))
+    return replace(loop, fault=Box.of(scaled(x, share) if n in names else x for n, x in pairs))
 
 
 def _quieter(loop: MissionLoop, share: Fraction) -> MissionLoop:
@@ -110,13 +110,8 @@ def _sooner(
     return replace(loop, delayed_plant=plant) if plant else None
 
 
-def _shrunk(ends: tuple[Fraction, Fraction], share: Fraction) -> tuple[Fraction, Fraction]:
-    middle, radius = (ends[1] + ends[0]) / 2, (ends[1] - ends[0]) / 2
-    return middle - share * radius, middle + share * radius
-
-
 def _span(ends: tuple[Fraction, Fraction], share: Fraction) -> str:
-    return "[{:.6g}, {:.6g}]".format(*map(float, _shrunk(ends, share)))
+    return "[{:.6g}, {:.6g}]".format(*map(float, scaled(ends, share)))
 
 
 def _percent(share: Fraction) -> str:

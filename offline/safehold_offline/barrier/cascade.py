@@ -19,7 +19,7 @@ from safehold_offline.barrier.simulation import Simulator
 from safehold_offline.barrier.tabulate import LAYOUTS, Tabulator
 from safehold_offline.check.barrier import check_certificate, verdict_of
 from safehold_offline.check.drift_rules import RULES
-from safehold_offline.check.expectation import MAX_STATES
+from safehold_offline.check.expectation import MAX_DRIFT_STATES
 from safehold_offline.check.stepwise_rule import Tabled, check_table
 from safehold_offline.jobs import TIMED_OUT, Deadline, hand_in
 from safehold_offline.model.certificates import (
@@ -224,8 +224,8 @@ class _Cascade:
         deadline: Deadline,
         offer: Callable[[Drift | Unknown], None],
     ) -> None:
-        if len(self.system.states) > MAX_STATES:
-            self._note(obstacle=f"probabilities are bounded for at most {MAX_STATES} states")
+        if len(self.system.states) > MAX_DRIFT_STATES:
+            self._note(obstacle=f"probabilities are bounded for at most {MAX_DRIFT_STATES} states")
             return
         from safehold_offline.barrier.drift_search import search_drift  # torch is slow to load
         from safehold_offline.barrier.drift_training import Goal
@@ -265,9 +265,6 @@ class _Cascade:
             self._note(obstacle=f"the checker rejected a certificate: {error}")
             return
         self.findings = self.findings.including(Finding(stored, bounds, tabled))
-        best = self.findings.bounds
-        if best.lower > min(best.upper, best.least_upper):
-            raise RuntimeError("a certified lower bound is above a certified upper bound")
         _log.info("  the %s rule gives %.4f to %.4f", rule_of(stored), bounds.lower, bounds.upper)
         self.report(self.findings)
 

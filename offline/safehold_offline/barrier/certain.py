@@ -15,10 +15,10 @@ from safehold_offline.barrier.synthesis import Certified, synthesize
 from safehold_offline.barrier.task import Task, danger_graph, sample
 from safehold_offline.check.invariant_rule import core_obligations, invariant_obligations
 from safehold_offline.check.loop import closed_loop
-from safehold_offline.check.statement import Step, call, sensed
+from safehold_offline.check.statement import Step, sensed
 from safehold_offline.jobs import TIMED_OUT, Deadline
 from safehold_offline.model.box import Box
-from safehold_offline.model.builder import Builder
+from safehold_offline.model.builder import Builder, call
 from safehold_offline.model.certificates import Invariant
 from safehold_offline.model.mission import Shape
 from safehold_offline.model.obligation import Reals
@@ -103,7 +103,7 @@ def system_subject(system: System) -> Subject:
     return Subject(
         step=Step(closed_loop(system), drawn),
         initial=system.initial,
-        danger=danger_graph(system.domain, lambda s: [call(unsafe.margin, s)] if unsafe else []),
+        danger=danger_graph(system.domain, lambda s: [call(unsafe, s)] if unsafe else []),
         dangers=(*edges(system.states, system.domain, "the domain's end"), "the state is unsafe"),
         command=system.controller and builder.finish(call(system.controller, sensed(state, noise))),
         columns=(

@@ -15,10 +15,10 @@ from safehold_offline.barrier.synthesis import Certified, accepted, attempt, syn
 from safehold_offline.barrier.task import Task, danger_graph, directions, sample, spread_over
 from safehold_offline.check import safety_case
 from safehold_offline.check.safety_case import FINE_CLAIMS, HARD_CLAIMS, LoopCase
-from safehold_offline.check.statement import beyond, call, clipped, sensed
+from safehold_offline.check.statement import beyond, clipped, sensed
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.barrier import Barrier
-from safehold_offline.model.builder import Builder
+from safehold_offline.model.builder import Builder, call
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Limits, MissionLoop
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof
@@ -225,7 +225,7 @@ class _GuardSearch:
                 system.domain,
                 lambda state: [
                     beyond(limits.box, state[list(limits.limited)]),
-                    *([call(unsafe.margin, state)] if unsafe else []),
+                    *([call(unsafe, state)] if unsafe else []),
                 ],
             ),
             tuple(f"with {driver} driving, {one}" for one in words),

@@ -1,16 +1,16 @@
 """Checks a system's certificates, and the evidence that `safehold barrier` writes."""
 
 import math
-import os
 from collections.abc import Callable, Mapping
 from fractions import Fraction
 
 from pydantic import PositiveInt, TypeAdapter, ValidationError
 
 from safehold_offline.check.drift import check_drift
-from safehold_offline.check.invariant_rule import check_invariant
+from safehold_offline.check.invariant_rule import check_certain_safety
 from safehold_offline.check.stepwise_rule import check_table
 from safehold_offline.model.certificates import Bounds, Certificate, Drift, Invariant, Pinned, Table
+from safehold_offline.model.cores import cores
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.system import System
 from safehold_offline.model.variant import Variant, pinned, scalable
@@ -39,19 +39,17 @@ def check_barrier(evidence: Evidence) -> list[Checked]:
     return [Checked(claim) for claim in claims]
 
 
-def certified_bounds(system: System, stored: bytes, threads: int | None = None) -> Bounds:
+def certified_bounds(system: System, stored: bytes) -> Bounds:
     bounds = Bounds()
     for certificate in decode_certificates(stored, len(system.states)):
-        bounds &= check_certificate(system, certificate, threads or os.cpu_count() or 1)
-    if bounds.lower > min(bounds.upper, bounds.least_upper):
-        raise RuntimeError("a certified lower bound is above a certified upper bound")
+        bounds &= check_certificate(system, certificate, cores())
     return bounds
 
 
 def check_certificate(system: System, certificate: Certificate, threads: int = 1) -> Bounds:
     match certificate:
         case Invariant():
-            check_invariant(system, certificate)
+            check_certain_safety(system, certificate)
             return Bounds(lower=Fraction(1))
         case Table():
             return check_table(system, certificate, threads).bounds

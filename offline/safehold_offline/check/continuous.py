@@ -9,16 +9,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 
-import numpy as np
-
-from safehold_offline.check.safety_case import nominal_range
-from safehold_offline.check.statement import Statement, call, clipped
+from safehold_offline.check.safety_case import nominal_range, speed_limits
+from safehold_offline.check.statement import Statement, clipped
 from safehold_offline.model.box import Box
-from safehold_offline.model.builder import Value
+from safehold_offline.model.builder import Value, call
 from safehold_offline.model.continuous import Continuous, Regime
 from safehold_offline.model.mission import Limits, Mission
 from safehold_offline.model.obligation import Obligation
-from safehold_runtime.plan import Actuators, Ranges, Wheel
+from safehold_runtime.plan import Actuators, Wheel
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +56,7 @@ class ContinuousCase:
         slowest, fastest = self._velocities(
             index, start, now.commands[index], now.disturbances[index]
         )
-        reached = start[1] + now.derivatives[2 * index + 1] * self._periods(1)
+        reached = start[1] + now.derivatives[2 * index + 1] * self._times_period(1)
         statement.show(slowest - reached)
         statement.show(reached - fastest)
         slip = now.derivatives[2 * index] - now.states[2 * index + 1]
@@ -81,22 +79,22 @@ class ContinuousCase:
         s, u, d = statement.variables
         slowest, fastest = self._velocities(index, s, u, d)
         spread = fastest - slowest
-        slipped = float(self._regime.slips[index] * self._period)
+        slip = self._regime.slips[index]
 
         # q(T) - T v(T) / 2 is within `wander` of q + T v / 2, whatever the mean acceleration.
         def surplus(end: Fraction) -> Value:
             after = call(loop.system.plant, s, u, _replaced(d, b, end))
-            return after[0] - s[0] - (after[1] + s[1]) * self._periods(Fraction(1, 2))
+            return after[0] - s[0] - (after[1] + s[1]) * self._times_period(Fraction(1, 2))
 
-        wander = spread * self._periods(Fraction(1, 8)) + slipped
+        wander = spread * self._times_period(Fraction(1, 8)) + self._times_period(slip)
         statement.show(surplus(own.lower[b]) + wander)
         statement.show(wander - surplus(own.upper[b]))
 
         # How far each state can be from the straight line between its two samples.
         allowed = call(limits.between_samples, s)
         for change in (fastest - s[1], s[1] - slowest):
-            bow = change * self._periods(Fraction(1, 8))
-            statement.show(bow - allowed[0] + float(self._regime.slips[index] * self._period / 2))
+            bow = change * self._times_period(Fraction(1, 8))
+            statement.show(bow - allowed[0] + self._times_period(slip / 2))
         statement.show(spread * 0.25 - allowed[1])
 
         # As the subject, F is shown to be defined, and so continuous, for every a and b.
@@ -107,16 +105,15 @@ class ContinuousCase:
     def _instant(self, *others: Box) -> _Instant:
         loops, plant, regime = self.mission.loops, self.plant, self._regime
         each = range(len(loops))
-        fastest = np.array([wheel.speed_limit_rad_s for wheel in self.wheels], np.float32)
-        speed_limits = Ranges(-fastest, fastest)
+        fastest = speed_limits(self.wheels)
         # The actuators were set from speeds that were measured up to a period and the latency ago.
         # The latency can reach back to before the network took over, and so into the fault range.
-        latency = Fraction(self.mission.latency.total_us, 10**6)
+        period, latency = self.mission.period_s, self.mission.latency.total_s
         rates = zip(regime.accelerations, plant.fault.accelerations, plant.speed_noise, strict=True)
-        lags = [rate * self._period + wider * latency + noise for rate, wider, noise in rates]
+        lags = [rate * period + wider * latency + noise for rate, wider, noise in rates]
         statement = Statement(
             Box.of(pair for n in each for pair in self._limits(n).box.ranges),
-            Box.from_floats(speed_limits),
+            Box.from_floats(fastest),
             Box.of((-lag, lag) for lag in lags),
             regime.disturbances,
             *map(self._commands, each),
@@ -126,7 +123,7 @@ class ContinuousCase:
         states, speeds, lag, outside, *rest = statement.variables
         commands, own = rest[: len(loops)], rest[len(loops) : 2 * len(loops)]
         builder = statement.builder
-        measured = [clipped(builder.cast(speeds + lag), speed_limits)] if self.wheels else []
+        measured = [clipped(builder.cast(speeds + lag), fastest)] if self.wheels else []
         signals = call(self.actuators.graph, *commands, *measured)
         held = [d[n] for d, one in zip(own, plant.absorbers, strict=True) for n in one.held]
         variables = (
@@ -153,12 +150,8 @@ class ContinuousCase:
     def _regime(self) -> Regime:
         return self.plant.nominal if self.fine else self.plant.fault
 
-    @property
-    def _period(self) -> Fraction:
-        return Fraction(self.mission.period_us, 10**6)
-
-    def _periods(self, count: Fraction | int) -> float:
-        return float(count * self._period)
+    def _times_period(self, factor: Fraction | int) -> float:
+        return float(factor * self.mission.period_s)
 
     def _limits(self, index: int) -> Limits:
         loop = self.mission.loops[index]

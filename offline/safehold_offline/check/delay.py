@@ -8,15 +8,15 @@ from fractions import Fraction
 
 import numpy as np
 
-from safehold_offline.check.safety_case import command_error
-from safehold_offline.check.statement import call
+from safehold_offline.check.safety_case import command_error, times_greatest_command
 from safehold_offline.model.box import Box
-from safehold_offline.model.builder import Builder, widened
+from safehold_offline.model.builder import Builder, call, widened
 from safehold_offline.model.mission import Limits, MissionLoop
-from safehold_offline.model.system import Condition, Noise, System
+from safehold_offline.model.system import Noise, System
 from safehold_runtime.plan import Ranges, Signal
 
-_ROOM = 4  # in greatest commands. An ellipsoid that holds them all reaches well beyond them
+# In greatest commands. An ellipsoid that holds them all reaches well beyond them.
+_ROOM = Fraction(4)
 
 
 def remembering(loop: MissionLoop) -> MissionLoop:
@@ -26,24 +26,21 @@ def remembering(loop: MissionLoop) -> MissionLoop:
     count, size = len(loop.commands), len(loop.states)
     pending = tuple(Signal(f"last_{one.name}", one.unit) for one in loop.commands)
     unlimited = np.full(count, np.finfo(np.float32).max)
-    sizes = [max(-low, high, Fraction(1, 10**30)) for low, high in loop.command_range.ranges]
     idle = [min(max(low, Fraction(0)), high) for low, high in loop.command_range.ranges]
     builder, (s, last, u, d) = Builder.with_parts(size, count, count, len(loop.fault))
     plant = builder.finish(builder.join([call(loop.delayed_plant, s, last, u, d), u]))
 
     def with_pending(system: System) -> System:
-        unsafe = system.unsafe
         errors = (Noise("range", *ends) for ends in command_error(loop).ranges)
         return replace(
             system,
             states=(*system.states, *(one.name for one in pending)),
-            domain=system.domain * Box.of((-_ROOM * x, _ROOM * x) for x in sizes),
+            domain=system.domain * times_greatest_command(loop, _ROOM),
             initial=system.initial * Box.of((x, x) for x in idle),
             sensor_noise=(*system.sensor_noise, *errors),
             controller=None,
             plant=plant,
-            unsafe=unsafe
-            and Condition(widened(unsafe.truth, count), widened(unsafe.margin, count)),
+            unsafe=system.unsafe and widened(system.unsafe, count),
         )
 
     def limited(limits: Limits) -> Limits:

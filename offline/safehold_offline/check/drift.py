@@ -6,15 +6,16 @@ from fractions import Fraction
 import numpy as np
 
 from safehold_offline.check.drift_rules import RULES, Constants, exp_range
-from safehold_offline.check.expectation import MAX_STATES, Expectation
+from safehold_offline.check.expectation import MAX_DRIFT_STATES, Expectation
 from safehold_offline.check.invariant_rule import check_core
 from safehold_offline.check.lines import output_ranges
-from safehold_offline.check.loop import dangers, level
+from safehold_offline.check.loop import dangers
+from safehold_offline.check.statement import level
 from safehold_offline.model.box import Box
-from safehold_offline.model.builder import Builder
+from safehold_offline.model.builder import graph_of, joined
 from safehold_offline.model.certificates import LEAF, Bounds, Bytes, Drift
 from safehold_offline.model.obligation import Reals
-from safehold_offline.model.system import System
+from safehold_offline.model.system import System, point_in_words
 from safehold_offline.model.verdict import Rejected
 
 _START_BOXES = 4096
@@ -22,7 +23,7 @@ _MAX_DEPTH = 400
 
 
 def check_drift(system: System, drift: Drift, threads: int = 1) -> Bounds:
-    if drift.rule not in RULES or len(system.states) > MAX_STATES:
+    if drift.rule not in RULES or len(system.states) > MAX_DRIFT_STATES:
         raise Rejected(f"there is no rule {drift.rule!r} for a system of this size")
     if not (-50 <= drift.floor <= 0 and abs(drift.a) + abs(drift.b) < 1e6):
         raise Rejected("a certificate's constants are out of range")
@@ -40,15 +41,14 @@ def check_drift(system: System, drift: Drift, threads: int = 1) -> Bounds:
     if not holds.all():
         frame, piece = drift.logarithm.frame, holds.argmin()
         state = frame.axes @ (lower[piece] + upper[piece]) / 2 + frame.centre
-        where = ", ".join(f"{n} = {x:.4g}" for n, x in zip(system.states, state, strict=True))
+        where = point_in_words(system.states, state)
         raise Rejected(f"the {drift.rule} rule's condition is not shown to hold near {where}")
     return bounds
 
 
 def expectation(system: System, drift: Drift) -> Expectation:
-    core = drift.core.barrier if drift.core else None
     side = RULES[drift.rule].side
-    return Expectation(system, drift.logarithm, side, drift.k, floor_of(drift), core)
+    return Expectation(system, drift.logarithm, side, drift.k, floor_of(drift), drift.core)
 
 
 def floor_of(drift: Drift) -> float | None:
@@ -61,9 +61,10 @@ def drift_bounds(system: System, drift: Drift, horizon: int | None) -> Bounds:
     rule, floor = RULES[drift.rule], floor_of(drift)
     least = Fraction(0) if floor is None else exp_range(floor)[0]
     constants = Constants(Fraction(drift.a), Fraction(drift.b), drift.k, least)
-    builder = Builder(len(system.states))
-    parts = level(drift.logarithm, builder.input), dangers(system, builder.input)
-    graph = builder.finish(builder.join(parts))
+    size = len(system.states)
+    graph = graph_of(
+        lambda state: joined(level(drift.logarithm, state), dangers(system, state)), size
+    )
 
     def bound(greatest: Reals) -> Fraction:
         may_have_failed = rule.side == "lower" and not (greatest[:, 1:] < 0).all()
@@ -94,9 +95,8 @@ def leaves(whole: Box, cuts: Bytes) -> tuple[Reals, Reals]:
         if is_leaf.all():
             if len(cuts):
                 break
-            return np.concatenate([one[0] for one in found]), np.concatenate(
-                [one[1] for one in found]
-            )
+            lowers, uppers = zip(*found, strict=True)
+            return np.concatenate(lowers), np.concatenate(uppers)
         lower, upper = halved(lower[~is_leaf], upper[~is_leaf], axes[~is_leaf])
     raise Rejected("a certificate's cuts do not make a tree")
 

@@ -11,19 +11,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from safehold_offline.check.bounds import LANES, Space, forward, make_space
-from safehold_offline.check.lines import forget_ranges, in_shares, line_above, output_ranges, posed
-from safehold_offline.check.loop import advanced, dangers, level, random_inputs
+from safehold_offline.check.lines import (
+    forget_ranges,
+    in_shares,
+    line_above,
+    lowered,
+    output_ranges,
+)
+from safehold_offline.check.loop import advanced, dangers, outside, random_inputs
 from safehold_offline.check.noise_cells import ROUNDING, Cells, cell_counts, cut, load_cell
 from safehold_offline.check.program import Program
+from safehold_offline.check.statement import level
 from safehold_offline.model.barrier import Barrier
-from safehold_offline.model.builder import Builder, Value
-from safehold_offline.model.certificates import Bytes, Side
+from safehold_offline.model.builder import Builder, Value, graph_of, joined
+from safehold_offline.model.certificates import Bytes, Invariant, Side
 from safehold_offline.model.compiled import kernel
 from safehold_offline.model.obligation import Indices, Reals
 from safehold_offline.model.system import System
-from safehold_runtime.graph import Op
 
-MAX_STATES = 8  # a box's corners are gone through one by one
+MAX_DRIFT_STATES = 8  # a box's corners are gone through one by one
 _CELLS_A_CALL = 10_000
 
 
@@ -54,34 +60,27 @@ class Expectation:
         side: Side,
         k: int,
         floor: float | None,
-        core: Barrier | None,
+        core: Invariant | None,
     ) -> None:
         self.side, self.size, noises = side, len(system.states), random_inputs(system)
         self.cells, self.floor = cut(noises * k), floor
 
         def log_u(state: Value) -> Value:
-            value, builder = level(logarithm, state), state.builder
-            if floor is None:
-                return value
-            return builder.apply(
-                Op.MIN, builder.apply(Op.MAX, value, floor, exact=True), 0, exact=True
-            )
+            value = level(logarithm, state)
+            return value if floor is None else state.builder.clip(value, floor, 0, exact=True)
 
-        def outside_core(state: Value) -> Value:
-            return level(core, state) - 1.0 if core else state.builder.constant(1, exact=True)
+        def at_start(z: Value) -> Value:
+            state = logarithm.frame.state_at(z)
+            return joined(log_u(state), outside(core, state), dangers(system, state))
 
         builder, (z, *draws) = Builder.with_parts(self.size, *[len(noises)] * k)
-        run = [builder.dense(z, logarithm.frame.axes, logarithm.frame.centre, exact=True)]
+        run = [logarithm.frame.state_at(z)]
         for drawn in draws:
             run.append(advanced(system, run[-1], drawn))
         later, met = log_u(run[-1]), [dangers(system, state) for state in run[1:]]
-        outputs = builder.join([later - log_u(run[0]), later, outside_core(run[-1]), *met])
-        self.program, self.outputs = posed(builder.finish(outputs))
-        builder = Builder(self.size)
-        now = builder.dense(builder.input, logarithm.frame.axes, logarithm.frame.centre, exact=True)
-        self.now = builder.finish(
-            builder.join([log_u(now), outside_core(now), dangers(system, now)])
-        )
+        outputs = builder.join([later - log_u(run[0]), later, outside(core, run[-1]), *met])
+        self.program, self.outputs = lowered(builder.finish(outputs))
+        self.now = graph_of(at_start, self.size)
 
     def over(self, lower: Reals, upper: Reals, rungs: Bytes, threads: int = 1) -> Expected:
         counts = cell_counts(self.cells, rungs)

@@ -7,16 +7,17 @@ no run ever fails. With k = 1, `step` alone makes C a core: a run that gets ther
 
 from safehold_offline.check.loop import closed_loop
 from safehold_offline.check.splits import check_split_proof
-from safehold_offline.check.statement import Statement, StateSet, call
+from safehold_offline.check.statement import Statement, StateSet
 from safehold_offline.model.barrier import Barrier
 from safehold_offline.model.box import Box
+from safehold_offline.model.builder import call
 from safehold_offline.model.certificates import Invariant
 from safehold_offline.model.obligation import Obligation
 from safehold_offline.model.system import System, support
 from safehold_offline.model.verdict import Rejected
 
 
-def check_invariant(system: System, invariant: Invariant) -> None:
+def check_certain_safety(system: System, invariant: Invariant) -> None:
     _require(invariant, invariant_obligations(system, invariant.barrier, invariant.k))
 
 

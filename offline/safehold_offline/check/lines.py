@@ -14,7 +14,7 @@ from safehold_offline.model.obligation import Indices, Reals
 from safehold_runtime.graph import Graph
 
 
-def posed(graph: Graph) -> tuple[Program, Indices]:
+def lowered(graph: Graph) -> tuple[Program, Indices]:
     """The program, and the steps that are the graph's outputs."""
     program = lower_graph(graph)
     return program, program.step_of_value[-graph.outputs :]
@@ -22,7 +22,7 @@ def posed(graph: Graph) -> tuple[Program, Indices]:
 
 def output_ranges(graph: Graph, lower: Reals, upper: Reals) -> tuple[Reals, Reals]:
     """By box and output. Both ends are infinite where some value may be undefined."""
-    program, outputs = posed(graph)
+    program, outputs = lowered(graph)
     least, greatest = np.empty((2, len(lower), len(outputs)))
     boxes = np.ascontiguousarray(lower), np.ascontiguousarray(upper)
     _ranges(program, make_space(program), outputs, *boxes, least, greatest)

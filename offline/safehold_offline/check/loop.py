@@ -1,8 +1,8 @@
 """A system's loop and its sets, as parts for the graphs that the rules bound."""
 
-from safehold_offline.check.statement import beyond, call, sensed
-from safehold_offline.model.barrier import Barrier
-from safehold_offline.model.builder import Builder, Value, over_reals
+from safehold_offline.check.statement import beyond, level, sensed
+from safehold_offline.model.builder import Builder, Value, call, joined
+from safehold_offline.model.certificates import Invariant
 from safehold_offline.model.system import Noise, System
 from safehold_runtime.graph import Graph
 
@@ -31,12 +31,13 @@ def advanced(system: System, state: Value, drawn: Value) -> Value:
 
 def dangers(system: System, state: Value) -> Value:
     """The state has failed if one of these is above 0, and is live if all are below 0."""
-    unsafe = [call(system.unsafe.margin, state)] if system.unsafe else []
-    return state.builder.join([beyond(system.domain, state), *unsafe])
+    unsafe = [call(system.unsafe, state)] if system.unsafe else []
+    return joined(beyond(system.domain, state), *unsafe)
 
 
-def level(barrier: Barrier, state: Value) -> Value:
-    return call(over_reals(barrier.graph), state)
+def outside(core: Invariant | None, state: Value) -> Value:
+    """Below 0 only inside the core."""
+    return level(core.barrier, state) - 1.0 if core else state.builder.constant(1, exact=True)
 
 
 def _varying(system: System) -> list[int]:

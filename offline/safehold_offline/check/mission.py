@@ -2,18 +2,18 @@
 
 from dataclasses import fields, replace
 
-from safehold_offline.check.chance import check_chance
+from safehold_offline.check.chance import check_chance, flown_system
 from safehold_offline.check.claims import Claim, frame_file, mission_claims, owed
 from safehold_offline.check.continuous import continuous_claim, is_continuous
 from safehold_offline.check.delay import remembering
 from safehold_offline.check.modes import check_mode_property, check_modes
 from safehold_offline.check.regions import region_obligation
-from safehold_offline.check.safety_case import FINE_CLAIMS, HARD_CLAIMS, LoopCase, motor_claim
+from safehold_offline.check.safety_case import GUARD_CLAIMS, LoopCase, motor_claim
 from safehold_offline.check.splits import check_split_proof
 from safehold_offline.model.barrier import Frame
 from safehold_offline.model.builder import widened
 from safehold_offline.model.evidence import Evidence
-from safehold_offline.model.flight_plan import Certificates, assemble, plan_sha256
+from safehold_offline.model.flight_plan import Synthesized, assemble, plan_sha256
 from safehold_offline.model.mission import Mission, MissionLoop
 from safehold_offline.model.obligation import Obligation
 from safehold_offline.model.proof_file import decode_proof
@@ -70,13 +70,19 @@ def obligation_of(claim: Claim, mission: Mission, plan: Plan, evidence: Evidence
     loop = _as_flown(mission, plan, index)
     files = frame_file(index, "outer"), frame_file(index, "inner")
     frames = (Frame.decode(proof_file(evidence, file), len(loop.states)) for file in files)
-    return (HARD_CLAIMS | FINE_CLAIMS)[claim.kind](LoopCase(loop, plan.loops[index].guard, *frames))
+    return GUARD_CLAIMS[claim.kind](LoopCase(loop, plan.loops[index].guard, *frames))
 
 
 def _as_flown(mission: Mission, plan: Plan, index: int) -> MissionLoop:
     flown = plan.loops[index]
-    loop = replace(mission.loops[index], network=flown.network, fallback=flown.fallback)
-    return remembering(replace(loop, sensor_range=flown.sensor_range))
+    return remembering(
+        replace(
+            mission.loops[index],
+            network=flown.network,
+            fallback=flown.fallback,
+            sensor_range=flown.sensor_range,
+        )
+    )
 
 
 def _check_claim(claim: Claim, mission: Mission, plan: Plan, evidence: Evidence) -> None:
@@ -88,7 +94,7 @@ def _check_claim(claim: Claim, mission: Mission, plan: Plan, evidence: Evidence)
         check_mode_property(plan.modes, claim.where[0], proof)
     elif claim.kind == "probability":
         loop = _as_flown(mission, plan, claim.where[0])
-        check_chance(loop, loop.chances[claim.where[1]], proof)
+        check_chance(flown_system(loop, loop.chances[claim.where[1]]), proof)
     else:
         check_split_proof(obligation_of(claim, mission, plan, evidence), decode_proof(proof))
 
@@ -109,7 +115,7 @@ def _require_faithful(plan: Plan, mission: Mission) -> None:
 
     if sizes(plan) != sizes(mission):
         raise Rejected("the bundle has other loops or wheels than its mission")
-    expected, actual = assemble(mission, Certificates.of(plan)), plan_sha256(plan)
+    expected, actual = assemble(mission, Synthesized.of(plan)), plan_sha256(plan)
     for part in fields(Plan):
         if plan_sha256(replace(plan, **{part.name: getattr(expected, part.name)})) != actual:
             what = "controllers or signals" if part.name == "loops" else part.name

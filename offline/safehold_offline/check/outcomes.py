@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from safehold_offline.check.bounds import LANES, Space, forward, make_space
-from safehold_offline.check.lines import forget_ranges, in_shares, line_above, posed
+from safehold_offline.check.lines import forget_ranges, in_shares, line_above, lowered
 from safehold_offline.check.loop import advanced, random_inputs
 from safehold_offline.check.noise_cells import Cells, cell_counts, cut, load_cell
 from safehold_offline.check.program import KINK, Program
@@ -41,8 +41,7 @@ class Outcomes(NamedTuple):
 
 
 def state_at(table: Table, position: Value) -> Value:
-    axes, origin = table.frame.axes, table.frame.centre
-    return position.builder.dense(position[: len(origin)], axes, origin, exact=True)
+    return table.frame.state_at(position[: len(table.blocks)])
 
 
 def enclose_blocks(
@@ -54,7 +53,7 @@ def enclose_blocks(
     middle = builder.constant([table.block_cells / 2], exact=True)
     inverse = np.array(table.frame.inverse(), np.float64)
     after = builder.join([builder.dense(after, inverse, exact=True), middle])
-    program, outputs = posed(builder.finish(after[:2]))
+    program, outputs = lowered(builder.finish(after[:2]))
     cells = cut(noises)
     counts, parts = cell_counts(cells, rungs), {}
     unknown = np.full(len(corners), cells.tail)

@@ -16,17 +16,16 @@ from safehold_offline.check.statement import (
     StateSet,
     Step,
     beyond,
-    call,
     clipped,
     next_float32,
     sensed,
 )
 from safehold_offline.model.barrier import Barrier, Frame
 from safehold_offline.model.box import Box
-from safehold_offline.model.builder import Builder, Value
+from safehold_offline.model.builder import Builder, Value, call, joined
 from safehold_offline.model.mission import Limits, Mission, MissionLoop
 from safehold_offline.model.obligation import Obligation
-from safehold_offline.model.system import Condition, support
+from safehold_offline.model.system import support
 from safehold_runtime.graph import Graph, Op
 from safehold_runtime.plan import Actuators, Controller, Guard, Ranges, Wheel
 
@@ -153,9 +152,7 @@ class LoopCase:
         return statement.obligation(self._name(claim), s)
 
 
-Claim = Callable[[LoopCase], Obligation]
-
-HARD_CLAIMS: dict[str, Claim] = {
+HARD_CLAIMS: dict[str, Callable[[LoopCase], Obligation]] = {
     "start": LoopCase.start,
     "arm": LoopCase.arm,
     "domain": LoopCase.domain,
@@ -163,7 +160,7 @@ HARD_CLAIMS: dict[str, Claim] = {
     "hand-over": LoopCase.hand_over,
     "hard-limits": LoopCase.hard_limits,
 }
-FINE_CLAIMS: dict[str, Claim] = {
+FINE_CLAIMS: dict[str, Callable[[LoopCase], Obligation]] = {
     "engage": LoopCase.engage,
     "entry": LoopCase.entry,
     "nominal": LoopCase.nominal,
@@ -171,6 +168,7 @@ FINE_CLAIMS: dict[str, Claim] = {
     "successor": LoopCase.successor,
     "fine-limits": LoopCase.fine_limits,
 }
+GUARD_CLAIMS = HARD_CLAIMS | FINE_CLAIMS
 
 
 # The claims about one barrier alone stand apart, since a search tries them before it has a guard.
@@ -197,27 +195,26 @@ def fine_limits_claim(loop: MissionLoop, inner: Barrier) -> Obligation:
 
 
 def _limits_claim(
-    loop: MissionLoop, claim: str, barrier: Barrier, limits: Limits, unsafe: Condition | None
+    loop: MissionLoop, claim: str, barrier: Barrier, limits: Limits, unsafe: Graph | None
 ) -> Obligation:
     statement, (s,) = StateSet(barrier, loop.system.domain).for_every_member()
     statement.show(past_limits(limits, unsafe, s))
     return statement.obligation(f"{loop.name}.{claim}", s)
 
 
-def past_limits(limits: Limits, unsafe: Condition | None, s: Value) -> Value:
+def past_limits(limits: Limits, unsafe: Graph | None, s: Value) -> Value:
     """Values that are all below 0 if s is safe, with room for what happens between samples."""
     limited = s[list(limits.limited)]
     stray = call(limits.between_samples, s)
     parts = [beyond(limits.box, limited + stray), beyond(limits.box, limited - stray)]
-    return s.builder.join([*parts, call(unsafe.margin, s)] if unsafe else parts)
+    return joined(*parts, call(unsafe, s)) if unsafe else joined(*parts)
 
 
 def motor_claim(mission: Mission, actuators: Actuators, wheels: tuple[Wheel, ...]) -> Obligation:
     """Each actuator's signal is within its limits, and the plants get the commands meant."""
     commands = Box.of(pair for loop in mission.loops for pair in loop.command_range.ranges)
     errors = Box.of(pair for loop in mission.loops for pair in command_error(loop).ranges)
-    fastest = np.array([wheel.speed_limit_rad_s for wheel in wheels], np.float32)
-    statement = Statement(commands, Box.from_floats(Ranges(-fastest, fastest)))
+    statement = Statement(commands, Box.from_floats(speed_limits(wheels)))
     u, speeds = statement.variables
     signals = call(actuators.graph, u, speeds)
     statement.show_within(signals, mission.actuator_limits.as_float32())
@@ -243,6 +240,16 @@ def nominal_range(loop: MissionLoop) -> Box:
     return support(loop.system.disturbances.values())
 
 
+def speed_limits(wheels: tuple[Wheel, ...]) -> Ranges:
+    fastest = np.array([wheel.speed_limit_rad_s for wheel in wheels], np.float32)
+    return Ranges(-fastest, fastest)
+
+
 def command_error(loop: MissionLoop) -> Box:
+    return times_greatest_command(loop, COMMAND_ERROR)
+
+
+def times_greatest_command(loop: MissionLoop, factor: Fraction) -> Box:
+    """A range about 0 for each command. It has some width even if the command is always 0."""
     sizes = (max(-low, high, Fraction(1, 10**30)) for low, high in loop.command_range.ranges)
-    return Box.of((-size * COMMAND_ERROR, size * COMMAND_ERROR) for size in sizes)
+    return Box.of((-size * factor, size * factor) for size in sizes)

@@ -79,7 +79,8 @@ def check_pieces(obligation: Obligation, proof: SplitProof, leaves: Indices) -> 
         batch = leaves[start : start + _LEAVES_A_CALL]
         lane = _open_lane(program, problem, space, slopes, tree, rows, batch, start, proof.deep)
         if lane >= 0:
-            ranges = zip(*(end[: program.inputs, lane] for end in space[:2]), strict=True)
+            inputs = slice(program.inputs), lane
+            ranges = zip(space.lower[inputs], space.upper[inputs], strict=True)
             box = ", ".join(f"{low:.6g} to {high:.6g}" for low, high in ranges)
             raise Rejected(f"{obligation.name} is not shown to hold for inputs {box}")
 

@@ -6,11 +6,10 @@ import numpy as np
 
 from safehold_offline.model.barrier import Barrier
 from safehold_offline.model.box import Box
-from safehold_offline.model.builder import Builder, Value, over_reals
-from safehold_offline.model.obligation import Obligation
-from safehold_offline.model.system import Condition
+from safehold_offline.model.builder import Builder, Value, call, over_reals
+from safehold_offline.model.obligation import Obligation, Reals
 from safehold_runtime.functions import Floats
-from safehold_runtime.graph import Graph, Op
+from safehold_runtime.graph import Graph
 from safehold_runtime.plan import Ranges
 
 
@@ -66,14 +65,13 @@ class StateSet:
 
     barrier: Barrier
     domain: Box
-    without: Condition | None = None
+    without: Graph | None = None
 
     def for_every_member(self, *others: Box) -> tuple[Statement, list[Value]]:
         """A statement about a state in the set and these other variables, and their values."""
-        frame = self.barrier.frame
-        statement = Statement(frame.covering(self.domain), *others)
+        statement = Statement(self.barrier.frame.covering(self.domain), *others)
         z, *rest = statement.variables
-        state = statement.builder.dense(z, frame.axes, frame.centre, exact=True)
+        state = self.barrier.frame.state_at(z)
         for excess in self.excesses(state):
             statement.assume(excess)
         return statement, [state, *rest]
@@ -84,8 +82,8 @@ class StateSet:
 
     def excesses(self, state: Value) -> list[Value]:
         """All at most 0 for a member; if all are below 0, it is a member. The domain's is first."""
-        excesses = [beyond(self.domain, state), call(over_reals(self.barrier.graph), state) - 1.0]
-        return [*excesses, call(self.without.margin, state)] if self.without else excesses
+        excesses = [beyond(self.domain, state), level(self.barrier, state) - 1.0]
+        return [*excesses, call(self.without, state)] if self.without else excesses
 
     def stays_inside(self, name: str, step: Step) -> Obligation:
         statement, (state, drawn) = self.for_every_member(step.drawn)
@@ -93,9 +91,9 @@ class StateSet:
         return statement.obligation(name, state)
 
 
-def call(graph: Graph, *parts: Value) -> Value:
-    builder = parts[0].builder
-    return builder.embed(graph, builder.join(parts))
+def level(barrier: Barrier, state: Value) -> Value:
+    """With no rounding, as the barrier's set is defined."""
+    return call(over_reals(barrier.graph), state)
 
 
 def sensed(state: Value, noise: Value) -> Value:
@@ -104,8 +102,7 @@ def sensed(state: Value, noise: Value) -> Value:
 
 
 def clipped(x: Value, ranges: Ranges) -> Value:
-    raised = x.builder.apply(Op.MAX, x, ranges.lower, exact=True)
-    return x.builder.apply(Op.MIN, raised, ranges.upper, exact=True)
+    return x.builder.clip(x, ranges.lower, ranges.upper, exact=True)
 
 
 def beyond(box: Box, x: Value) -> Value:
@@ -117,7 +114,7 @@ def beyond(box: Box, x: Value) -> Value:
     return x.builder.dense(x, weights, np.concatenate((-upper * scale, lower * scale)), exact=True)
 
 
-def next_float32(numbers: Floats | float, direction: int) -> np.typing.NDArray[np.float64]:
+def next_float32(numbers: Floats | float, direction: int) -> Reals:
     """The neighbouring float32s; beyond the greatest, 2**128."""
     with np.errstate(over="ignore"):
         neighbours = np.nextafter(np.asarray(numbers, np.float32), np.float32(direction * np.inf))

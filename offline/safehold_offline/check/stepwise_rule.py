@@ -18,12 +18,12 @@ from numpy.typing import NDArray
 
 from safehold_offline.check.invariant_rule import check_core
 from safehold_offline.check.lines import in_shares, output_ranges
-from safehold_offline.check.loop import dangers, level
+from safehold_offline.check.loop import dangers, outside
 from safehold_offline.check.noise_cells import ROUNDING
 from safehold_offline.check.outcomes import enclose_blocks, state_at
 from safehold_offline.check.sweep import PLAIN, WORST, ZERO, Marks, expect, raise_nodes
 from safehold_offline.model.box import Box
-from safehold_offline.model.builder import Builder
+from safehold_offline.model.builder import Builder, joined
 from safehold_offline.model.certificates import SKIPPED, Bounds, Bytes, Side, Table
 from safehold_offline.model.obligation import Reals
 from safehold_offline.model.system import System
@@ -153,21 +153,15 @@ class _Grid:
         return Box.of([*self.table.frame.covering(states).ranges, (middle, middle)][:2])
 
     def _marks(self, skipped: NDArray[np.bool_]) -> dict[Side, Marks]:
-        builder, core = Builder(2), self.table.core
+        builder = Builder(2)
         state = state_at(self.table, builder.input)
-        outside_core = level(core.barrier, state) - 1.0 if core else builder.constant(1, exact=True)
-        graph = builder.finish(builder.join([outside_core, dangers(self.system, state)]))
+        graph = builder.finish(joined(outside(self.table.core, state), dangers(self.system, state)))
         # The ring need only be examined as far as the domain: whatever is further out has failed.
-        edges = [
-            np.array(
-                [min(math.floor(low), 0) - 2, *range(n + 1), max(math.ceil(high), n) + 2], float
-            )
-            for (low, high), n in zip(
-                self._positions(self.system.domain).ranges, self.cells, strict=True
-            )
-        ]
-        for along in edges:
-            along[[0, -1]] *= 1 + ROUNDING
+        domain, edges = self._positions(self.system.domain), []
+        for (low, high), count in zip(domain.ranges, self.cells, strict=True):
+            first, last = min(math.floor(low), 0) - 2, max(math.ceil(high), count) + 2
+            ring = first * (1 + ROUNDING), last * (1 + ROUNDING)
+            edges.append(np.array([ring[0], *range(count + 1), ring[1]]))
         shape = len(edges[0]) - 1, len(edges[1]) - 1
         failing: Bytes = np.empty(shape, np.uint8)
         surviving: Bytes = np.empty(shape, np.uint8)

@@ -1,19 +1,16 @@
 """What a network has to satisfy for a property to hold, and the check of evidence that it does."""
 
-import math
 from collections.abc import Iterator
-from fractions import Fraction
-
-import numpy as np
 
 from safehold_offline.check.splits import check_split_proof
 from safehold_offline.check.tails import Softmax, before_arg_max
+from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder, over_reals
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.network import Network
 from safehold_offline.model.obligation import Obligation
 from safehold_offline.model.proof_file import decode_proof
-from safehold_offline.model.property import Arithmetic, Box, Case, Constraint, Property
+from safehold_offline.model.property import Arithmetic, Case, Constraint, Property
 from safehold_offline.model.verdict import Checked, Rejected
 from safehold_offline.read.evidence import proof_file, subjects
 from safehold_offline.read.onnx import read_network
@@ -41,11 +38,12 @@ def property_obligations(
     for number, (box, cases) in enumerate(by_box.items(), start=1):
         constraints = list(dict.fromkeys(one for case in cases for one in case.constraints))
         position = {one: index for index, one in enumerate(constraints)}
+        lower, upper = box.outer()
         yield Obligation(
             name=f"box-{number}",
             graph=_values_of(constraints, network, rounded=arithmetic == "float32"),
-            lower=np.array([-_rounded_up(-low) for low, _ in box]),
-            upper=np.array([_rounded_up(high) for _, high in box]),
+            lower=lower,
+            upper=upper,
             premises=(),
             goals=tuple(tuple(position[one] for one in case.constraints) for case in cases),
         )
@@ -93,8 +91,3 @@ def check_verify(evidence: Evidence) -> list[Checked]:
     except (Rejected, InputError) as error:
         return [Checked(name, str(error).splitlines()[0])]
     return [Checked(name)]
-
-
-def _rounded_up(number: Fraction) -> float:
-    nearest = float(number)
-    return nearest if nearest >= number else math.nextafter(nearest, math.inf)

@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from safehold_offline.model.box import Box
+from safehold_offline.model.builder import Value
 from safehold_offline.model.obligation import Reals
 from safehold_offline.model.verdict import Rejected
 from safehold_runtime.graph import Graph
@@ -22,6 +23,9 @@ class Frame:
 
     axes: Reals  # lower triangular, with no zero on the diagonal
     centre: Reals
+
+    def state_at(self, z: Value) -> Value:
+        return z.builder.dense(z, self.axes, self.centre, exact=True)
 
     def inverse(self) -> list[list[Fraction]]:
         """Of the axes, exactly."""

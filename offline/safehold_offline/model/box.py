@@ -75,6 +75,12 @@ class Box:
         return Ranges(np.minimum(lower32, upper32), upper32)
 
 
+def scaled(ends: tuple[Fraction, Fraction], factor: Fraction) -> tuple[Fraction, Fraction]:
+    """A range, made wider or narrower about its middle."""
+    middle, radius = (ends[1] + ends[0]) / 2, (ends[1] - ends[0]) / 2
+    return middle - factor * radius, middle + factor * radius
+
+
 def _rounded(numbers: Iterable[Fraction], towards: float) -> Reals:
     def one(number: Fraction) -> float:
         nearest = float(number)

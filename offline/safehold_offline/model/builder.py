@@ -1,6 +1,6 @@
 """Builds graphs. Python's operators on values are exact; float32 has to be asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -91,6 +91,9 @@ class Builder:
             x = self.join([pairs, x[2 * half :]])
         return x
 
+    def clip(self, x: Value, lower: ArrayLike, upper: ArrayLike, *, exact: bool) -> Value:
+        return self.apply(Op.MIN, self.apply(Op.MAX, x, lower, exact=exact), upper, exact=exact)
+
     def embed(self, graph: Graph, x: Value) -> Value:
         """Another graph's output at `x`, each node in its own arithmetic."""
         if len(x) != graph.inputs:
@@ -121,10 +124,23 @@ class Builder:
         return Value(self, len(self.nodes) - 1)
 
 
+def graph_of(function: Callable[..., Value], *widths: int) -> Graph:
+    """The function's graph. Its input is the function's arguments, of these widths, end to end."""
+    builder, parts = Builder.with_parts(*widths)
+    return builder.finish(function(*parts))
+
+
+def joined(*parts: Value) -> Value:
+    return parts[0].builder.join(parts)
+
+
+def call(graph: Graph, *parts: Value) -> Value:
+    return parts[0].builder.embed(graph, joined(*parts))
+
+
 def widened(graph: Graph, more: int) -> Graph:
     """The same graph with more inputs at the end, which it ignores."""
-    builder = Builder(graph.inputs + more)
-    return builder.finish(builder.embed(graph, builder.input[: graph.inputs]))
+    return graph_of(lambda x, _: call(graph, x), graph.inputs, more)
 
 
 def over_reals(graph: Graph) -> Graph:

@@ -93,4 +93,6 @@ class Bounds:
     def __and__(self, other: "Bounds") -> "Bounds":
         worst = min(self, other, key=lambda bounds: bounds.least_upper)
         lower, upper = max(self.lower, other.lower), min(self.upper, other.upper)
+        if lower > min(upper, worst.least_upper):
+            raise RuntimeError("a certified lower bound is above a certified upper bound")
         return Bounds(lower, upper, worst.least_upper, worst.worst_start)

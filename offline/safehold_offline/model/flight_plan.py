@@ -14,7 +14,7 @@ NO_EVIDENCE_YET = bytes(32)
 
 
 @dataclass(frozen=True, eq=False)
-class Certificates:
+class Synthesized:
     """All of a plan that its mission does not dictate."""
 
     guards: Sequence[Guard]  # one a loop
@@ -24,13 +24,13 @@ class Certificates:
     claims: tuple[str, ...]
 
     @classmethod
-    def of(cls, plan: Plan) -> "Certificates":
+    def of(cls, plan: Plan) -> "Synthesized":
         guards = [loop.guard for loop in plan.loops]
         regions = [wheel.model.regions for wheel in plan.wheels]
         return cls(guards, regions, plan.invariant, plan.fine, plan.claims)
 
 
-def assemble(mission: Mission, found: Certificates) -> Plan:
+def assemble(mission: Mission, found: Synthesized) -> Plan:
     return Plan(
         name=mission.name,
         counter=mission.counter,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Literal
 
 from safehold_offline.model.box import Box
@@ -65,6 +66,10 @@ class Latency:
     def total_us(self) -> int:
         return self.sensing_us + self.command_us
 
+    @property
+    def total_s(self) -> Fraction:
+        return Fraction(self.total_us, 10**6)
+
 
 @dataclass(frozen=True, eq=False)
 class Mission:
@@ -86,6 +91,10 @@ class Mission:
     setpoint: tuple[Signal, ...] = ()
     policy: Graph | None = None  # see `Plan.policy`
     wheel_axes: tuple[tuple[float, ...], ...] | None = None  # by wheel and command, if allocated
+
+    @property
+    def period_s(self) -> Fraction:
+        return Fraction(self.period_us, 10**6)
 
 
 def qualified(names: Sequence[tuple[str, str]]) -> list[str]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
+from safehold_offline.model.box import Box
+
 Arithmetic = Literal["float32", "real"]
-Box = tuple[tuple[Fraction, Fraction], ...]  # the least and greatest value of each input
 
 
 @dataclass(frozen=True, eq=False)

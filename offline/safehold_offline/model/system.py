@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, SupportsFloat
 
 from safehold_offline.model.box import Box
 from safehold_runtime.graph import Graph
@@ -25,20 +25,17 @@ class Noise:
 NO_NOISE = Noise("uniform", Fraction(0), Fraction(0))
 
 
+def point_in_words(names: Iterable[str], values: Iterable[SupportsFloat], digits: int = 4) -> str:
+    """Such as "angle = 0.1, rate = 0". Names past the last value are left out."""
+    return ", ".join(f"{n} = {float(x):.{digits}g}" for n, x in zip(names, values, strict=False))
+
+
 def support(noises: Iterable[Noise]) -> Box:
     """Every value that these can take. Raises ValueError if there is no such box."""
     noises = list(noises)
     if not all(noise.bounded for noise in noises):
         raise ValueError("normal noise has no bound")
     return Box.of((noise.lower, noise.upper) for noise in noises)
-
-
-@dataclass(frozen=True, eq=False)
-class Condition:
-    """A set of states, twice over. Both graphs are exact."""
-
-    truth: Graph  # state -> 1 inside the set, 0 outside
-    margin: Graph  # state -> at least 0 inside the set, at most 0 outside
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +48,7 @@ class System:
     commands: tuple[str, ...]  # the controller's outputs
     controller: Graph | None  # float32: the sensed state -> the commands
     plant: Graph  # exact: the state, the commands, the disturbances -> the next state
-    unsafe: Condition | None
+    unsafe: Graph | None  # exact: the state -> at least 0 if it is unsafe, at most 0 if it is not
     probability: Fraction
     horizon: int | None  # None: forever
 

@@ -1,10 +1,11 @@
 """A system file's system, changed as `safehold barrier`'s options ask."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
-from safehold_offline.model.box import Box
+from safehold_offline.model.box import Box, scaled
 from safehold_offline.model.system import Noise, System
 
 ALL_SENSORS = "sensor_noise"
@@ -16,11 +17,9 @@ class Variant:
     scales: Mapping[str, Fraction] = field(default_factory=dict)  # by `scalable` name
 
     def of(self, system: System) -> System:
-        def scaled(noise: Noise, *names: str) -> Noise:
-            middle, radius = (noise.upper + noise.lower) / 2, (noise.upper - noise.lower) / 2
-            for name in names:
-                radius *= self.scales.get(name, 1)
-            return Noise(noise.law, middle - radius, middle + radius)
+        def varied(noise: Noise, *names: str) -> Noise:
+            factor = Fraction(math.prod(self.scales.get(name, 1) for name in names))
+            return Noise(noise.law, *scaled((noise.lower, noise.upper), factor))
 
         initial = dict(zip(system.states, system.initial.ranges, strict=True))
         initial |= {name: (value, value) for name, value in self.start.items() if name in initial}
@@ -28,8 +27,8 @@ class Variant:
         return replace(
             system,
             initial=Box.of(initial.values()),
-            sensor_noise=tuple(scaled(noise, name, ALL_SENSORS) for name, noise in sensors),
-            disturbances={name: scaled(noise, name) for name, noise in system.disturbances.items()},
+            sensor_noise=tuple(varied(noise, name, ALL_SENSORS) for name, noise in sensors),
+            disturbances={name: varied(noise, name) for name, noise in system.disturbances.items()},
         )
 
     def describe(self) -> str:

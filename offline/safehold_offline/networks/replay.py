@@ -8,10 +8,11 @@ import numpy as np
 
 from safehold_offline.check.bounds import forward, make_space
 from safehold_offline.check.program import lower_graph
+from safehold_offline.model.box import Box
 from safehold_offline.model.builder import over_reals
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Reals
-from safehold_offline.model.property import Arithmetic, Box, Case, Counterexample, Property
+from safehold_offline.model.property import Arithmetic, Case, Counterexample, Property
 from safehold_offline.networks.exact import evaluate_exactly, is_rational
 from safehold_offline.networks.reference import Reference
 from safehold_offline.read.sources import Source
@@ -39,7 +40,7 @@ class Replay:
         if not np.isfinite(point).all():
             return None
         for box, cases in self._cases.items():
-            low, high = np.array(box, float).T
+            low, high = box.outer()
             reach = 1e-6 * (np.abs(low) + np.abs(high)) + 1e-40
             if ((low - reach <= point) & (point <= high + reach)).all():
                 for inputs in dict.fromkeys(_nearby(point, cases)):
@@ -70,7 +71,7 @@ class Replay:
 
 def _nearby(point: Reals, cases: list[Case]) -> Iterator[_Point]:
     """Inputs inside the box. Float32 ones come first, as any runtime takes those unchanged."""
-    box = cases[0].box
+    box = cases[0].box.ranges
     singles = tuple(_inside(x, *ends, np.float32) for x, ends in zip(point, box, strict=True))
     yield singles
     yield tuple(_inside(x, *ends, np.float64) for x, ends in zip(point, box, strict=True))

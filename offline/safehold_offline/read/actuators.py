@@ -1,6 +1,5 @@
 """Reads a mission's actuator stage: what the board sends, and what the plants make of it."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from safehold_offline.model.box import Box
-from safehold_offline.model.builder import Builder, Value
-from safehold_offline.model.mission import MissionLoop
+from safehold_offline.model.builder import Value, graph_of
+from safehold_offline.model.mission import MissionLoop, qualified
 from safehold_offline.read.expression import Scope
 from safehold_offline.read.fields import Exact, Formula, Range, for_each
 from safehold_offline.read.toml import Table
@@ -47,11 +46,11 @@ class Stage:
         default = for_each(path, "default_command", defaults, names, Fraction(0))
         for name, value, (low, high) in zip(names, default, self.limits.ranges, strict=True):
             if not low <= value <= high:
-                problem, place = (
+                problem, remedy = (
                     f"{float(value):g} is outside its limits",
-                    f"default_command.{name}",
+                    "Give a value within them.",
                 )
-                raise InputError(path, problem, "Give a value within them.", place)
+                raise InputError(path, problem, remedy, f"default_command.{name}")
         bounds = self.limits.as_float32()
         within = np.clip(np.array(default, np.float32), bounds.lower, bounds.upper)
         return Actuators(tuple(self.signals), self.sent, within)
@@ -63,18 +62,13 @@ class StageReader:
         self.owned = [(loop.name, command) for loop in loops for command in loop.commands]
         if len(self.owned) > MAX_SIGNALS:
             raise InputError(path, f"has more than {MAX_SIGNALS} commands", "Split the mission.")
-        counts = Counter(command.name for _, command in self.owned)
         self.full_names = [f"{loop}.{command.name}" for loop, command in self.owned]
-        self.names = [
-            command.name if counts[command.name] == 1 else full
-            for (_, command), full in zip(self.owned, self.full_names, strict=True)
-        ]
+        self.names = qualified([(loop, command.name) for loop, command in self.owned])
 
     def direct(self) -> Stage:
         signals = [Signal(n, c.unit) for n, (_, c) in zip(self.names, self.owned, strict=True)]
         limits = Box.of(pair for loop in self.loops for pair in loop.command_range.ranges)
-        builder = Builder(len(signals) + len(self.wheels))
-        same = builder.finish(builder.input[: len(signals)])
+        same = graph_of(lambda commands, _: commands, len(signals), len(self.wheels))
         return Stage(signals, limits, same, same)
 
     def written(
@@ -117,23 +111,18 @@ class StageReader:
             problem, remedy = "the wheels cannot give every command", "Check each wheel's axis."
             raise InputError(self.path, problem, remedy, "allocation")
         forward, onto = float(table.feed_forward) * np.eye(count), np.array(columns, float)
-        sending, receiving = Builder(len(columns) + count), Builder(2 * count)
-        weights = np.hstack((-np.array(shares, float).T, forward))
+        sending = np.hstack((-np.array(shares, float).T, forward))
+        receiving = np.hstack((-onto, onto @ forward))
         return Stage(
             [Signal(f"motor_{wheel}", table.unit) for wheel in self.wheels],
             Box.of([table.limits] * count),
-            _graph([sending.dense(sending.input, weights, exact=False)]),
-            _graph(
-                [receiving.dense(receiving.input, np.hstack((-onto, onto @ forward)), exact=True)]
-            ),
+            graph_of(lambda x: x.builder.dense(x, sending, exact=False), len(columns) + count),
+            graph_of(lambda x: x.builder.dense(x, receiving, exact=True), 2 * count),
         )
 
     def _scope(self, names: list[str], *, exact: bool) -> Scope:
-        builder = Builder(len(names) + len(self.wheels))
-        scope = Scope(self.path, builder, exact=exact)
         speeds = [f"{wheel}.speed" for wheel in self.wheels]
-        scope.names |= {name: builder.input[n] for n, name in enumerate(names + speeds)}
-        return scope
+        return Scope.over(self.path, names + speeds, exact=exact)
 
 
 def _graph(values: list[Value]) -> Graph:

@@ -57,7 +57,7 @@ def plain_numbers(column: Column) -> Array | None:
     return values.to_numpy() if values.null_count() == column.cells.null_count() else None
 
 
-def decimal_mark(columns: Sequence[Column]) -> str:
+def decimal_mark(columns: Sequence[Column], remedy: str) -> str:
     """The mark that one file's numbers use. Raises if they could be read in two ways."""
     texts = [(one, text_of(one)) for one in columns if one.cells.dtype == pl.String]
     for mark in ",.":
@@ -70,15 +70,14 @@ def decimal_mark(columns: Sequence[Column]) -> str:
         column.refuse(
             text.str.contains(r"^[-+]?[0-9]+,[0-9]"),
             "is ambiguous: the comma may mark decimals or thousands",
-            "Say which mark is the decimal one: --decimal-mark comma or --decimal-mark point.",
+            remedy,
         )
     return "."
 
 
 def numbers(column: Column, mark: str) -> Numbers:
-    if (mark == "." or column.cells.dtype != pl.String) and (
-        plain := plain_numbers(column)
-    ) is not None:
+    may_be_plain = mark == "." or column.cells.dtype != pl.String
+    if may_be_plain and (plain := plain_numbers(column)) is not None:
         return Numbers(plain, None)
     text = text_of(column)
     digits, units = text.str.extract_groups(_CELL).struct.unnest()

@@ -106,16 +106,29 @@ def _stored_invariant(one: Invariant) -> _Invariant:
 
 
 def _stored_bound(one: Table | Drift) -> _Table | _Drift:
-    core, rungs = one.core and _stored_invariant(one.core), _packed(one.rungs)
+    core, rungs = _stored_invariant(one.core) if one.core else None, _packed(one.rungs)
     if isinstance(one, Table):
-        sizes = {"blocks": one.blocks, "block_cells": one.block_cells, "steps": one.steps}
-        return _Table.model_validate(
-            sizes | {"frame": one.frame.encode(), "rungs": rungs, "core": core}
+        return _Table(
+            frame=one.frame.encode(),
+            blocks=one.blocks,
+            block_cells=one.block_cells,
+            steps=one.steps,
+            rungs=rungs,
+            core=core,
         )
     graph, frame = one.logarithm.encode()
-    constants = {"rule": one.rule, "k": one.k, "a": one.a, "b": one.b, "floor": one.floor}
-    arrays = {"graph": graph, "frame": frame, "cuts": _packed(one.cuts), "rungs": rungs}
-    return _Drift.model_validate({**constants, **arrays, "core": core})
+    return _Drift(
+        rule=one.rule,
+        k=one.k,
+        a=one.a,
+        b=one.b,
+        floor=one.floor,
+        graph=graph,
+        frame=frame,
+        cuts=_packed(one.cuts),
+        rungs=rungs,
+        core=core,
+    )
 
 
 def _loaded(one: _Any, size: int) -> Certificate:

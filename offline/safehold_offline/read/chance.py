@@ -9,10 +9,9 @@ from pydantic import Field
 from safehold_offline.model.mission import Chance
 from safehold_offline.model.system import System
 from safehold_offline.read.expression import require_name
-from safehold_offline.read.fields import Exact, require_known
+from safehold_offline.read.fields import Probability, require_known
 from safehold_offline.read.system import MAX_HORIZON, NoiseTable, SystemFile
 from safehold_offline.read.toml import Table
-from safehold_runtime.errors import InputError
 
 
 class ChanceTable(Table):
@@ -20,7 +19,7 @@ class ChanceTable(Table):
     sensor_noise: dict[str, NoiseTable] = Field(default_factory=dict)
     disturbance: dict[str, NoiseTable] = Field(default_factory=dict)
     unsafe: str
-    at_least: Exact
+    at_least: Probability
     horizon: int | None = Field(default=None, ge=1, le=MAX_HORIZON, strict=True)
 
 
@@ -29,20 +28,15 @@ def read_chance(
 ) -> Chance:
     place = f"{within}.{name}"
     require_name(path, name, place)
-    if not 0 < table.at_least <= 1:
-        remedy = "Give a share, such as 0.99."
-        raise InputError(path, "must be above 0 and at most 1", remedy, f"{place}.at_least")
     require_known(path, f"{place}.sensor_noise", table.sensor_noise, file.states)
     require_known(path, f"{place}.disturbance", table.disturbance, list(system.disturbances))
     sensors = dict(zip(system.states, system.sensor_noise, strict=True))
     sensors |= {state: law.noise() for state, law in table.sensor_noise.items()}
+    disturbances = {name: law.noise() for name, law in table.disturbance.items()}
     changed = replace(
         system,
         sensor_noise=tuple(sensors.values()),
-        disturbances={
-            **system.disturbances,
-            **{n: x.noise() for n, x in table.disturbance.items()},
-        },
+        disturbances={**system.disturbances, **disturbances},
         unsafe=file.condition(path, f"{place}.unsafe", table.unsafe),
         probability=table.at_least,
         horizon=table.horizon,

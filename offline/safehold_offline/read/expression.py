@@ -5,7 +5,6 @@ import keyword
 import math
 import operator
 import re
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -16,6 +15,7 @@ from pathlib import Path
 
 from safehold_offline.model.builder import Builder, Value
 from safehold_offline.read.fields import exact_number, for_each
+from safehold_offline.read.syntax import one_line, parse_expression, shortened
 from safehold_offline.read.toml import suggest
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import Op
@@ -26,6 +26,8 @@ MAX_POWER = 64
 MAX_NODES = 200_000  # of one graph
 MAX_MAGNITUDE = 10**30  # a number is 0, or within this factor of 1
 _MAX_FOLDED_BITS = 4096
+_SYNTAX = "Write it as in Python, such as 2 * x**2."
+_RANGE = "A number must be 0 or of a size from 1e-30 up to 1e30."
 
 _UNARY = {"sin": Op.SIN, "cos": Op.COS, "tanh": Op.TANH, "exp": Op.EXP, "sqrt": Op.SQRT}
 _ARGUMENTS = dict.fromkeys((*_UNARY, "abs", "sign"), 1) | {"clip": 3, "where": 3}
@@ -64,6 +66,13 @@ class Scope:
         self.names: dict[str, Term] = {"pi": builder.constant(math.pi, exact=exact)}
         self._place, self._text = "", b""
 
+    @classmethod
+    def over(cls, path: Path, inputs: Sequence[str], *, exact: bool) -> "Scope":
+        """For a new graph, whose inputs have these names. They may have a dot."""
+        scope = cls(path, Builder(len(inputs)), exact=exact)
+        scope.names |= {name: scope.builder.input[n] for n, name in enumerate(inputs)}
+        return scope
+
     def define(self, name: str, term: Term, place: str) -> None:
         require_name(self.path, name, place)
         if name in self.names:
@@ -75,24 +84,9 @@ class Scope:
             self.define(name, x[position], f"{place}.{name}")
 
     def term(self, text: str, place: str) -> Term:
-        self._place = place
-        if len(text) > MAX_CHARACTERS:
-            raise self._error(f"is longer than {MAX_CHARACTERS:,} characters", _SPLIT_IT)
-        text = " ".join(text.split())
-        if "#" in text:
-            raise self._error("holds a comment", "Put comments outside the quotes.")
+        self._place, text = place, one_line(text)
         self._text = text.encode()
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(text, mode="eval")
-        except (SyntaxError, ValueError) as error:
-            if "too many nested" in str(error):
-                raise self._too_deep() from error
-            remedy = "Write it as in Python, such as 2 * x**2."
-            raise self._error(f"{_short(text)} is not an expression", remedy) from error
-        except (RecursionError, MemoryError) as error:
-            raise self._too_deep() from error
-        term = self._term(tree.body, 0)
+        term = self._term(parse_expression(text, MAX_CHARACTERS, MAX_NESTING, _SYNTAX, self._error))
         if len(self.builder.nodes) > MAX_NODES:
             raise self._error(f"makes more than {MAX_NODES:,} operations", "Simplify the model.")
         return term
@@ -115,23 +109,21 @@ class Scope:
             raise self._error("makes a number beyond 1e30", "Use other units.")
         return self.builder.constant(float(number), exact=self.exact)
 
-    def _term(self, node: ast.expr, depth: int) -> Term:
-        if depth > MAX_NESTING:
-            raise self._too_deep()
+    def _term(self, node: ast.expr) -> Term:
         source = self._text[node.col_offset : node.end_col_offset].decode()
 
         def number(child: ast.expr) -> Number:
-            return self._as_number(self._term(child, depth + 1))
+            return self._as_number(self._term(child))
 
         def truth(child: ast.expr) -> Truth:
-            return self._as_truth(self._term(child, depth + 1))
+            return self._as_truth(self._term(child))
 
         match node:
             case ast.Constant(value=int() | float() as value) if not isinstance(value, bool):
                 try:
                     return exact_number(Decimal(value if isinstance(value, int) else source))
                 except (ValueError, ArithmeticError) as error:
-                    raise self._error(f"{_short(source)} is out of range", _RANGE) from error
+                    raise self._error(f"{shortened(source)} is out of range", _RANGE) from error
             case ast.Name() | ast.Attribute(value=ast.Name()):
                 if source not in self.names:
                     remedy = suggest(source, list(self.names))
@@ -164,7 +156,7 @@ class Scope:
                     return self._apply(Op.WHERE, chosen, *map(number, arguments[1:]))
                 return self._call(name, [number(argument) for argument in arguments])
         raise self._error(
-            f"{_short(source)} is not supported",
+            f"{shortened(source)} is not supported",
             f"Use numbers, names, + - * / **, comparisons, and, or, not, {', '.join(_FUNCTIONS)}.",
         )
 
@@ -247,22 +239,11 @@ class Scope:
             raise self._error("has a number where a condition belongs", "Compare it, as in x > 1.")
         return term
 
-    def _too_deep(self) -> InputError:
-        return self._error(f"is nested more than {MAX_NESTING} deep", _SPLIT_IT)
-
     def _error(self, problem: str, remedy: str) -> InputError:
         return InputError(self.path, problem, remedy, self._place)
-
-
-_SPLIT_IT = "Split it into named steps under [let]."
-_RANGE = "A number must be 0 or of a size from 1e-30 up to 1e30."
 
 
 def require_name(path: Path, name: str, place: str) -> None:
     if not re.fullmatch(r"[^\W\d]\w{0,39}", name) or keyword.iskeyword(name):
         remedy = "Use up to 40 letters, digits and _, a letter first, and no Python keyword."
-        raise InputError(path, f"{_short(name)} cannot be a name", remedy, place)
-
-
-def _short(text: str) -> str:
-    return repr(text if len(text) <= 60 else text[:57] + "...")
+        raise InputError(path, f"{shortened(name)} cannot be a name", remedy, place)

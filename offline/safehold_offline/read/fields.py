@@ -35,6 +35,12 @@ def _size(given: object) -> Fraction:
     return number
 
 
+def _probability(given: object) -> Fraction:
+    if not 0 < (number := _number(given)) <= 1:
+        raise ValueError("this must be above 0 and at most 1, such as 0.99")
+    return number
+
+
 def _range(given: object) -> tuple[Fraction, Fraction]:
     if not (isinstance(given, list) and len(given) == 2):
         raise ValueError("this must be a range, such as [-1.5, 1.5]")
@@ -59,6 +65,7 @@ def _format(given: object) -> int:
 
 Exact = Annotated[Fraction, PlainValidator(_number)]
 Size = Annotated[Fraction, PlainValidator(_size)]
+Probability = Annotated[Fraction, PlainValidator(_probability)]
 Range = Annotated[tuple[Fraction, Fraction], PlainValidator(_range)]
 Formula = Annotated[str, PlainValidator(_formula)]  # an expression, or a bare number
 Format = Annotated[int, PlainValidator(_format)]

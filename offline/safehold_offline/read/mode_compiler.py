@@ -10,6 +10,7 @@ from safehold_offline.model.circuit_numbers import Number
 from safehold_offline.model.circuits import Arrow, Design, Field, Legend, Probe, Property
 from safehold_offline.read.mode_expressions import MAX_GATES, Choice, Expression, Scope, Value
 from safehold_offline.read.mode_file import ModeFile, Requirement, Transition
+from safehold_offline.read.syntax import one_line
 from safehold_offline.read.toml import suggest
 from safehold_runtime.circuit import FALSE, TRUE, Latch
 from safehold_runtime.errors import InputError
@@ -84,7 +85,7 @@ class _Compiler:
         for name, one in file.properties.items():
             asks = self._read(one.when or str(one.always), scope, f"properties.{name}")
             for text, applies in [(one.when, asks.condition())] if one.when else asks.premises():
-                warning = f"in {name}, what follows from {_one_line(text)!r} holds vacuously"
+                warning = f"in {name}, what follows from {one_line(text)!r} holds vacuously"
                 wanted.append(("premise", name, applies, f"{warning}, as that never applies"))
         latches = {literal: self.latches[literal] for literal in self.latch_bits}
         events = [literal for _, _, literal, _ in wanted]
@@ -299,13 +300,9 @@ class _Compiler:
 
 def _meaning(wanted: Requirement) -> str:
     text = wanted.always or f"when {wanted.when}, then {wanted.then} within {wanted.within} steps"
-    return _one_line(text)
+    return one_line(text)
 
 
 def _arrow(transition: Transition) -> Arrow:
     effects = "".join(f" / {name} = {text}" for name, text in transition.assign.items())
-    return Arrow(transition.sources or (), transition.to, _one_line(transition.when + effects))
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
+    return Arrow(transition.sources or (), transition.to, one_line(transition.when + effects))

@@ -1,7 +1,6 @@
 """The expressions of a mode file, a subset of Python, as gates. They are parsed, never run."""
 
 import ast
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,6 +10,7 @@ from safehold_offline.model import circuit_numbers as numbers
 from safehold_offline.model.circuit_builder import CircuitBuilder, negate
 from safehold_offline.model.circuit_numbers import Number
 from safehold_offline.read.mode_file import MAX_NUMBER
+from safehold_offline.read.syntax import one_line, parse_expression, shortened
 from safehold_offline.read.toml import suggest
 from safehold_runtime.circuit import FALSE, TRUE
 from safehold_runtime.errors import InputError
@@ -38,7 +38,9 @@ class Expression:
         self._scope, self._gates, self._path, self._place = scope, gates, path, place
         # `a < b < c` reads b twice, which nesting would otherwise make exponential.
         self._values: dict[ast.expr, Value] = {}
-        self._root = self._parse(" ".join(text.split()))
+        self._root = parse_expression(
+            one_line(text), MAX_CHARACTERS, MAX_NESTING, _SYNTAX, self._error
+        )
 
     def value(self) -> Value:
         return self._value(self._root)
@@ -77,28 +79,6 @@ class Expression:
 
     def _error(self, problem: str, remedy: str) -> InputError:
         return InputError(self._path, problem, remedy, self._place)
-
-    def _parse(self, text: str) -> ast.expr:
-        if len(text) > MAX_CHARACTERS:
-            raise self._error(f"this is over {MAX_CHARACTERS:,} characters", "Split it with [let].")
-        if "#" in text:
-            raise self._error("an expression cannot hold a comment", "Put it after the quotes.")
-        too_deep = self._error(f"this is nested over {MAX_NESTING} deep", "Split it with [let].")
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                root = ast.parse(text, mode="eval").body
-        except (SyntaxError, ValueError) as error:
-            if "too many nested" in str(error):
-                raise too_deep from error
-            raise self._error(f"{text[:80]!r} is not an expression", _SYNTAX) from error
-        except (RecursionError, MemoryError) as error:
-            raise too_deep from error
-        level: list[ast.AST] = [root]
-        for _ in range(MAX_NESTING + 1):
-            level = [child for node in level for child in ast.iter_child_nodes(node)]
-        if level:
-            raise too_deep
-        return root
 
     def _value(self, node: ast.expr) -> Value:
         if node not in self._values:
@@ -251,6 +231,6 @@ class Expression:
 
 def _quoted(node: ast.expr) -> str:
     try:
-        return repr(ast.unparse(node)[:80])
+        return shortened(ast.unparse(node))
     except ValueError:  # Python refuses to print a number of thousands of digits
         return "this"

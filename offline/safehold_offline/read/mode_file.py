@@ -3,7 +3,7 @@
 import keyword
 import re
 from collections import Counter as Tally
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from safehold_offline.read.fields import Format
 from safehold_offline.read.toml import Table
 
 MAX_NUMBER = 2**31 - 1
@@ -131,7 +132,7 @@ class Requirement(Table):
 
 
 class ModeFile(Table):
-    format: Literal[1]
+    format: Format
     modes: SomeNames
     initial: Name | None = None
     commands: Names = ()

@@ -28,7 +28,7 @@ def read_pairs(path: Path, needed: Sequence[str], optional: Sequence[str]) -> di
             raise InputError(path, problem, f"Give it one column each for {', '.join(needed)}.")
         if found:
             columns[name] = found[0]
-    mark = decimal_mark(list(columns.values()))
+    mark = decimal_mark(list(columns.values()), "Save the numbers with decimal points.")
     values = np.array([numbers(column, mark).values for column in columns.values()])
     filled = ~np.isnan(values).all(axis=0)
     for column, own in zip(columns.values(), values, strict=True):

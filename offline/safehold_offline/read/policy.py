@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import Field, StrictInt
 
-from safehold_offline.model.builder import Builder, Value
+from safehold_offline.model.builder import Value
 from safehold_offline.model.mission import MissionLoop
 from safehold_offline.read.expression import Scope, require_name
 from safehold_offline.read.fields import Exact, Formula, Range, Size
@@ -53,9 +53,12 @@ class PolicyFile:
             x = builder.apply(Op.SUB, x, list(map(float, scaling.mean)), exact=False)
             gains = [1 / math.sqrt(variance + scaling.epsilon) for variance in scaling.variance]
             x = builder.apply(Op.MUL, x, gains, exact=False)
-            x = x if scaling.clip is None else _clipped(x, -scaling.clip, scaling.clip)
+            if scaling.clip is not None:
+                x = builder.clip(x, -float(scaling.clip), float(scaling.clip), exact=False)
         action = builder.embed(self.network, x)
-        return _clipped(action, *self.table.clip) if self.table.clip else action
+        if ends := self.table.clip:
+            return builder.clip(action, float(ends[0]), float(ends[1]), exact=False)
+        return action
 
     def graph(
         self, loops: Sequence[MissionLoop], wheels: Sequence[str], setpoint: Sequence[str]
@@ -70,11 +73,10 @@ class PolicyFile:
         ]
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(self.path, f"{twice[0]!r} means two things", "Rename one.", "policy")
-        builder = Builder(len(names))
-        scope = Scope(self.path, builder, exact=False)
-        scope.names |= {name: builder.input[n] for n, name in enumerate(names)}
-        table = self.table.observation
-        return builder.finish(self.act(scope.vector("policy.observation", table, list(table))))
+        scope, table = Scope.over(self.path, names, exact=False), self.table.observation
+        return scope.builder.finish(
+            self.act(scope.vector("policy.observation", table, list(table)))
+        )
 
 
 def read_policy(mission: Source, table: PolicyTable) -> PolicyFile:
@@ -110,8 +112,3 @@ def _chosen_output(path: Path, table: PolicyTable, outputs: tuple[str, ...]) -> 
         remedy = f"Give its number, from 1, or its name: {', '.join(map(repr, outputs))}."
         raise InputError(path, problem, remedy, "policy.output")
     return choices[table.output]
-
-
-def _clipped(x: Value, low: Fraction, high: Fraction) -> Value:
-    raised = x.builder.apply(Op.MAX, x, float(low), exact=False)
-    return x.builder.apply(Op.MIN, raised, float(high), exact=False)

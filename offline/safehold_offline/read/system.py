@@ -11,9 +11,9 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder, Value
 from safehold_offline.model.ideal import evaluate_ideal
-from safehold_offline.model.system import NO_NOISE, Condition, Noise, System
+from safehold_offline.model.system import NO_NOISE, Noise, System
 from safehold_offline.read.expression import Scope
-from safehold_offline.read.fields import Exact, Format, Formula, Range, Size, for_each
+from safehold_offline.read.fields import Format, Formula, Probability, Range, Size, for_each
 from safehold_offline.read.onnx import read_onnx
 from safehold_offline.read.sources import Source
 from safehold_offline.read.toml import Table, read_toml
@@ -67,7 +67,7 @@ class _Derivative(Table):
 
 class _Claim(Table):
     unsafe: str | None = None
-    probability: Exact = Fraction(1)
+    probability: Probability = Fraction(1)
     horizon: int | None = Field(default=None, ge=1, le=MAX_HORIZON, strict=True)
 
 
@@ -100,9 +100,8 @@ class SystemFile:
     @property
     def network(self) -> Source | None:
         controller = self._file.controller
-        return (
-            self._source.beside(controller.network) if controller and controller.network else None
-        )
+        name = controller.network if controller else None
+        return self._source.beside(name) if name else None
 
     def system(self, *, under_policy: bool = False) -> System:
         file, path, states = self._file, self._path, self.states
@@ -113,9 +112,6 @@ class SystemFile:
         for name, (low, high) in file.state.items():
             if low == high:
                 raise InputError(path, "the range has no width", "Widen it.", f"state.{name}")
-        if not 0 < file.claim.probability <= 1:
-            remedy = "Give a share, such as 0.99."
-            raise InputError(path, "must be above 0 and at most 1", remedy, "claim.probability")
         sensed = {name: law.noise() for name, law in file.sensor_noise.items()}
         return System(
             states=tuple(states),
@@ -131,13 +127,16 @@ class SystemFile:
             horizon=file.claim.horizon,
         )
 
-    def scope(self, state: Value, *, exact: bool, changed: Mapping[str, Fraction] = {}) -> Scope:
-        """The constants, with some changed, and the states."""
+    def scope(
+        self, state: Value, path: Path, *, exact: bool, changed: Mapping[str, Fraction] = {}
+    ) -> Scope:
+        """The constants, with some changed, and the states, for expressions written in `path`."""
         scope = Scope(self._path, state.builder, exact=exact)
         for name, text in self._file.constants.items():
             place = f"constants.{name}"
             scope.define(name, changed[name] if name in changed else scope.term(text, place), place)
         scope.define_elements(self.states, state, "state")
+        scope.path = path
         return scope
 
     def delayed_plant(self, late: Fraction, period_constant: str | None) -> Graph:
@@ -165,15 +164,16 @@ class SystemFile:
         if self._constant(constant) != period_s:
             problem = f"has no constant {constant!r} that equals period_s"
             raise InputError(self._path, problem, f"Name the step's length in {place}.")
-        # Parts of a period make sense only if the step moves nothing in no time.
+        self._require_still_in_no_time(constant)
+
+    def _require_still_in_no_time(self, constant: str) -> None:
+        """Only then do parts of a period make sense."""
         states = np.random.default_rng(0).uniform(
             *Box.of(self._file.state.values()).inner(), (16, len(self.states))
         )
         plant = self._plant(Fraction(0), constant)
-        calm = [
-            float(law.noise().lower + law.noise().upper) / 2
-            for law in self._file.disturbance.values()
-        ]
+        noises = [law.noise() for law in self._file.disturbance.values()]
+        calm = [float(noise.lower + noise.upper) / 2 for noise in noises]
         rest = [1.0] * (plant.inputs - len(self.states) - len(calm)) + calm
         after = evaluate_ideal(plant, np.hstack((states, np.tile(rest, (16, 1)))))
         if not np.allclose(after, states, rtol=1e-9, atol=0):
@@ -181,35 +181,36 @@ class SystemFile:
             raise InputError(self._path, problem, "Write the plant as a [derivative].", "next")
 
     def _period(self, ode: _Derivative) -> Fraction:
-        scope = self.scope(Builder(len(self.states)).input, exact=True)
-        period = scope.term(ode.period, "derivative.period")
+        period = self._constants().term(ode.period, "derivative.period")
         if not (isinstance(period, Fraction) and period > 0):
             remedy = "Give a number, or arithmetic on constants."
             raise InputError(self._path, "must be a positive constant", remedy, "derivative.period")
         return period
 
     def _constant(self, name: str) -> Fraction | None:
-        term = self.scope(Builder(len(self.states)).input, exact=True).names.get(name)
+        term = self._constants().names.get(name)
         return term if isinstance(term, Fraction) else None
 
-    def _unsafe(self) -> Condition | None:
+    def _constants(self) -> Scope:
+        return self.scope(Builder(len(self.states)).input, self._path, exact=True)
+
+    def _unsafe(self) -> Graph | None:
         if self._file.claim.unsafe is None:
             return None
         return self.condition(self._path, "claim.unsafe", self._file.claim.unsafe)
 
-    def condition(self, path: Path, place: str, text: str) -> Condition:
+    def condition(self, path: Path, place: str, text: str) -> Graph:
+        """As `System.unsafe` has it."""
         builder = Builder(len(self.states))
-        scope = self.scope(builder.input, exact=True)
-        scope.path = path
-        truth = scope.condition(text, place)
-        return Condition(*(builder.finish(scope.value(x)) for x in (truth.value, truth.margin)))
+        scope = self.scope(builder.input, path, exact=True)
+        return builder.finish(scope.value(scope.condition(text, place).margin))
 
     def _controller(self) -> Graph | None:
         controller, source = self._file.controller, self.network
         if controller is None or source is None:
             return None
         builder = Builder(len(self.states))
-        scope = self.scope(builder.input, exact=False)
+        scope = self.scope(builder.input, self._path, exact=False)
         inputs = [
             scope.number(text, f"controller.inputs[{number}]")
             for number, text in enumerate(controller.inputs, 1)
@@ -236,7 +237,7 @@ class SystemFile:
         )
 
         def right_side(place: str, table: dict[str, str], at: Value) -> Value:
-            scope = self.scope(at, exact=True, changed=changed)
+            scope = self.scope(at, self._path, exact=True, changed=changed)
             scope.define_elements(commands, command, "controller.outputs")
             scope.define_elements(file.disturbance, disturbance, "disturbance")
             for name, text in file.let.items():

@@ -213,7 +213,8 @@ def _mark(columns: list[Column]) -> str:
         and not looks_dated(one)
         for one in columns
     )
-    return decimal_mark([one for one in columns if not looks_dated(one)]) if commas else "."
+    remedy = "Say which mark is the decimal one: --decimal-mark comma or --decimal-mark point."
+    return decimal_mark([one for one in columns if not looks_dated(one)], remedy) if commas else "."
 
 
 def _times(column: Column, reading: Reading, mark: str, needs_clock: bool) -> tuple[Array, str]:

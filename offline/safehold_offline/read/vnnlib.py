@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import chain, pairwise, product
 
+from safehold_offline.model.box import Box
 from safehold_offline.model.property import Case, Constraint, Property
 from safehold_offline.read.sources import Source
 from safehold_runtime.errors import InputError
@@ -219,4 +220,4 @@ class _Reader:
                 if index not in ends or abs(ends[index]) > _MAX_MAGNITUDE:
                     remedy = f"Add (assert ({comparison} X_{index} NUMBER))."
                     raise InputError(self.source.path, f"X_{index} has no {side} bound", remedy)
-        return Case(tuple((lower[i], upper[i]) for i in range(self.inputs)), tuple(rest))
+        return Case(Box.of((lower[i], upper[i]) for i in range(self.inputs)), tuple(rest))

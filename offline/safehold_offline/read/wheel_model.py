@@ -9,9 +9,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from safehold_offline.read.fields import Format, for_each
 from safehold_offline.read.onnx import read_onnx
 from safehold_offline.read.sources import Source
-from safehold_offline.read.toml import Table, read_toml, suggest
+from safehold_offline.read.toml import Table, read_toml
 from safehold_runtime.errors import InputError
 from safehold_runtime.friction import BINS, Settings
 from safehold_runtime.functions import Floats
@@ -30,7 +31,7 @@ class _Classifier(Table):
 
 
 class _ModelFile(Table):
-    format: Literal[1]
+    format: Format
     labels: Literal["given", "injected"] = "given"  # where the training anomalies came from
     pulses: _Classifier  # anomaly C
     steps: _Classifier  # anomaly D
@@ -53,16 +54,9 @@ def has_injected_labels(source: Source) -> bool:
 def read_wheel_model(source: Source) -> WheelModel:
     """The model has no regions yet."""
     source, file = _open(source)
-    names = list(Settings._fields)
-    for name in file.settings:
-        if name not in names:
-            remedy = suggest(name, names)
-            raise InputError(source.path, "this key is not known", remedy, f"settings.{name}")
-    for name in names:
-        if name not in file.settings:
-            raise InputError(source.path, "this is missing", "Add it.", f"settings.{name}")
+    given = for_each(source.path, "settings", file.settings, Settings._fields)
     with np.errstate(over="ignore"):
-        settings = np.array([float(file.settings[name]) for name in names], dtype=np.float32)
+        settings = np.array(list(map(float, given)), dtype=np.float32)
     pulses, steps = (read_onnx(source.beside(one.network)) for one in (file.pulses, file.steps))
     try:
         return WheelModel(settings, (pulses, steps))
@@ -87,8 +81,7 @@ def _histograms(source: Source) -> tuple[Floats, NDArray[np.int64]]:
     if not stream.eof or stream.unused_data or not len(rows):
         raise InputError(source.path, "is not a whole file of histograms", _RETRAIN)
     classes, histograms = rows[:, 0], rows[:, 1:].astype(np.float32)
-    if not (
-        np.isin(classes, range(CLASSES)).all() and ((histograms >= 0) & (histograms <= 1)).all()
-    ):
+    are_shares = ((histograms >= 0) & (histograms <= 1)).all()
+    if not (are_shares and np.isin(classes, range(CLASSES)).all()):
         raise InputError(source.path, "has a class or a bin that is out of range", _RETRAIN)
     return histograms, classes.astype(np.int64)

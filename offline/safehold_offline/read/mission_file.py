@@ -1,0 +1,83 @@
+"""The tables and keys of a mission file. docs/mission.md says what they mean."""
+
+from fractions import Fraction
+
+from pydantic import Field
+
+from safehold_offline.model.mission import Group, Shape
+from safehold_offline.read.actuators import (
+    ActuatorTable,
+    AllocationTable,
+)
+from safehold_offline.read.chance import ChanceTable
+from safehold_offline.read.fields import (
+    Exact,
+    Format,
+    Formula,
+    Range,
+    Size,
+)
+from safehold_offline.read.policy import PolicyTable
+from safehold_offline.read.toml import Table
+from safehold_runtime.bundle import MAX_LOOPS, MAX_SIGNALS, MAX_WHEELS
+
+
+class NetworkTable(Table):
+    command: dict[str, Formula] = Field(default_factory=dict)
+    limits: dict[str, Range]
+
+
+class FallbackTable(Table):
+    command: dict[str, Formula]
+    limits: dict[str, Range]
+
+
+class LimitsTable(Table):
+    limits: dict[str, Range] = Field(min_length=1)
+    between_samples: dict[str, Formula] = Field(default_factory=dict)
+    barrier: Shape = "auto"
+
+
+class LoopTable(Table):
+    system: str
+    period_constant: str | None = None
+    units: dict[str, str] = Field(default_factory=dict)
+    sensor_range: dict[str, Range] = Field(default_factory=dict)
+    network: NetworkTable
+    fallback: FallbackTable
+    fault: dict[str, Range] = Field(default_factory=dict)
+    hard: LimitsTable
+    fine: LimitsTable | None = None
+    applied: dict[str, Formula] = Field(default_factory=dict)
+    probability: dict[str, ChanceTable] = Field(default_factory=dict)
+
+
+class WheelTable(Table):
+    model: str
+    speed_limit_rad_s: Size
+    debounce: int = Field(3, ge=1, le=1000, strict=True)
+    axis: list[Exact] = Field(default_factory=list)
+
+
+class LatencyTable(Table):
+    sensing_s: Size = Fraction(0)
+    command_s: Size = Fraction(0)
+
+
+class MissionFile(Table):
+    format: Format
+    name: str = Field(min_length=1, max_length=60, pattern=r"^[^\x00-\x1f]*$")
+    version: int = Field(ge=0, lt=2**32, strict=True)
+    period_s: Size
+    max_age_s: Size | None = None
+    modes: str | None = None
+    continuous: str | None = None
+    require: list[Group] | None = None
+    loop: dict[str, LoopTable] = Field(min_length=1, max_length=MAX_LOOPS)
+    wheel: dict[str, WheelTable] = Field(default_factory=dict, max_length=MAX_WHEELS)
+    actuator: dict[str, ActuatorTable] = Field(default_factory=dict, max_length=MAX_SIGNALS)
+    allocation: AllocationTable | None = None
+    latency: LatencyTable = LatencyTable()
+    setpoint: list[str] = Field(default_factory=list, max_length=MAX_SIGNALS)
+    policy: PolicyTable | None = None
+    default_command: dict[str, Exact] = Field(default_factory=dict)
