@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
+from safehold_offline.output import write_folder
 from safehold_offline.read.wheel_model import MODEL_FILE
-from safehold_offline.wheel.folder import write_folder
 from safehold_offline.wheel.simulate import Fleet, simulate_all
 from safehold_offline.wheel.train import Choices, train
 

@@ -162,7 +162,7 @@ def test_bad_input_gets_one_message(valve, tmp_path):
     valve.write_text(VALVE.partition("properties")[0])
     assert_bad_input(safehold("prove", valve), "no property")
     assert_bad_input(safehold("prove", valve, "other.toml"), "--hwmcc")
-    assert_bad_input(safehold("prove", valve, "--aiger", valve), "overwritten")
+    assert_bad_input(safehold("prove", valve, "--aiger", valve), "would be replaced")
     assert_bad_input(safehold("prove", valve, "--diagram", "modes.doc"), ".svg")
     (tmp_path / "loop.aag").write_text("aag 2 0 0 1 2\n2\n2 4 1\n4 2 1\n")
     assert_bad_input(safehold("prove", "--hwmcc", tmp_path / "loop.aag"), "cyclic")

@@ -16,6 +16,14 @@ evidence_option = click.option(
     "--out", type=FILE, metavar="DIR", help="Write the inputs and evidence here, for `check`."
 )
 
+seed_option = click.option(
+    "--seed",
+    type=click.IntRange(0, 2**31 - 1),
+    default=0,
+    metavar="N",
+    help="Seed for every random choice.  [default: 0]",
+)
+
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Run the jobs on this Dask cluster."
 )
@@ -33,17 +41,10 @@ def search_options(default_timeout_s: float) -> Callable[[F], F]:
         metavar="SECONDS",
         help="Give up after this much wall time.",
     )
-    seed = click.option(
-        "--seed",
-        type=click.IntRange(0, 2**31 - 1),
-        default=0,
-        metavar="N",
-        help="Seed for the search.  [default: 0]",
-    )
     jobs = click.option(
         "--jobs", type=click.IntRange(min=1), help="Worker processes.  [default: one a core]"
     )
-    return lambda command: timeout(seed(jobs(command)))
+    return lambda command: timeout(seed_option(jobs(command)))
 
 
 def _not_nan(context: click.Context, parameter: click.Parameter, seconds: float) -> float:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from safehold_offline.commands.options import FILE
+from safehold_offline.commands.options import FILE, seed_option
 from safehold_runtime import console
 from safehold_runtime.errors import InputError
 from safehold_runtime.wheel import LABELS
@@ -32,7 +32,7 @@ _SAMPLES = range(100, 10_000_001)
 )
 @click.option("--period", default="1 s", show_default=True, metavar="TIME", help="Between samples.")
 @click.option("--duration", default="8000 s", show_default=True, metavar="TIME", help="Of each.")
-@click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, metavar="N")
+@seed_option
 @console.json_option
 def simulate(
     out: Path,

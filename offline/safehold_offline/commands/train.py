@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from safehold_offline.commands.options import FILE
+from safehold_offline.commands.options import FILE, seed_option
 from safehold_offline.commands.telemetry import reading_options
 from safehold_offline.model.telemetry import Reading
 from safehold_runtime import console
@@ -23,7 +23,7 @@ from safehold_runtime import console
     metavar="PERCENT",
     help="Of each class, for the test.",
 )
-@click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, metavar="N")
+@seed_option
 @click.option("--period", metavar="TIME", help="Between the samples that the monitor takes.")
 @click.option("--window", metavar="TIME", help="One verdict for this long, such as '2 h'.")
 @click.option("--dead-band", metavar="SPEED", help="Skip slower samples, such as '80 rpm'.")
@@ -53,8 +53,8 @@ def train(
     if not healthy and len(files) > 1:
         raise click.UsageError("Give one table of file,label, or --healthy and recordings.")
 
+    from safehold_offline.output import require_free
     from safehold_offline.read.wheel_model import MODEL_FILE
-    from safehold_offline.wheel.folder import require_free
     from safehold_offline.wheel.stated import Stated
     from safehold_offline.wheel.summary import summary_fields, summary_text
     from safehold_offline.wheel.train_files import save, train_on_healthy, train_on_labels

@@ -52,12 +52,9 @@ def verify(
 
     from safehold_offline.model.verdict import Proved, Refuted, Unknown
     from safehold_offline.networks.verify import verify as decide
-    from safehold_offline.output import require_usable, write_output
-    from safehold_runtime.errors import InputError
-    from safehold_runtime.files import write_whole
+    from safehold_offline.output import require_usable, require_writable, write_files, write_output
 
-    if result and result.resolve() in (network.resolve(), claim.resolve()):
-        raise InputError(result, "is an input, and would be replaced", "Choose another --result.")
+    require_writable([result], [network, claim])
     if out:
         require_usable(out)
     with Workers(jobs) as workers:
@@ -82,7 +79,7 @@ def verify(
     if out and done.evidence:
         write_output(out, done.evidence, files)
     if result:
-        write_whole(result, answer.encode())
+        write_files({result: answer.encode()})
     console.finish(as_json, done.verdict.word, text, fields)
 
 

@@ -10,9 +10,9 @@ from safehold_offline.dar.export import certificate, design_as_aiger, status_wit
 from safehold_offline.dar.prove import Outcome
 from safehold_offline.dar.waveform import waveform
 from safehold_offline.model.verdict import Proved, Refuted, Unknown
+from safehold_offline.output import require_writable, write_files
 from safehold_offline.read.sources import Source
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import unwritable, write_whole
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,7 @@ class Requests:
 
     def require_possible(self, model: Path) -> None:
         """Fail before the search starts."""
-        taken = {model.resolve()}
-        for path in filter(None, astuple(self)):
-            if path.resolve() in taken and not path.is_char_device():
-                raise InputError(path, "is named twice, and would be overwritten", "Rename one.")
-            if path.is_dir():
-                raise InputError(path, "is a folder", "Name a file.")
-            taken.add(path.resolve())
+        require_writable(astuple(self), [model])
         if self.diagram:
             if not is_mode_file(Source.at(model)):
                 raise InputError(model, "has no modes to draw", "Give --diagram a mode file.")
@@ -41,8 +35,7 @@ class Requests:
         files = {self.witness: status_witness(0, proved=False)} if self.witness else {}
         if isinstance(result, Outcome):
             files |= self._contents(result)
-        for path, data in files.items():
-            _write(path, data)
+        write_files(files)
         for path in filter(None, astuple(self)):
             if path not in files and path.is_file():
                 logging.getLogger("safehold").warning("Warning: %s is not from this run.", path)
@@ -69,17 +62,6 @@ class Requests:
         if self.diagram:
             files[self.diagram] = diagram(design, outcome.warnings, self.diagram)
         return files
-
-
-def _write(path: Path, data: bytes) -> None:
-    """A device or a pipe, such as /dev/null, is written to and never replaced."""
-    try:
-        if path.is_char_device() or path.is_fifo():
-            path.write_bytes(data)
-        else:
-            write_whole(path.resolve(), data)
-    except OSError as error:
-        raise unwritable(path, error) from error
 
 
 def _is_binary(path: Path) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from safehold_offline.wheel.folder import require_free, write_folder
+from safehold_offline.output import require_free, write_folder
 from safehold_offline.wheel.series import Series
 
 LABELS_FILE = "labels.csv"

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from safehold_offline.model.telemetry import Reading
+from safehold_offline.output import require_writable, write_files
 from safehold_offline.read.telemetry import NoTorqueError, paths_of
 from safehold_offline.wheel.analysis import Analysis, Answer, trend_csv
 from safehold_offline.wheel.recording import Recording, read_recording
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import write_whole
 
 _FORMS = (".png", ".svg", ".pdf")
 
@@ -40,10 +41,7 @@ def survey(
     """Nothing is written until every recording has been read."""
     inputs = [paths_of(name) for name in names]
     plots = _plot_paths(outputs.plot, inputs) if outputs.plot else []
-    read = {path.resolve() for paths in inputs for path in paths}
-    for path in filter(None, (*plots, outputs.trend)):
-        if path.resolve() in read:
-            raise InputError(path, "is an input, and would be replaced", "Choose another name.")
+    require_writable([*plots, outputs.trend], chain.from_iterable(inputs))
     analyses, files = [], {}
     for number, (name, paths) in enumerate(zip(names, inputs, strict=True)):
         try:
@@ -60,8 +58,7 @@ def survey(
             files[path] = draw(analysis, recording, verdict, path.suffix[1:].lower())
     if outputs.trend:
         files[outputs.trend] = trend_csv(analyses, labelled=labelled)
-    for path, data in files.items():
-        write_whole(path, data)
+    write_files(files)
     return analyses
 
 

@@ -18,10 +18,10 @@ from safehold_offline.model.telemetry import AS_WRITTEN, Reading
 from safehold_offline.model.verdict import Proved, Rejected, Unknown
 from safehold_offline.networks.envelopes import PROVED
 from safehold_offline.networks.marabou import Witness, second_opinion
+from safehold_offline.output import require_free, write_folder
 from safehold_offline.read.labels import read_labels
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import read_training_histograms, read_wheel_model
-from safehold_offline.wheel.folder import require_free, write_folder
 from safehold_offline.wheel.recording import read_series
 from safehold_offline.wheel.robustness import report
 from safehold_offline.wheel.robustness.coverage import Coverage, measure_coverage
