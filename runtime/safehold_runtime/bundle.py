@@ -88,8 +88,7 @@ def encode_plan(plan: Plan) -> bytes:
     out.raw(plan.evidence_sha256)
     for loop in plan.loops:
         _write_loop(out, loop)
-    for wheel in plan.wheels:
-        _write_wheel(out, wheel)
+    _write_wheels(out, plan.wheels)
     _write_signals(out, plan.actuators.signals)
     write_graph(out, plan.actuators.graph)
     out.floats(plan.actuators.default)
@@ -115,7 +114,7 @@ def decode_plan(payload: bytes | memoryview) -> Plan:
     require(fits, Refusal.TOO_LARGE, f"more than {MAX_SIGNALS} signals")
     (name,), claims, evidence_sha256 = source.texts(1), source.texts(), source.raw(32)
     loops = tuple(_read_loop(source, flags) for _ in range(loop_count))
-    wheels = tuple(_read_wheel(source) for _ in range(wheel_count))
+    wheels = _read_wheels(source, wheel_count)
     _require_distinct([loop.name for loop in loops])
     _require_distinct([wheel.name for wheel in wheels])
     actuators = _read_actuators(source, sum(len(loop.commands) for loop in loops) + len(wheels))
@@ -184,17 +183,33 @@ def _read_loop(source: Reader, flags: int) -> Loop:
     return Loop(name, states, commands, sensor_range, network, fallback, guard)
 
 
-def _write_wheel(out: Writer, wheel: Wheel) -> None:
-    out.texts((wheel.name,))
-    out.floats(wheel.speed_limit_rad_s)
-    out.words((wheel.debounce,))
-    write_wheel_model(out, wheel.model)
+def _write_wheels(out: Writer, wheels: Sequence[Wheel]) -> None:
+    """Models are most of a bundle, and wheels often share one, so each is stored once."""
+    owners: dict[bytes, int] = {}
+    for index, wheel in enumerate(wheels):
+        alone = Writer()
+        write_wheel_model(alone, wheel.model)
+        owner = owners.setdefault(alone.finish(), index)
+        out.texts((wheel.name,))
+        out.floats(wheel.speed_limit_rad_s)
+        if owner == index:
+            out.words((wheel.debounce,))
+            write_wheel_model(out, wheel.model)
+        else:
+            out.words((wheel.debounce, owner))
 
 
-def _read_wheel(source: Reader) -> Wheel:
-    (name,), (speed_limit,), (debounce,) = source.texts(1), source.floats(1), source.words(1)
-    require(speed_limit > 0 and debounce > 0, Refusal.BAD_VALUE, f"{name}: its speed limit")
-    return Wheel(name, float(speed_limit), debounce, read_wheel_model(source, name))
+def _read_wheels(source: Reader, count: int) -> tuple[Wheel, ...]:
+    wheels: list[Wheel] = []
+    for index in range(count):
+        (name,), (speed_limit,), words = source.texts(1), source.floats(1), source.words()
+        require(len(words) in (1, 2), Refusal.BAD_SECTION, "wrong size")
+        debounce, *owner = words
+        require(speed_limit > 0 and debounce > 0, Refusal.BAD_VALUE, f"{name}: its speed limit")
+        require(not owner or owner[0] < index, Refusal.BAD_VALUE, f"{name}: its model's owner")
+        model = wheels[owner[0]].model if owner else read_wheel_model(source, name)
+        wheels.append(Wheel(name, float(speed_limit), debounce, model))
+    return tuple(wheels)
 
 
 def _read_actuators(source: Reader, inputs: int) -> Actuators:

@@ -25,15 +25,10 @@ from safehold_runtime.circuit import Circuit, Latch
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import ELEMENTWISE, Graph, Node, Op, evaluate
 from safehold_runtime.plan import Ranges, Signal
-from support.plans import affine, changed, make_modes, make_plan, tick, within
+from support.plans import affine, changed, make_modes, make_plan, refusal_of, tick, within
+from support.random_plans import short_window
 
 IMGTOOL = Path(sys.executable).with_name("imgtool")
-
-
-def refusal_of(function, *arguments):
-    with pytest.raises(BundleRefused) as caught:
-        function(*arguments)
-    return caught.value.reason
 
 
 @pytest.mark.parametrize(("loops", "wheels"), [(1, 0), (1, 1), (3, 2)])
@@ -43,6 +38,15 @@ def test_a_plan_comes_back_whole(loops, wheels):
     decoded = decode_plan(payload)
     assert repr(decoded) == repr(plan)
     assert encode_plan(decoded) == payload
+
+
+def test_wheels_that_share_a_model_store_it_once():
+    plan = make_plan(1, 4)
+    other = short_window(plan.wheels[1], 9).model
+    plan = changed(changed(plan, "wheels.1.model", other), "wheels.3.model", other)
+    payload = encode_plan(plan)
+    assert [payload.count(one.model.settings.tobytes()) for one in plan.wheels] == [1] * 4
+    assert repr(decode_plan(payload)) == repr(plan)
 
 
 def test_every_operation_comes_back():

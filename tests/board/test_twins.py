@@ -16,6 +16,7 @@ from safehold_runtime.bundle import (
     MAX_SIGNALS,
     MAX_WHEELS,
     BundleRefused,
+    Refusal,
     decode_plan,
     encode_plan,
 )
@@ -37,7 +38,7 @@ from support.firmware import (
     open_rig,
 )
 from support.graphs import random_graph
-from support.plans import affine, make_plan, tick, within
+from support.plans import affine, changed, make_plan, refusal_of, tick, within
 from support.random_plans import (
     random_plan,
     random_ticks,
@@ -143,7 +144,7 @@ def test_random_missions(rig, plans, signed):
 @needs_clang
 def test_damaged_payloads_are_refused_alike(ask):
     rng, reasons = np.random.default_rng(0), set()
-    payloads = [encode_plan(make_plan()), encode_plan(random_plan(rng, 1, 0, features=15))]
+    payloads = [encode_plan(make_plan(1, 2)), encode_plan(random_plan(rng, 1, 0, features=15))]
     for number in range(1500):
         words = np.frombuffer(payloads[number % 2], "<u4").copy()
         at = rng.integers(len(words)) if number % 10 != 1 else words[5] // 4 + 3  # the flags
@@ -152,12 +153,22 @@ def test_damaged_payloads_are_refused_alike(ask):
             [0, 1, 2**31, 2**32 - 1, near, int(words[at]) ^ 1 << rng.integers(32)]
         )
         try:
-            reason = 0 * decode_plan(words.tobytes()).counter
+            decode_plan(words.tobytes())
+            reason = 0
         except BundleRefused as refusal:
             reason = refusal.reason
         assert ask(DECODE, data=words.tobytes())[0] == reason, (number, at)
         reasons.add(reason)
     assert len(reasons) >= 9
+
+
+@needs_clang
+@pytest.mark.parametrize("owner", [1, 2, 2**32 - 1])
+def test_a_wheel_may_share_only_an_earlier_wheels_model(ask, owner):
+    payload = encode_plan(changed(make_plan(1, 2), "wheels.1.debounce", 777))
+    assert ask(DECODE, data=payload) == b"\0"
+    forged = payload.replace(struct.pack("<2I", 777, 0), struct.pack("<2I", 777, owner))
+    assert ask(DECODE, data=forged)[0] == refusal_of(decode_plan, forged) == Refusal.BAD_VALUE
 
 
 @pytest.mark.parametrize("rig", [HOST], indirect=True)

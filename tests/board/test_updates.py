@@ -21,7 +21,7 @@ from safehold_runtime.ground import LinkError
 from safehold_runtime.needs import needs_of
 from safehold_sim.cortex.debugger import symbols
 from support.firmware import CORTEX, HOST, PYTHON, PowerCut
-from support.plans import changed, make_plan, tick
+from support.plans import changed, make_plan, refusal_of, tick
 from support.random_plans import random_plan
 
 every_board = pytest.mark.parametrize("rig", [PYTHON, HOST, CORTEX], indirect=True)
@@ -42,12 +42,6 @@ def new(signed):
     bundle = signed(make_plan(counter=6, claims=("x" * 1000,) * 4))
     assert len(bundle) > 2 * SECTOR_BYTES
     return bundle
-
-
-def refusal_of(function, *arguments):
-    with pytest.raises(BundleRefused) as caught:
-        function(*arguments)
-    return caught.value.reason
 
 
 def flying(rig, bundle):

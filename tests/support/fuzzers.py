@@ -39,7 +39,7 @@ def as_packets(requests):
 
 
 def loader_inputs():
-    plans = [make_plan(1, 0), short_windows(make_plan(), 8)]
+    plans = [make_plan(1, 0), short_windows(make_plan(1, 2), 8)]
     plans += (random_plan(np.random.default_rng(n), 1, 0, n) for n in (0, 1, 2, 4, 8, 15))
     return [as_if_signed(plan) for plan in plans[:3]] + [as_sections(encode_plan(p)) for p in plans]
 

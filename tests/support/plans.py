@@ -8,6 +8,7 @@ last command. The one actuator is the sum of the commands and of the wheels' spe
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from safehold_offline.model.builder import Builder
 from safehold_runtime.circuit import FALSE, TRUE, Circuit, Latch
@@ -26,6 +27,7 @@ from safehold_runtime.plan import (
     Signal,
     Wheel,
 )
+from safehold_runtime.refusal import BundleRefused
 from safehold_runtime.signals import signal_widths
 from safehold_runtime.wheel import WheelModel
 
@@ -141,6 +143,12 @@ def changed(thing, path, value):
         at = int(head)
         return (*thing[:at], changed(thing[at], rest, value), *thing[at + 1 :])
     return replace(thing, **{head: changed(getattr(thing, head), rest, value)})
+
+
+def refusal_of(function, *arguments):
+    with pytest.raises(BundleRefused) as caught:
+        function(*arguments)
+    return caught.value.reason
 
 
 def tick(period, states=(0.0, 0.0), speed=0.0, friction=0.0, **changes):

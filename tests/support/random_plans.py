@@ -141,6 +141,8 @@ def random_plan(rng, loops=None, wheels=None, features=None):
         wheels=tuple(random_wheel(rng, name) for name in names),
         actuators=Actuators(signals(outputs), sized_graph(rng, inputs, int(outputs)), default),
     )
+    if len(names) > 1 and features % 2:
+        plan = changed(plan, "wheels.1.model", plan.wheels[0].model)
     if rng.random() < 0.3:
         return plan
     modes = random_modes(rng, sum(signal_widths(names).values()))

@@ -76,19 +76,33 @@ static void read_loops(sh_reader *reader, sh_plan *plan, sh_loop *room) {
     plan->loops = room;
 }
 
+/* Returns the wheel that owns the model: this one, or an earlier one. */
+static uint32_t read_wheel(sh_reader *reader, uint32_t index, sh_wheel *wheel) {
+    const float *speed_limit = sh_take_floats(reader, 1).items;
+    const sh_words words = sh_take_words(reader, SH_ANY_COUNT);
+    const bool shares = words.count == 2;
+    if (!sh_require(reader, words.count == 1 || shares, SH_REFUSAL_BAD_SECTION)) {
+        return index;
+    }
+    wheel->speed_limit_rad_s = *speed_limit;
+    wheel->debounce = words.items[0];
+    sh_require(reader, *speed_limit > 0.0f && wheel->debounce > 0, SH_REFUSAL_BAD_VALUE);
+    if (!shares) {
+        sh_read_wheel_model(reader, &wheel->model);
+    } else if (sh_require(reader, words.items[1] < index, SH_REFUSAL_BAD_VALUE)) {
+        return words.items[1];
+    }
+    return index;
+}
+
 static void read_wheels(sh_reader *reader, sh_plan *plan, sh_wheel *room) {
     const char *names[SH_MAX_WHEELS];
     sh_wheel passing;
     for (uint32_t i = 0; i < plan->wheel_count && sh_ok(reader); i++) {
-        sh_wheel *wheel = room ? room + i : &passing;
         read_name(reader, names, i);
-        const float *speed_limit = sh_take_floats(reader, 1).items;
-        const uint32_t *debounce = sh_take_words(reader, 1).items;
-        if (sh_ok(reader)) {
-            sh_require(reader, *speed_limit > 0.0f && *debounce > 0, SH_REFUSAL_BAD_VALUE);
-            wheel->speed_limit_rad_s = *speed_limit;
-            wheel->debounce = *debounce;
-            sh_read_wheel_model(reader, &wheel->model);
+        const uint32_t owner = read_wheel(reader, i, room ? room + i : &passing);
+        if (room && owner != i) {
+            room[i].model = room[owner].model;
         }
     }
     plan->wheels = room;
