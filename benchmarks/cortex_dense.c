@@ -11,7 +11,7 @@ static float values[1024];
 volatile uint32_t ticks[2];
 float outputs[2][ROWS][OUTPUTS];
 
-void run(sh_restart cause, uint32_t restarts) {
+void run(sh_restart cause, volatile uint32_t *restarts) {
     (void)cause;
     (void)restarts;
     sh_reader reader = sh_open_payload(payload, sizeof payload, values, sizeof values);

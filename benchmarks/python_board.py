@@ -25,9 +25,11 @@ from safehold_runtime import link
 from safehold_runtime.board import Board
 from safehold_runtime.bundle import load_bundle, read_public_key
 from safehold_runtime.console import table
-from safehold_runtime.flash import MemoryFlash
 from safehold_runtime.graph import Op, evaluate
 from safehold_runtime.ground import Ground
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.boards import MemoryFlash
 
 BATCH = 50  # requests sent at once, so that the board is not kept waiting
 

@@ -19,8 +19,7 @@ from safehold_offline.junit import JUNIT, junit_xml
 from safehold_offline.model.verdict import Unknown
 from safehold_runtime.errors import InputError
 from safehold_runtime.files import write_whole
-from safehold_runtime.ground import DEFAULT_PATIENCE_S
-from safehold_runtime.port import DEFAULT_BAUD
+from safehold_runtime.port import DEFAULT_BAUD, DEFAULT_PATIENCE_S
 from safehold_sim.boards import BOARDS
 from safehold_sim.build import read_build
 from safehold_sim.earlier import discard, set_aside

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import BinaryIO, TextIO, cast
 
-from safehold_runtime.ground import DEFAULT_PATIENCE_S, Ground, LinkError
+from safehold_runtime.ground import Ground, LinkError
 from safehold_runtime.link import Report, Tick
-from safehold_runtime.port import Port
+from safehold_runtime.port import DEFAULT_PATIENCE_S, Port
 from safehold_runtime.refusal import BundleRefused
 from safehold_sim.boards import SimulatedBoard
 from safehold_sim.line import Line

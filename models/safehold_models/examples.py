@@ -1,10 +1,10 @@
 """Copies an example mission for a user to work on."""
 
-import shutil
+import filecmp
 from pathlib import Path
 
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import unwritable
+from safehold_runtime.files import unwritable, write_whole
 
 _HERE = Path(__file__).parent
 EXAMPLES = ("pointing", "three-axis", "pendulum", "cubesat")
@@ -23,11 +23,10 @@ def copy_example(name: str, folder: Path) -> Path:
     }
     try:
         for original, copy in sorted(copies.items()):
-            if copy.exists() and copy.read_bytes() != original.read_bytes():
+            if copy.exists() and not filecmp.cmp(copy, original, shallow=False):
                 raise InputError(copy, "exists, and is not the example's", "Choose another folder.")
-        for original, copy in copies.items():
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(original, copy)
     except OSError as error:
         raise unwritable(folder, error) from error
+    for original, copy in copies.items():
+        write_whole(copy, original.read_bytes())
     return folder / "mission.toml"

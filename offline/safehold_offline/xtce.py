@@ -13,6 +13,7 @@ from typing import Any
 import yamcs.pymdb as mdb
 
 from safehold_runtime import link
+from safehold_runtime.console import printable
 from safehold_runtime.events import ANOMALIES, Driver, EventKind, Finding, Restart
 from safehold_runtime.plan import Loop, Plan, Signal
 from safehold_runtime.refusal import Refusal
@@ -35,7 +36,7 @@ _CRC = _Field("crc", 16, fixed=0)
 
 
 def xtce_text(plan: Plan) -> str:
-    about = f"The link to a safehold board flying {_printable(plan.name)}"
+    about = f"The link to a safehold board flying {printable(plan.name)}"
     system = mdb.System("safehold", short_description=about, extra={"protocol": str(link.PROTOCOL)})
     _Telemetry(system, plan).add_replies()
     for apid, kind in link.MESSAGES.items():
@@ -77,8 +78,8 @@ def _fields(plan: Plan, kind: type[link.Message], prefix: str) -> list[_Field]:
         "wheels": [_verdict(f"verdict_{name}") for name in wheels],
     }
     choices = {
-        "command": tuple(enumerate(map(_printable, plan.modes.command_names))),
-        "mode": tuple(enumerate(map(_printable, plan.modes.mode_names))),
+        "command": tuple(enumerate(map(printable, plan.modes.command_names))),
+        "mode": tuple(enumerate(map(printable, plan.modes.mode_names))),
         "driver": _choices(Driver),
         "reason": _choices(Refusal),
         "restart_cause": _choices(Restart),
@@ -104,7 +105,7 @@ def _of_loop(loop: Loop, signal: Signal) -> Signal:
 
 
 def _reals(prefix: str, signals: Iterable[Signal]) -> list[list[_Field]]:
-    return [[_Field(prefix + one.name, 32, float, _printable(one.unit))] for one in signals]
+    return [[_Field(prefix + one.name, 32, float, printable(one.unit))] for one in signals]
 
 
 def _verdict(name: str) -> list[_Field]:
@@ -131,11 +132,6 @@ def _event(number: int) -> list[_Field]:
 
 def _choices(kind: type[IntEnum]) -> tuple[tuple[int, str], ...]:
     return tuple((one.value, one.name.lower()) for one in kind)
-
-
-def _printable(text: str) -> str:
-    """XML cannot hold control characters, even escaped."""
-    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
 
 
 def _named_apart(fields: list[_Field]) -> Iterator[_Field]:

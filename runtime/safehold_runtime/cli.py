@@ -1,9 +1,11 @@
 """The one `safehold` command. Subcommands join it through entry points."""
 
+import errno
 import json
 import signal
 import sys
 import traceback
+from contextlib import suppress
 from importlib.metadata import entry_points
 from typing import NoReturn
 
@@ -11,6 +13,7 @@ import click
 
 from safehold_runtime import console
 from safehold_runtime.errors import InputError
+from safehold_runtime.files import unwritable
 
 _COMMANDS = "safehold.commands"
 _FOR_REVIEWERS = ("check", "replay")  # the commands that need no more than the 'check' extra
@@ -65,6 +68,8 @@ def main() -> NoReturn:
     except InputError as error:
         _fail(console.EXIT_BAD_INPUT, str(error))
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            _fail(console.EXIT_BAD_INPUT, str(unwritable(error.filename or "a file", error)))
         if advice := _missing_extra(error):
             _fail(console.EXIT_BAD_INPUT, advice)
         traceback.print_exc()
@@ -92,5 +97,6 @@ def _fail(code: int, message: str) -> NoReturn:
 
 def _exit_with(code: int, message: str) -> NoReturn:
     if "--json" in sys.argv[1:]:
-        click.echo(json.dumps({"error": message}))
+        with suppress(InputError, BrokenPipeError):
+            console.show(json.dumps({"error": message}))
     sys.exit(code)

@@ -2,10 +2,14 @@
 
 import json
 import logging
+import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 import click
+
+from safehold_runtime.files import unwritable
 
 EXIT_CODES = {"proved": 0, "passed": 0, "refuted": 1, "failed": 1, "unknown": 3}
 EXIT_BAD_INPUT = 2
@@ -25,10 +29,27 @@ def show_progress() -> None:
     logger.propagate = False
 
 
+def show(text: str) -> None:
+    """Print on standard output, which may be a file on a full disk."""
+    try:
+        click.echo(text)
+    except BrokenPipeError:
+        raise  # click ends the command quietly
+    except OSError as error:
+        # Python would otherwise try again as it exits, and change the exit code.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise unwritable("standard output", error) from error
+
+
 def finish(as_json: bool, verdict: str, text: str, fields: Mapping[str, object]) -> NoReturn:
     """Print a command's result, and exit with the code of its verdict."""
-    click.echo(json.dumps({"verdict": verdict, **fields}, allow_nan=False) if as_json else text)
+    show(json.dumps({"verdict": verdict, **fields}, allow_nan=False) if as_json else text)
     raise click.exceptions.Exit(EXIT_CODES[verdict])
+
+
+def printable(text: str) -> str:
+    """With escapes for control characters, which steer a terminal and which XML cannot hold."""
+    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
 
 
 def table(rows: Sequence[tuple[str, ...]]) -> str:

@@ -14,7 +14,9 @@ def read_limited(path: Path, limit_bytes: int) -> bytes:
             # A pipe or a device reports no size, so the read has a limit of its own.
             data = b"" if too_large else file.read(limit_bytes + 1)
     except OSError as error:
-        raise InputError(path, f"cannot be read ({error.strerror})", "Check the path.") from error
+        raise unreadable(path, error) from error
+    except ValueError as error:  # it has a zero byte
+        raise InputError(repr(str(path)), "is not a file name", "Check the path.") from error
     if too_large or len(data) > limit_bytes:
         raise InputError(
             path,
@@ -26,8 +28,10 @@ def read_limited(path: Path, limit_bytes: int) -> bytes:
 
 def write_whole(path: Path, data: bytes) -> None:
     """Replace a file in one step: a reader finds the old content or the new."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
+        if path.exists() and not path.is_file():  # a device such as /dev/null would be replaced
+            raise InputError(path, "cannot be written (it is not a plain file)", "Name a file.")
+        draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("xb") as file:
@@ -41,7 +45,11 @@ def write_whole(path: Path, data: bytes) -> None:
         raise unwritable(path, error) from error
 
 
-def unwritable(path: Path, error: OSError) -> InputError:
+def unreadable(path: Path, error: OSError) -> InputError:
+    return InputError(path, f"cannot be read ({error.strerror})", "Check the path.")
+
+
+def unwritable(path: Path | str, error: OSError) -> InputError:
     return InputError(
         path,
         f"cannot be written ({error.strerror})",

@@ -1,16 +1,17 @@
 """What a board's store is written to. It behaves like NOR flash: erase a sector, then write."""
 
+import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Protocol
 
+from safehold_runtime.errors import InputError
 from safehold_runtime.files import unwritable
 from safehold_runtime.image import MAX_BUNDLE_BYTES
 
 SECTOR_BYTES = 4096
-ERASED_SECTOR = b"\xff" * SECTOR_BYTES
 _FILE_NAME = "board.store"
 
 
@@ -26,23 +27,6 @@ class Flash(Protocol):
 
     def write(self, offset: int, data: bytes) -> None:
         """To erased bytes. They are safe from a power cut once this returns."""
-
-
-class MemoryFlash:
-    """For a board that need not outlive its process."""
-
-    def __init__(self, slot_bytes: int = MAX_BUNDLE_BYTES) -> None:
-        self.slot_bytes = slot_bytes
-        self.data = bytearray(2 * (SECTOR_BYTES + slot_bytes))
-
-    def read(self, offset: int, size: int) -> bytes:
-        return bytes(self.data[offset : offset + size])
-
-    def erase(self, offset: int) -> None:
-        self.write(offset, ERASED_SECTOR)
-
-    def write(self, offset: int, data: bytes) -> None:
-        self.data[offset : offset + len(data)] = data
 
 
 class _FileFlash:
@@ -64,17 +48,21 @@ class _FileFlash:
 
 @contextmanager
 def open_flash(folder: Path) -> Iterator[Flash]:
-    """One sparse file in `folder`."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(folder / _FILE_NAME, os.O_RDWR | os.O_CREAT | os.O_DSYNC, 0o644)
-        # Until the folder is on the disk too, a power cut could take the whole file away.
-        listing = os.open(folder, os.O_RDONLY)
-        os.fsync(listing)
-        os.close(listing)
-    except OSError as error:
-        raise unwritable(folder / _FILE_NAME, error) from error
-    try:
+    """One sparse file in `folder`, for this process alone."""
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(folder / _FILE_NAME, os.O_RDWR | os.O_CREAT | os.O_DSYNC, 0o644)
+            stack.callback(os.close, descriptor)
+            # A second board would write its own, older rollback counter over this one's.
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # Until the folder is on the disk too, a power cut could take the whole file away.
+            listing = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, listing)
+            os.fsync(listing)
+        except BlockingIOError as error:
+            remedy = "Give each board a --store of its own."
+            raise InputError(folder, "is in use by another board", remedy) from error
+        except OSError as error:
+            raise unwritable(folder / _FILE_NAME, error) from error
         yield _FileFlash(descriptor)
-    finally:
-        os.close(descriptor)

@@ -9,7 +9,6 @@ from functools import cache
 
 import numpy as np
 
-from safehold_runtime import wheel
 from safehold_runtime.events import (
     BREACH,
     DISARMING,
@@ -28,6 +27,7 @@ from safehold_runtime.graph import Graph, evaluate
 from safehold_runtime.link import Report, Tick
 from safehold_runtime.plan import Controller, Loop, Plan, Ranges
 from safehold_runtime.signals import signal_widths
+from safehold_runtime.wheel import Monitor
 
 _NOTHING = Finding(0)
 
@@ -52,7 +52,7 @@ class _Driven:
 
 @dataclass(eq=False)
 class _Watch:
-    monitor: wheel.WheelState
+    monitor: Monitor
     status: WheelStatus
     too_fast: int = 0  # samples in a row
 
@@ -75,12 +75,19 @@ class State:
 
 
 @dataclass(frozen=True, eq=False)
-class _Guarded:
-    findings: Finding
+class _Tests:
+    """What the barriers say."""
+
     outer: tuple[float, ...]
     inner: tuple[float, ...]
-    arm_test: bool = False
-    entry_test: bool = False
+    arm: bool = False
+    entry: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class _Guarded:
+    findings: Finding
+    tests: _Tests
     # None unless it is finite, up to the actuators.
     network: _Command | None = None
     fallback: _Command | None = None
@@ -92,7 +99,7 @@ class _Guarded:
 def start(plan: Plan, cause: Restart = Restart.POWER_ON) -> State:
     """The state after a reset, which is disarmed. The plan comes from `decode_plan`."""
     latches = _reset_latches(plan)
-    wheels = [_Watch(wheel.start(one.model), WheelStatus()) for one in plan.wheels]
+    wheels = [_Watch(Monitor(one.model), WheelStatus()) for one in plan.wheels]
     return State(plan, latches, _complement(latches), wheels, cause)
 
 
@@ -113,7 +120,7 @@ def step(state: State, sample: Tick) -> Report:
             findings |= _watch_wheels(state, speeds, sample.wheels_powered)
         if findings & UNUSABLE:
             unknown = (math.nan,) * len(plan.loops)
-            guarded = _Guarded(findings, unknown, unknown)
+            guarded = _Guarded(findings, _Tests(unknown, unknown))
         else:
             guarded = _guard(state, findings, measured, speeds, setpoint)
     verdicts = _feed_monitors(state, sample if fresh else None)
@@ -186,7 +193,21 @@ def _guard(
     else:
         proposed = _propose(networks, measured)
 
-    outers, inners = [], []
+    tests, failed = _test_levels(plan, measured, proposed, last)
+    findings |= failed
+    network = _actuate(plan, proposed, speeds)
+    fallback = _actuate(plan, _propose([loop.fallback for loop in plan.loops], measured), speeds)
+    if proposed is None:
+        findings |= Finding.NETWORK_NOT_FINITE
+    if fallback is None or (network is None and proposed is not None):
+        findings |= Finding.COMMAND_NOT_FINITE
+    return _Guarded(findings, tests, network, fallback, measured, action, proposed)
+
+
+def _test_levels(
+    plan: Plan, measured: list[Floats], proposed: list[Floats] | None, last: _Driven | None
+) -> tuple[_Tests, Finding]:
+    findings, outers, inners = _NOTHING, [], []
     # Without the command that is still on its way, y is not known.
     arm_test = entry_test = last is not None or not plan.delayed
     for index, (loop, y) in enumerate(zip(plan.loops, measured, strict=True)):
@@ -209,15 +230,7 @@ def _guard(
             findings |= Finding.OUTSIDE_INNER_SET
         if not (boxed and last and _follows(loop, last.measured[index], last.commands[index], y)):
             findings |= Finding.NOT_A_SUCCESSOR
-
-    network = _actuate(plan, proposed, speeds)
-    fallback = _actuate(plan, _propose([loop.fallback for loop in plan.loops], measured), speeds)
-    if proposed is None:
-        findings |= Finding.NETWORK_NOT_FINITE
-    if fallback is None or (network is None and proposed is not None):
-        findings |= Finding.COMMAND_NOT_FINITE
-    tests = tuple(outers), tuple(inners), arm_test, entry_test
-    return _Guarded(findings, *tests, network, fallback, measured, action, proposed)
+    return _Tests(tuple(outers), tuple(inners), arm_test, entry_test), findings
 
 
 def _act(policy: Graph, seen: list[Floats], last: _Driven | None) -> Floats | None:
@@ -268,10 +281,10 @@ def _clip(values: Floats, ranges: Ranges) -> Floats:
 def _feed_monitors(state: State, sample: Tick | None) -> list[bool]:
     """For each wheel, whether a window ended."""
     ended = []
-    for index, (one, watch) in enumerate(zip(state.plan.wheels, state.wheels, strict=True)):
+    for index, watch in enumerate(state.wheels):
         speed = sample.wheel_speeds[index] if sample else math.nan
         friction = sample.wheel_frictions[index] if sample else math.nan
-        verdict = wheel.feed(one.model, watch.monitor, speed, friction)
+        verdict = watch.monitor.feed(speed, friction)
         if verdict is not None:
             known = verdict.label is not None
             watch.status = WheelStatus(verdict.anomaly, verdict.urgency, verdict.certified, known)
@@ -301,8 +314,8 @@ def _inputs(state: State, guarded: _Guarded, command: int, verdicts: list[bool])
     signals: dict[str, int] = {
         "usable": usable,
         "breach": bool(findings & BREACH),
-        "arm_test": guarded.arm_test,
-        "entry_test": guarded.entry_test,
+        "arm_test": guarded.tests.arm,
+        "entry_test": guarded.tests.entry,
         "level_test": usable and not findings & LOUD,
         "successor_test": usable and not findings & Finding.NOT_A_SUCCESSOR,
         "command": command,
@@ -337,13 +350,11 @@ def _choose(
     plan: Plan, latches: tuple[bool, ...], guarded: _Guarded
 ) -> tuple[Driver, _Command | None]:
     if latches[plan.modes.network]:
-        driver, command = Driver.NETWORK, guarded.network
-    else:
-        driver, command = (
-            Driver.FALLBACK,
-            guarded.fallback if latches[plan.modes.fallback] else None,
-        )
-    return (driver, command) if command else (Driver.DEFAULT, None)
+        if guarded.network:
+            return Driver.NETWORK, guarded.network
+    elif latches[plan.modes.fallback] and guarded.fallback:
+        return Driver.FALLBACK, guarded.fallback
+    return Driver.DEFAULT, None
 
 
 def _report(
@@ -386,8 +397,8 @@ def _report(
         mode=mode,
         findings=int(findings),
         actuators=tuple((command.actuators if command else state.plan.actuators.default).tolist()),
-        outer=guarded.outer,
-        inner=guarded.inner,
+        outer=guarded.tests.outer,
+        inner=guarded.tests.inner,
         wheels=bytes(watch.status.byte for watch in state.wheels),
         events=tuple(event.word for event in events),
         proposed=_end_to_end(state.plan, guarded.proposed),

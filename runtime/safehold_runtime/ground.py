@@ -10,12 +10,12 @@ from typing import BinaryIO
 
 from safehold_runtime import link
 from safehold_runtime.errors import InputError
+from safehold_runtime.events import Restart
 from safehold_runtime.files import read_limited
-from safehold_runtime.image import MAX_BUNDLE_BYTES
-from safehold_runtime.port import DEFAULT_BAUD, Port, open_port
+from safehold_runtime.image import MAX_BUNDLE_BYTES, bundle_file
+from safehold_runtime.port import DEFAULT_BAUD, DEFAULT_PATIENCE_S, Port, open_port
 from safehold_runtime.refusal import BundleRefused, Refusal
 
-DEFAULT_PATIENCE_S = 10.0
 _REPEAT_AFTER_S = 0.25
 # Each wait is longer than the last, or else repeats would pile up without end on a slow line.
 _BACK_OFF = 1.5
@@ -49,6 +49,8 @@ class Ground:
         status = self._recorded(self._exchange(link.Hello(), patience_s or self._patience_s))
         if not isinstance(status, link.Status) or status.protocol != link.PROTOCOL:
             raise LinkError("the board speaks another version of the link")
+        if status.restart_cause not in list(Restart):
+            raise LinkError(f"the board gives {status.restart_cause} as the cause of its start")
         if status.last_sequence != link.NO_SEQUENCE:
             self._sequence = status.last_sequence % link.SEQUENCES
         return status
@@ -170,7 +172,7 @@ def flash_bundle(
     patience_s: float = DEFAULT_PATIENCE_S,
 ) -> link.Status:
     """Upload a bundle and confirm that it runs. Raises `BundleRefused` if the board says no."""
-    data = read_limited(bundle, MAX_BUNDLE_BYTES)
+    data = read_limited(bundle_file(bundle), MAX_BUNDLE_BYTES)
     with connect(port, baud, patience_s) as ground:
         logging.getLogger("safehold").info("Uploading %s bytes to %s", f"{len(data):,}", port)
         if not stage_only:

@@ -5,6 +5,7 @@ fixed, or is the digest, the key or the signature. So no byte can change unnotic
 """
 
 import hashlib
+import os
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,6 +75,11 @@ def verify_image(data: bytes | bytearray, trusted_key: Ed25519PublicKey | None) 
 def open_image(data: bytes, trusted_key: Ed25519PublicKey | None) -> bytes:
     """The payload of an image that `verify_image` accepts."""
     return bytes(verify_image(data, trusted_key).payload)
+
+
+def bundle_file(path: Path) -> Path:
+    """A build's folder stands for the bundle in it."""
+    return path / "bundle.bin" if os.path.isdir(path) else path  # noqa: PTH112 (it never raises)
 
 
 def read_public_key(path: Path) -> Ed25519PublicKey:

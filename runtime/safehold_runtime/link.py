@@ -242,19 +242,15 @@ def decode_packet(data: bytes) -> Packet | None:
 
 
 class Deframer:
-    """Takes bytes in pieces of any size. Bad frames are counted and dropped."""
+    """Takes bytes in pieces of any size. Bad frames are dropped."""
 
     def __init__(self) -> None:
-        self.dropped = 0
         self._partial = b""
 
     def feed(self, data: bytes) -> list[Packet]:
         *frames, rest = (self._partial + data).split(b"\0")
         self._partial = rest[: MAX_FRAME_BYTES + 1]  # enough to know that it is too long
-        found = [_unframe(one) for one in frames if one]
-        packets = [packet for packet in found if packet is not None]
-        self.dropped += len(found) - len(packets)
-        return packets
+        return [packet for one in frames if one and (packet := _unframe(one))]
 
 
 def _unframe(data: bytes) -> Packet | None:

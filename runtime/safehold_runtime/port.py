@@ -11,8 +11,10 @@ import serial
 from safehold_runtime.errors import InputError
 
 DEFAULT_BAUD = 115_200
+DEFAULT_PATIENCE_S = 10.0  # of the ground, with a board that is silent
+DEFAULT_WATCHDOG_S = 10.0  # of a board, with a request that takes long
 READ_WAIT_S = 0.05
-WRITE_WAIT_S = 2.0
+_WRITE_WAIT_S = 2.0
 
 
 class Port(Protocol):
@@ -40,7 +42,7 @@ def open_port(name: str, baud: int = DEFAULT_BAUD) -> Iterator[Port]:
     """A device or a pyserial URL, for this process alone."""
     try:
         device = serial.serial_for_url(
-            name, baud, timeout=READ_WAIT_S, write_timeout=WRITE_WAIT_S, exclusive=True
+            name, baud, timeout=READ_WAIT_S, write_timeout=_WRITE_WAIT_S, exclusive=True
         )
     except (OSError, ValueError) as error:
         raise _unusable(name, error) from error

@@ -14,9 +14,8 @@ from safehold_runtime.errors import InputError
 from safehold_runtime.events import Restart
 from safehold_runtime.flash import open_flash
 from safehold_runtime.image import read_public_key
-from safehold_runtime.port import DEFAULT_BAUD, Port, open_port
+from safehold_runtime.port import DEFAULT_BAUD, DEFAULT_WATCHDOG_S, Port, open_port
 
-DEFAULT_WATCHDOG_S = 10.0
 _RECONNECT_WAIT_S = 0.2
 _log = logging.getLogger("safehold")
 

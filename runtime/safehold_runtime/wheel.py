@@ -111,26 +111,20 @@ class WheelVerdict:
         return LABELS[3 * (self.anomaly - 1) + self.urgency if self.anomaly else 0]
 
 
-@dataclass(slots=True, eq=False)
-class WheelState:
-    estimator: Estimator
+class Monitor:
+    def __init__(self, model: WheelModel) -> None:
+        self._model, self._estimator = model, Estimator()
 
-
-def start(model: WheelModel) -> WheelState:
-    return WheelState(Estimator())
-
-
-def feed(
-    model: WheelModel, state: WheelState, speed_rad_s: float, friction_mNm: float
-) -> WheelVerdict | None:
-    """One period; a value that is not finite is a missing sample. A window ends in a verdict."""
-    with np.errstate(all="ignore"):
-        push(model.named, state.estimator, np.float32(speed_rad_s), np.float32(friction_mNm))
-        if state.estimator.time < model.window_samples:
-            return None
-        features = finish(model.named, state.estimator)
-    state.estimator = Estimator()
-    return decide(model, features)
+    def feed(self, speed_rad_s: float, friction_mNm: float) -> WheelVerdict | None:
+        """One period; a value that is not finite is a missing one. A window ends in a verdict."""
+        settings = self._model.named
+        with np.errstate(all="ignore"):
+            push(settings, self._estimator, np.float32(speed_rad_s), np.float32(friction_mNm))
+            if self._estimator.time < self._model.window_samples:
+                return None
+            features = finish(settings, self._estimator)
+        self._estimator = Estimator()
+        return decide(self._model, features)
 
 
 def decide(model: WheelModel, features: Features) -> WheelVerdict:

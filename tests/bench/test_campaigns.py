@@ -18,13 +18,13 @@ import pytest
 from safehold_runtime import link
 from safehold_runtime.board import Board
 from safehold_runtime.errors import InputError
-from safehold_runtime.flash import MemoryFlash
 from safehold_runtime.ground import Ground
 from safehold_runtime.image import read_public_key
 from safehold_sim.build import read_build
 from safehold_sim.record import digest
 from safehold_sim.replay import replay_log
 from safehold_sim.trial import read_trials
+from support.boards import MemoryFlash
 from support.command import safehold
 from support.flights import fly, hil, rows_of, scenario
 

@@ -11,7 +11,7 @@ from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.system import Noise
 from safehold_offline.read.mission import read_mission
 from safehold_offline.read.sources import Source
-from safehold_runtime import wheel
+from safehold_runtime.wheel import Monitor
 from safehold_sim.plants.hardware import Hardware, Layout
 from safehold_sim.plants.noise import Dice
 from safehold_sim.plants.spacecraft import SpacecraftPlant
@@ -141,12 +141,12 @@ def test_a_peak_between_samples_breaks_a_limit():
 @pytest.mark.parametrize("label", ["A2", "B1", "C3", "D2"])
 def test_the_monitor_names_a_wheel_flown_in_closed_loop(label):
     model = example("pointing").wheels[0].model
-    plant, monitor = spacecraft({"anomaly": [{"label": label, "at_s": 0}]}), wheel.start(model)
+    plant, monitor = spacecraft({"anomaly": [{"label": label, "at_s": 0}]}), Monitor(model)
     random = np.random.default_rng(1)
     for second in range(model.window_samples):
         (angle, rate), (reading,) = plant.states, plant.wheels
         sensed = random.normal((reading.speed_rad_s, reading.friction_mNm), 0.05)
-        verdict = wheel.feed(model, monitor, *sensed)
+        verdict = monitor.feed(*sensed)
         plant.advance(second, [140 * angle + 560 * rate + 0.02 * reading.speed_rad_s])
         assert abs(reading.speed_rad_s) < 350
     assert verdict.label == label

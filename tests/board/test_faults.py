@@ -139,14 +139,16 @@ def test_the_cortex_cannot_keep_a_period_of_ten_microseconds(rig, signed):
 def test_the_cortex_restarts_from_a_hang_or_a_fault_and_says_so(rig, signed, code, cause):
     ground = rig.ground()
     ground.upload(signed(make_plan()))
-    assert ground.tick(tick(0)).armed
+    rig.flip("plan", 0, 0)
+    assert started(ground.tick(tick(0))) == Restart.BUNDLE_DAMAGED
+    assert ground.hello().armed
     with rig.board.debugger.halted() as probe:
         # QEMU puts the code back at a reset, as if the upset had been in a register.
         probe.write(symbols(rig.board.firmware)["sh_step"], bytes.fromhex(code))
     report = ground.tick(tick(1))
     assert (started(report), report.driver) == (cause, Driver.FALLBACK)
     status = ground.hello()
-    assert (status.restart_cause, status.restarts) == (cause, 1)
+    assert (status.restart_cause, status.restarts) == (cause, 2)
     rig.power_cycle()
     status = rig.ground().hello()
     assert (status.restart_cause, status.restarts) == (Restart.POWER_ON, 0)

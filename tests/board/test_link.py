@@ -89,4 +89,4 @@ def test_the_largest_mission_fits_a_frame_and_endless_noise_is_dropped():
     for _ in range(100):
         assert deframer.feed(b"\1" * 10_000) == []
     (packet,) = deframer.feed(link.frame(link.Packet(0, largest)))
-    assert (packet.message.states, deframer.dropped) == (states, 1)
+    assert packet.message.states == states

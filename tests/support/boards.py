@@ -1,4 +1,4 @@
-"""Two pseudo-terminals joined like a null-modem cable, and a board process to put on one."""
+"""A flash in memory, a null-modem cable of two pseudo-terminals, and a board to put on it."""
 
 import os
 import select
@@ -8,11 +8,32 @@ import threading
 import tty
 from contextlib import contextmanager
 
+from safehold_runtime.flash import SECTOR_BYTES
+from safehold_runtime.image import MAX_BUNDLE_BYTES
+
+ERASED_SECTOR = b"\xff" * SECTOR_BYTES
 # What the base install lacks.
 NOT_BASE = (
     *("numba", "onnx", "pydantic", "pysat", "rich", "torch", "onnxruntime", "scipy"),
     *("imgtool", "matplotlib", "jinja2", "highspy", "maraboupy"),
 )
+
+
+class MemoryFlash:
+    """For a board that need not outlive its process."""
+
+    def __init__(self, slot_bytes=MAX_BUNDLE_BYTES):
+        self.slot_bytes = slot_bytes
+        self.data = bytearray(2 * (SECTOR_BYTES + slot_bytes))
+
+    def read(self, offset, size):
+        return bytes(self.data[offset : offset + size])
+
+    def erase(self, offset):
+        self.write(offset, ERASED_SECTOR)
+
+    def write(self, offset, data):
+        self.data[offset : offset + len(data)] = data
 
 
 @contextmanager

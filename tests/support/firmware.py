@@ -15,12 +15,13 @@ import pytest
 from safehold_runtime import needs
 from safehold_runtime.board import Board
 from safehold_runtime.c_definitions import CORE
-from safehold_runtime.flash import ERASED_SECTOR, SECTOR_BYTES, MemoryFlash
+from safehold_runtime.flash import SECTOR_BYTES
 from safehold_runtime.ground import Ground
 from safehold_runtime.image import read_public_key
 from safehold_sim.cortex.build import COMPILER, CORE_FLAGS, EMULATOR, WARNINGS
 from safehold_sim.cortex.debugger import symbols
 from safehold_sim.cortex.emulator import cortex_board
+from support.boards import ERASED_SECTOR, MemoryFlash
 
 PROGRAMS = Path(__file__).parents[1] / "board" / "c"
 CORE_SOURCES = [path for path in sorted(CORE.glob("*.c")) if path.name != "crypto_sodium.c"]

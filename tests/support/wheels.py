@@ -10,7 +10,7 @@ from safehold_models.train_wheel import FOLDER
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import read_wheel_model
 from safehold_runtime.cli import safehold
-from safehold_runtime.wheel import feed, start
+from safehold_runtime.wheel import Monitor
 from support.command import Run
 
 
@@ -21,9 +21,9 @@ def example_model(**settings):
 
 def fly(model, speeds, frictions):
     """The board's verdicts, by the position of the sample that gave each."""
-    state = start(model)
+    monitor = Monitor(model)
     samples = enumerate(zip(speeds, frictions, strict=True))
-    return {at: verdict for at, sample in samples if (verdict := feed(model, state, *sample))}
+    return {at: verdict for at, sample in samples if (verdict := monitor.feed(*sample))}
 
 
 def plain_wheel(jumps=(), noise=0.05, seed=0):

@@ -19,8 +19,9 @@ def xtce(bundle: Path, out: Path, as_json: bool) -> None:
     """Write the XTCE dictionary of the link to a board that flies BUNDLE."""
     from safehold_offline.xtce import xtce_text
     from safehold_runtime.bundle import load_bundle
-    from safehold_runtime.image import MAX_BUNDLE_BYTES
+    from safehold_runtime.image import MAX_BUNDLE_BYTES, bundle_file
 
+    bundle = bundle_file(bundle)
     try:
         plan = load_bundle(read_limited(bundle, MAX_BUNDLE_BYTES), None)
     except BundleRefused as refusal:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from safehold_runtime import console
-from safehold_runtime.commands.options import baud_option, patience_option, port_option
+from safehold_runtime.commands.options import FILE, baud_option, patience_option, port_option
 from safehold_runtime.refusal import BundleRefused
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("bundle", type=click.Path(path_type=Path))
+@click.argument("bundle", type=FILE)
 @port_option
 @click.option("--stage", is_flag=True, help="Only upload it; `safehold board activate` starts it.")
 @baud_option
@@ -61,7 +61,8 @@ def board(action: str, port: str, baud: int, patience_s: float, as_json: bool) -
             if action == "activate":
                 status = ground.activate(status.staged_sha256)
             elif action == "confirm":
-                status = ground.confirm(status.bundle_sha256)
+                meant = status.staged_sha256 if status.staged_size else status.bundle_sha256
+                status = ground.confirm(meant)
             elif action == "revert":
                 status = ground.revert()
     except BundleRefused as refusal:

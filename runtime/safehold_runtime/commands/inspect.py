@@ -6,22 +6,24 @@ from typing import Any
 import click
 
 from safehold_runtime import console
+from safehold_runtime.commands.options import FILE
 
-_FILE = click.Path(path_type=Path)
+_LISTS = ("wheels", "actuators", "modes", "commands", "claims")
 
 
 @click.command()
-@click.argument("bundle", type=_FILE)
-@click.option("--trust", type=_FILE, metavar="PUB", help="Require it to be signed with this key.")
+@click.argument("bundle", type=FILE)
+@click.option("--trust", type=FILE, metavar="PUB", help="Require it to be signed with this key.")
 @console.json_option
 def inspect(bundle: Path, trust: Path | None, as_json: bool) -> None:
     """Show what a bundle or an unsigned payload holds. This checks no proofs."""
     from safehold_runtime.contents import contents_of
     from safehold_runtime.files import read_limited
-    from safehold_runtime.image import MAX_BUNDLE_BYTES, read_public_key
+    from safehold_runtime.image import MAX_BUNDLE_BYTES, bundle_file, read_public_key
     from safehold_runtime.refusal import BundleRefused
 
-    data, key = read_limited(bundle, MAX_BUNDLE_BYTES), read_public_key(trust) if trust else None
+    data = read_limited(bundle_file(bundle), MAX_BUNDLE_BYTES)
+    key = read_public_key(trust) if trust else None
     try:
         contents = contents_of(data, key)
     except BundleRefused as error:
@@ -52,11 +54,4 @@ def _describe(contents: dict[str, Any]) -> str:
         ("needs", ", ".join(f"{count:,} {key.replace('_', ' ')}" for key, count in needs.items())),
     ]
     # A bundle may be anyone's, and its names must not steer the terminal.
-    return console.table([(_plain(label), _plain(text)) for label, text in rows])
-
-
-_LISTS = ("wheels", "actuators", "modes", "commands", "claims")
-
-
-def _plain(text: str) -> str:
-    return "".join(letter if letter.isprintable() else "\ufffd" for letter in text)
+    return console.table([tuple(map(console.printable, row)) for row in rows])

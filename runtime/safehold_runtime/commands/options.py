@@ -1,8 +1,13 @@
-"""Options that the commands with a serial port share."""
+"""Options that the board's commands share with the others."""
+
+from pathlib import Path
 
 import click
 
-from safehold_runtime.port import DEFAULT_BAUD
+from safehold_runtime.port import DEFAULT_BAUD, DEFAULT_PATIENCE_S
+
+# Readers report a missing file themselves, in the same words as a file that another one names.
+FILE = click.Path(path_type=Path)
 
 
 def seconds(text: str) -> float:
@@ -26,7 +31,7 @@ patience_option = click.option(
     "--patience",
     "patience_s",
     type=seconds,
-    default=10.0,
+    default=DEFAULT_PATIENCE_S,
     metavar="SECONDS",
-    help="Give up on a board that is silent for this long.  [default: 10]",
+    help=f"Give up on a board that is silent for this long.  [default: {DEFAULT_PATIENCE_S:g}]",
 )

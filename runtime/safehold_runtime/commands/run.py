@@ -1,17 +1,18 @@
+"""`safehold run`."""
+
 from pathlib import Path
 
 import click
 
 from safehold_runtime import console
-from safehold_runtime.commands.options import baud_option, port_option, seconds
-
-_PATH = click.Path(path_type=Path)
+from safehold_runtime.commands.options import FILE, baud_option, port_option, seconds
+from safehold_runtime.port import DEFAULT_WATCHDOG_S
 
 
 @click.command()
 @port_option
-@click.option("--trust", required=True, type=_PATH, metavar="PUB", help="Fly only what it signed.")
-@click.option("--store", required=True, type=_PATH, metavar="DIR", help="Keep the bundles here.")
+@click.option("--trust", required=True, type=FILE, metavar="PUB", help="Fly only what it signed.")
+@click.option("--store", required=True, type=FILE, metavar="DIR", help="Keep the bundles here.")
 @baud_option
 @click.option(
     "--reconnect/--no-reconnect",
@@ -29,9 +30,9 @@ _PATH = click.Path(path_type=Path)
     "--watchdog",
     "watchdog_s",
     type=seconds,
-    default=10.0,
+    default=DEFAULT_WATCHDOG_S,
     metavar="SECONDS",
-    help="Restart if a request takes longer.  [default: 10]",
+    help=f"Restart if a request takes longer.  [default: {DEFAULT_WATCHDOG_S:g}]",
 )
 @console.json_option
 def run(

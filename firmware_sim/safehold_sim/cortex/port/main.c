@@ -106,7 +106,7 @@ static void sleep_until_woken(void) {
     start_watchdog();
 }
 
-void run(sh_restart cause, uint32_t restarts) {
+void run(sh_restart cause, volatile uint32_t *restarts) {
     watchdog_lock = WATCHDOG_KEY;
     start_watchdog();
     timer.reload = timer.value = UINT32_MAX;
@@ -115,10 +115,11 @@ void run(sh_restart cause, uint32_t restarts) {
     uart.control = UART_ON_WITH_RX_INTERRUPT;
     (void)uart.data; /* drops what came before the reset, and has QEMU deliver what waits */
     interrupts_enabled = WAKING_INTERRUPTS;
-    sh_board_start(&board, &setup, cause, restarts);
+    sh_board_start(&board, &setup, cause, *restarts);
     for (;;) {
         if (uart.state & UART_RX_FULL) {
             sh_board_receive(&board, (uint8_t)uart.data);
+            *restarts = board.restarts; /* the core also restarts with no reset */
         } else {
             sleep_until_woken();
         }

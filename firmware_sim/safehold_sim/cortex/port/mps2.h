@@ -44,7 +44,7 @@ extern uint8_t flash[];
 
 void reset_handler(void);
 
-/* Where startup.c hands over. */
-_Noreturn void run(sh_restart cause, uint32_t restarts);
+/* Where startup.c hands over. The count of restarts lies in memory that a reset leaves alone. */
+_Noreturn void run(sh_restart cause, volatile uint32_t *restarts);
 
 #endif

@@ -54,7 +54,7 @@ void reset_handler(void) {
     note.restarts = warm ? note.restarts + 1 : 0;
     note.mark = KEPT;
     note.cause = SH_RESTART_WATCHDOG; /* the only reset that can come with no handler running */
-    run(cause, note.restarts);
+    run(cause, &note.restarts);
 }
 
 __attribute__((section(".vectors"), used)) static const struct {
