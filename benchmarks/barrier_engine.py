@@ -16,7 +16,7 @@ from uniform_grid import seconds_on_a_grid
 from safehold_offline.barrier.cascade import run_cascade
 from safehold_offline.barrier.request import Request
 from safehold_offline.barrier.simulation import Simulator
-from safehold_offline.barrier.tabulate import LAYOUTS, Tabulator
+from safehold_offline.barrier.tabulate import RESOLUTIONS, Tabulator
 from safehold_offline.check.bounds import LANES, backward, forward, make_space
 from safehold_offline.check.invariant_rule import invariant_obligations
 from safehold_offline.check.loop import closed_loop
@@ -58,8 +58,8 @@ def grid() -> None:
 def cores() -> None:
     loop = system("pendulum_noisy")
     tabulator = Tabulator(Simulator(loop), None, np.random.default_rng(0))
-    check_table(loop, tabulator.table(LAYOUTS[0]))
-    checking = partial(check_table, loop, tabulator.table(LAYOUTS[3]))
+    check_table(loop, tabulator.table(RESOLUTIONS[0]))
+    checking = partial(check_table, loop, tabulator.table(RESOLUTIONS[3]))
     one, two = (timeit.timeit(partial(checking, threads), number=1) for threads in (1, 2))
     print(f"pendulum_noisy's table: {one:.1f} s on one core, {two:.1f} on two: {one / two:.2f}")
 

@@ -22,11 +22,12 @@ _log = logging.getLogger("safehold")
 Parts = dict[str, bytes]
 
 
-class _Entry(BaseModel):
+class Entry(BaseModel):
     model_config = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
 
-    format: Literal[1]
+    format: Literal[1] = 1
     parts: Parts
+    seconds: float = 0.0  # that the search was allowed
 
 
 class Cache:
@@ -35,20 +36,19 @@ class Cache:
     def __init__(self, folder: Path) -> None:
         self._folder, self._writable = folder, True
 
-    def load(self, key: str) -> Parts | None:
+    def load(self, key: str) -> Entry | None:
         path = self._folder / f"{key}.json"
         try:
             if path.is_file():
-                return _Entry.model_validate_json(read_limited(path, MAX_EVIDENCE_BYTES)).parts
+                return Entry.model_validate_json(read_limited(path, MAX_EVIDENCE_BYTES))
         except (InputError, OSError, ValidationError):
             _log.warning("%s is damaged or cannot be read, and is passed over", path)
         return None
 
-    def save(self, key: str, parts: Parts) -> None:
+    def save(self, key: str, entry: Entry) -> None:
         try:
             if self._writable:
-                entry = _Entry(format=1, parts=parts).model_dump_json()
-                write_whole(self._folder / f"{key}.json", entry.encode())
+                write_whole(self._folder / f"{key}.json", entry.model_dump_json().encode())
         except InputError as error:
             _log.warning("Going on without caching, as %s %s", self._folder, error.problem)
             self._writable = False

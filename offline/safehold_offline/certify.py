@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,13 +11,14 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from safehold_offline.barrier.falsifier import Run
-from safehold_offline.cache import Cache, key_of
+from safehold_offline.barrier.guard import Untried
+from safehold_offline.cache import Cache, Entry, key_of
 from safehold_offline.check.claims import Claim, mission_claims
 from safehold_offline.check.folder import BUNDLE, PAYLOAD, check_evidence
 from safehold_offline.check.mission import obligation_of
 from safehold_offline.jobs import Deadline, Workers, workers_for
 from safehold_offline.junit import JUNIT, junit_xml
-from safehold_offline.mission_search import Searched, search_advice, search_mission
+from safehold_offline.mission_search import Searched, search_advice, search_cautions, search_mission
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.mission import Mission
 from safehold_offline.model.obligation import Obligation, SplitProof
@@ -30,6 +31,7 @@ from safehold_offline.networks.recorded import require_recorded_actions
 from safehold_offline.networks.reference import require_agreement
 from safehold_offline.output import require_usable, write_output
 from safehold_offline.pack import pack
+from safehold_offline.questions import Verdict
 from safehold_offline.read.mission import MissionFiles, read_mission_files
 from safehold_offline.read.onnx import read_onnx
 from safehold_offline.read.sources import Source
@@ -91,37 +93,23 @@ def certify_mission(
                 _ask_marabou(outcomes, mission, plan, evidence, workers, kept, deadline)
             else:
                 plan = None
+        cautions = search_cautions(files, workers.local, deadline, seed)
         advice = search_advice(files, verdicts, workers, deadline, seed)
-    written: dict[str, bytes] = {}
-    for claim, verdict in verdicts.items():
-        if isinstance(verdict, Refuted) and isinstance(run := verdict.counterexample, Run):
-            stem = f"counterexamples/{claim.proof_file.removesuffix('.proof')}"
-            written |= {f"{stem}.csv": run.csv(), f"{stem}.toml": as_scenario(mission, claim, run)}
-    hashes = {"evidence": evidence.sha256().hex()}
-    if plan:
-        written[PAYLOAD] = encode_plan(plan)
-        if key:
-            written[BUNDLE] = sign_payload(written[PAYLOAD], plan.counter, key)
-        hashes |= {
-            n: hashlib.sha256(written[n]).hexdigest() for n in (PAYLOAD, BUNDLE) if n in written
-        }
-        for loop in plan.loops:
-            written[f"certificates/{loop.name}-outer.onnx"] = to_onnx(loop.guard.outer)
-            written[f"certificates/{loop.name}-inner.onnx"] = to_onnx(loop.guard.inner)
-    needs = needs_of(plan, len(written[PAYLOAD])) if plan else None
-    inputs = {name: hashlib.sha256(data).hexdigest() for name, data in evidence.inputs.items()}
+    written = _counterexamples(mission, verdicts) | (_flight_files(plan, key) if plan else {})
+    flight_files = {name: written[name] for name in (PAYLOAD, BUNDLE) if name in written}
     result = Certification(
-        mission,
-        list(outcomes.values()),
-        found.loops,
-        out,
-        hashes,
-        needs,
-        advice,
-        pairs,
-        inputs,
-        seed,
-        [one.meaning for one in files.modes.design.properties],
+        mission=mission,
+        outcomes=list(outcomes.values()),
+        loops=found.loops,
+        folder=out,
+        hashes={"evidence": evidence.sha256().hex()} | _hashes(flight_files),
+        needs=needs_of(plan, len(written[PAYLOAD])) if plan else None,
+        advice=advice,
+        warnings=cautions,
+        recorded_pairs=pairs,
+        inputs=_hashes(evidence.inputs),
+        seed=seed,
+        properties=[one.meaning for one in files.modes.design.properties],
     )
     page = render_report(result, with_plots=deadline.remaining > _PLOTS_SECONDS)
     written |= {result.report.name: page, JUNIT: junit_xml("certify", result.cases())}
@@ -147,15 +135,39 @@ def _require_flyable(path: Path, files: MissionFiles) -> None:
             raise InputError(path, str(error), "Use a smaller network.") from error
 
 
+def _counterexamples(mission: Mission, verdicts: Mapping[Claim, Verdict]) -> dict[str, bytes]:
+    files: dict[str, bytes] = {}
+    for claim, verdict in verdicts.items():
+        if isinstance(verdict, Refuted) and isinstance(run := verdict.counterexample, Run):
+            stem = f"counterexamples/{claim.proof_file.removesuffix('.proof')}"
+            files |= {f"{stem}.csv": run.csv(), f"{stem}.toml": as_scenario(mission, claim, run)}
+    return files
+
+
+def _flight_files(plan: Plan, key: Ed25519PrivateKey | None) -> dict[str, bytes]:
+    files = {PAYLOAD: encode_plan(plan)}
+    if key:
+        files[BUNDLE] = sign_payload(files[PAYLOAD], plan.counter, key)
+    for loop in plan.loops:
+        files[f"certificates/{loop.name}-outer.onnx"] = to_onnx(loop.guard.outer)
+        files[f"certificates/{loop.name}-inner.onnx"] = to_onnx(loop.guard.inner)
+    return files
+
+
+def _hashes(files: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+
+
 def _outcome(claim: Claim, searched: Searched) -> Outcome:
-    match verdict := searched.verdicts[claim]:
+    verdict = searched.verdicts[claim]
+    outcome = Outcome(claim, verdict.word, cached=claim in searched.cached)
+    match verdict:
         case Proved():
-            lower = searched.found.probabilities.get(claim)
-            return Outcome(claim, verdict.word, cached=claim in searched.cached, probability=lower)
+            return replace(outcome, probability=searched.found.probabilities.get(claim))
         case Refuted(found):
-            return Outcome(claim, verdict.word, found.text() if isinstance(found, Run) else found)
+            return replace(outcome, detail=found.text() if isinstance(found, Run) else found)
         case Unknown(reason):
-            return Outcome(claim, verdict.word, reason)
+            return replace(outcome, detail=reason, tried=not isinstance(verdict, Untried))
 
 
 def _apply_check(
@@ -204,7 +216,7 @@ def _ask_marabou(
         if curved_operator(obligation.graph):
             continue
         proof = decode_proof(evidence.proofs[claim.proof_file])
-        patience = deadline.within(min(_MARABOU_SECONDS, deadline.remaining / 2))
+        patience = deadline.share(1 / 2).within(_MARABOU_SECONDS)
         opinion = _opinion(obligation, proof, workers, cache, patience)
         if isinstance(opinion, Witness):
             raise RuntimeError(f"{name} was proved, and yet {opinion.text}")
@@ -217,9 +229,9 @@ def _opinion(
 ) -> Opinion:
     """A remembered agreement cannot be checked, but no verdict rests on it either."""
     key = key_of("Marabou", replace(obligation, name=""))
-    if (remembered := cache.load(key)) and len(remembered.get("queries", b"")) == 4:
-        return Agrees(int.from_bytes(remembered["queries"]))
+    if (entry := cache.load(key)) and len(queries := entry.parts.get("queries", b"")) == 4:
+        return Agrees(int.from_bytes(queries))
     opinion = second_opinion(obligation, workers, deadline, proof)
     if isinstance(opinion, Agrees):
-        cache.save(key, {"queries": opinion.queries.to_bytes(4)})
+        cache.save(key, Entry(parts={"queries": opinion.queries.to_bytes(4)}))
     return opinion

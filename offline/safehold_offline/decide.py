@@ -87,35 +87,25 @@ def decide_system(
     if out:
         require_usable(out)
     system = variant.of(as_written)
-    searching = Deadline(deadline.at - min(_PLOT_SECONDS, deadline.remaining / 10) * bool(out))
+    for_plots = min(_PLOT_SECONDS, deadline.remaining / 10) if out else 0
+    searching = Deadline(deadline.at - for_plots)
     with Workers(jobs) as workers:
-        limit = searching.within(searching.remaining / (3 if margin else 1))
-        patience = limit.within(0.97 * limit.remaining)
-        job = partial(run_cascade, system, request, patience, seed, workers.count)
+        limit = searching.share(1 / 3) if margin else searching
+        job = partial(run_cascade, system, request, limit.share(0.97), seed, workers.count)
         (result,) = workers.map([job], limit)
-        answer = Answer(
-            system, Findings(obstacle=result.reason) if isinstance(result, Unknown) else result
-        )
-        shown = answer
+        findings = Findings(obstacle=result.reason) if isinstance(result, Unknown) else result
+        shown = answer = Answer(system, findings)
         if margin:
             known = Margin(margin).after(Fraction(1), answer.verdict, answer.findings)
-            known = find_margin(
-                as_written,
-                variant,
-                known,
-                replace(request, tighten=False),
-                workers,
-                searching,
-                seed,
-            )
+            quickly = replace(request, tighten=False)
+            known = find_margin(as_written, variant, known, quickly, workers, searching, seed)
             answer = replace(answer, margin=known)
             if known.findings and known.proved is not None:
                 variant = replace(variant, scales={margin: known.proved})
                 shown = Answer(variant.of(as_written), known.findings)
         if out:
-            (plots,) = workers.map(
-                [partial(plot_system, shown.system, shown.findings, seed)], deadline
-            )
+            plotting = partial(plot_system, shown.system, shown.findings, seed)
+            (plots,) = workers.map([plotting], deadline)
             files = _exports(shown) | ({} if isinstance(plots, Unknown) else plots)
             write_output(out, _evidence(source, variant, shown), files)
     return answer

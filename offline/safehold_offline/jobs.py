@@ -57,6 +57,10 @@ class Deadline:
     def within(self, seconds: float) -> "Deadline":
         return Deadline(min(self.at, time.monotonic() + seconds))
 
+    def share(self, share: float) -> "Deadline":
+        """When this share of the remaining time will have passed."""
+        return self.within(share * self.remaining)
+
 
 @dataclass(frozen=True)
 class _Raised:

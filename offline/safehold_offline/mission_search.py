@@ -4,42 +4,39 @@ What comes from the cache, from a cluster or from an identical question is check
 """
 
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from fractions import Fraction
 from functools import partial
 
 from safehold_offline.barrier.advice import Advice, advise, knobs
-from safehold_offline.cache import Cache, Parts, key_of
+from safehold_offline.cache import Cache, Entry, Parts, key_of
 from safehold_offline.check.claims import Claim
-from safehold_offline.check.safety_case import FINE_CLAIMS, HARD_CLAIMS
+from safehold_offline.check.safety_case import GUARD_CLAIMS, HARD_CLAIMS
+from safehold_offline.dar.cautions import find_cautions
 from safehold_offline.jobs import Deadline, Workers
-from safehold_offline.model.verdict import Proved, Rejected, Unknown
+from safehold_offline.model.verdict import Proved, Rejected, Unknown, overall
 from safehold_offline.pack import Found
 from safehold_offline.questions import Answer, Question, Verdict, mission_questions
 from safehold_offline.read.mission import MissionFiles
 from safehold_runtime.refusal import BundleRefused
 
 _log = logging.getLogger("safehold")
-
 _ADVICE_SECONDS = 180.0
+_CAUTION_SECONDS = 10.0
+_MORE_TIME = 1.25  # a search that left a claim unknown runs again if it can have this much more
 
 
 @dataclass(frozen=True, eq=False)
 class Searched:
-    claims: list[Claim]
     verdicts: dict[Claim, Verdict] = field(default_factory=dict)
-    found: Found = field(default_factory=lambda: Found({}, {}, {}, []))
+    found: Found = field(default_factory=Found)
     cached: set[Claim] = field(default_factory=set)
 
-    def record(self, question: Question, answer: Answer, *, cached: bool = False) -> None:
-        verdicts = question.verdicts(answer)
-        self.cached.update(verdicts if cached else ())
-        if Proved.word in _words(question, answer):
-            question.keep(answer, self.found)
-        for claim, verdict in verdicts.items():
-            self.verdicts[claim] = verdict
-            progress = len(self.verdicts), len(self.claims), claim.name, verdict.word
-            _log.info("[%d/%d] %s: %s%s", *progress, " (cached)" * cached)
+
+@dataclass(frozen=True, eq=False)
+class _Tried:
+    answer: Answer
+    seconds: float  # that the search was allowed
 
 
 def search_mission(
@@ -50,61 +47,125 @@ def search_mission(
     deadline: Deadline,
     seed: int,
 ) -> Searched:
-    searched, questions = Searched(claims), mission_questions(files, claims)
-    keys = {one: key_of(type(one).__name__, one.content(), seed) for one in questions}
-    # A search that runs out of time gets to say how far it came, before it would be killed.
-    patience = deadline.within(0.95 * deadline.remaining)
+    search = _Search(mission_questions(files, claims), workers, cache, deadline, seed)
+    search.reuse()
+    search.confirm(search.ask())
+    return search.searched
 
-    def save(question: Question, answer: Answer) -> None:
-        if _words(question, answer) == {Proved.word}:
-            cache.save(keys[question], question.encode(answer))
 
-    stored = [(one, parts) for one in questions if (parts := cache.load(keys[one]))]
-    for at, kept in workers.local.run([partial(_accept, *pair) for pair in stored], deadline):
-        if not isinstance(kept, Unknown):
-            searched.record(stored[at][0], kept, cached=True)
+class _Search:
+    def __init__(
+        self,
+        questions: list[Question],
+        workers: Workers,
+        cache: Cache,
+        deadline: Deadline,
+        seed: int,
+    ) -> None:
+        self.keys = {one: key_of(type(one).__name__, one.content(), seed) for one in questions}
+        self.workers, self.cache, self.deadline, self.seed = workers, cache, deadline, seed
+        # A search that runs out of time gets to say how far it came, before it would be killed.
+        self.patience = deadline.share(0.95)
+        self.searched = Searched()
 
-    alike: dict[str, list[Question]] = {}
-    for question in questions:
-        if question.claims[0] not in searched.cached:
-            alike.setdefault(keys[question], []).append(question)
-    groups, offers = list(alike.values()), list[tuple[Question, Answer]]()
-    searches = [partial(group[0].search, patience, seed) for group in groups]
-    for at, answer in workers.run(searches, deadline):
-        save(groups[at][0], answer)
-        for question in groups[at]:
-            searched_here = question is groups[at][0] and workers.local is workers
-            if searched_here or _words(question, answer) == {Unknown.word}:
-                searched.record(question, answer)
-            else:
-                offers.append((question, answer))
+    def reuse(self) -> None:
+        stored = [(one, entry) for one, key in self.keys.items() if (entry := self.cache.load(key))]
+        checks = [partial(_accept, question, entry.parts) for question, entry in stored]
+        for at, accepted in self.workers.local.run(checks, self.deadline):
+            question, entry = stored[at]
+            if not isinstance(accepted, _Tried) or not _will_do(question, accepted.answer):
+                continue
+            hurried = self.patience.remaining > _MORE_TIME * entry.seconds
+            if not (hurried and _is_undecided(question, accepted.answer)):
+                self._record(question, accepted.answer, cached=True)
 
-    checks = [partial(_confirm, *offer, patience, seed) for offer in offers]
-    for at, answer in workers.local.run(checks, deadline):
-        save(offers[at][0], answer)
-        searched.record(offers[at][0], answer)
-    return searched
+    def ask(self) -> list[tuple[Question, _Tried]]:
+        """Returns the answers that have not met the checker here, for the question at hand."""
+        alike: dict[str, list[Question]] = {}
+        for question, key in self.keys.items():
+            if question.claims[0] not in self.searched.verdicts:
+                alike.setdefault(key, []).append(question)
+        groups, offers = list(alike.values()), []
+        searches = [partial(_try, group[0], self.patience, self.seed) for group in groups]
+        for at, tried in self.workers.run(searches, self.deadline):
+            first = groups[at][0]
+            answer = self._save(first, tried)
+            says_nothing = _words(first, answer) == {Unknown.word}
+            for question in groups[at]:
+                searched_here = question is first and self.workers.local is self.workers
+                if isinstance(tried, Unknown) or searched_here or says_nothing:
+                    self._record(question, answer)
+                else:
+                    offers.append((question, tried))
+        return offers
+
+    def confirm(self, offers: Sequence[tuple[Question, _Tried]]) -> None:
+        checks: list[Callable[[], _Tried]] = [
+            partial(_confirm, *offer, self.patience, self.seed) for offer in offers
+        ]
+        for at, tried in self.workers.local.run(checks, self.deadline):
+            question = offers[at][0]
+            self._record(question, self._save(question, tried))
+
+    def _save(self, question: Question, tried: _Tried | Unknown) -> Answer:
+        if isinstance(tried, Unknown):  # the job was killed, or never started
+            return tried
+        if _will_do(question, tried.answer) and (parts := question.parts(tried.answer)):
+            self.cache.save(self.keys[question], Entry(parts=parts, seconds=tried.seconds))
+        return tried.answer
+
+    def _record(self, question: Question, answer: Answer, *, cached: bool = False) -> None:
+        searched, total = self.searched, sum(len(one.claims) for one in self.keys)
+        if Proved.word in _words(question, answer):
+            question.keep(answer, searched.found)
+        for claim, verdict in question.verdicts(answer).items():
+            searched.verdicts[claim] = verdict
+            if cached:
+                searched.cached.add(claim)
+            progress = len(searched.verdicts), total, claim.name, verdict.word
+            _log.info("[%d/%d] %s: %s%s", *progress, " (cached)" if cached else "")
 
 
 def _words(question: Question, answer: Answer) -> set[str]:
     return {verdict.word for verdict in question.verdicts(answer).values()}
 
 
-def _accept(question: Question, parts: Parts) -> Answer:
+def _will_do(question: Question, answer: Answer) -> bool:
+    """A required claim that failed is always tried again."""
+    verdicts = question.verdicts(answer).items()
+    return all(isinstance(verdict, Proved) for claim, verdict in verdicts if claim.required)
+
+
+def _is_undecided(question: Question, answer: Answer) -> bool:
+    return overall(_words(question, answer)) == Unknown.word
+
+
+def _try(question: Question, deadline: Deadline, seed: int) -> _Tried:
+    seconds = min(deadline.remaining, 1e9)
+    return _Tried(question.search(deadline, seed), seconds)
+
+
+def _accept(question: Question, parts: Parts, seconds: float = 0.0) -> _Tried | None:
     try:
-        return question.accept(parts)
+        return _Tried(question.answer(parts), seconds)
     except (Rejected, BundleRefused, KeyError) as error:
         _log.warning("%s: a proof was rejected (%s)", question.claims[0].name, error)
-        return Unknown(str(error))
+        return None
 
 
-def _confirm(question: Question, offer: Answer, deadline: Deadline, seed: int) -> Answer:
-    """The offered proofs if they hold. Anything else, a refutation too, is searched for here."""
-    if _words(question, offer) == {Proved.word}:
-        answer = _accept(question, question.encode(offer))
-        if not isinstance(answer, Unknown):
-            return answer
-    return question.search(deadline, seed)
+def _confirm(question: Question, offer: _Tried, deadline: Deadline, seed: int) -> _Tried:
+    """The offer if the checker accepts it. Whatever it cannot check is searched for here."""
+    parts = question.parts(offer.answer)
+    accepted = _accept(question, parts, offer.seconds) if parts else None
+    return accepted or _try(question, deadline, seed)
+
+
+def search_cautions(
+    files: MissionFiles, workers: Workers, deadline: Deadline, seed: int
+) -> list[str]:
+    patience = deadline.share(1 / 4).within(_CAUTION_SECONDS)
+    (found,) = workers.map([partial(find_cautions, files.modes, patience, seed)], deadline)
+    return [] if isinstance(found, Unknown) else found
 
 
 def search_advice(
@@ -116,18 +177,17 @@ def search_advice(
 ) -> list[Advice]:
     """For each loop with a required claim of its guard that is not proved."""
     mission, jobs = files.mission, []
-    patience = deadline.within(min(_ADVICE_SECONDS, deadline.remaining / 2))
-    times = (Fraction(us, 10**6) for us in (mission.latency.total_us, mission.period_us))
-    latency_s, period_s = times
+    patience = deadline.share(1 / 2).within(_ADVICE_SECONDS)
+    times = mission.latency.total_s, mission.period_s
     for index, (loop, delay) in enumerate(zip(mission.loops, files.delays, strict=True)):
         failed = {
             claim.kind
             for claim, verdict in verdicts.items()
             if claim.required and claim.where == (index,) and not isinstance(verdict, Proved)
         }
-        if failed & {*HARD_CLAIMS, *FINE_CLAIMS}:
+        if failed & {*GUARD_CLAIMS}:
             _log.info("%s: searching for numbers that would prove", loop.name)
-            each = knobs(loop, latency_s, period_s, delay, fine=not failed & {*HARD_CLAIMS})
+            each = knobs(loop, *times, delay, fine=not failed & {*HARD_CLAIMS})
             jobs += [partial(advise, loop.name, knob, patience, seed) for knob in each]
     limit = deadline.within(1.2 * patience.remaining)
     return [one for one in workers.map(jobs, limit) if isinstance(one, Advice)]

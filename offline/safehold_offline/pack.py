@@ -19,10 +19,12 @@ from safehold_runtime.wheel import CLASSES
 class Found:
     """What the searches have proved so far."""
 
-    loops: dict[int, LoopResult]
-    proofs: dict[Claim, bytes]  # the modes claim has an entry too, an empty one
-    regions: dict[tuple[int, ...], Graph]  # by wheel, network and class
-    invariants: list[Circuit]  # the mode logic's, once proved
+    loops: dict[int, LoopResult] = field(default_factory=dict)
+    proofs: dict[Claim, bytes] = field(default_factory=dict)  # the modes claim's is empty
+    regions: dict[tuple[int, ...], Graph] = field(
+        default_factory=dict
+    )  # by wheel, network and class
+    invariants: list[Circuit] = field(default_factory=list)  # the mode logic's, once proved
     probabilities: dict[Claim, Fraction] = field(default_factory=dict)  # as certified
 
 

@@ -2,35 +2,32 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
-from fractions import Fraction
+from dataclasses import dataclass, replace
 from typing import Any
 
 from safehold_offline.barrier.cascade import run_cascade
 from safehold_offline.barrier.guard import LoopResult, find_guard
+from safehold_offline.barrier.guard_parts import accept_guard, checked, encode_guard
 from safehold_offline.barrier.request import Request
 from safehold_offline.barrier.split import prove
 from safehold_offline.barrier.synthesis import accepted
 from safehold_offline.cache import Parts
-from safehold_offline.check.barrier import certified_bounds
-from safehold_offline.check.chance import flown_system
+from safehold_offline.check.chance import check_chance, flown_system
 from safehold_offline.check.claims import Claim
 from safehold_offline.check.continuous import Posed, continuous_claim, is_continuous
 from safehold_offline.check.delay import remembering
 from safehold_offline.check.modes import check_mode_property, check_modes
 from safehold_offline.check.regions import region_obligation
-from safehold_offline.check.safety_case import FINE_CLAIMS, HARD_CLAIMS, LoopCase, motor_claim
-from safehold_offline.check.splits import check_split_proof
+from safehold_offline.check.safety_case import GUARD_CLAIMS, motor_claim
 from safehold_offline.dar.mission import prove_mode_property, prove_modes
 from safehold_offline.jobs import Deadline
-from safehold_offline.model.barrier import Frame
 from safehold_offline.model.ideal import evaluate_as_flown
 from safehold_offline.model.mission import Mission, MissionLoop
 from safehold_offline.model.modes import FlightModes
-from safehold_offline.model.obligation import Obligation, Reals, SplitProof
-from safehold_offline.model.proof_file import decode_proof, encode_proof
-from safehold_offline.model.system import System
-from safehold_offline.model.verdict import Proved, Refuted, Rejected, Unknown
+from safehold_offline.model.obligation import Obligation, Reals
+from safehold_offline.model.proof_file import encode_proof
+from safehold_offline.model.system import System, point_in_words
+from safehold_offline.model.verdict import Proved, Refuted, Unknown
 from safehold_offline.networks.regions import find_region
 from safehold_offline.pack import Found
 from safehold_offline.read.certificates import encode_certificates
@@ -40,14 +37,12 @@ from safehold_offline.report.system_words import explain
 from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph
 from safehold_runtime.packed import read_circuit, read_graph, write_circuit, write_graph
-from safehold_runtime.plan import Guard, Levels, Ranges
 from safehold_runtime.sections import Reader, Writer
 
 # A counterexample is a failing run of a loop, or else text.
 Verdict = Proved[Any] | Refuted[Any] | Unknown
 Answer = LoopResult | Verdict
 
-_GUARD_CLAIMS = HARD_CLAIMS | FINE_CLAIMS
 _MOST_LEAVES = 200_000
 _CHANCE_SECONDS = 600.0
 _MISFITS = {
@@ -70,12 +65,12 @@ class Question(ABC):
         """What it calls proved has met the checker, on the machine where it runs."""
 
     @abstractmethod
-    def encode(self, answer: Any) -> Parts:
-        """For an answer that proves every claim."""
+    def parts(self, answer: Answer) -> Parts | None:
+        """None if `answer` could not check it."""
 
     @abstractmethod
-    def accept(self, parts: Parts) -> Answer:
-        """Decode and check. Raises Rejected, BundleRefused or KeyError unless all is proved."""
+    def answer(self, parts: Parts) -> Answer:
+        """Decode and check. Raises Rejected, BundleRefused or KeyError."""
 
     @abstractmethod
     def keep(self, answer: Any, found: Found) -> None:
@@ -95,11 +90,11 @@ def mission_questions(files: MissionFiles, claims: list[Claim]) -> list[Question
     def subject(claim: Claim) -> object:
         if claim.kind == "region":  # wheels that share a model file share its regions
             return files.wheel_models[claim.where[0]].name, claim.where[1:]
-        return claim.where if claim.kind in _GUARD_CLAIMS else claim
+        return claim.where if claim.kind in GUARD_CLAIMS else claim
 
     def question(group: list[Claim]) -> Question:
         kind, where = group[0].kind, group[0].where
-        if kind in _GUARD_CLAIMS:
+        if kind in GUARD_CLAIMS:
             return _Guard(group, loops[where[0]])
         if kind == "motor":
             return _Motor(group, motor_claim(mission, mission.actuators, mission.wheels), mission)
@@ -112,9 +107,8 @@ def mission_questions(files: MissionFiles, claims: list[Claim]) -> list[Question
         if kind == "probability":
             return _Chance(group, flown_system(loops[where[0]], loops[where[0]].chances[where[1]]))
         wheel, network, winner = where
-        rows, classes = histograms[wheel][network]
         graph = mission.wheels[wheel].model.networks[network]
-        return _Region(group, graph, winner, rows[classes == winner])
+        return _Region(group, graph, winner, histograms[wheel][network][winner])
 
     groups: dict[object, list[Claim]] = {}
     for claim in claims:
@@ -141,33 +135,11 @@ class _Guard(Question):
     def search(self, deadline: Deadline, seed: int) -> Answer:
         return find_guard(self.loop, deadline, seed)
 
-    def encode(self, answer: Any) -> Parts:
-        case, out = answer.case, Writer()
-        for numbers in (case.guard.box.lower, case.guard.box.upper, astuple(case.guard.levels)):
-            out.floats(numbers)
-        for graph in (case.guard.outer, case.guard.inner, case.guard.successor):
-            write_graph(out, graph)
-        out.texts((answer.shapes["outer"], answer.shapes["inner"]))
-        frames = {"outer": case.outer_frame.encode(), "inner": case.inner_frame.encode()}
-        proofs = {kind: encode_proof(one.proof) for kind, one in answer.verdicts.items()}
-        return {"guard": out.finish()} | frames | proofs
+    def parts(self, answer: Answer) -> Parts | None:
+        return encode_guard(answer) if isinstance(answer, LoopResult) else None
 
-    def accept(self, parts: Parts) -> Answer:
-        loop, source = self.loop, Reader(parts["guard"])
-        y, u = len(loop.states), len(loop.commands)
-        box, levels = Ranges(source.floats(y), source.floats(y)), source.floats(4).tolist()
-        outer = read_graph(source, "outer", y, 1)
-        inner = read_graph(source, "inner", y if loop.fine else y + u, 1)
-        successor = read_graph(source, "successor", 2 * y + u, None)
-        shapes = dict(zip(("outer", "inner"), source.texts(2), strict=True))
-        frames = (Frame.decode(parts[which], y) for which in ("outer", "inner"))
-        case = LoopCase(loop, Guard(box, outer, inner, Levels(*levels), successor), *frames)
-        kinds = [claim.kind for claim in self.claims]
-        return LoopResult(
-            {kind: Proved(_checked(_GUARD_CLAIMS[kind](case), parts[kind])) for kind in kinds},
-            case,
-            shapes,
-        )
+    def answer(self, parts: Parts) -> Answer:
+        return accept_guard(self.loop, parts)
 
     def keep(self, answer: Any, found: Found) -> None:
         found.loops[self.claims[0].where[0]] = answer
@@ -177,7 +149,28 @@ class _Guard(Question):
 
 
 @dataclass(frozen=True, eq=False)
-class _Stated(Question):
+class _Single(Question):
+    """All its claims have one verdict."""
+
+    @abstractmethod
+    def _encode(self, proof: Any) -> Parts: ...
+
+    @abstractmethod
+    def _accept(self, parts: Parts) -> Answer: ...
+
+    def parts(self, answer: Answer) -> Parts | None:
+        if isinstance(answer, Unknown):
+            return {"unknown": answer.reason.encode()}
+        return self._encode(answer.proof) if isinstance(answer, Proved) else None
+
+    def answer(self, parts: Parts) -> Answer:
+        if "unknown" in parts:
+            return Unknown(parts["unknown"].decode(errors="replace"))
+        return self._accept(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class _Stated(_Single):
     """The mission states the whole obligation, and only its proof has to be found."""
 
     obligation: Obligation
@@ -196,11 +189,11 @@ class _Stated(Question):
             return verdict
         return Refuted(self._explain(verdict.counterexample[0]))
 
-    def encode(self, answer: Any) -> Parts:
-        return {"proof": encode_proof(answer.proof)}
+    def _encode(self, proof: Any) -> Parts:
+        return {"proof": encode_proof(proof)}
 
-    def accept(self, parts: Parts) -> Answer:
-        return Proved(_checked(self.obligation, parts["proof"]))
+    def _accept(self, parts: Parts) -> Answer:
+        return checked(self.obligation, parts["proof"])
 
     def keep(self, answer: Any, found: Found) -> None:
         found.proofs[self.claims[0]] = encode_proof(answer.proof)
@@ -238,7 +231,7 @@ class _Motor(_Stated):
 
 
 @dataclass(frozen=True, eq=False)
-class _Modes(Question):
+class _Modes(_Single):
     modes: FlightModes
 
     def content(self) -> object:
@@ -247,12 +240,12 @@ class _Modes(Question):
     def search(self, deadline: Deadline, seed: int) -> Answer:
         return prove_modes(self.modes, deadline, seed)
 
-    def encode(self, answer: Any) -> Parts:
+    def _encode(self, proof: Any) -> Parts:
         out = Writer()
-        write_circuit(out, answer.proof)
+        write_circuit(out, proof)
         return {"invariant": out.finish()}
 
-    def accept(self, parts: Parts) -> Answer:
+    def _accept(self, parts: Parts) -> Answer:
         logic = self.modes.logic
         source = Reader(parts["invariant"])
         invariant = read_circuit(source, "invariant", len(logic.circuit.latches))
@@ -265,7 +258,7 @@ class _Modes(Question):
 
 
 @dataclass(frozen=True, eq=False)
-class _Property(Question):
+class _Property(_Single):
     modes: FlightModes
     index: int
 
@@ -275,10 +268,10 @@ class _Property(Question):
     def search(self, deadline: Deadline, seed: int) -> Answer:
         return prove_mode_property(self.modes, self.index, deadline, seed)
 
-    def encode(self, answer: Any) -> Parts:
-        return {"invariant": answer.proof}
+    def _encode(self, proof: Any) -> Parts:
+        return {"invariant": proof}
 
-    def accept(self, parts: Parts) -> Answer:
+    def _accept(self, parts: Parts) -> Answer:
         check_mode_property(self.modes.logic, self.index, parts["invariant"])
         return Proved(parts["invariant"])
 
@@ -287,7 +280,7 @@ class _Property(Question):
 
 
 @dataclass(frozen=True, eq=False)
-class _Chance(Question):
+class _Chance(_Single):
     """A proof is the encoded certificates, and the probability that they show."""
 
     system: System
@@ -307,21 +300,18 @@ class _Chance(Question):
             case _:
                 return Unknown(explain(system, findings))
 
-    def encode(self, answer: Any) -> Parts:
-        return {"certificates": answer.proof[0]}
+    def _encode(self, proof: Any) -> Parts:
+        return {"certificates": proof[0]}
 
-    def accept(self, parts: Parts) -> Answer:
-        lower: Fraction = certified_bounds(self.system, parts["certificates"]).lower
-        if lower < self.system.probability:
-            raise Rejected("the certificates show too low a probability")
-        return Proved((parts["certificates"], lower))
+    def _accept(self, parts: Parts) -> Answer:
+        return Proved((parts["certificates"], check_chance(self.system, parts["certificates"])))
 
     def keep(self, answer: Any, found: Found) -> None:
         found.proofs[self.claims[0]], found.probabilities[self.claims[0]] = answer.proof
 
 
 @dataclass(frozen=True, eq=False)
-class _Region(Question):
+class _Region(_Single):
     """A proof is the region, and its split proof."""
 
     network: Graph
@@ -332,21 +322,16 @@ class _Region(Question):
         return self.network, self.winner, self.histograms
 
     def search(self, deadline: Deadline, seed: int) -> Answer:
-        answer = find_region(self.network, self.winner, self.histograms, deadline, seed)
-        if not isinstance(answer, Proved):
-            return answer
-        region, proof = answer.proof
-        verdict = accepted(self._obligation(region), proof)
-        return answer if isinstance(verdict, Proved) else verdict
+        return find_region(self.network, self.winner, self.histograms, deadline)
 
-    def encode(self, answer: Any) -> Parts:
-        (region, proof), out = answer.proof, Writer()
+    def _encode(self, proof: Any) -> Parts:
+        (region, splits), out = proof, Writer()
         write_graph(out, region)
-        return {"region": out.finish(), "proof": encode_proof(proof)}
+        return {"region": out.finish(), "proof": encode_proof(splits)}
 
-    def accept(self, parts: Parts) -> Answer:
+    def _accept(self, parts: Parts) -> Answer:
         region = read_graph(Reader(parts["region"]), "region", self.network.inputs, None)
-        return Proved((region, _checked(self._obligation(region), parts["proof"])))
+        return Proved((region, checked(self._obligation(region), parts["proof"]).proof))
 
     def keep(self, answer: Any, found: Found) -> None:
         region, proof = answer.proof
@@ -357,11 +342,5 @@ class _Region(Question):
         return region_obligation(self.claims[0].name, self.network, region, self.winner)
 
 
-def _checked(obligation: Obligation, stored: bytes) -> SplitProof:
-    proof = decode_proof(stored)
-    check_split_proof(obligation, proof)
-    return proof
-
-
 def _listed(names: Sequence[str], values: Any) -> str:
-    return ", ".join(f"{name} = {x:.7g}" for name, x in zip(names, values, strict=True))
+    return point_in_words(names, values, digits=7)

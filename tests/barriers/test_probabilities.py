@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from safehold_offline.barrier.simulation import Simulator
-from safehold_offline.barrier.tabulate import Layout, Tabulator
+from safehold_offline.barrier.tabulate import Resolution, Tabulator
 from safehold_offline.check.barrier import check_certificate
 from safehold_offline.model.certificates import SKIPPED, Pinned
 from safehold_offline.model.verdict import Rejected
@@ -26,8 +26,8 @@ laws = st.sampled_from(list(BELOW))
 hundredths = st.integers(55, 95).map(lambda n: n / 100)
 
 
-def table_for(system, layout=Layout(48, 2, 48)):  # noqa: B008
-    return Tabulator(Simulator(system), None, np.random.default_rng(0)).table(layout)
+def table_for(system, resolution=Resolution(48, 2, 48)):  # noqa: B008
+    return Tabulator(Simulator(system), None, np.random.default_rng(0)).table(resolution)
 
 
 def tabled(folder, text):

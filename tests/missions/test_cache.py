@@ -4,6 +4,7 @@ import shutil
 from functools import partial
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from safehold_models.examples import copy_example
@@ -17,6 +18,8 @@ from safehold_offline.read.mission import read_mission_files
 from safehold_offline.read.sources import Source
 from support.command import safehold
 from support.files import edit
+
+UNPROVABLE = [-0.2, 0.2]
 
 
 class InThisProcess(Workers):
@@ -116,6 +119,45 @@ def test_a_damaged_entry_costs_a_search(mission, cache, searches, damage):
     found = search(mission, cache)
     assert (found["motor"], found["modes"], searches) == ("proved", "proved", ["pendulum"])
     assert search(mission, cache)["motor"] == "cached"
+
+
+def without_fine(mission, limits):
+    """Fine is optional, and has these limits on the rate."""
+    edit(mission, "format = 1", 'format = 1\nrequire = ["properties"]')
+    edit(mission, "rate = [-0.5, 0.5] }", f'rate = {limits} }}\nfine.barrier = "quadratic"')
+
+
+def loop_verdicts(mission, cache, seconds=600):
+    files = read_mission_files(Source.at(mission))
+    claims = mission_claims(files.mission)
+    done = search_mission(files, claims, InThisProcess(), Cache(cache), Deadline.after(seconds), 0)
+    return {c.kind: (done.verdicts[c].word, c in done.cached) for c in claims if c.where == (0,)}
+
+
+@pytest.mark.parametrize(("limits", "word"), [([-0.01, 0.01], "refuted"), (UNPROVABLE, "unknown")])
+def test_a_loop_whose_optional_fine_fails_is_reused(mission, cache, limits, word, request):
+    without_fine(mission, limits)
+    first = loop_verdicts(mission, cache)
+    assert (first["nominal"], first["fallback"]) == ((word, False), ("proved", False))
+    searches = request.getfixturevalue("searches")
+    assert loop_verdicts(mission, cache) == {kind: (one[0], True) for kind, one in first.items()}
+    loop_verdicts(mission, cache, seconds=6000)
+    assert len(searches) == (word == "unknown"), "more time helps only what was undecided"
+    edit(mission, '["properties"]', '["fine"]')
+    assert loop_verdicts(mission, cache)["fallback"] == ("unknown", False)
+
+
+@pytest.mark.parametrize("factor", [0, 100])
+def test_a_forged_refutation_is_rejected(mission, cache, factor, caplog):
+    without_fine(mission, [-0.01, 0.01])
+    loop_verdicts(mission, cache)
+    for path in cache.iterdir():
+        entry = Cache(cache).load(path.stem)
+        if run := entry.parts.get("nominal run"):
+            entry.parts["nominal run"] = (np.frombuffer(run) * factor).tobytes()
+            Cache(cache).save(path.stem, entry)
+    assert loop_verdicts(mission, cache)["nominal"] == ("refuted", False)
+    assert "a failing run" in caplog.text
 
 
 def test_identical_loops_share_one_search(mission, tmp_path, monkeypatch):

@@ -83,9 +83,8 @@ def advise(name: str, knob: Knob, deadline: Deadline, seed: int) -> Advice | Non
     low, high, stated = Fraction(0), Fraction(1), knob.turned(Fraction(1))
     guarantee = "Fine" if stated and stated.fine else "Hard"
     if not proves(low):
-        return (
-            None if deadline.passed else Advice(name, guarantee, knob.key, knob.value(high), None)
-        )
+        hopeless = Advice(name, guarantee, knob.key, knob.value(high), None)
+        return None if deadline.passed else hopeless
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         low, high = (middle, high) if proves(middle) else (low, middle)

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from safehold_offline.barrier.certain import find_core, find_invariant, system_subject
+from safehold_offline.barrier.certain import find_core, find_invariant
 from safehold_offline.barrier.falsifier import Run, falsify, undefined_at
 from safehold_offline.barrier.request import Request
 from safehold_offline.barrier.simulation import Simulator
-from safehold_offline.barrier.tabulate import LAYOUTS, Tabulator
+from safehold_offline.barrier.subjects import system_subject
+from safehold_offline.barrier.tabulate import RESOLUTIONS, Tabulator
 from safehold_offline.check.barrier import check_certificate, verdict_of
 from safehold_offline.check.drift_rules import RULES
 from safehold_offline.check.expectation import MAX_DRIFT_STATES
@@ -54,6 +55,8 @@ class Findings:
     run: Run | None = None  # one that fails
     obstacle: str = TIMED_OUT.reason  # why there is nothing better
     estimate: tuple[float, float] | None = None  # the worst and best start's share in simulation
+    undefined: bool = False  # the obstacle is in the plant's expressions
+    coreless: bool = False  # a core was looked for in vain
 
     @property
     def bounds(self) -> Bounds:
@@ -125,7 +128,7 @@ class _Cascade:
         if self.done or (self.findings.run and len(self.findings.run.rows) == 1):
             return
         if where := undefined_at(subject, self.rng):
-            self._note(obstacle=where)
+            self._note(obstacle=where, undefined=True)
             return
         may_bound = request.wants_bounds(system)
         if request.wants_invariant and not self.findings.run:
@@ -138,7 +141,7 @@ class _Cascade:
             self._note(obstacle="some runs fail, so there is no invariant")
 
     def _try_invariant(self, share: float) -> None:
-        request, patience = self.request, self._share(share)
+        request, patience = self.request, self.deadline.share(share)
         found = find_invariant(
             self.system, request.steps, request.network_shape, patience, self.rng, self.threads
         )
@@ -152,9 +155,9 @@ class _Cascade:
         _log.info("In simulation, %.3f to %.3f of runs do not fail", shares.min(), shares.max())
         core = None
         if request.wants_core and (system.horizon != simulator.steps or request.rule in RULES):
-            found = find_core(simulator, self._share(0.3), self.rng, self.threads)
+            found = find_core(simulator, self.deadline.share(0.3), self.rng, self.threads)
             if isinstance(found, Unknown):
-                self._note(obstacle=f"no core was found ({found.reason})")
+                self._note(obstacle=f"no core was found ({found.reason})", coreless=True)
             else:
                 core = found
         doubtful = shares.min() < system.probability
@@ -163,13 +166,8 @@ class _Cascade:
         if request.wants_table(system):
             self._try_tables(simulator, core, self.deadline, self._offer)
         else:
-            self._try_networks(
-                simulator,
-                request.rules(system, core is not None, doubtful),
-                core,
-                self.deadline,
-                self._offer,
-            )
+            rules = request.rules(system, core is not None, doubtful)
+            self._try_networks(simulator, rules, core, self.deadline, self._offer)
 
     def _try_pinned(self) -> None:
         """Try to refute the claim with the disturbances held at their worst ends."""
@@ -187,10 +185,10 @@ class _Cascade:
             self._offer(found if isinstance(found, Unknown) else Pinned(ends, found))
 
         if self.request.wants_table(self.system):
-            self._try_tables(simulators[ends], None, self._share(0.3), offer)
+            self._try_tables(simulators[ends], None, self.deadline.share(0.3), offer)
         else:
             self._try_networks(
-                simulators[ends], ["discounted-upper"], None, self._share(0.3), offer
+                simulators[ends], ["discounted-upper"], None, self.deadline.share(0.3), offer
             )
 
     def _try_tables(
@@ -201,17 +199,16 @@ class _Cascade:
         offer: Callable[[Table], None],
     ) -> None:
         tabulator, took = Tabulator(simulator, core, self.rng), 0.0
-        for layout in LAYOUTS:
+        for resolution in RESOLUTIONS:
             # The first one's time is mostly that of loading compiled code.
-            if self.done or (took * _GROWTH > deadline.remaining and layout is not LAYOUTS[1]):
+            if self.done or (
+                took * _GROWTH > deadline.remaining and resolution is not RESOLUTIONS[1]
+            ):
                 return
             began = time.monotonic()
-            table = tabulator.table(layout)
-            _log.info(
-                "Tabulating %d steps, %d cells a side",
-                table.steps,
-                table.blocks[0] * table.block_cells,
-            )
+            table = tabulator.table(resolution)
+            side = table.blocks[0] * table.block_cells
+            _log.info("Tabulating %d steps, %d cells a side", table.steps, side)
             offer(table)
             took = time.monotonic() - began
         self._note(obstacle="the finest table has been tried")
@@ -235,7 +232,7 @@ class _Cascade:
             k = (request.k or 2) if RULES[rule].takes_k else 1
             goal = Goal(rule, k, core if RULES[rule].takes_core else None, request.guided)
             last = position == len(rules) - 1
-            patience = deadline.within(deadline.remaining * (0.85 if last else 0.6))
+            patience = deadline.share(0.85 if last else 0.6)
             if self.done:
                 return
             for found in search_drift(
@@ -252,25 +249,21 @@ class _Cascade:
             self._note(obstacle=found.reason)
             return
         try:
-            (stored,) = decode_certificates(encode_certificates([found]), len(self.system.states))
-            tabled = (
-                check_table(self.system, stored, self.threads)
-                if isinstance(stored, Table)
-                else None
-            )
-            bounds = (
-                tabled.bounds if tabled else check_certificate(self.system, stored, self.threads)
-            )
+            finding = self._checked(found)
         except Rejected as error:
             self._note(obstacle=f"the checker rejected a certificate: {error}")
             return
-        self.findings = self.findings.including(Finding(stored, bounds, tabled))
-        _log.info("  the %s rule gives %.4f to %.4f", rule_of(stored), bounds.lower, bounds.upper)
+        self.findings, bounds = self.findings.including(finding), finding.bounds
+        _log.info("  the %s rule gives %.4f to %.4f", rule_of(found), bounds.lower, bounds.upper)
         self.report(self.findings)
+
+    def _checked(self, found: Certificate) -> Finding:
+        (stored,) = decode_certificates(encode_certificates([found]), len(self.system.states))
+        if isinstance(stored, Table):
+            tabled = check_table(self.system, stored, self.threads)
+            return Finding(stored, tabled.bounds, tabled)
+        return Finding(stored, check_certificate(self.system, stored, self.threads))
 
     def _note(self, **news: Any) -> None:
         self.findings = replace(self.findings, **news)
         self.report(self.findings)
-
-    def _share(self, share: float) -> Deadline:
-        return self.deadline.within(share * self.deadline.remaining)

@@ -8,17 +8,14 @@ from functools import partial
 from numpy.random import Generator
 
 from safehold_offline.barrier.ellipsoid import fit_ellipsoid
-from safehold_offline.barrier.falsifier import Subject, edges
 from safehold_offline.barrier.k_step import synthesize_k_step
+from safehold_offline.barrier.sampling import sample
 from safehold_offline.barrier.simulation import Simulator
+from safehold_offline.barrier.subjects import system_subject
 from safehold_offline.barrier.synthesis import Certified, synthesize
-from safehold_offline.barrier.task import Task, danger_graph, sample
+from safehold_offline.barrier.task import Task
 from safehold_offline.check.invariant_rule import core_obligations, invariant_obligations
-from safehold_offline.check.loop import closed_loop
-from safehold_offline.check.statement import Step, sensed
 from safehold_offline.jobs import TIMED_OUT, Deadline
-from safehold_offline.model.box import Box
-from safehold_offline.model.builder import Builder, call
 from safehold_offline.model.certificates import Invariant
 from safehold_offline.model.mission import Shape
 from safehold_offline.model.obligation import Reals
@@ -27,7 +24,6 @@ from safehold_offline.model.verdict import Proved, Unknown
 
 _log = logging.getLogger("safehold")
 
-_DEVIATIONS = 6  # how far out the falsifier draws normal noise
 _UNBOUNDED = Unknown("normal noise has no bound, so no invariant can cover it")
 
 
@@ -52,11 +48,11 @@ def find_invariant(
         small = len(system.states) <= 2
         tries = [(k, "quadratic") for k in steps if small or k == steps[0]]
         tries += [(k, "auto") for k in steps[:2]]
-    failures = []
+    failure = TIMED_OUT
     for number, (k, one_shape) in enumerate(tries, 1):
         if deadline.passed:
             break
-        patience = deadline if number == len(tries) else deadline.within(0.7 * deadline.remaining)
+        patience = deadline if number == len(tries) else deadline.share(0.7)
         posed = replace(task, obligations=partial(invariant_obligations, system, k=k))
         if k == 1:
             verdict = synthesize(posed, one_shape, patience, rng, threads, start)
@@ -64,8 +60,9 @@ def find_invariant(
             verdict = synthesize_k_step(posed, k, start.frame, one_shape, patience, rng, threads)
         if isinstance(verdict, Proved):
             return _invariant(verdict.proof, k)
-        failures += [verdict] * (k == steps[0])
-    return failures[-1] if failures else TIMED_OUT
+        if k == steps[0]:
+            failure = verdict
+    return failure
 
 
 def find_core(
@@ -93,23 +90,3 @@ def _invariant(found: Certified, k: int) -> Invariant:
 def _task(system: System, inside: Reals) -> Task:
     subject, obligations = system_subject(system), partial(invariant_obligations, system)
     return Task(system.states, subject.step, system.domain, subject.danger, inside, obligations)
-
-
-def system_subject(system: System) -> Subject:
-    reach = [(noise, 1 if noise.bounded else _DEVIATIONS) for noise in system.noises]
-    drawn = Box.of((noise.lower * times, noise.upper * times) for noise, times in reach)
-    size, unsafe = len(system.states), system.unsafe
-    builder, (state, noise, _) = Builder.with_parts(size, size, len(system.disturbances))
-    return Subject(
-        step=Step(closed_loop(system), drawn),
-        initial=system.initial,
-        danger=danger_graph(system.domain, lambda s: [call(unsafe, s)] if unsafe else []),
-        dangers=(*edges(system.states, system.domain, "the domain's end"), "the state is unsafe"),
-        command=system.controller and builder.finish(call(system.controller, sensed(state, noise))),
-        columns=(
-            *system.states,
-            *system.commands,
-            *(f"{name} noise" for name in system.states),
-            *system.disturbances,
-        ),
-    )

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.random import Generator
 
 from safehold_offline.barrier.drift_training import FLOOR, DriftTrainer, Goal
-from safehold_offline.barrier.ellipsoid import to_states, to_z
 from safehold_offline.barrier.network import Layout
+from safehold_offline.barrier.sampling import to_states, to_z
 from safehold_offline.barrier.simulation import Simulator
 from safehold_offline.check.drift import drift_bounds, expectation, halved
 from safehold_offline.check.expectation import Expected
@@ -20,6 +20,7 @@ from safehold_offline.jobs import Deadline
 from safehold_offline.model.certificates import LADDER, LEAF, Bytes, Drift
 from safehold_offline.model.mission import Shape
 from safehold_offline.model.obligation import Reals
+from safehold_offline.model.system import point_in_words
 from safehold_offline.model.verdict import Unknown
 
 _log = logging.getLogger("safehold")
@@ -28,6 +29,7 @@ _ROUNDS = 16  # of training, before each try at a proof
 _TRIES = 8
 _FIRST_BUDGET = 1_000_000  # pairs of a box and a noise cell, in one generation
 _MAX_BOXES = 2_000_000
+_MAX_DEPTH = 150
 _PROBES = 48
 _WORTH_PROVING = 0.1  # below this lower bound, time is better spent on more training
 _GRAIN = 2.0**-40  # constants are multiples of it, so that 1 - b is exact
@@ -78,21 +80,17 @@ class _Generation:
         return math.prod(LADDER[rung] for rung in self.rungs)
 
 
+def _leaves(count: int, inputs: int) -> tuple[Bytes, Bytes]:
+    """The cuts and rungs of boxes that are not cut yet."""
+    return np.full(count, LEAF, np.uint8), np.zeros((count, inputs), np.uint8)
+
+
 class _Cutter:
     def __init__(self, trainer: DriftTrainer, rng: Generator, threads: int) -> None:
         self.trainer, self.goal, self.rng, self.threads = trainer, trainer.goal, rng, threads
-        self.system, self.none = trainer.simulator.system, np.empty((0, 0), np.uint8)
-        self.draft = Drift(
-            self.goal.rule,
-            self.goal.k,
-            trainer.logarithm(),
-            FLOOR,
-            1,
-            0,
-            self.none,
-            self.none,
-            self.goal.core,
-        )
+        self.system, goal, uncut = trainer.simulator.system, self.goal, np.empty((0, 0), np.uint8)
+        logarithm = trainer.logarithm()
+        self.draft = Drift(goal.rule, goal.k, logarithm, FLOOR, 1, 0, uncut, uncut, goal.core)
         self.expectation = expectation(self.system, self._with(-0.5))
         self.sampled = trainer.sampled_demands(trainer.hard).max(initial=-1.0)
         self.worst = trainer.hard[:1]
@@ -102,7 +100,7 @@ class _Cutter:
         rungs = np.zeros(len(self.expectation.cells.free), np.uint8)
         boxes = _Generation(whole[0][None], whole[1][None], rungs)
         # The boxes of one depth in the tree, of which those numbered `still` are open.
-        depths = [(np.full(1, LEAF, np.uint8), np.zeros((1, len(rungs)), np.uint8))]
+        depths = [_leaves(1, len(rungs))]
         still, b = np.zeros(1, np.int64), -1.0
         while True:
             demands = self._demands(self._expected(boxes))
@@ -113,40 +111,22 @@ class _Cutter:
             b = max(b, demands[~is_open].max(initial=-1.0))
             boxes, still, demands = boxes[is_open], still[is_open], demands[is_open]
             too_many = len(still) * boxes.cells > budget or len(still) > _MAX_BOXES
-            if (
-                not len(still)
-                or too_many
-                or deadline.passed
-                or len(depths) > 150
-                or self._hopeless()
-            ):
+            if not len(still) or too_many or len(depths) > _MAX_DEPTH:
+                break
+            if deadline.passed or self._hopeless():
                 break
             choice = self._choose(boxes, target)
             boxes = boxes.refined(choice)
             if choice < len(whole[0]):
                 depths[-1][0][still] = choice
                 still = np.arange(len(boxes.lower))
-                depths.append(
-                    (
-                        np.full(len(still), LEAF, np.uint8),
-                        np.zeros((len(still), len(rungs)), np.uint8),
-                    )
-                )
+                depths.append(_leaves(len(still), len(rungs)))
         if len(still):
             middles = (boxes.lower + boxes.upper) / 2
             self.trainer.learn_from(middles[np.argsort(-demands)[:1024]])
-            b, self.worst = (
-                demands.max(),
-                self.worst if self._hopeless() else middles[demands.argmax(), None],
-            )
-        _log.debug(
-            "b %g sampled %g open %d cells %s depth %d",
-            b,
-            self.sampled,
-            len(still),
-            boxes.rungs,
-            len(depths),
-        )
+            b = demands.max()
+            if not self._hopeless():
+                self.worst = middles[demands.argmax(), None]
         if self._useless(b):
             return self._failure()
         cuts, by_piece = map(np.concatenate, zip(*depths, strict=True))
@@ -174,7 +154,7 @@ class _Cutter:
 
     def _failure(self) -> Unknown:
         state = to_states(self.trainer.frame, self.worst[:1]).ravel()
-        where = ", ".join(f"{n} = {x:.4g}" for n, x in zip(self.system.states, state, strict=False))
+        where = point_in_words(self.system.states, state)
         problem = "fails" if self._hopeless() else "is undecided"
         return Unknown(f"the {self.goal.rule} rule's condition {problem} near {where}")
 

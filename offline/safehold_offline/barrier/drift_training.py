@@ -8,10 +8,9 @@ from numpy.random import Generator
 from scipy.stats import qmc
 from torch import Tensor
 
-from safehold_offline.barrier.ellipsoid import to_states, to_z
 from safehold_offline.barrier.network import Layout, Network, seed_torch, tensor
+from safehold_offline.barrier.sampling import sample, some_of, to_states, to_z
 from safehold_offline.barrier.simulation import Simulator
-from safehold_offline.barrier.task import sample
 from safehold_offline.check.drift_rules import RULES
 from safehold_offline.model.barrier import Barrier, Frame
 from safehold_offline.model.certificates import Invariant
@@ -138,9 +137,8 @@ class DriftTrainer:
             if goal.lower:
                 loss = loss + (self.safe_shares - 1 + claimed + self.horizon * b).relu().mean()
             else:
-                loss = loss + (claimed - self.safe_shares).relu().mean() * (
-                    0.1 if goal.floored else 1
-                )
+                weight = 0.1 if goal.floored else 1
+                loss = loss + (claimed - self.safe_shares).relu().mean() * weight
         return loss
 
     def _shortfall(self, samples: _Samples) -> Tensor:
@@ -262,7 +260,7 @@ class DriftTrainer:
         self.optimiser.step()
 
     def _some(self, rows: Reals, count: int) -> Reals:
-        return rows[self.rng.integers(len(rows), size=count)] if len(rows) else rows
+        return some_of(rows, count, self.rng)
 
 
 def _whitening(states: Reals, simulator: Simulator) -> Frame:

@@ -12,7 +12,8 @@ from numpy.random import Generator
 from scipy.linalg import solve_discrete_lyapunov
 from scipy.optimize import minimize
 
-from safehold_offline.barrier.task import Task, climb, directions
+from safehold_offline.barrier.sampling import climb, directions, some_of, to_states, to_z
+from safehold_offline.barrier.task import Task
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.barrier import Barrier, Frame
 from safehold_offline.model.builder import Builder
@@ -39,14 +40,6 @@ class Ellipsoid:
         squares = builder.apply(Op.MUL, z, z, exact=False)
         total = builder.dense(squares, np.ones(len(inverse)), exact=False)
         return Barrier(builder.finish(total), self.frame)
-
-
-def to_states(frame: Frame, z: Reals) -> Reals:
-    return np.asarray(z @ frame.axes.T + frame.centre)
-
-
-def to_z(frame: Frame, states: Reals) -> Reals:
-    return np.asarray((states - frame.centre) @ np.linalg.inv(frame.axes).T)
 
 
 def fit_ellipsoid(
@@ -80,16 +73,15 @@ def _radius(frame: Frame, states: Reals) -> Reals:
 def _lyapunov_frame(task: Task, rng: Generator) -> Frame:
     lower, upper = task.domain.inner()
     size, scale = len(lower), (upper - lower) / 2
-    runs = task.rollout(task.inside[rng.integers(len(task.inside), size=64)], 200, rng)
+    runs = task.rollout(some_of(task.inside, 64, rng), 200, rng)
     runs = runs[:, ~task.dangerous(runs).any(axis=0)]
     cloud = np.concatenate((task.inside, runs.reshape(-1, size)))
     centre = runs[100:].mean(axis=(0, 1)) if runs.size else cloud.mean(axis=0)
     offsets = rng.normal(size=(256, size)) * 0.02
     calm = np.zeros((len(offsets), len(task.step.drawn)))
     after = np.nan_to_num((task.advance(centre + offsets * scale, calm) - centre) / scale)
-    slopes = np.linalg.lstsq(np.column_stack((offsets, np.ones(256))), after.clip(-1e6, 1e6))[0][
-        :-1
-    ]
+    with_ones = np.column_stack((offsets, np.ones(len(offsets))))
+    slopes = np.linalg.lstsq(with_ones, after.clip(-1e6, 1e6))[0][:-1]
     growth = np.abs(np.linalg.eigvals(slopes)).max()
     form = solve_discrete_lyapunov(slopes / max(1.0, growth / 0.999), np.eye(size))
     values, vectors = np.linalg.eigh(form)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from safehold_offline.check.bounds import LANES, Space, backward, clear_weights, forward
+from safehold_offline.check.lines import line_above
 from safehold_offline.check.program import INPUT, LINEAR, Program
 from safehold_offline.check.splits import (
     Problem,
@@ -22,7 +23,7 @@ from safehold_offline.model.obligation import Indices, Reals
 _LINEAR_SHARE = 0.02
 
 
-class Findings(NamedTuple):
+class Examined(NamedTuple):
     """The first index is the piece."""
 
     excess: Reals  # how far the worst goal is from closing; negative once all are closed
@@ -33,13 +34,13 @@ class Findings(NamedTuple):
     corner: Reals  # where the worst goal's linear bound is greatest
 
     @classmethod
-    def empty(cls, pieces: int, inputs: int, goals: int, constraints: int) -> "Findings":
+    def empty(cls, pieces: int, inputs: int, goals: int, constraints: int) -> "Examined":
         lower, upper, corner = np.empty((3, pieces, inputs))
         weights = np.zeros((pieces, goals, constraints))
         return cls(np.empty(pieces), weights, np.zeros(pieces, np.int32), lower, upper, corner)
 
-    def part(self, which: slice) -> "Findings":
-        return Findings._make(array[which] for array in self)
+    def part(self, which: slice) -> "Examined":
+        return Examined._make(array[which] for array in self)
 
 
 class Scratch(NamedTuple):
@@ -72,7 +73,7 @@ def examine(
     tree: Tree,
     pieces: Indices,
     deep: bool,
-    found: Findings,
+    found: Examined,
 ) -> None:
     for start in range(0, len(pieces), LANES):
         lanes = min(LANES, len(pieces) - start)
@@ -109,7 +110,7 @@ def _try_goal(
     scratch: Scratch,
     goal: int,
     start: int,
-    found: Findings,
+    found: Examined,
 ) -> None:
     count, top = premises, len(program.kind) - 1
     for k in range(problem.goal_first[goal], problem.goal_first[goal + 1]):
@@ -160,17 +161,7 @@ def _find_line(
             for j in range(inputs + 1):
                 scratch.lines[c, j, lane] = math.inf if j == inputs else 0.0
         return
-    clear_weights(space, max(step, inputs - 1))
-    for lane in range(LANES):
-        space.weight[step, lane] = sign
-    backward(program, space, step)
-    for lane in range(LANES):
-        scratch.lines[c, inputs, lane] = space.bound[lane]
-    for j in range(inputs):
-        for lane in range(LANES):
-            coefficient = space.weight[j, lane] * space.form[j, j, lane]
-            scratch.lines[c, j, lane] = coefficient
-            scratch.lines[c, inputs, lane] -= abs(coefficient)
+    line_above(program, space, step, sign, scratch.lines[c])
 
 
 @kernel

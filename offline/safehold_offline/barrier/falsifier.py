@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from safehold_offline.barrier.task import sample, spread_over
+from safehold_offline.barrier.sampling import sample, spread_over
 from safehold_offline.check.statement import Step
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.box import Box
 from safehold_offline.model.ideal import evaluate_as_flown, evaluate_ideal
 from safehold_offline.model.obligation import Reals
+from safehold_offline.model.system import point_in_words
 from safehold_runtime.console import table
 from safehold_runtime.graph import Graph
 
@@ -103,7 +104,7 @@ def undefined_at(subject: Subject, rng: Generator) -> str | None:
     calm = spread_over(subject.step.drawn, np.zeros((len(starts), len(subject.step.drawn))))
     after = evaluate_ideal(subject.step.graph, np.column_stack((starts, calm)))
     for start in starts[~np.isfinite(after).all(axis=1)][:1]:
-        where = ", ".join(f"{n} = {x:.4g}" for n, x in zip(subject.columns, start, strict=False))
+        where = point_in_words(subject.columns, start)
         return f"the next state meets a division by zero, a negative root or an overflow at {where}"
     return None
 
@@ -125,13 +126,3 @@ def replay(subject: Subject, start: Reals, drawn: Reals) -> Run | None:
             rows.append(np.concatenate((state, command, drawn[step])).tolist())
             state = evaluate_as_flown(subject.step.graph, given)
     return None
-
-
-def edges(names: tuple[str, ...], box: Box, what: str) -> tuple[str, ...]:
-    """Words for each value of `beyond(box, ...)`."""
-    sides = (("above", box.upper), ("below", box.lower))
-    return tuple(
-        f"{name} is {side} {what} {float(end):g}"
-        for side, ends in sides
-        for name, end in zip(names, ends, strict=True)
-    )

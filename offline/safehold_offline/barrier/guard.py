@@ -9,16 +9,16 @@ from functools import partial
 import numpy as np
 
 from safehold_offline.barrier.ellipsoid import Ellipsoid, fit_ellipsoid
-from safehold_offline.barrier.falsifier import Run, Subject, edges, falsify
+from safehold_offline.barrier.falsifier import Run, falsify
+from safehold_offline.barrier.sampling import directions, extremes, sample
+from safehold_offline.barrier.subjects import loop_subject
 from safehold_offline.barrier.successor import command_test, no_successor_test, successor_tests
 from safehold_offline.barrier.synthesis import Certified, accepted, attempt, synthesize
-from safehold_offline.barrier.task import Task, danger_graph, directions, sample, spread_over
+from safehold_offline.barrier.task import Task, danger_graph
 from safehold_offline.check import safety_case
-from safehold_offline.check.safety_case import FINE_CLAIMS, HARD_CLAIMS, LoopCase
-from safehold_offline.check.statement import beyond, clipped, sensed
+from safehold_offline.check.safety_case import FINE_CLAIMS, GUARD_CLAIMS, HARD_CLAIMS, LoopCase
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.barrier import Barrier
-from safehold_offline.model.builder import Builder, call
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Limits, MissionLoop
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof
@@ -38,11 +38,16 @@ _SPARE = 0.01  # in radii: the margin that an ellipsoid keeps, for a quick proof
 _NOISE_ROOM = 2.5  # a test on y has to allow for noise on the way in and on the way out
 
 
+class Untried(Unknown):
+    """Another claim failed first, and that one's verdict says why."""
+
+
 @dataclass(frozen=True, eq=False)
 class LoopResult:
     verdicts: dict[str, LoopVerdict]  # by kind of claim
     case: LoopCase | None = None  # None if there is no outer barrier
     shapes: dict[str, str] = field(default_factory=dict)  # of the outer and the inner barrier
+    abandoned: LoopCase | None = None  # what Fine's verdicts are about, if that does not fly
 
 
 def find_guard(
@@ -70,25 +75,26 @@ class _GuardSearch:
 
     def run(self) -> LoopResult:
         loop, case = self.loop, None
-        if run := falsify(self._subject(loop.hard), None, self.deadline, self.rng):
+        if run := falsify(loop_subject(loop, loop.hard), None, self.deadline, self.rng):
             self.verdicts["fallback"] = Refuted(run)
         elif loop.fine and (with_inner := self._find_inner(loop.fine)):
             case = self._find_outer(with_inner)
             if case is None or not self._prove(case, "hand-over"):
                 self._give_up_fine()
                 case = None
+        abandoned = None if case else self.inner_case
         if case is None and not isinstance(self.verdicts.get("fallback"), Refuted):
             case = self._find_outer(None)
         failed = [kind for kind, one in self.verdicts.items() if not isinstance(one, Proved)]
-        untried = Unknown(f"not tried, as {loop.name}.{failed[0] if failed else ''} is not proved")
-        kinds = HARD_CLAIMS | (FINE_CLAIMS if loop.fine else {})
+        untried = Untried(f"not tried, as {loop.name}.{failed[0] if failed else ''} is not proved")
+        kinds = GUARD_CLAIMS if loop.fine else HARD_CLAIMS
         verdicts = {kind: self.verdicts.get(kind, untried) for kind in kinds}
         # A report shows these even if no plan can be packed, so they meet the checker here too.
         for kind, verdict in verdicts.items():
-            about = self.inner_case if kind in FINE_CLAIMS else case
+            about = (abandoned or case) if kind in FINE_CLAIMS else case
             if isinstance(verdict, Proved) and about:
                 verdicts[kind] = accepted(kinds[kind](about), verdict.proof)
-        return LoopResult(verdicts, case, self.shapes)
+        return LoopResult(verdicts, case, self.shapes, abandoned)
 
     def _find_inner(self, limits: Limits) -> LoopCase | None:
         _log.info("%s: searching for the inner barrier", self.loop.name)
@@ -152,7 +158,7 @@ class _GuardSearch:
         inside: Reals,
         claims: tuple[Callable[[MissionLoop, Barrier], Obligation], ...],
     ) -> Barrier | None:
-        loop, subject = self.loop, self._subject(limits)
+        loop, subject = self.loop, loop_subject(self.loop, limits)
         if run := falsify(subject, None, self.deadline, self.rng):
             self.verdicts[kind] = Refuted(run)
             return None
@@ -167,9 +173,7 @@ class _GuardSearch:
             lambda barrier: [claim(loop, barrier) for claim in claims],
         )
         # Half of the time is kept back, so that Hard can be proved even if Fine cannot.
-        deadline = self.deadline.within(
-            self.deadline.remaining * (0.5 if which == "inner" else 0.9)
-        )
+        deadline = self.deadline.share(0.5 if which == "inner" else 0.9)
         start = None
         if loop.fine is None:
             start = fit_ellipsoid(task, deadline, self.rng, 3 * _SPARE)
@@ -189,8 +193,7 @@ class _GuardSearch:
     def _roomiest(self, task: Task, best: Ellipsoid, deadline: Deadline) -> Ellipsoid:
         """The ellipsoid that holds the most of where a network can go, which widens the guard."""
         drawn = safety_case.network_commands(self.loop) * self.loop.fault
-        pushes = self.rng.choice((-1.0, 1.0), (len(task.inside), len(drawn)))
-        given = np.column_stack((task.inside, spread_over(drawn, pushes)))
+        given = np.column_stack((task.inside, extremes(len(task.inside), drawn, self.rng)))
         reached = evaluate_ideal(self.loop.system.plant, given) - best.frame.centre
         centre, held, beyond_reach = best.frame.centre, 0.0, _MOST_GROWTH
         for _ in range(_GROWTHS if best.margin > _SPARE else 0):
@@ -202,42 +205,6 @@ class _GuardSearch:
             else:
                 beyond_reach = scale
         return best
-
-    def _subject(self, limits: Limits) -> Subject:
-        loop, system = self.loop, self.loop.system
-        hard = limits is loop.hard
-        controller = loop.fallback if hard else loop.network
-        disturbances = loop.fault if hard else safety_case.nominal_range(loop)
-        step = safety_case.controlled_step(loop, controller, disturbances)
-        size, unsafe = len(system.states), system.unsafe if hard else None
-        builder, (s, n, _) = Builder.with_parts(size, size, len(step.drawn) - size)
-        limited = tuple(system.states[index] for index in limits.limited)
-        words = (
-            *edges(system.states, system.domain, "the domain's end"),
-            *edges(limited, limits.box, "the hard limit" if hard else "the fine limit"),
-            "the state is unsafe",
-        )
-        driver = "the fallback" if hard else "the network"
-        return Subject(
-            step,
-            system.initial,
-            danger_graph(
-                system.domain,
-                lambda state: [
-                    beyond(limits.box, state[list(limits.limited)]),
-                    *([call(unsafe, state)] if unsafe else []),
-                ],
-            ),
-            tuple(f"with {driver} driving, {one}" for one in words),
-            builder.finish(clipped(call(controller.graph, sensed(s, n)), controller.limits)),
-            (
-                *system.states,
-                *system.commands,
-                *(f"{name} noise" for name in system.states),
-                *system.disturbances,
-                *(f"{name} error" for name in system.commands),
-            ),
-        )
 
     def _bare_case(self, barrier: Barrier) -> LoopCase:
         """With this barrier as both, and no level chosen yet."""
@@ -268,14 +235,13 @@ class _GuardSearch:
         loop, inner = self.loop, Barrier(case.guard.inner, case.inner_frame)
         measured = np.tile(self._members(inner, case.guard.levels.quiet), (4, 1))
         drawn = self.noise * safety_case.network_commands(loop) * loop.fault
-        pushes = self.rng.choice((-1.0, 1.0), (len(measured), len(drawn)))
-        given = spread_over(drawn, pushes)
+        given = extremes(len(measured), drawn, self.rng)
         given[:, : len(self.noise)] += measured
         after = evaluate_ideal(loop.system.plant, given)
         return np.asarray(inner.frame.centre + 1.03 * (after - inner.frame.centre))
 
     def _prove(self, case: LoopCase, kind: str) -> bool:
-        obligation = (HARD_CLAIMS | FINE_CLAIMS)[kind](case)
+        obligation = GUARD_CLAIMS[kind](case)
         self.verdicts[kind] = attempt(obligation, self.loop.system.states, self.deadline)
         return isinstance(self.verdicts[kind], Proved)
 
@@ -288,7 +254,7 @@ class _GuardSearch:
             return at(needed)
         for _ in range(_BISECTIONS if self.generous else 3):
             middle = (needed + hoped) / 2
-            obligation = (HARD_CLAIMS | FINE_CLAIMS)[kind](at(middle))
+            obligation = GUARD_CLAIMS[kind](at(middle))
             verdict = attempt(obligation, self.loop.system.states, self.deadline, _BOXES_A_TRY)
             if isinstance(verdict, Proved):
                 needed, self.verdicts[kind] = middle, verdict

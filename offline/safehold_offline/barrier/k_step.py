@@ -12,9 +12,10 @@ import numpy as np
 from numpy.random import Generator
 from scipy.optimize import differential_evolution
 
-from safehold_offline.barrier.ellipsoid import Ellipsoid, to_states, to_z
-from safehold_offline.barrier.synthesis import Certified, certify
-from safehold_offline.barrier.task import Task, directions, sample
+from safehold_offline.barrier.ellipsoid import Ellipsoid
+from safehold_offline.barrier.sampling import directions, sample, to_states, to_z
+from safehold_offline.barrier.synthesis import Certified, prove_barrier
+from safehold_offline.barrier.task import Task
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.barrier import Frame
 from safehold_offline.model.ideal import evaluate_ideal
@@ -68,7 +69,9 @@ def synthesize_k_step(
     _log.info("  the best ellipsoid for k = %d has a margin of %.2g", k, ellipsoid.margin)
     verdict: Proved[Certified] | Unknown = Unknown(f"no ellipsoid meets the {k}-step rule")
     if shape in ("auto", "quadratic") and ellipsoid.margin > 0:
-        verdict = certify(task, ellipsoid.barrier(), "quadratic", deadline, _MAX_LEAVES, threads)
+        verdict = prove_barrier(
+            task, ellipsoid.barrier(), "quadratic", deadline, _MAX_LEAVES, threads
+        )
     if shape == "quadratic" or isinstance(verdict, Proved):
         return verdict
     return search.train(ellipsoid, shape, deadline, threads)
@@ -130,7 +133,7 @@ class _Search:
             if deadline.passed:
                 break
             if self._attack(frame, lambda s: network.values(to_z(frame, s)) - 1) < -margin / 8:
-                verdict = certify(
+                verdict = prove_barrier(
                     self.task, network.export(frame), name, deadline, _MAX_LEAVES, threads
                 )
                 if isinstance(verdict, Proved):

@@ -15,7 +15,7 @@ from safehold_offline.model.verdict import Unknown
 
 _log = logging.getLogger("safehold")
 
-MAX_SCALE = 1024
+_MAX_SCALE = 1024
 _LEAST_SCALE = Fraction(1, 1024)
 _PRECISION = 1.03
 
@@ -36,13 +36,14 @@ class Margin:
         )
 
     def next_scale(self) -> Fraction | None:
+        """Once a scale of 1 has been tried."""
         low, high = self.proved, self.not_proved
         if high is None:
-            return Fraction(1) if low is None else 4 * low if low < MAX_SCALE else None
+            return 4 * low if low and low < _MAX_SCALE else None
         if not low:
-            return (
-                high / 4 if high > _LEAST_SCALE else Fraction(0) if low is None and high else None
-            )
+            if high > _LEAST_SCALE:
+                return high / 4
+            return Fraction(0) if low is None and high else None
         return Fraction(f"{math.sqrt(low * high):.3g}") if high > low * _PRECISION else None
 
 
@@ -58,7 +59,7 @@ def find_margin(
     """By bisection. A scale that takes too long counts as not proved."""
     while (scale := known.next_scale()) is not None and deadline.remaining > 1:
         scaled = replace(variant, scales={known.name: scale}).of(system)
-        patience = deadline.within(deadline.remaining / 4)
+        patience = deadline.share(1 / 4)
         job = partial(run_cascade, scaled, request, patience, seed, workers.count)
         (result,) = workers.map([job], deadline.within(patience.remaining * 1.2))
         findings = Findings() if isinstance(result, Unknown) else result

@@ -9,7 +9,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from safehold_offline.barrier.task import directions
+from safehold_offline.barrier.sampling import directions
 from safehold_offline.model.barrier import Barrier, Frame
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.obligation import Reals
@@ -36,6 +36,7 @@ class Network(nn.Module):
         super().__init__()
         widths = (size, *layout.hidden, 1)
         self.layers = [nn.Linear(a, b) for a, b in pairwise(widths)]
+        # `layers` stays a plain list, since a ModuleList forgets the type of its items.
         self.registered = nn.ModuleList(self.layers)
         self.stretch = nn.Linear(size, size) if layout.with_quadratic else None
 
@@ -64,9 +65,8 @@ class Network(nn.Module):
         elif len(self.layers) == 2:
             # A sum of ramps in evenly spread directions is nearly a cone. Each ramp's fold lies on
             # a line of its own, which doubles the corners of the level set.
-            turns = np.arange(count) * 2 * np.pi / count + np.pi / count * (
-                np.arange(count) * 2 >= count
-            )
+            ramp = np.arange(count)
+            turns = ramp * 2 * np.pi / count + np.pi / count * (ramp * 2 >= count)
             even = np.column_stack((np.cos(turns), np.sin(turns)))
             first.weight.copy_(tensor(even if size == 2 else directions(count, size, rng)))
             first.bias.zero_()

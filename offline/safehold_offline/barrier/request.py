@@ -1,6 +1,7 @@
 """What a user asks of the search for a system's certificates, and what follows from it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from safehold_offline.check.drift_rules import RULES
@@ -22,33 +23,26 @@ class Request:
     tighten: bool = False
     guided: bool = True  # train with the simulation-guided term
 
-    def require_fit(self, system: System, where: object) -> None:
+    def require_fit(self, system: System, path: Path) -> None:
         """Raises InputError if the options contradict each other or the system."""
         rule, tabular = self.rule, self.shape == "table" or self.rule == "stepwise"
         takes_k = (rule is None and not tabular) or "k-step" in (rule or "")
         if rule is not None and rule not in RULE_NAMES:
-            problem, remedy = f"there is no rule {rule!r}", f"Use one of {', '.join(RULE_NAMES)}."
-        elif not 1 <= (self.k or 1) <= (MAX_K if takes_k else 1):
+            raise InputError(
+                path, f"there is no rule {rule!r}", f"Use one of {', '.join(RULE_NAMES)}."
+            )
+        if not 1 <= (self.k or 1) <= (MAX_K if takes_k else 1):
             problem = f"k = {self.k} does not suit the {rule or 'stepwise'} rule"
-            remedy = f"Use a k-step rule, with k from 1 to {MAX_K}."
-        elif tabular and (rule not in (None, "stepwise") or self.shape not in ("auto", "table")):
-            problem, remedy = (
-                "tables and the stepwise rule go only with each other",
-                "Leave out --shape.",
-            )
-        elif tabular and len(system.states) > 2:
-            problem, remedy = (
-                "has more than the two states that a table can hold",
-                "Use another rule or shape.",
-            )
-        elif rule in _FINITE and system.horizon is None:
-            problem, remedy = (
-                f"has no horizon, which the {rule} rule needs",
-                "Set claim.horizon, or use infinite-lower.",
-            )
-        else:
-            return
-        raise InputError(str(where), problem, remedy)
+            raise InputError(path, problem, f"Use a k-step rule, with k from 1 to {MAX_K}.")
+        if tabular and (rule not in (None, "stepwise") or self.shape not in ("auto", "table")):
+            problem = "tables and the stepwise rule go only with each other"
+            raise InputError(path, problem, "Leave out --shape.")
+        if tabular and len(system.states) > 2:
+            problem = "has more than the two states that a table can hold"
+            raise InputError(path, problem, "Use another rule or shape.")
+        if rule in _FINITE and system.horizon is None:
+            problem = f"has no horizon, which the {rule} rule needs"
+            raise InputError(path, problem, "Set claim.horizon, or use infinite-lower.")
 
     @property
     def steps(self) -> tuple[int, ...]:

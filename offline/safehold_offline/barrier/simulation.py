@@ -1,15 +1,16 @@
 """Monte Carlo runs of a system. They guide the search and the plots, and prove nothing."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from safehold_offline.barrier.task import sample
+from safehold_offline.barrier.sampling import sample
 from safehold_offline.check.loop import advanced, dangers, random_inputs
-from safehold_offline.model.builder import Builder
+from safehold_offline.model.builder import graph_of
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Reals
 from safehold_offline.model.system import System
@@ -23,10 +24,8 @@ _ROWS_A_CALL = 4096  # which keeps a network's layers in the cache
 class Simulator:
     def __init__(self, system: System) -> None:
         self.system, self.noises, size = system, random_inputs(system), len(system.states)
-        builder, (state, drawn) = Builder.with_parts(size, len(self.noises))
-        self._step = builder.finish(advanced(system, state, drawn))
-        builder = Builder(size)
-        self._dangers = builder.finish(dangers(system, builder.input))
+        self._step = graph_of(partial(advanced, system), size, len(self.noises))
+        self._dangers = graph_of(partial(dangers, system), size)
         self.free = np.array([noise.law == "range" for noise in self.noises], dtype=np.bool_)
         self.steps = min(system.horizon or FOREVER_STEPS, FOREVER_STEPS)
 
@@ -53,18 +52,15 @@ class Simulator:
 
     def starts(self, count: int, rng: Generator) -> Reals:
         """The initial set's corners first."""
-        points = sample(self.system.initial, count, rng)
-        return points[:count]
+        return sample(self.system.initial, count, rng)[:count]
 
-    def runs(
-        self, starts: Reals, steps: int, rng: Generator, held: Reals | None = None
-    ) -> Iterator[tuple[Reals, Flags]]:
+    def runs(self, starts: Reals, steps: int, rng: Generator) -> Iterator[tuple[Reals, Flags]]:
         """Each run's state, frozen once it fails, and whether it is alive, from step 0 on.
 
-        A run holds each worst-case input at one quantile: `held`, or else a random end.
+        A run holds each worst-case input at a random end of its range.
         """
         states, alive = starts.copy(), self.danger(starts) <= 0
-        ends = rng.integers(2, size=(len(starts), self.free.sum())) if held is None else held
+        ends = rng.integers(2, size=(len(starts), self.free.sum()))
         for _ in range(steps):
             yield states.copy(), alive.copy()
             quantiles = rng.random((len(states), len(self.noises)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from safehold_offline.barrier.examine import Findings, Scratch, examine
+from safehold_offline.barrier.examine import Examined, Scratch, examine
 from safehold_offline.check.bounds import LANES, make_space
 from safehold_offline.check.splits import Tree, pose
 from safehold_offline.jobs import TIMED_OUT, Deadline
@@ -75,7 +75,7 @@ def violations(obligation: Obligation, points: Reals) -> Reals:
     return points
 
 
-def _worst_points(found: Findings) -> Reals:
+def _worst_points(found: Examined) -> Reals:
     still_open = np.flatnonzero(found.excess >= 0)
     worst = still_open[np.argsort(-found.excess[still_open], kind="stable")[:_TRIED_A_BATCH]]
     middles = (found.lower[worst] + found.upper[worst]) / 2
@@ -113,8 +113,8 @@ class _Search:
     def pieces(self) -> int:
         return 2 * self.splits + 1
 
-    def examine(self, pieces: Indices, pool: ThreadPoolExecutor) -> Findings:
-        found = Findings.empty(len(pieces), self.program.inputs, *self.values.shape)
+    def examine(self, pieces: Indices, pool: ThreadPoolExecutor) -> Examined:
+        found = Examined.empty(len(pieces), self.program.inputs, *self.values.shape)
         share = LANES * -(-len(pieces) // (LANES * len(self.memory)))
 
         def examine_share(thread: int) -> None:
@@ -130,7 +130,7 @@ class _Search:
             other.result()
         return found
 
-    def record(self, pieces: Indices, found: Findings) -> None:
+    def record(self, pieces: Indices, found: Examined) -> None:
         """Keep the closed pieces' multipliers, and split the others."""
         closed = found.excess < 0
         weights = found.weights[closed]

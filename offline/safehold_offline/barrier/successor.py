@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import Generator
 
-from safehold_offline.barrier.task import spread_over
+from safehold_offline.barrier.sampling import some_of, spread_over
 from safehold_offline.check.safety_case import network_commands, nominal_range
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder
@@ -53,7 +53,7 @@ def _fit(
 ) -> tuple[Reals, Reals, Reals, Reals]:
     """Rows of states and commands, their successors, and the best slopes and offset."""
     drawn = network_commands(loop) * disturbances
-    states = members[rng.integers(len(members), size=_SAMPLES)]
+    states = some_of(members, _SAMPLES, rng)
     pushes = rng.uniform(-8, 8, (_SAMPLES, len(drawn))).clip(-1, 1)
     given = np.column_stack((states, spread_over(drawn, pushes)))
     after = evaluate_ideal(loop.system.plant, given)

@@ -16,6 +16,7 @@ from safehold_offline.model.barrier import Barrier
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Shape
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof
+from safehold_offline.model.system import point_in_words
 from safehold_offline.model.verdict import Proved, Refuted, Rejected, Unknown
 
 _log = logging.getLogger("safehold")
@@ -52,7 +53,9 @@ def synthesize(
     _log.info("  the best ellipsoid has a margin of %.2g", ellipsoid.margin)
     failure = Unknown("no ellipsoid holds the starting states, avoids danger and is never left")
     if shape in ("auto", "quadratic") and ellipsoid.margin > 0:
-        verdict = certify(task, ellipsoid.barrier(), "quadratic", deadline, MAX_LEAVES, threads)
+        verdict = prove_barrier(
+            task, ellipsoid.barrier(), "quadratic", deadline, MAX_LEAVES, threads
+        )
         if isinstance(verdict, Proved):
             return verdict
         failure = verdict
@@ -75,7 +78,7 @@ def attempt(
     points = verdict.counterexample if isinstance(verdict, Refuted) else verdict.points
     outputs = evaluate_ideal(obligation.graph, points)
     states = outputs[:, : len(names)]
-    where = ", ".join(f"{name} = {x:.4g}" for name, x in zip(names, states[0], strict=True))
+    where = point_in_words(names, states[0])
     if not isinstance(verdict, Refuted):
         problem = f"is undecided near {where} ({verdict.reason})"
     elif np.isfinite(outputs[0]).all():
@@ -93,7 +96,7 @@ def accepted(obligation: Obligation, proof: SplitProof) -> Proved[SplitProof] | 
     return Proved(proof)
 
 
-def certify(
+def prove_barrier(
     task: Task, barrier: Barrier, shape: str, deadline: Deadline, max_leaves: int, threads: int
 ) -> Proved[Certified] | Failed:
     proofs = {}
@@ -132,7 +135,7 @@ def _train(
             if not trainer.round():
                 continue
             max_leaves = min(MAX_LEAVES, 20_000 * 10 ** (size - 1))
-            verdict = certify(task, trainer.barrier(), name, deadline, max_leaves, threads)
+            verdict = prove_barrier(task, trainer.barrier(), name, deadline, max_leaves, threads)
             if isinstance(verdict, Proved):
                 return verdict
             failure = Unknown(f"for the last barrier tried, {verdict.reason}")

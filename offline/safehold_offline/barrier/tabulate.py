@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.ndimage import binary_dilation, maximum_filter
 
-from safehold_offline.barrier.ellipsoid import to_states, to_z
+from safehold_offline.barrier.sampling import to_states, to_z
 from safehold_offline.barrier.simulation import Flags, Simulator
 from safehold_offline.check.noise_cells import DEVIATIONS
 from safehold_offline.check.stepwise_rule import MAX_SIDE, MAX_STEPS
@@ -26,22 +26,22 @@ _EVENLY = {
 
 
 @dataclass(frozen=True)
-class Layout:
+class Resolution:
     cells: int  # along each side
     block_cells: int
     noise_cells: float  # how many successors to tell apart across the spread of one step
 
 
 # Each takes some three times as long as the one before.
-LAYOUTS = (
-    Layout(72, 3, 8),
-    Layout(120, 4, 14),
-    Layout(170, 5, 24),
-    Layout(240, 6, 36),
-    Layout(336, 7, 48),
-    Layout(448, 7, 60),
-    Layout(600, 8, 76),
-    Layout(840, 8, 90),
+RESOLUTIONS = (
+    Resolution(72, 3, 8),
+    Resolution(120, 4, 14),
+    Resolution(170, 5, 24),
+    Resolution(240, 6, 36),
+    Resolution(336, 7, 48),
+    Resolution(448, 7, 60),
+    Resolution(600, 8, 76),
+    Resolution(840, 8, 90),
 )
 
 
@@ -51,9 +51,9 @@ class Tabulator:
         self.visited, self.steps = _visit(simulator, core, rng)
         self.region = self._region()
 
-    def table(self, layout: Layout) -> Table:
-        size, block_cells = self.visited.shape[1], layout.block_cells
-        blocks = np.full(size, layout.cells * (4 if size == 1 else 1) // block_cells)
+    def table(self, resolution: Resolution) -> Table:
+        size, block_cells = self.visited.shape[1], resolution.block_cells
+        blocks = np.full(size, resolution.cells * (4 if size == 1 else 1) // block_cells)
         blocks = blocks.clip(max=MAX_SIDE // block_cells)
         lower, upper = self.region
         # One cell at each end lies past the region, so that a straight edge of the live states is
@@ -68,7 +68,7 @@ class Tabulator:
             line = np.ones([3 if other == axis else 1 for other in range(size)])
             reached = binary_dilation(reached, line, reach)
         rungs = np.full((reached.size, len(self.simulator.noises)), SKIPPED, np.uint8)
-        rungs[reached.ravel()] = self._rungs(frame, reached, layout)
+        rungs[reached.ravel()] = self._rungs(frame, reached, resolution)
         return Table(frame, tuple(blocks.tolist()), block_cells, rungs, self.steps, self.core)
 
     def _region(self) -> tuple[Reals, Reals]:
@@ -89,10 +89,10 @@ class Tabulator:
                 ends[side, axis] = near
         return ends[0], np.maximum(ends[1], ends[0] + margin / 100)
 
-    def _rungs(self, frame: Frame, reached: Flags, layout: Layout) -> Bytes:
+    def _rungs(self, frame: Frame, reached: Flags, resolution: Resolution) -> Bytes:
         """Cut each input finely enough that a cell of it moves the successor by little."""
         simulator, count = self.simulator, len(self.simulator.noises)
-        middles = to_states(frame, (np.argwhere(reached) + 0.5) * layout.block_cells)
+        middles = to_states(frame, (np.argwhere(reached) + 0.5) * resolution.block_cells)
         widths = np.zeros((len(middles), count))  # in cells: how far each input moves a successor
         spread = np.zeros(len(middles))
         for j in np.flatnonzero(~simulator.free):
@@ -106,11 +106,10 @@ class Tabulator:
             # A few probes can miss a corner of the noise in which the command is not saturated.
             by_block = np.zeros(reached.shape)
             by_block[reached] = widths[:, j]
-            widths[:, j] = maximum_filter(by_block, [3 + side // 12 for side in reached.shape])[
-                reached
-            ]
+            window = [3 + side // 12 for side in reached.shape]
+            widths[:, j] = maximum_filter(by_block, window)[reached]
             spread += moves.sum(axis=1).max(axis=0) ** 2
-        noise_cells = layout.noise_cells
+        noise_cells = resolution.noise_cells
         finest = max(1.0, np.sqrt(np.quantile(spread, 0.75)) / noise_cells)
         # A network's bounds are loose over a wide cell, even where its command hardly varies.
         wanted = np.maximum(widths / finest, np.minimum(widths * 4, noise_cells / 3)).clip(min=1)

@@ -1,21 +1,19 @@
-"""What a barrier search is asked for, and the sampling that all its methods share."""
+"""What a barrier search is asked for."""
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
 
+from safehold_offline.barrier.sampling import extreme_pushes, spread_over
 from safehold_offline.check.statement import Step, beyond
 from safehold_offline.model.barrier import Barrier
 from safehold_offline.model.box import Box
-from safehold_offline.model.builder import Builder, Value
+from safehold_offline.model.builder import Value, graph_of, joined
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Obligation, Reals
 from safehold_runtime.graph import Graph
-
-_MAX_CORNERS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +36,7 @@ class Task:
         return np.asarray(~(evaluate_ideal(self.danger, states) < 0).all(axis=-1))
 
     def random_pushes(self, count: int, rng: Generator) -> Reals:
-        return rng.choice((-1.0, 1.0), (count, len(self.step.drawn)))
+        return extreme_pushes(count, self.step.drawn, rng)
 
     def rollout(self, states: Reals, steps: int, rng: Generator) -> Reals:
         """States by step and run, under extreme pushes that each run holds for its own time."""
@@ -52,45 +50,4 @@ class Task:
 
 
 def danger_graph(domain: Box, more: Callable[[Value], list[Value]]) -> Graph:
-    builder = Builder(len(domain))
-    return builder.finish(builder.join([beyond(domain, builder.input), *more(builder.input)]))
-
-
-def spread_over(box: Box, pushes: Reals) -> Reals:
-    lower, upper = box.inner()
-    return np.asarray(np.clip(lower + (upper - lower) * (pushes + 1) / 2, lower, upper))
-
-
-def sample(box: Box, count: int, rng: Generator) -> Reals:
-    """The corners, or many of them, and then points of the faces and the inside."""
-    if 2 ** len(box) <= _MAX_CORNERS:
-        corners = np.array(list(itertools.product((-1.0, 1.0), repeat=len(box))))
-    else:
-        corners = rng.choice((-1.0, 1.0), (_MAX_CORNERS, len(box)))
-    return spread_over(box, np.concatenate((corners, rng.uniform(-1.5, 1.5, (count, len(box))))))
-
-
-def directions(count: int, size: int, rng: Generator) -> Reals:
-    vectors = rng.normal(size=(count, size))
-    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
-
-
-def climb(
-    height: Callable[[Reals], Reals],
-    points: Reals,
-    mutate: Callable[[Reals, float], Reals],
-    keep: int,
-    rounds: int = 20,
-) -> tuple[Reals, Reals]:
-    """Improve the highest points by ever smaller random changes. Returns them and their heights."""
-    heights = height(points)
-    best = np.argsort(-heights)[:keep]
-    points, heights = points[best], heights[best]
-    for size in np.geomspace(0.3, 0.01, rounds):
-        trials = mutate(np.tile(points, (8, 1)), size)
-        trial_heights = height(trials).reshape(8, -1)
-        winners = trial_heights.argmax(axis=0) * len(points) + np.arange(len(points))
-        better = trial_heights.max(axis=0) > heights
-        points = np.where(better[:, None], trials[winners], points)
-        heights = np.maximum(heights, trial_heights.max(axis=0))
-    return points, heights
+    return graph_of(lambda state: joined(beyond(domain, state), *more(state)), len(domain))

@@ -5,9 +5,10 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from safehold_offline.barrier.ellipsoid import Ellipsoid, to_states, to_z
+from safehold_offline.barrier.ellipsoid import Ellipsoid
 from safehold_offline.barrier.network import Layout, Network, seed_torch, tensor
-from safehold_offline.barrier.task import Task, directions, sample
+from safehold_offline.barrier.sampling import directions, sample, some_of, to_states, to_z
+from safehold_offline.barrier.task import Task
 from safehold_offline.model.barrier import Barrier, Frame
 from safehold_offline.model.obligation import Reals
 
@@ -29,7 +30,7 @@ class Trainer:
         self.network = Network(self.size, layout)
         self.network.start_as_ball(rng)
         self.optimiser = torch.optim.Adam(self.network.parameters(), lr=layout.learning_rate)
-        runs = task.rollout(task.inside[rng.integers(len(task.inside), size=128)], 100, rng)
+        runs = task.rollout(self._some(task.inside), 100, rng)
         reached = runs.reshape(-1, self.size)
         reached = reached[~task.dangerous(reached)]
         # An ellipsoid that failed can be anywhere, and would make poor coordinates.
@@ -173,7 +174,7 @@ class Trainer:
         return worst
 
     def _some(self, rows: Reals, count: int = 128) -> Reals:
-        return rows[self.rng.integers(len(rows), size=count)] if len(rows) else rows
+        return some_of(rows, count, self.rng)
 
 
 def _frame_around(states: Reals, task: Task) -> Frame:

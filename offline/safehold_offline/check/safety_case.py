@@ -217,7 +217,11 @@ def motor_claim(mission: Mission, actuators: Actuators, wheels: tuple[Wheel, ...
     statement = Statement(commands, Box.from_floats(speed_limits(wheels)))
     u, speeds = statement.variables
     signals = call(actuators.graph, u, speeds)
-    statement.show_within(signals, mission.actuator_limits.as_float32())
+    limits = mission.actuator_limits.as_float32()
+    # A limit of 0 holds by construction: the actuator stage ends in a clip there.
+    for values, ends in ((signals, limits.upper), (-signals, -limits.lower)):
+        if proved := np.flatnonzero(ends).tolist():
+            statement.show_at_most(values[proved], ends[proved])
     missed = call(mission.applied, signals, speeds) - u
     statement.show(statement.builder.apply(Op.ABS, missed, exact=True) - errors.inner()[1])
     return statement.obligation("motor", statement.builder.input)

@@ -57,9 +57,10 @@ def describe(result: "Certification") -> str:
     lines = [console.table([("claim", "verdict"), *rows]), ""]
     explained: set[str] = set()
     for one in result.outcomes:
-        if one.detail and one.detail not in explained and not one.detail.startswith("not tried"):
+        if one.detail and one.detail not in explained and one.tried:
             lines += [f"{one.claim.name} is {one.verdict}: {one.detail}", ""]
             explained.add(one.detail)
+    lines += [f"Warning, of the mode logic: {one}.\n" for one in result.warnings]
     if result.advice:
         heading = "loop", "for", "change", "from", "to"
         rows_of_advice = [
@@ -68,12 +69,17 @@ def describe(result: "Certification") -> str:
         ]
         title = "The largest values at which the loop's claims prove, changing one at a time:"
         lines += [title, console.table([heading, *rows_of_advice]), ""]
-    if reused := sum(one.cached for one in result.outcomes):
-        lines.append(f"{reused} of {len(rows)} proofs came from the cache, and were checked again.")
+    reused = [one.verdict for one in result.outcomes if one.cached]
+    if proofs := reused.count("proved"):
+        lines.append(f"{proofs} of {len(rows)} proofs came from the cache, and were checked again.")
+    if "unknown" in reused and "refuted" not in reused:
+        lines.append(
+            "An earlier search left optional claims unknown. A longer --timeout tries again."
+        )
     if result.needs:
         lines.append(str(result.needs))
-    if result.signed:
-        lines.append(f"proved. Bundle: {result.folder / 'bundle.bin'}")
+    if result.bundle:
+        lines.append(f"proved. Bundle: {result.bundle}")
     elif result.verdict == "proved":
         lines.append(f"proved, and not signed. To sign: safehold sign {result.folder} --key PEM")
     else:
@@ -92,11 +98,12 @@ def as_fields(result: "Certification") -> dict[str, object]:
         for one in result.outcomes
     ]
     fields: dict[str, object] = {"claims": claims, "report": str(result.report)}
-    fields["bundle"] = str(result.folder / "bundle.bin") if result.signed else None
+    fields["bundle"] = result.bundle and str(result.bundle)
     fields["advice"] = [asdict(one) for one in result.advice]
+    fields["warnings"] = list(result.warnings)
     fields["needs"] = result.needs and asdict(result.needs)
     if result.verdict == "unknown":
         undecided = [one for one in result.outcomes if one.claim.required and one.detail]
-        first = min(undecided, key=lambda one: one.detail.startswith("not tried"))
+        first = max(undecided, key=lambda one: one.tried)
         fields["reason"] = f"{first.claim.name}: {first.detail}"
     return fields

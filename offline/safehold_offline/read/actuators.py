@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from safehold_offline.model.box import Box
-from safehold_offline.model.builder import Value, graph_of
+from safehold_offline.model.builder import Builder, Value, graph_of
 from safehold_offline.model.mission import MissionLoop, qualified
 from safehold_offline.read.expression import Scope
 from safehold_offline.read.fields import Exact, Formula, Range, for_each
 from safehold_offline.read.toml import Table
 from safehold_runtime.bundle import MAX_SIGNALS
 from safehold_runtime.errors import InputError
-from safehold_runtime.graph import Graph
-from safehold_runtime.plan import Actuators, Signal
+from safehold_runtime.graph import Graph, Op
+from safehold_runtime.plan import Actuators, Ranges, Signal
 
 Matrix = list[list[Fraction]]
 
@@ -53,7 +53,7 @@ class Stage:
                 raise InputError(path, problem, remedy, f"default_command.{name}")
         bounds = self.limits.as_float32()
         within = np.clip(np.array(default, np.float32), bounds.lower, bounds.upper)
-        return Actuators(tuple(self.signals), self.sent, within)
+        return Actuators(tuple(self.signals), _held_at_zero(self.sent, bounds), within)
 
 
 class StageReader:
@@ -78,6 +78,11 @@ class StageReader:
         sending.names |= {name: sending.builder.input[n] for n, name in enumerate(self.full_names)}
         sent = [sending.number(a.command, f"actuator.{n}.command") for n, a in actuators.items()]
         receiving = self._scope(list(actuators), exact=True)
+        for loop, table in zip(self.loops, applied, strict=True):
+            if not table:
+                example = f'{{ {loop.commands[0].name} = "25 * {next(iter(actuators))}" }}'
+                remedy = f"Say what command the plant gets from the actuators, as in {example}."
+                raise InputError(self.path, "this is missing", remedy, f"loop.{loop.name}.applied")
         received = [
             receiving.vector(f"loop.{loop.name}.applied", table, loop.system.commands)
             for loop, table in zip(self.loops, applied, strict=True)
@@ -123,6 +128,19 @@ class StageReader:
     def _scope(self, names: list[str], *, exact: bool) -> Scope:
         speeds = [f"{wheel}.speed" for wheel in self.wheels]
         return Scope.over(self.path, names + speeds, exact=exact)
+
+
+def _held_at_zero(sent: Graph, limits: Ranges) -> Graph:
+    """No bound on rounding keeps a signal from crossing a limit of 0, so the board clips there."""
+    builder = Builder(sent.inputs)
+    signals = builder.embed(sent, builder.input)
+    for op, ends in ((Op.MAX, limits.lower), (Op.MIN, limits.upper)):
+        if (ends == 0).any():
+            held = builder.apply(op, signals, 0, exact=False)
+            signals = builder.gather(
+                [signals, held], np.arange(len(ends)) + len(ends) * (ends == 0)
+            )
+    return builder.finish(signals)
 
 
 def _graph(values: list[Value]) -> Graph:

@@ -139,6 +139,8 @@ class Scope:
                 return self._power(number(node.left), number(node.right))
             case ast.BinOp(op=ast.BitXor()):
                 raise self._error("^ is not a power here", "Write ** for a power.")
+            case ast.IfExp():
+                raise self._error("`a if c else b` is not supported", "Write where(c, a, b).")
             case ast.BinOp() if type(node.op) in _ARITHMETIC:
                 operands = number(node.left), number(node.right)
                 return self._apply(_ARITHMETIC[type(node.op)], *operands)

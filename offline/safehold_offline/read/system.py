@@ -32,6 +32,13 @@ class NoiseTable(Table):
     normal: Size | None = None
     range: Range | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _names_its_law(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            raise ValueError("this needs a law, as in { uniform = 0.1 } or { range = [0, 2] }")
+        return given
+
     @model_validator(mode="after")
     def _has_one_law(self) -> Self:
         if len(self.model_fields_set) != 1:

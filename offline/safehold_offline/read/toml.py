@@ -55,10 +55,16 @@ def _first_problem(source: Source, schema: type[Table], error: ValidationError) 
     found = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
     path = found["loc"]
     place = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in path)[1:]
+    keys = _keys(schema, path)
+    table = f"a table, with keys from: {', '.join(keys)}" if keys else "a table of name = value"
     if found["type"] == "extra_forbidden":
         problem, remedy = "this key is not known", suggest(str(path[-1]), _keys(schema, path[:-1]))
     elif found["type"] == "missing":
-        problem, remedy = "this is missing", "Add it."
+        problem, remedy = "this is missing", f"Add it: {table}." if keys else "Add it."
+        if path == ("format",):
+            remedy = "Make the file's first line: format = 1"
+    elif found["type"] in ("model_type", "dict_type"):
+        problem, remedy = "this is not a table", f"Write {table}."
     else:
         message = found["msg"].removeprefix("Value error, ")
         problem, remedy = message[0].lower() + message[1:], "Correct that value."
@@ -69,6 +75,8 @@ def _keys(schema: Any, path: tuple[int | str, ...]) -> list[str]:
     """The keys that the table at this path may have."""
     if not (isinstance(schema, type) and issubclass(schema, Table)):
         step = getattr(schema, "__origin__", None) in (dict, list, tuple)
+        if step and not path:
+            return []
         inner = getattr(schema, "__args__", ())
         return [key for one in inner for key in _keys(one, path[step:])]
     fields = {info.alias or name: info.annotation for name, info in schema.model_fields.items()}

@@ -7,7 +7,6 @@ from decimal import Decimal
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from safehold_offline.read.fields import Format, for_each
 from safehold_offline.read.onnx import read_onnx
@@ -64,13 +63,13 @@ def read_wheel_model(source: Source) -> WheelModel:
         raise InputError(source.path, str(error), "Correct it, or train again.") from error
 
 
-def read_training_histograms(source: Source) -> tuple[tuple[Floats, NDArray[np.int64]], ...]:
-    """For network C and then D: the histograms, one a row, and their true classes."""
+def read_training_histograms(source: Source) -> tuple[list[Floats], ...]:
+    """For network C and then D, and for each true class: the histograms, one a row."""
     source, file = _open(source)
     return tuple(_histograms(source.beside(one.histograms)) for one in (file.pulses, file.steps))
 
 
-def _histograms(source: Source) -> tuple[Floats, NDArray[np.int64]]:
+def _histograms(source: Source) -> list[Floats]:
     """One zlib stream of little-endian float32 rows, each a class and then the bins."""
     stream = zlib.decompressobj()
     try:
@@ -84,4 +83,4 @@ def _histograms(source: Source) -> tuple[Floats, NDArray[np.int64]]:
     are_shares = ((histograms >= 0) & (histograms <= 1)).all()
     if not (are_shares and np.isin(classes, range(CLASSES)).all()):
         raise InputError(source.path, "has a class or a bin that is out of range", _RETRAIN)
-    return histograms, classes.astype(np.int64)
+    return [histograms[classes == one] for one in range(CLASSES)]

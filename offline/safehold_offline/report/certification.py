@@ -21,7 +21,8 @@ class Outcome:
     verdict: str  # proved (and accepted by the checker), refuted or unknown
     detail: str = ""  # the counterexample, or why it is unknown
     opinion: str = ""  # Marabou's, where it was asked
-    cached: bool = False  # its proof was reused, and checked again
+    cached: bool = False  # it was not searched for again; a proof has been checked again
+    tried: bool = True  # or else another claim failed first
     margin: float | None = None  # see `estimate_margin`
     probability: Fraction | None = None  # the certified lower bound, for a claim of probability
 
@@ -35,6 +36,7 @@ class Certification:
     hashes: dict[str, str] = field(default_factory=dict)  # SHA-256, by what is hashed
     needs: Needs | None = None  # of a board
     advice: Sequence[Advice] = ()
+    warnings: Sequence[str] = ()  # of the mode logic
     recorded_pairs: int = 0  # that the policy was compared with
     inputs: dict[str, str] = field(default_factory=dict)  # SHA-256, by file
     seed: int = 0
@@ -49,8 +51,9 @@ class Certification:
         return self.folder / "report.html"
 
     @property
-    def signed(self) -> bool:
-        return BUNDLE in self.hashes
+    def bundle(self) -> Path | None:
+        """If one was signed."""
+        return self.folder / BUNDLE if BUNDLE in self.hashes else None
 
     def cases(self) -> list[Case]:
         return [
@@ -67,6 +70,8 @@ class Certification:
     def verdict_on(self, group: str) -> str | None:
         """None if the mission makes no claim in this group."""
         words = [one.verdict for one in self.outcomes if one.claim.group == group]
+        if not words:
+            return None
         # Fine rests on Hard's claims as well.
-        hard = [self.verdict_on("hard") or ""] if group == "fine" else []
-        return overall(words + [w if w == "proved" else "unknown" for w in hard]) if words else None
+        unfounded = group == "fine" and self.verdict_on("hard") != "proved"
+        return overall([*words, "unknown"] if unfounded else words)

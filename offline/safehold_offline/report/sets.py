@@ -45,7 +45,7 @@ def plot_sets(case: LoopCase, *, fine: bool) -> bytes:
 
 class _Panel:
     def __init__(self, axes: Any, case: LoopCase, frame: Frame, limits: Limits) -> None:
-        self.axes, self.loop = axes, case.loop
+        self.axes, self.loop, self.limited = axes, case.loop, limits.limited
         self.keys: list[Line2D] = []
         ranges = self.loop.system.domain.ranges
         for index, ends in zip(limits.limited, limits.box.ranges, strict=True):
@@ -68,14 +68,13 @@ class _Panel:
         self.keys.append(Line2D([], [], color=colour, linestyle=style, label=label))
 
     def finish(self, title: str, limits_label: str) -> None:
-        boxes = (
-            (self.limits, _LIMIT, limits_label),
-            (self.loop.system.initial, _INITIAL, "initial set"),
-        )
-        for box, colour, label in boxes:
-            lower, upper = self._corners(box)
-            width, height = upper - lower
-            self.axes.add_patch(Rectangle(tuple(lower), width, height, fill=False, color=colour))
+        for index, draw in enumerate((self.axes.axvline, self.axes.axhline)):
+            for end in self._corners(self.limits) if index in self.limited else ():
+                draw(end[index], color=_LIMIT, linewidth=1)
+        lower, upper = self._corners(self.loop.system.initial)
+        width, height = upper - lower
+        self.axes.add_patch(Rectangle(tuple(lower), width, height, fill=False, color=_INITIAL))
+        for colour, label in ((_LIMIT, limits_label), (_INITIAL, "initial set")):
             self.keys.append(Line2D([], [], color=colour, label=label))
         self.axes.set_title(title)
         self.axes.set_xlabel(_label(self.loop.states[0]), parse_math=False)

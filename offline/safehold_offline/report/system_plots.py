@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from safehold_offline.barrier.cascade import Finding, Findings
-from safehold_offline.barrier.ellipsoid import to_z
+from safehold_offline.barrier.sampling import to_z
 from safehold_offline.barrier.simulation import Simulator
 from safehold_offline.check.drift import drift_bounds
 from safehold_offline.model.certificates import Bounds, Drift, Invariant, Table

@@ -4,7 +4,7 @@ from safehold_offline.barrier.cascade import Findings
 from safehold_offline.barrier.margin import Margin
 from safehold_offline.check.barrier import rounded_down, rounded_up, statements
 from safehold_offline.model.certificates import Pinned, rule_of
-from safehold_offline.model.system import System
+from safehold_offline.model.system import System, point_in_words
 
 
 def explain(system: System, findings: Findings) -> str:
@@ -24,8 +24,7 @@ def explain(system: System, findings: Findings) -> str:
     if verdict == "proved":
         return f"{claim}. {known}"
     if verdict == "refuted":
-        pairs = zip(system.states, bounds.worst_start or (), strict=False)
-        where = ", ".join(f"{name} = {float(x):g}" for name, x in pairs)
+        where = point_in_words(system.states, bounds.worst_start or (), digits=6)
         refuting = min(findings.best, key=lambda one: one.bounds.least_upper).certificate
         if isinstance(refuting, Pinned):
             ranges = [
@@ -38,12 +37,12 @@ def explain(system: System, findings: Findings) -> str:
 
 
 def _advice(system: System, findings: Findings) -> str:
-    if "division by zero" in findings.obstacle:
+    if findings.undefined:
         return "Mend the expression, or narrow the ranges of its states."
     if findings.estimate and system.probability < 1:
         worst, claimed = findings.estimate[0], float(system.probability)
         seen = f"In simulation, about {worst:.2f} of the runs from the worst start do not fail."
-        if system.horizon is None and "no core" in findings.obstacle:
+        if system.horizon is None and findings.coreless:
             return f"{seen} Without a core every run may fail in the end: give the claim a horizon."
         if worst < claimed:
             return f"{seen} The claim of {claimed:g} is probably false: try less noise."

@@ -8,6 +8,7 @@ from safehold_offline.check.modes import RULES
 from safehold_offline.check.safety_case import nominal_range
 from safehold_offline.model.box import Box
 from safehold_offline.model.continuous import Continuous
+from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Latency, Limits, Mission, MissionLoop
 from safehold_offline.model.system import Noise, support
 from safehold_offline.report.certification import Certification, Outcome
@@ -107,9 +108,8 @@ def margin(outcome: Outcome) -> str:
     if outcome.probability is not None:
         return f"probability ≥ {rounded_down(outcome.probability)}"
     if outcome.margin is not None:
-        return (
-            "under 0.1%" if outcome.margin < 0.001 else f"{float(f'{100 * outcome.margin:.2g}'):g}%"
-        )
+        percent = float(f"{100 * outcome.margin:.2g}")
+        return "under 0.1%" if outcome.margin < 0.001 else f"{percent:g}%"
     if outcome.verdict != "proved":
         return ""
     without = {"modes": "exact", "property": "exact", "region": "none kept"}
@@ -147,9 +147,8 @@ def not_covered(result: Certification) -> list[str]:
     ]
     if not mission.continuous:
         said.append("Motion between samples, beyond what the mission allows for it.")
-        said += ["Any effect of one loop on another, beyond their disturbances."] * (
-            len(mission.loops) > 1
-        )
+        if len(mission.loops) > 1:
+            said.append("Any effect of one loop on another, beyond their disturbances.")
     if result.verdict_on("fine") != "proved":
         said.append("How well the network controls.")
     if mission.setpoint:
@@ -170,7 +169,7 @@ def assumptions(mission: Mission) -> list[Assumption]:
         names = [f"{loop.name}: " if len(mission.loops) > 1 else "" for loop in mission.loops]
         return "; ".join(name + (text or "none") for name, text in zip(names, words, strict=True))
 
-    loops, period = mission.loops, mission.period_us / 1e6
+    loops, period = mission.loops, float(mission.period_s)
     noise = [_ranges(loop.states, support(loop.system.sensor_noise)) for loop in loops]
     named = [tuple(map(Signal, loop.system.disturbances)) for loop in loops]
     fault = [_ranges(names, loop.fault) for names, loop in zip(named, loops, strict=True)]
@@ -237,7 +236,7 @@ def _latency(latency: Latency) -> str:
     if not latency.total_us:
         return "Sensing and commands take no time."
     return (
-        f"A command takes effect {latency.total_us / 1e6:g} s after the instant of its sample."
+        f"A command takes effect {float(latency.total_s):g} s after the instant of its sample."
         " Where that parts a period, the plant moves by two shorter steps of its file. Any bound"
         " on a wheel's acceleration also held in the period before arming."
     )
@@ -262,7 +261,11 @@ def _law(name: str, noise: Noise) -> str:
 
 
 def limits_in_words(loop: MissionLoop, limits: Limits) -> str:
-    return _ranges(tuple(loop.states[index] for index in limits.limited), limits.box)
+    signals = tuple(loop.states[index] for index in limits.limited)
+    strays = evaluate_ideal(limits.between_samples, [0.0] * len(loop.states))
+    sampled_only = [one.name for one, stray in zip(signals, strays, strict=True) if not stray]
+    which = "" if len(sampled_only) == len(signals) else f"{' and '.join(sampled_only)} "
+    return _ranges(signals, limits.box) + (f" ({which}at the samples only)" if sampled_only else "")
 
 
 def _ranges(signals: tuple[Signal, ...], box: Box) -> str:

@@ -1,0 +1,77 @@
+"""The closed loops that the falsifier and the barrier searches are set on."""
+
+from safehold_offline.barrier.falsifier import Subject
+from safehold_offline.barrier.task import danger_graph
+from safehold_offline.check.loop import closed_loop
+from safehold_offline.check.noise_cells import DEVIATIONS
+from safehold_offline.check.safety_case import controlled_step, nominal_range
+from safehold_offline.check.statement import Step, beyond, clipped, sensed
+from safehold_offline.model.box import Box
+from safehold_offline.model.builder import Value, call, graph_of
+from safehold_offline.model.mission import Limits, MissionLoop
+from safehold_offline.model.system import System
+
+_UNSAFE = "the state is unsafe"
+
+
+def system_subject(system: System) -> Subject:
+    reach = [(noise, 1 if noise.bounded else DEVIATIONS) for noise in system.noises]
+    drawn = Box.of((noise.lower * times, noise.upper * times) for noise, times in reach)
+    size, unsafe, controller = len(system.states), system.unsafe, system.controller
+    command = None
+    if controller:
+        sizes = size, size, len(system.disturbances)
+        command = graph_of(lambda s, n, _: call(controller, sensed(s, n)), *sizes)
+    return Subject(
+        step=Step(closed_loop(system), drawn),
+        initial=system.initial,
+        danger=danger_graph(system.domain, lambda s: [call(unsafe, s)] if unsafe else []),
+        dangers=(*_edges(system.states, system.domain, "the domain's end"), _UNSAFE),
+        command=command,
+        columns=_columns(system),
+    )
+
+
+def loop_subject(loop: MissionLoop, limits: Limits) -> Subject:
+    """For the hard limits, the fallback under faults. For the fine ones, the nominal network."""
+    system, hard = loop.system, limits is loop.hard
+    controller = loop.fallback if hard else loop.network
+    step = controlled_step(loop, controller, loop.fault if hard else nominal_range(loop))
+    size, unsafe = len(system.states), system.unsafe if hard else None
+
+    def broken(state: Value) -> list[Value]:
+        past = beyond(limits.box, state[list(limits.limited)])
+        return [past, call(unsafe, state)] if unsafe else [past]
+
+    def command(state: Value, noise: Value, _: Value) -> Value:
+        return clipped(call(controller.graph, sensed(state, noise)), controller.limits)
+
+    limited = tuple(system.states[index] for index in limits.limited)
+    dangers = (
+        *_edges(system.states, system.domain, "the domain's end"),
+        *_edges(limited, limits.box, "the hard limit" if hard else "the fine limit"),
+        _UNSAFE,
+    )
+    driver = "the fallback" if hard else "the network"
+    return Subject(
+        step=step,
+        initial=system.initial,
+        danger=danger_graph(system.domain, broken),
+        dangers=tuple(f"with {driver} driving, {one}" for one in dangers),
+        command=graph_of(command, size, size, len(step.drawn) - size),
+        columns=(*_columns(system), *(f"{name} error" for name in system.commands)),
+    )
+
+
+def _columns(system: System) -> tuple[str, ...]:
+    noises = (f"{name} noise" for name in system.states)
+    return *system.states, *system.commands, *noises, *system.disturbances
+
+
+def _edges(names: tuple[str, ...], box: Box, what: str) -> tuple[str, ...]:
+    """Words for each value of `beyond(box, ...)`."""
+    return tuple(
+        f"{name} is {side} {what} {float(end):g}"
+        for side, ends in (("above", box.upper), ("below", box.lower))
+        for name, end in zip(names, ends, strict=True)
+    )
