@@ -17,12 +17,12 @@ from safehold_runtime.console import table
 from safehold_runtime.flash import SECTOR_BYTES
 from safehold_runtime.ground import Ground
 from safehold_runtime.needs import CORTEX_SLOT_BYTES, needs_of
-from safehold_sim.boards import python_board
+from safehold_sim.boards.python import python_board
 from safehold_sim.build import read_build
 from safehold_sim.cortex.emulator import NS_PER_INSTRUCTION, cortex_board
-from safehold_sim.record import digest
-from safehold_sim.run import Clock, fly
-from safehold_sim.trial import read_trials
+from safehold_sim.flying.record import digest
+from safehold_sim.flying.run import Clock, fly
+from safehold_sim.scenario.read import read_trials
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.stack import stack_bound, stack_used

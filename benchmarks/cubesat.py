@@ -17,9 +17,10 @@ from three_axis import PLANTS, fly, safehold, scenarios
 from safehold_models.examples import copy_example
 from safehold_runtime.console import table
 from safehold_sim.build import read_build
-from safehold_sim.results import tallies
-from safehold_sim.trial import read_trials
-from safehold_sim.world import fly_unguarded, limits_of
+from safehold_sim.flying.track import limits_of
+from safehold_sim.flying.unguarded import fly_unguarded
+from safehold_sim.results.outcome import tallies
+from safehold_sim.scenario.read import read_trials
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.hostile import HOSTILE, hostile_build

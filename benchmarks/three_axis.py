@@ -19,8 +19,8 @@ from scipy.stats import binomtest
 from safehold_models.examples import copy_example
 from safehold_runtime.console import table
 from safehold_sim.bench import fly_scenarios
-from safehold_sim.boards import BOARDS
-from safehold_sim.results import Outcome, tallies
+from safehold_sim.boards.registry import BOARDS
+from safehold_sim.results.outcome import Outcome, tallies
 
 PLANTS = ("built-in", "basilisk")
 # Runs with the built-in plant; Basilisk flies a fifth as many.

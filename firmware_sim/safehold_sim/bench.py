@@ -20,17 +20,18 @@ from safehold_offline.model.verdict import Unknown
 from safehold_runtime.errors import InputError
 from safehold_runtime.files import write_whole
 from safehold_runtime.port import DEFAULT_BAUD, DEFAULT_PATIENCE_S
-from safehold_sim.boards import BOARDS
+from safehold_sim.boards.registry import BOARDS
 from safehold_sim.build import read_build
-from safehold_sim.earlier import discard, set_aside
-from safehold_sim.page import bench_page
+from safehold_sim.flying.progress import EVERY_S
+from safehold_sim.flying.run import Clock
 from safehold_sim.plants.own import load_maker
-from safehold_sim.progress import EVERY_S
 from safehold_sim.remote import PackedRig
-from safehold_sim.results import Outcome, junit_case, summary_fields
+from safehold_sim.results.earlier import discard, set_aside
+from safehold_sim.results.outcome import Outcome, junit_case, summary_fields
+from safehold_sim.results.page import bench_page
 from safehold_sim.rig import ENDINGS, Flight, Rig
-from safehold_sim.run import Clock
-from safehold_sim.trial import BASILISK, BUILT_IN, Trial, read_trials
+from safehold_sim.scenario.read import read_trials
+from safehold_sim.scenario.trial import BASILISK, BUILT_IN, Trial
 
 PYTHON_BOARD = "python"
 SUMMARY, PAGE = "summary.json", "bench.html"

@@ -12,7 +12,7 @@ from safehold_offline.report.certification import Certification
 from safehold_offline.signing import generate_keys, read_private_key
 from safehold_runtime.image import read_public_key
 from safehold_sim.bench import fly_scenarios
-from safehold_sim.results import Outcome
+from safehold_sim.results.outcome import Outcome
 
 _log = logging.getLogger("safehold")
 

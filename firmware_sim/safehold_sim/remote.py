@@ -9,9 +9,9 @@ from pathlib import Path
 from safehold_runtime.files import read_limited, unwritable, write_whole
 from safehold_runtime.image import MAX_KEY_BYTES
 from safehold_sim.plants.own import load_maker
-from safehold_sim.results import Outcome
+from safehold_sim.results.outcome import Outcome
 from safehold_sim.rig import ENDINGS, Flight, Rig
-from safehold_sim.trial import BASILISK, BUILT_IN
+from safehold_sim.scenario.trial import BASILISK, BUILT_IN
 
 MAX_PLANT_BYTES = 16 << 20
 

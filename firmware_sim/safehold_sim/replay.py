@@ -17,9 +17,9 @@ from safehold_runtime.events import Event, EventKind, Restart, describe
 from safehold_runtime.link import MAX_FRAME_BYTES, Report, Tick
 from safehold_runtime.plan import Plan
 from safehold_sim.build import read_build
-from safehold_sim.log import LOG_FORMAT, answer
-from safehold_sim.record import digest
-from safehold_sim.scenario import RESTARTING
+from safehold_sim.flying.log import LOG_FORMAT, answer
+from safehold_sim.flying.record import digest
+from safehold_sim.scenario.schema import RESTARTING
 
 _LONGEST_LINE = 1024 * MAX_FRAME_BYTES
 _REMEDY = "Give a .jsonl file as `safehold hil` wrote it."

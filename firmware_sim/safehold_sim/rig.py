@@ -12,18 +12,19 @@ from safehold_runtime.errors import InputError
 from safehold_runtime.events import EventKind
 from safehold_runtime.files import unwritable, write_whole
 from safehold_runtime.port import Port, open_port
-from safehold_sim import judge
-from safehold_sim.assumptions import departures
-from safehold_sim.boards import BOARDS
-from safehold_sim.log import heading, write_line
-from safehold_sim.phases import network_shares, slews
+from safehold_sim.boards.registry import BOARDS
+from safehold_sim.flying.log import heading, write_line
+from safehold_sim.flying.progress import Progress
+from safehold_sim.flying.record import Run, digest
+from safehold_sim.flying.run import Clock, fly
+from safehold_sim.flying.track import Track
+from safehold_sim.flying.unguarded import fly_unguarded
+from safehold_sim.judging import judge
+from safehold_sim.judging.assumptions import departures
+from safehold_sim.judging.phases import network_shares, slews
 from safehold_sim.plants.plant import PlantError
-from safehold_sim.progress import Progress
-from safehold_sim.record import Run, digest
-from safehold_sim.results import Outcome
-from safehold_sim.run import Clock, fly
-from safehold_sim.trial import Trial
-from safehold_sim.world import Track, fly_unguarded
+from safehold_sim.results.outcome import Outcome
+from safehold_sim.scenario.trial import Trial
 
 Flight = tuple[Trial, Outcome]  # the outcome is yet to be filled in
 ENDINGS = ("jsonl", "png", "packets", "board.log")  # of a run's files
@@ -117,7 +118,7 @@ class Rig:
                 outcome = replace(outcome, plot=outcome.log.with_suffix(".png"))
             write_line(log, {"result": outcome.as_json()})
         if outcome.plot:
-            from safehold_sim.plot import plot_run  # matplotlib is slow to load
+            from safehold_sim.results.plot import plot_run  # matplotlib is slow to load
 
             write_whole(plot_path, plot_run(trial, run, unguarded, outcome.verdict))
         if outcome.failures or not self.brief:

@@ -9,13 +9,13 @@ import pytest
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder
 from safehold_runtime.link import Report, Tick
-from safehold_sim import judge
-from safehold_sim.assumptions import Departure
 from safehold_sim.build import read_build
-from safehold_sim.reach import first_unexplained
-from safehold_sim.record import Period, Run
-from safehold_sim.trial import read_trials
-from safehold_sim.world import Track
+from safehold_sim.flying.record import Period, Run
+from safehold_sim.flying.track import Track
+from safehold_sim.judging import judge
+from safehold_sim.judging.assumptions import Departure
+from safehold_sim.judging.reach import first_unexplained
+from safehold_sim.scenario.read import read_trials
 from support.flights import BODY, PLANTS, fly, scenario
 
 

@@ -21,9 +21,9 @@ from safehold_runtime.errors import InputError
 from safehold_runtime.ground import Ground
 from safehold_runtime.image import read_public_key
 from safehold_sim.build import read_build
-from safehold_sim.record import digest
+from safehold_sim.flying.record import digest
 from safehold_sim.replay import replay_log
-from safehold_sim.trial import read_trials
+from safehold_sim.scenario.read import read_trials
 from support.boards import MemoryFlash
 from support.command import safehold
 from support.flights import fly, hil, rows_of, scenario
@@ -132,7 +132,7 @@ def test_real_time_does_not_wait_for_a_slow_board(pendulum_build, tmp_path, monk
         return tick(ground, sample)
 
     for module in ("pace", "run"):
-        monkeypatch.setattr(f"safehold_sim.{module}.time", clock)
+        monkeypatch.setattr(f"safehold_sim.flying.{module}.time", clock)
     monkeypatch.setattr(Ground, "tick", slow_tick)
     text = """expect.missed_deadlines = 0
     expect.events = [{ event = "disarmed", cause = "missed_period" }]"""
@@ -251,7 +251,7 @@ def test_a_board_at_a_pyserial_url(pendulum_build, flown, tmp_path):
 def test_a_campaign_ends_with_its_results_when_its_only_board_is_lost(
     pendulum_build, tmp_path, monkeypatch, stalls, causes
 ):
-    monkeypatch.setattr("safehold_sim.run._START_PATIENCE_S", 0)
+    monkeypatch.setattr("safehold_sim.flying.run._START_PATIENCE_S", 0)
     with board_at_a_url(pendulum_build, 20, stalls) as url:
         path = scenario(tmp_path)
         outcomes = fly(pendulum_build, tmp_path, path, board=url, runs=range(3), patience_s=5)

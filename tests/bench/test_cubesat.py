@@ -13,11 +13,12 @@ from safehold_offline.read.mission import read_mission_files
 from safehold_offline.read.sources import Source
 from safehold_offline.read.toml import parse_toml
 from safehold_runtime.errors import InputError
-from safehold_sim.boards import BOARDS
+from safehold_sim.boards.registry import BOARDS
 from safehold_sim.build import read_build
+from safehold_sim.flying.track import limits_of
+from safehold_sim.flying.unguarded import fly_unguarded
 from safehold_sim.replay import replay_log
-from safehold_sim.trial import read_trials
-from safehold_sim.world import fly_unguarded, limits_of
+from safehold_sim.scenario.read import read_trials
 from support.builds import Build
 from support.flights import PLANTS, fly, rows_of, shipped
 from support.hostile import HOSTILE, hostile_build

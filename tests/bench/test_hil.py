@@ -13,9 +13,9 @@ import pytest
 from safehold_offline.signing import generate_keys
 from safehold_runtime.errors import InputError
 from safehold_sim.bench import fly_scenarios
-from safehold_sim.boards import BOARDS
+from safehold_sim.boards.registry import BOARDS
 from safehold_sim.build import read_build
-from safehold_sim.trial import read_trials
+from safehold_sim.scenario.read import read_trials
 from support.boards import board_process, cable
 from support.command import assert_bad_input, safehold
 from support.flights import BODY, CRAFT, fly, hil, rows_of, scenario, shipped

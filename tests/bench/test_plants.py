@@ -12,12 +12,12 @@ from safehold_offline.model.system import Noise
 from safehold_offline.read.mission import read_mission
 from safehold_offline.read.sources import Source
 from safehold_runtime.wheel import Monitor
+from safehold_sim.flying.track import Track
 from safehold_sim.plants.hardware import Hardware, Layout
 from safehold_sim.plants.noise import Dice
 from safehold_sim.plants.spacecraft import SpacecraftPlant
 from safehold_sim.plants.system import SystemPlant
-from safehold_sim.scenario import DisturbanceFault, Faults, Spacecraft
-from safehold_sim.world import Track
+from safehold_sim.scenario.schema import DisturbanceFault, Faults, Spacecraft
 from support.flights import needs_basilisk
 
 

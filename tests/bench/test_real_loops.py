@@ -20,9 +20,10 @@ from safehold_offline.signing import sign_payload
 from safehold_runtime.bundle import encode_plan
 from safehold_runtime.errors import InputError
 from safehold_sim.build import read_build
+from safehold_sim.flying.unguarded import fly_unguarded
+from safehold_sim.flying.world import World
 from safehold_sim.replay import replay_log
-from safehold_sim.trial import read_trials
-from safehold_sim.world import World, fly_unguarded
+from safehold_sim.scenario.read import read_trials
 from support.files import edit
 from support.flights import fly, rows_of, scenario
 from support.policies import write_sliders

@@ -3,10 +3,10 @@
 import pytest
 
 from safehold_runtime.events import DISARMING, Finding
-from safehold_sim.boards import BOARDS
+from safehold_sim.boards.registry import BOARDS
 from safehold_sim.build import read_build
 from safehold_sim.replay import replay_log
-from safehold_sim.trial import read_trials
+from safehold_sim.scenario.read import read_trials
 from support.flights import PLANTS, fly, rows_of, shipped
 
 # benchmarks/three_axis.py flies the long one too, on every plant and board.
@@ -15,7 +15,9 @@ SHORT = [path for path in shipped("three-axis") if path.stem != "degrading_wheel
 
 @pytest.mark.parametrize("plant", PLANTS)
 def test_the_scenarios_pass_alike_on_every_board(three_axis_build, tmp_path, monkeypatch, plant):
-    monkeypatch.setattr("safehold_sim.plot.plot_run", lambda *_: b"")  # slower than the flights
+    monkeypatch.setattr(
+        "safehold_sim.results.plot.plot_run", lambda *_: b""
+    )  # slower than the flights
     build, digests = three_axis_build, set()
     for board in BOARDS:
         outcomes = fly(build, tmp_path, *SHORT, plant=plant, board=board)

@@ -204,7 +204,7 @@ class BadLine:
 @every_board
 def test_a_bad_line_and_a_pulled_cable_change_no_result(rig, signed, monkeypatch):
     monkeypatch.setattr(ground_module, "_REPEAT_AFTER_S", 0.02 * isinstance(rig, CortexRig))
-    monkeypatch.setattr("safehold_sim.simulated.READ_WAIT_S", 0.005)
+    monkeypatch.setattr("safehold_sim.boards.simulated.READ_WAIT_S", 0.005)
     plan, line = short_windows(make_plan(), 5), BadLine(rig)
     twin, ground = flight.start(decode_plan(encode_plan(plan)), Restart.ACTIVATED), Ground(line, 60)
     ground.hello()

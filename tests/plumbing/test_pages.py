@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from safehold_models.examples import copy_example
-from safehold_sim.earlier import EARLIER
+from safehold_sim.results.earlier import EARLIER
 from support.command import assert_bad_input, safehold
 
 pytestmark = pytest.mark.xdist_group("pages")

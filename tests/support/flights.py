@@ -23,7 +23,7 @@ PLANTS = ["built-in", pytest.param("basilisk", marks=needs_basilisk)]
 @pytest.fixture
 def no_plots(monkeypatch):
     """A plot takes longer than a short flight."""
-    monkeypatch.setattr("safehold_sim.plot.plot_run", lambda *_: b"")
+    monkeypatch.setattr("safehold_sim.results.plot.plot_run", lambda *_: b"")
 
 
 def shipped(example, folder="scenarios"):

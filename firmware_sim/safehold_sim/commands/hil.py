@@ -9,7 +9,7 @@ from safehold_runtime import console
 from safehold_runtime.commands.options import baud_option, patience_option
 
 if TYPE_CHECKING:
-    from safehold_sim.results import Outcome
+    from safehold_sim.results.outcome import Outcome
 
 MAX_RUNS = 100_000
 _MOST_FAILURES_SHOWN = 10
@@ -68,7 +68,7 @@ def hil(runs: int | None, run: int | None, as_json: bool, **options: Any) -> Non
     from safehold_offline.model.verdict import Rejected
     from safehold_runtime.refusal import BundleRefused
     from safehold_sim.bench import fly_scenarios
-    from safehold_sim.results import summary_fields
+    from safehold_sim.results.outcome import summary_fields
 
     numbers = [run] if run is not None else range(runs) if runs else None
     try:
@@ -97,7 +97,7 @@ def _singles(outcomes: list["Outcome"]) -> list[str]:
 
 
 def _campaign(outcomes: list["Outcome"]) -> list[str]:
-    from safehold_sim.results import tallies
+    from safehold_sim.results.outcome import tallies
 
     head = ("scenario", "simulated runs", "failed", "broke a hard limit", "tripped", "disarmed")
     rows: list[tuple[str, ...]] = [

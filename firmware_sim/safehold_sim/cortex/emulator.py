@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from safehold_runtime.image import read_public_key
+from safehold_sim.boards.simulated import SimulatedBoard
 from safehold_sim.cortex.build import COMPILER, EMULATOR, build_firmware, require_tools
 from safehold_sim.cortex.debugger import Debugger, symbols
-from safehold_sim.simulated import SimulatedBoard
 
 # The clock counts instructions, so every run takes the same time: that of 125 million a second.
 _SHIFT = 3

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from numpy.random import Generator
 
-from safehold_sim.scenario import AnomalyFault, FrictionFault
+from safehold_sim.scenario.schema import AnomalyFault, FrictionFault
 
 # What each anomaly changes: its healthy value, then its value at urgency 1 to 3.
 _LEVELS = {

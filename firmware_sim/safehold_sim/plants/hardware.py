@@ -11,7 +11,7 @@ from operator import mul
 from numpy.random import Generator
 
 from safehold_sim.plants.friction import Bearing
-from safehold_sim.scenario import Faults, Spacecraft
+from safehold_sim.scenario.schema import Faults, Spacecraft
 
 SUBSTEPS = 10  # a period
 STATE_UNITS = ("deg", "deg/s")

@@ -10,7 +10,7 @@ from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Mission
 from safehold_sim.plants.noise import Dice
 from safehold_sim.plants.plant import WheelState
-from safehold_sim.scenario import DisturbanceFault
+from safehold_sim.scenario.schema import DisturbanceFault
 
 
 class SystemPlant:

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Sequence
 
 from safehold_offline.report.page import machine, render_page, versions
-from safehold_sim.results import Outcome, tallies
-from safehold_sim.trial import Trial
+from safehold_sim.results.outcome import Outcome, tallies
+from safehold_sim.scenario.trial import Trial
 
 _MOST_SHOWN = 40  # a plot is about 100 kB
 

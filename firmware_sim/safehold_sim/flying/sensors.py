@@ -10,7 +10,7 @@ from numpy.random import Generator
 from safehold_runtime.link import Tick
 from safehold_sim.plants.noise import Dice
 from safehold_sim.plants.plant import WheelState
-from safehold_sim.trial import Trial
+from safehold_sim.scenario.trial import Trial
 
 
 class Sensors:

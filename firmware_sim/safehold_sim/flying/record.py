@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from safehold_runtime.events import Driver, Event, EventKind, WheelStatus
 from safehold_runtime.link import Report, Tick
 from safehold_runtime.plan import Plan
-from safehold_sim.pace import Timing
-from safehold_sim.scenario import CANNOT_TELL
-from safehold_sim.world import Track
+from safehold_sim.flying.pace import Timing
+from safehold_sim.flying.track import Track
+from safehold_sim.scenario.schema import CANNOT_TELL
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ import numpy as np
 from safehold_offline.model.box import Box
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_runtime.graph import Graph
-from safehold_sim.world import Array
+from safehold_sim.flying.track import Array
 
 # A simulator's steps and the averaging over a period blur a disturbance by less than this.
 _WIDENING = 1.02

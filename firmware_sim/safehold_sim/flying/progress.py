@@ -5,7 +5,7 @@ import time
 
 from safehold_runtime.events import Event, EventKind, WheelStatus, describe, mode_name
 from safehold_runtime.link import Report
-from safehold_sim.trial import Trial
+from safehold_sim.scenario.trial import Trial
 
 _log = logging.getLogger("safehold")
 EVERY_S = 3.0

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from safehold_runtime.events import Driver, Event, EventKind, Restart, mode_name
-from safehold_sim.assumptions import Departure
-from safehold_sim.latency import misstated_latency
-from safehold_sim.phases import network_shares, slewing, slews
-from safehold_sim.record import Run
-from safehold_sim.trial import Trial, state_names
-from safehold_sim.world import Track, limits_of
+from safehold_sim.flying.record import Run
+from safehold_sim.flying.track import Track, limits_of
+from safehold_sim.judging.assumptions import Departure
+from safehold_sim.judging.latency import misstated_latency
+from safehold_sim.judging.phases import network_shares, slewing, slews
+from safehold_sim.scenario.trial import Trial, state_names
 
 _MOST_LISTED = 12
 

@@ -1,4 +1,4 @@
-"""One run of a scenario, checked against the mission that it is to fly."""
+"""Reads a scenario, and checks each of its runs against the mission that it is to fly."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -7,104 +7,33 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.random import Generator
 
-from safehold_offline.model.mission import Latency, qualified
+from safehold_offline.model.mission import Latency
 from safehold_offline.read.sources import Source
 from safehold_offline.read.toml import parse_toml, suggest, validated
 from safehold_runtime.errors import InputError
 from safehold_sim.build import Build
-from safehold_sim.dispersion import Draw
-from safehold_sim.plants.hardware import MOTOR_UNIT, STATE_UNITS, Hardware, Layout
-from safehold_sim.plants.own import OwnPlant
-from safehold_sim.plants.plant import Plant, Setup
-from safehold_sim.plants.spacecraft import SpacecraftPlant
-from safehold_sim.plants.system import SystemPlant
-from safehold_sim.scenario import BiasFault, DisturbanceFault, Scenario, Spacecraft, Timed
+from safehold_sim.plants.hardware import MOTOR_UNIT, STATE_UNITS
+from safehold_sim.scenario.dispersion import Draw
+from safehold_sim.scenario.schema import BiasFault, DisturbanceFault, Scenario, Timed
+from safehold_sim.scenario.trial import (
+    BASILISK,
+    BUILT_IN,
+    Aim,
+    Scripted,
+    Trial,
+    chances_of,
+    disturbance_names,
+    sensor_names,
+    state_names,
+    wheel_axes,
+)
 
-BUILT_IN, BASILISK = "built-in", "basilisk"  # any other simulator is a user's FILE.py:NAME
 MAX_STEPS = 1_000_000
 _SPACECRAFT_FAULTS = ("friction", "anomaly", "power", "torque")
 _UNGUARDED = ("unguarded_hard_limits", "unguarded_fine_limits")
 _LONGEST_LATENCY = 100  # periods
 _UNIT_TOLERANCE = 0.01
-
-Scripted = tuple[tuple[int, tuple[float, ...]], ...]  # by position: a value for each first period
-
-
-@dataclass(frozen=True)
-class Aim:
-    setpoint: tuple[float, ...]
-    shift: tuple[float, ...]  # of the system plant's states
-
-
-@dataclass(frozen=True, eq=False)
-class Trial:
-    path: Path
-    run: int | None  # its number in a campaign
-    build: Build
-    scenario: Scenario
-    drawn: dict[str, object]
-    simulator: str
-    steps: int
-    start: tuple[float, ...]
-    commands: dict[int, int]  # step -> code
-    board_faults: dict[int, str]  # step -> what it does
-    disturbances: tuple[tuple[int, DisturbanceFault], ...]  # by position among all disturbances
-    biases: tuple[tuple[int, BiasFault], ...]  # by position among `sensor_names`
-    latency: Latency  # the plant's, which may not be the mission's
-    aims: dict[int, Aim]  # by step, in order
-    scripted_noise: Scripted
-    scripted_disturbances: Scripted
-
-    @property
-    def delay(self) -> tuple[int, float]:
-        """The latency as whole periods, and a share of one more."""
-        whole, rest = divmod(self.latency.total_us, self.build.plan.period_us)
-        return whole, rest / self.build.plan.period_us
-
-    @property
-    def name(self) -> str:
-        return self.path.stem if self.run is None else f"{self.path.stem}-{self.run:04d}"
-
-    @property
-    def craft(self) -> Spacecraft | None:
-        """None unless one of our spacecraft is flown."""
-        return self.scenario.spacecraft if self.simulator in (BUILT_IN, BASILISK) else None
-
-    @property
-    def plant_name(self) -> str:
-        return self.scenario.plant if self.simulator == BUILT_IN else self.simulator
-
-    def chances(self) -> list[Generator]:
-        """For the plant, and for the sensors."""
-        return _chances(self.scenario.seed, self.run)[:2]
-
-    def make_plant(self, random: Generator) -> Plant:
-        plan, period_s, late = self.build.plan, self.build.time_s(1), self.delay[1]
-        if self.simulator not in (BUILT_IN, BASILISK):
-            parameters = dict(self.scenario.parameters)
-            setup = Setup(self.start, period_s, parameters, random, late * period_s)
-            return OwnPlant(self.simulator, setup, len(plan.wheels))
-        if (craft := self.craft) is None:
-            return SystemPlant(
-                self.build.mission,
-                self.start,
-                self.disturbances,
-                random,
-                script=self.scripted_disturbances,
-                shifts=[aim.shift for aim in self.aims.values()],
-                late=late > 0,
-            )
-        loops, wheels = [one.name for one in plan.loops], [one.name for one in plan.wheels]
-        layout = Layout(loops, wheels, _wheel_axes(self.build, craft))
-        default = plan.actuators.default.tolist()
-        hardware = Hardware(craft, layout, self.scenario.faults, random, late, default)
-        if self.simulator == BUILT_IN:
-            return SpacecraftPlant(hardware, self.start, period_s)
-        from safehold_sim.plants.basilisk import BasiliskPlant  # an extra, and slow to load
-
-        return BasiliskPlant(hardware, self.start, period_s)
 
 
 def read_trials(
@@ -122,14 +51,10 @@ def read_trials(
     return [_trial(path, content, build, simulator, run, seed) for run in runs]
 
 
-def _chances(seed: int, run: int | None) -> list[Generator]:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(run or 0,))).spawn(3)
-
-
 def _trial(
     path: Path, content: dict[str, Any], build: Build, simulator: str, run: int | None, seed: int
 ) -> Trial:
-    draw = Draw(path, _chances(seed, run)[2])
+    draw = Draw(path, chances_of(seed, run)[2])
     try:
         scenario = validated(Source.at(path), draw.settle(content), Scenario)
         reader = _Reader(path, build, scenario)
@@ -159,24 +84,6 @@ def _trial(
             raise
         problem = f"as drawn for run {run}, {error.problem}"
         raise InputError(path, problem, error.remedy, error.place) from error
-
-
-def state_names(build: Build) -> list[str]:
-    return qualified([(loop.name, s.name) for loop in build.plan.loops for s in loop.states])
-
-
-def disturbance_names(build: Build) -> list[str]:
-    loops = build.mission.loops
-    return qualified([(one.name, name) for one in loops for name in one.system.disturbances])
-
-
-def _wheel_axes(build: Build, craft: Spacecraft) -> Sequence[Sequence[float]]:
-    return craft.wheel_axes or build.mission.wheel_axes or np.eye(len(build.plan.loops)).tolist()
-
-
-def sensor_names(build: Build) -> list[str]:
-    wheels = [f"{one.name}.{what}" for what in ("speed", "friction") for one in build.plan.wheels]
-    return state_names(build) + wheels
 
 
 @dataclass(frozen=True)
@@ -312,7 +219,7 @@ class _Reader:
         craft, faults, plan = self.scenario.spacecraft, self.scenario.faults, self.build.plan
         if craft is None:
             raise InputError(self.path, "this table is missing", "Add it.", "spacecraft")
-        axes, wheels, spins = len(plan.loops), len(plan.wheels), _wheel_axes(self.build, craft)
+        axes, wheels, spins = len(plan.loops), len(plan.wheels), wheel_axes(self.build, craft)
         states = [tuple(state.unit for state in loop.states) for loop in plan.loops]
         motors = [signal.unit for signal in plan.actuators.signals]
         fitting = [STATE_UNITS] * axes, [MOTOR_UNIT] * wheels

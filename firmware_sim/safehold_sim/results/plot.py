@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from safehold_runtime.events import EventKind, WheelStatus, mode_name
-from safehold_sim.record import Run
-from safehold_sim.scenario import CANNOT_TELL
-from safehold_sim.trial import Trial, state_names
-from safehold_sim.world import Array, Track, limits_of
+from safehold_sim.flying.record import Run
+from safehold_sim.flying.track import Array, Track, limits_of
+from safehold_sim.scenario.schema import CANNOT_TELL
+from safehold_sim.scenario.trial import Trial, state_names
 
 _MARKS = {
     EventKind.GUARD_TRIPPED: ("guard tripped", "tab:orange"),

@@ -10,8 +10,8 @@ from safehold_offline.model.mission import qualified
 from safehold_runtime.events import Driver, Event, Finding, WheelStatus, describe, mode_name
 from safehold_runtime.link import Report
 from safehold_runtime.plan import Plan
-from safehold_sim.record import Period
-from safehold_sim.trial import Trial, state_names
+from safehold_sim.flying.record import Period
+from safehold_sim.scenario.trial import Trial, state_names
 
 LOG_FORMAT = 1
 

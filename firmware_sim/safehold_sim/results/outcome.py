@@ -6,9 +6,9 @@ from itertools import groupby
 from pathlib import Path
 
 from safehold_offline.junit import Case
-from safehold_sim.assumptions import Departure
-from safehold_sim.pace import Timing
-from safehold_sim.phases import Slew
+from safehold_sim.flying.pace import Timing
+from safehold_sim.judging.assumptions import Departure
+from safehold_sim.judging.phases import Slew
 
 
 @dataclass(frozen=True)

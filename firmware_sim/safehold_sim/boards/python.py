@@ -1,4 +1,4 @@
-"""The boards that the bench can start, each a process of its own."""
+"""The Python board on a pseudo-terminal."""
 
 import os
 import select
@@ -7,15 +7,12 @@ import socket
 import sys
 import tempfile
 import tty
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from safehold_sim.board_process import Harm
-from safehold_sim.cortex.emulator import cortex_board
-from safehold_sim.simulated import SimulatedBoard
-
-__all__ = ["BOARDS", "SimulatedBoard", "python_board"]
+from safehold_sim.boards.python_process import Harm
+from safehold_sim.boards.simulated import SimulatedBoard
 
 _UPSET_PATIENCE_S = 30.0
 
@@ -32,7 +29,13 @@ class _PythonBoard(SimulatedBoard):
         self._log = log
 
     def power_on(self) -> None:
-        command = [sys.executable, "-P", "-m", "safehold_sim.board_process", *self._arguments]
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "safehold_sim.boards.python_process",
+            *self._arguments,
+        ]
         one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         self._start(command, self._log, [self._their_end], one_thread)
 
@@ -62,10 +65,3 @@ def python_board(trust: Path, scratch: Path, log: Path) -> Iterator[SimulatedBoa
         board.power_on()
         stack.callback(board.kill)
         yield board
-
-
-# Each takes the trusted key, a folder to work in and a file to log to.
-BOARDS: dict[str, Callable[[Path, Path, Path], AbstractContextManager[SimulatedBoard]]] = {
-    "python": python_board,
-    "cortex-m4": cortex_board,
-}

@@ -10,16 +10,17 @@ from safehold_runtime.ground import Ground, LinkError
 from safehold_runtime.link import Report, Tick
 from safehold_runtime.port import DEFAULT_PATIENCE_S, Port
 from safehold_runtime.refusal import BundleRefused
-from safehold_sim.boards import SimulatedBoard
-from safehold_sim.line import Line
-from safehold_sim.log import heading, row, write_line
-from safehold_sim.pace import Pace
+from safehold_sim.boards.simulated import SimulatedBoard
+from safehold_sim.flying.line import Line
+from safehold_sim.flying.log import heading, row, write_line
+from safehold_sim.flying.pace import Pace
+from safehold_sim.flying.progress import Progress
+from safehold_sim.flying.record import Period, Run
+from safehold_sim.flying.track import Track
+from safehold_sim.flying.world import World
 from safehold_sim.plants.plant import PlantError
-from safehold_sim.progress import Progress
-from safehold_sim.record import Period, Run
-from safehold_sim.scenario import RESTARTING
-from safehold_sim.trial import Trial
-from safehold_sim.world import Track, World
+from safehold_sim.scenario.schema import RESTARTING
+from safehold_sim.scenario.trial import Trial
 
 _START_PATIENCE_S = 30.0  # a board's process may be starting on a busy machine
 

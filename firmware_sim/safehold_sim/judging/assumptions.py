@@ -12,13 +12,13 @@ from safehold_offline.model.continuous import Continuous
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import MissionLoop
 from safehold_offline.model.system import support
-from safehold_sim.latency import mean_actuators, misstated_latency
-from safehold_sim.phases import Flags, slewing
+from safehold_sim.flying.record import Run
+from safehold_sim.flying.track import Array
+from safehold_sim.judging.latency import mean_actuators, misstated_latency
+from safehold_sim.judging.phases import Flags, slewing
+from safehold_sim.judging.reach import first_unexplained
 from safehold_sim.plants.hardware import MILLI
-from safehold_sim.reach import first_unexplained
-from safehold_sim.record import Run
-from safehold_sim.trial import Trial, state_names
-from safehold_sim.world import Array
+from safehold_sim.scenario.trial import Trial, state_names
 
 _Found = Iterator[tuple[int, str]]  # a period, and what was wrong in it
 _FLOAT32_ROUNDING = 2.0**-23

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from safehold_sim.record import Run
-from safehold_sim.trial import Trial
+from safehold_sim.flying.record import Run
+from safehold_sim.scenario.trial import Trial
 
 Flags = NDArray[np.bool_]  # one a period
 SETTLING_PERIODS = 20

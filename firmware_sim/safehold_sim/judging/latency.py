@@ -4,10 +4,10 @@ import numpy as np
 
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.system import support
-from safehold_sim.phases import slewing
-from safehold_sim.record import Run
-from safehold_sim.trial import BASILISK, BUILT_IN, Trial
-from safehold_sim.world import Array
+from safehold_sim.flying.record import Run
+from safehold_sim.flying.track import Array
+from safehold_sim.judging.phases import slewing
+from safehold_sim.scenario.trial import BASILISK, BUILT_IN, Trial
 
 _EXTRA_PERIODS = np.arange(0, 3.01, 0.25)
 _LEAST_EXTRA = 0.5  # periods: any real actuator smears a command a little

@@ -1,0 +1,1 @@
+"""One closed-loop run: the board at one end of the line, and its world at the other."""

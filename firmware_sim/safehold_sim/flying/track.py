@@ -1,0 +1,56 @@
+"""What truly happened in a run, and the limits that it is held to."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safehold_offline.model.mission import Mission
+from safehold_sim.scenario.trial import Trial
+
+Array = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """What truly happened, one row a period."""
+
+    samples: Array  # the states at its start; a last row has those at the run's end
+    speeds: Array  # likewise, of the wheels
+    actuators: Array  # those that took effect in it
+    lowest: Array
+    highest: Array
+    means: Array
+    strays: Array  # the furthest from the straight line between two samples
+    ends: Array  # the next sample's states, unless the set-point then changes
+
+    @classmethod
+    def empty(cls, trial: Trial, steps: int) -> "Track":
+        plan, states = trial.build.plan, len(trial.start)
+        return cls(
+            np.zeros((steps + 1, states)),
+            np.zeros((steps + 1, len(plan.wheels))),
+            np.zeros((steps, len(plan.actuators.signals))),
+            *np.zeros((5, steps, states)),
+        )
+
+    @property
+    def states(self) -> Array:
+        return self.samples[:-1]
+
+    def outside(self, limits: tuple[Array, Array]) -> NDArray[np.bool_]:
+        """For each period and state: not strictly within the limits. NaN is outside."""
+        return ~((limits[0] < self.lowest) & (self.highest < limits[1]))
+
+
+def limits_of(mission: Mission, kind: Literal["hard", "fine"]) -> tuple[Array, Array]:
+    """The lower and upper limit of every state; infinite where there is none."""
+    parts = []
+    for loop in mission.loops:
+        ends = np.tile([[-np.inf], [np.inf]], len(loop.states))
+        if limits := loop.hard if kind == "hard" else loop.fine:
+            ends[:, list(limits.limited)] = limits.box.inner()
+        parts.append(ends)
+    lower, upper = np.hstack(parts)
+    return lower, upper

@@ -1,0 +1,56 @@
+"""A run with no board, which shows what the guard is worth."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
+
+from safehold_runtime.graph import evaluate
+from safehold_runtime.link import Tick
+from safehold_runtime.plan import Plan
+from safehold_sim.flying.track import Track
+from safehold_sim.flying.world import World
+from safehold_sim.scenario.trial import Trial
+
+
+def fly_unguarded(trial: Trial) -> Track:
+    """The bundle's network in sole charge, with the same plant, faults and seed."""
+    world, network = World(trial), _NetworkAlone(trial.build.plan)
+    for _ in range(trial.steps):
+        world.advance(network.answer(world.sense()))
+    return world.track()
+
+
+class _NetworkAlone:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._action: list[float] = []
+        self._forget()
+
+    def answer(self, tick: Tick) -> list[float]:
+        plan = self._plan
+        if tick.states:
+            limits = np.array([wheel.speed_limit_rad_s for wheel in plan.wheels])
+            speeds = np.clip(tick.wheel_speeds, -limits, limits).tolist()
+            self._propose(tick.states, speeds)
+            driven = evaluate(plan.actuators.graph, [*chain(*self._commands), *speeds])
+            if np.isfinite(driven).all():
+                return list(driven.tolist())
+        self._forget()
+        return list(plan.actuators.default.tolist())
+
+    def _propose(self, values: Sequence[float], speeds: list[float]) -> None:
+        plan, rest = self._plan, iter(values)
+        states = [[next(rest) for _ in loop.states] for loop in plan.loops]
+        if plan.policy:
+            seen = [*chain(*states, *self._commands), *speeds, *rest, *self._action]
+            self._action = evaluate(plan.policy, seen).tolist()
+        for n, loop in enumerate(plan.loops):
+            own = states[n] + (self._commands[n] if plan.delayed else [])
+            raw = evaluate(loop.network.graph, self._action if plan.policy else own)
+            limits = loop.network.limits
+            self._commands[n] = raw.clip(limits.lower, limits.upper).tolist()
+
+    def _forget(self) -> None:
+        self._commands = [[0.0] * len(loop.commands) for loop in self._plan.loops]
+        self._action = [0.0] * (self._plan.policy.outputs if self._plan.policy else 0)

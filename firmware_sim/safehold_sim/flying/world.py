@@ -1,0 +1,66 @@
+"""The board's surroundings: the plant, seen through noisy sensors that may fail."""
+
+from collections import deque
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from safehold_runtime.link import Tick
+from safehold_sim.flying.sensors import Sensors
+from safehold_sim.flying.track import Array, Track
+from safehold_sim.scenario.trial import Trial
+
+
+class World:
+    """Two worlds of one trial draw the same noise and faults, whoever drives them."""
+
+    def __init__(self, trial: Trial) -> None:
+        for_plant, for_sensors = trial.chances()
+        self._trial = trial
+        self._plant = trial.make_plant(for_plant)
+        self._sensors = Sensors(trial, for_sensors)
+        self._steps = 0
+        default: Sequence[float] = trial.build.plan.actuators.default.tolist()
+        self._on_their_way = deque([default] * trial.delay[0])
+        self._track = Track.empty(trial, trial.steps)
+        self._start_period()
+
+    def sense(self) -> Tick:
+        return self._sensors.read(self._steps, self.states, self.wheels)
+
+    def advance(self, sent: Sequence[float]) -> None:
+        step, track = self._steps, self._track
+        self._on_their_way.append(sent)
+        actuators = self._on_their_way.popleft()
+        path = np.array(
+            [self.states, *self._plant.advance(self._trial.build.time_s(step), actuators)]
+        )
+        track.lowest[step], track.highest[step] = path.min(axis=0), path.max(axis=0)
+        with np.errstate(all="ignore"):
+            off_line = _off_line(len(path)) @ path
+            track.strays[step] = np.abs(off_line).max(axis=0)
+            track.means[step] = (path[0] + path[-1]) / 2 + off_line.sum(axis=0) / (len(path) - 1)
+        track.actuators[step], track.ends[step] = actuators, path[-1]
+        self._steps += 1
+        self._start_period()
+
+    def track(self) -> Track:
+        unflown = self._trial.steps - self._steps
+        return Track(**{k: rows[: len(rows) - unflown] for k, rows in vars(self._track).items()})
+
+    def _start_period(self) -> None:
+        if aim := self._trial.aims.get(self._steps):
+            self._plant.aim(aim.setpoint)
+        self.states, self.wheels = self._plant.states, self._plant.wheels
+        self._track.samples[self._steps] = self.states
+        self._track.speeds[self._steps] = [wheel.speed_rad_s for wheel in self.wheels]
+
+
+@cache
+def _off_line(points: int) -> Array:
+    """Takes a path to its distance from the straight line between its ends."""
+    matrix, along = np.eye(points), np.linspace(0, 1, points)
+    matrix[:, 0] -= 1 - along
+    matrix[:, -1] -= along
+    return matrix

@@ -1,0 +1,1 @@
+"""What the bench leaves for people and for CI."""
