@@ -21,7 +21,7 @@ from safehold_offline.networks.envelopes import PROVED, REFUTED, Envelopes, deci
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import read_wheel_model
 from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS, crest, strengths
-from safehold_offline.wheel.robustness.trials import find_subjects, sample_trials
+from safehold_offline.wheel.robustness.trials import Draws, find_subjects, sample_trials
 from safehold_offline.wheel.simulate import Fleet, simulate_all
 
 MODEL = Path(safehold_models.__file__).parent / "pointing/wheel"
@@ -36,7 +36,7 @@ def make_envelopes(model, count, seed):
     asked = []
     for perturbation in PERTURBATIONS.values():
         sizes = strengths(perturbation, typical_crest, 5)
-        trials, histograms = sample_trials(model, subjects, perturbation, sizes, 0, seed)
+        trials, histograms = sample_trials(model, subjects, Draws(perturbation, sizes, 0, seed))
         for number, both in zip(trials["window"], histograms, strict=True):
             classes = enumerate(subjects[number].classes)
             asked += [((stage, winner), both[stage]) for stage, winner in classes if winner >= 0]

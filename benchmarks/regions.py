@@ -55,11 +55,9 @@ def main():
     failed = False
     with Workers(1) as workers:
         for stage, winner, name in CLASS_NAMES:
-            network, (histograms, classes) = model.networks[stage], training[stage]
+            network = model.networks[stage]
             unseen = [one.histograms[stage] for one in subjects if one.classes[stage] == winner]
-            found = measure_coverage(
-                network, winner, histograms[classes == winner], unseen, Deadline()
-            )
+            found = measure_coverage(network, winner, training[stage][winner], unseen, Deadline())
             if not isinstance(found.region, Proved):
                 sys.exit(f"{name}: {found.region.reason}")
             region, proof = found.region.proof

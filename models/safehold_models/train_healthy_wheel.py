@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 
 from safehold_offline.wheel.simulate import Fleet, simulate_all
-from safehold_offline.wheel.summary import summary_text
 from safehold_offline.wheel.train import Choices, train_healthy
 from safehold_offline.wheel.train_files import save
+from safehold_offline.wheel.train_summary import summary_text
 
 FOLDER = Path(__file__).parent / "cubesat" / "wheel"
 WINDOWS, SEED = 60, 1

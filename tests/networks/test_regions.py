@@ -12,7 +12,7 @@ from safehold_offline.jobs import TIMED_OUT, Deadline
 from safehold_offline.model.proof_file import encode_proof
 from safehold_offline.model.verdict import Rejected, Unknown
 from safehold_offline.networks.marabou import Agrees, Witness, second_opinion
-from safehold_offline.networks.regions import checked_region, familiar_sides, find_region, polytope
+from safehold_offline.networks.regions import familiar_sides, find_region, polytope
 from safehold_offline.read.onnx import read_onnx
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import read_training_histograms, read_wheel_model
@@ -27,8 +27,7 @@ MODEL = Source.at(Path(safehold_models.__file__).parent / "pointing/wheel/model.
 
 
 def of_class(stage, winner):
-    histograms, classes = read_training_histograms(MODEL)[stage]
-    return read_wheel_model(MODEL).networks[stage], histograms[classes == winner]
+    return read_wheel_model(MODEL).networks[stage], read_training_histograms(MODEL)[stage][winner]
 
 
 @cache
@@ -109,10 +108,6 @@ def test_the_same_histograms_give_the_same_bytes():
     network, histograms = of_class(0, 1)
     (a, first), (b, second) = (find_region(network, 1, histograms, Deadline()).proof for _ in "ab")
     assert a.nodes[1].data.tobytes() == b.nodes[1].data.tobytes()
-    assert (
-        checked_region(network, 1, histograms, Deadline()).nodes[1].data.tobytes()
-        == a.nodes[1].data.tobytes()
-    )
     assert encode_proof(first) == encode_proof(second)
 
 

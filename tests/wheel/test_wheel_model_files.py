@@ -25,7 +25,8 @@ def folder(tmp_path):
 def test_networks_agree_with_onnxruntime_and_fit_their_histograms():
     source = Source.at(FOLDER / "model.toml")
     parts = read_wheel_model(source).networks, read_training_histograms(source), ("pulses", "steps")
-    for network, (histograms, classes), name in zip(*parts, strict=True):
+    for network, by_class, name in zip(*parts, strict=True):
+        histograms, classes = np.vstack(by_class), np.repeat(range(4), list(map(len, by_class)))
         scores = evaluate(network, histograms)
         assert np.mean(scores.argmax(axis=1) == classes) > 0.97
         assert set(classes) == {0, 1, 2, 3}

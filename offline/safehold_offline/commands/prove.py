@@ -84,6 +84,6 @@ def prove(
     fields = as_fields(result, invariant) if as_json else {}
     if hwmcc:
         word, code = _COMPETITION[verdict]
-        click.echo(json.dumps({"verdict": verdict, **fields}) if as_json else word)
+        console.show(json.dumps({"verdict": verdict, **fields}) if as_json else word)
         raise click.exceptions.Exit(code)
     console.finish(as_json, verdict, "" if as_json else as_text(result, invariant), fields)

@@ -1,7 +1,6 @@
 """`safehold robustness`."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -70,7 +69,7 @@ def robustness(
 
     from safehold_offline.model.verdict import Unknown
     from safehold_offline.wheel.robustness import sweep
-    from safehold_offline.wheel.robustness.results import ALL, CAVEAT
+    from safehold_offline.wheel.robustness.summary import as_fields, as_text
 
     chosen = tuple(name for name in PERTURBATIONS if name in (perturbations or PERTURBATIONS))
     settings = sweep.Sweep(chosen, strengths, fresh, seed)
@@ -79,47 +78,5 @@ def robustness(
     if isinstance(results, Unknown):
         text = f"unknown: {results.reason}. Run the same command again to resume."
         console.finish(as_json, results.word, text, {"reason": results.reason})
-    study, rates, kept, regions = (
-        results.study,
-        results.rates(),
-        results.end_to_end(),
-        results.coverage(),
-    )
-    overall = {(row["perturbation"], row["strength"]): row for row in rates if row["class"] == ALL}
-    sweep_table: list[tuple[str, ...]] = [
-        ("perturbation", "strength", "proved", "detection proved", "label kept, at least")
-    ]
-    for row in kept:
-        if row["label"] == ALL:
-            proved = overall.get((row["perturbation"], row["strength"]), {})
-            shares = proved.get("rate"), proved.get("detection_rate"), row["label_kept_lower_95"]
-            sweep_table.append(
-                (row["perturbation"], f"{row['strength']:g}", *map(_percent, shares))
-            )
-    region_table = [("region", "verdict", "covers", "published constraints alone", "")]
-    region_table += [
-        (row["class"], row["verdict"], _percent(row["coverage"]), _published(row), row["note"])
-        for row in regions
-    ]
-    paragraphs = (
-        f"{len(study.subjects):,} of {study.windows:,} windows are labelled correctly. Of those:",
-        console.table(sweep_table),
-        f"{CAVEAT}\nThe last column is sampled, at 95% confidence.",
-        console.table(region_table),
-        f"Tables by class, and plots, are in {out}",
-    )
-    fields = {"windows": study.windows, "correct": len(study.subjects), "note": CAVEAT}
-    tables = {"rates": rates, "end_to_end": kept, "regions": regions}
-    console.finish(as_json, "passed", "\n\n".join(paragraphs), fields | tables)
-
-
-def _percent(share: float | None) -> str:
-    """Rounded down, so that 100.0% means all."""
-    return "-" if share is None else f"{int(1000 * share + 1e-9) / 10:.1f}%"
-
-
-def _published(row: dict[str, Any]) -> str:
-    if row["published_trimmed_to"] is None:
-        return str(row["published_verdict"])
-    trimmed = "" if row["published_trimmed_to"] == 1 else " once trimmed"
-    return f"{_percent(row['published_proved_coverage'])}{trimmed}"
+    text = f"{as_text(results)}\n\nTables by class, and plots, are in {out}"
+    console.finish(as_json, "passed", text, as_fields(results))

@@ -56,8 +56,8 @@ def train(
     from safehold_offline.output import require_free
     from safehold_offline.read.wheel_model import MODEL_FILE
     from safehold_offline.wheel.stated import Stated
-    from safehold_offline.wheel.summary import summary_fields, summary_text
     from safehold_offline.wheel.train_files import save, train_on_healthy, train_on_labels
+    from safehold_offline.wheel.train_summary import summary_fields, summary_text
 
     require_free(out, MODEL_FILE)
     share = hold_out / 100

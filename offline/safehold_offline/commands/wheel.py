@@ -2,7 +2,6 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -10,9 +9,6 @@ from safehold_offline.commands.options import FILE
 from safehold_offline.commands.telemetry import reading_options
 from safehold_offline.model.telemetry import Reading
 from safehold_runtime import console
-
-if TYPE_CHECKING:
-    from safehold_offline.wheel.analysis import Analysis
 
 _files = click.argument("files", metavar="FILE...", nargs=-1, required=True)
 _plot = click.option(
@@ -44,15 +40,13 @@ def classify(
     from safehold_offline.wheel.classify import INJECTED, Classifier
     from safehold_offline.wheel.classify import classify as label
     from safehold_offline.wheel.survey import Outputs, survey
+    from safehold_offline.wheel.survey_summary import as_fields, as_text
 
     loaded = Classifier(model)
-    injected = loaded.injected
     found = survey(files, reading, partial(label, loaded), Outputs(plot, trend), labelled=True)
-    lines = [_text(one, labelled=True) for one in found] + [INJECTED] * injected
-    fields = {
-        "simulated_labels": injected,
-        "results": [_fields(one, labelled=True) for one in found],
-    }
+    lines = [as_text(one, labelled=True) for one in found] + [INJECTED] * loaded.injected
+    results = [as_fields(one, labelled=True) for one in found]
+    fields = {"simulated_labels": loaded.injected, "results": results}
     console.finish(as_json, "passed", "\n".join(lines), fields)
 
 
@@ -81,6 +75,7 @@ def friction(
     from safehold_offline.wheel.measure import measure
     from safehold_offline.wheel.stated import Stated
     from safehold_offline.wheel.survey import Outputs, survey
+    from safehold_offline.wheel.survey_summary import as_fields, as_text
 
     stated = Stated(window=window, dead_band=dead_band)
     analyse = partial(
@@ -91,32 +86,6 @@ def friction(
     # The fit does not depend on the unit of time, so that is asked for only where it matters.
     outputs, timed = Outputs(plot, trend), window is not None
     found = survey(files, reading, analyse, outputs, labelled=False, needs_clock=timed)
-    text = "\n".join(_text(one, labelled=False) for one in found)
-    results = [_fields(one, labelled=False) for one in found]
+    text = "\n".join(as_text(one, labelled=False) for one in found)
+    results = [as_fields(one, labelled=False) for one in found]
     console.finish(as_json, "passed", text, {"results": results})
-
-
-def _text(analysis: "Analysis", *, labelled: bool) -> str:
-    from safehold_offline.wheel.survey import headline
-
-    answer = analysis.answer
-    first = f"{click.format_filename(analysis.name)}: {headline(answer, labelled=labelled)}"
-    if answer.label:
-        first += " (certified)" if answer.certified else " (uncertified)"
-    return "\n  ".join((first, answer.reason, *(f"note: {note}" for note in analysis.notes)))
-
-
-def _fields(analysis: "Analysis", *, labelled: bool) -> dict[str, object]:
-    answer, hidden = analysis.answer, () if labelled else ("label", "certified")
-    windows = [
-        {name: value for name, value in one.row().items() if name not in hidden}
-        | {"pulses": one.features.pulses.tolist(), "steps": one.features.steps.tolist()}
-        for one in analysis.windows
-    ]
-    return {
-        "file": analysis.name,
-        **{name: value for name, value in vars(answer).items() if name not in hidden},
-        "notes": analysis.notes,
-        "bin_mNm": float(analysis.settings.bin_mNm) if analysis.settings else None,
-        "windows": windows,
-    }

@@ -9,6 +9,7 @@ from safehold_runtime.graph import Graph
 
 Reals = NDArray[np.float64]
 Indices = NDArray[np.int32]
+Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,20 +12,20 @@ _OPSET = 13
 _IR_VERSION = 7
 
 
-def to_onnx(graph: Graph) -> bytes:
-    """Its input is `input` and its output `output`, each with one row for each sample."""
+def to_onnx(graph: Graph, input_name: str = "input", output_name: str = "output") -> bytes:
+    """Its input and its output have one row for each sample."""
     if not graph.flyable:
         raise ValueError("ONNX has no exact arithmetic")
-    file = _File()
-    names = ["input"]
+    file = _File(input_name)
+    names = [input_name]
     for node in graph.nodes[1:]:
         names.append(file.translate(node, [names[index] for index in node.operands]))
     if not file.nodes:
-        file.add("Identity", "input")
-    file.nodes[-1].output[0] = "output"
+        file.add("Identity", input_name)
+    file.nodes[-1].output[0] = output_name
     ends = [
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width])]
-        for name, width in (("input", graph.inputs), ("output", graph.outputs))
+        for name, width in ((input_name, graph.inputs), (output_name, graph.outputs))
     ]
     model = helper.make_model(
         helper.make_graph(file.nodes, "network", ends[0], ends[1], file.stored),
@@ -38,7 +38,8 @@ def to_onnx(graph: Graph) -> bytes:
 
 
 class _File:
-    def __init__(self) -> None:
+    def __init__(self, input_name: str) -> None:
+        self._input_name = input_name
         self.nodes: list[NodeProto] = []
         self.stored: list[TensorProto] = []
 
@@ -58,7 +59,8 @@ class _File:
                 weights, bias = self.store(node.data[:, :-1]), self.store(node.data[:, -1])
                 return self.add("Gemm", *operands, weights, bias, transB=1)
             case Op.CONSTANT:
-                rows = self.add("Gather", self.add("Shape", "input"), self.store([0], np.int64))
+                sizes = self.add("Shape", self._input_name)
+                rows = self.add("Gather", sizes, self.store([0], np.int64))
                 shape = self.add("Concat", rows, self.store([node.width], np.int64), axis=0)
                 return self.add("Expand", self.store(node.data), shape)
             case Op.GATHER:

@@ -14,8 +14,8 @@ import highspy
 import numpy as np
 from scipy import optimize, special
 
+from safehold_offline.barrier.synthesis import accepted
 from safehold_offline.check.regions import region_obligation
-from safehold_offline.check.splits import check_split_proof
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof
@@ -26,7 +26,7 @@ from safehold_offline.networks.relaxation import quiet_highs
 from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph, Op, evaluate
 
-MAX_RIVAL_RELUS = 14
+_MOST_RIVAL_RELUS = 14
 _WINDOWS = (3, 4)
 # A bin that is empty in every training histogram may still get a stray count.
 _STRAY_SHARE = 0.02
@@ -47,12 +47,9 @@ class _Margin:
 
 
 def find_region(
-    network: Graph, winner: int, histograms: Floats, deadline: Deadline, seed: int = 0
+    network: Graph, winner: int, histograms: Floats, deadline: Deadline
 ) -> Proved[tuple[Graph, SplitProof]] | Unknown:
-    """A region for the class `winner`, and the proof of its `region_obligation`.
-
-    The search draws no random numbers, so every seed gives the same result.
-    """
+    """A region for the class `winner`, and the checked proof of its `region_obligation`."""
     if [node.op for node in network.nodes[1:]] != [Op.DENSE, Op.RELU, Op.DENSE] or any(
         node.operands != (index,) for index, node in enumerate(network.nodes[1:])
     ):
@@ -63,8 +60,8 @@ def find_region(
     sides = familiar_sides(agreed)
     known = np.column_stack((agreed, np.ones(len(agreed))))
     for margin in _margins(network, winner):
-        if (margin.weights < 0).sum() > MAX_RIVAL_RELUS:
-            return Unknown(f"more than {MAX_RIVAL_RELUS} ReLUs favour one rival class")
+        if (margin.weights < 0).sum() > _MOST_RIVAL_RELUS:
+            return Unknown(f"more than {_MOST_RIVAL_RELUS} ReLUs favour one rival class")
         for cut in _cuts(margin, sides, known, deadline):
             sides = np.vstack((sides, cut))
     region = polytope(sides)
@@ -72,18 +69,6 @@ def find_region(
     if isinstance(result, Refuted):
         return Unknown("the cuts left a counterexample in the region")
     return Proved((region, result.proof)) if isinstance(result, Proved) else result
-
-
-def checked_region(
-    network: Graph, winner: int, histograms: Floats, deadline: Deadline
-) -> Graph | None:
-    """The region that `certify` would fly, if there is one and the checker accepts its proof."""
-    found = find_region(network, winner, histograms, deadline)
-    if not isinstance(found, Proved):
-        return None
-    region, proof = found.proof
-    check_split_proof(region_obligation("the region", network, region, winner), proof)
-    return region
 
 
 def polytope(sides: Reals) -> Graph:
@@ -95,9 +80,10 @@ def polytope(sides: Reals) -> Graph:
 def decide_region(
     network: Graph, region: Graph, winner: int, inside: Reals, deadline: Deadline
 ) -> Proved[SplitProof] | Refuted[Reals] | Unknown:
-    """`inside` is a point of the region, away from its edge."""
+    """Proved only once the checker has accepted it. `inside` is a point away from the edge."""
     obligation = region_obligation("the region", network, region, winner)
-    return prove_by_branching(obligation, deadline, partial(_violation, obligation, inside))
+    result = prove_by_branching(obligation, deadline, partial(_violation, obligation, inside))
+    return accepted(obligation, result.proof) if isinstance(result, Proved) else result
 
 
 def _violation(obligation: Obligation, inside: Reals, point: Reals) -> Reals | None:

@@ -1,12 +1,10 @@
-"""What `classify` and `friction` found in one recording, and the table of its trend."""
+"""What `classify` and `friction` find in one recording, window by window."""
 
-import csv
-import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from safehold_offline.read.cells import Array
-from safehold_offline.wheel.batch import Window, estimate
+from safehold_offline.model.obligation import Reals
+from safehold_offline.wheel.batch import estimate
 from safehold_offline.wheel.recording import Recording
 from safehold_runtime.friction import Features, Settings
 from safehold_runtime.functions import Floats
@@ -31,30 +29,9 @@ class Stretch:
     end: str | float
     start_s: float
     features: Features
-    cuts_s: Array  # from its start
+    cuts_s: Reals  # from its start
     jumps_mNm: Floats
     answer: Answer
-
-    def row(self) -> dict[str, object]:
-        answer, features = self.answer, self.features
-        known = answer.dry_mNm is not None
-        return {
-            "start": self.start,
-            "end": self.end,
-            "samples": features.samples,
-            "glitches": features.glitches,
-            "jumps": features.jumps,
-            "dry_mNm": answer.dry_mNm,
-            "dry_error_mNm": shortest(features.dry_error_mNm) if known else None,
-            "viscous_mNm_s_per_rad": answer.viscous_mNm_s_per_rad,
-            "viscous_error_mNm_s_per_rad": (
-                shortest(features.viscous_error_mNm_s_rad) if known else None
-            ),
-            "noise_mNm": shortest(features.noise_mNm) if known else None,
-            "label": answer.label,
-            "certified": answer.certified,
-            "reason": answer.reason,
-        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,35 +49,19 @@ def shortest(value: object) -> float:
     return float(str(value))
 
 
-def estimated(recording: Recording, settings: Settings) -> Iterator[tuple[float, int, Window]]:
-    """The start, length and features of each window that has a sample."""
-    length = int(settings.window_samples)
-    for start_s, speed, friction in recording.windows(shortest(settings.period_s), length):
+def stretches(
+    recording: Recording, settings: Settings, judge: Callable[[Features, Floats], Answer]
+) -> Iterator[Stretch]:
+    """Each window that has a sample. `judge` is given its features and its speeds."""
+    period_s = shortest(settings.period_s)
+    for start_s, speed, friction in recording.windows(period_s, int(settings.window_samples)):
         (window,) = estimate(settings, speed, friction)
-        yield start_s, len(speed), window
-
-
-def stretch(
-    recording: Recording, settings: Settings, found: tuple[float, int, Window], answer: Answer
-) -> Stretch:
-    (start_s, length, window), period_s = found, shortest(settings.period_s)
-    start, end = recording.stamp(start_s), recording.stamp(start_s + (length - 1) * period_s)
-    cuts_s = window.cuts.astype(float) * period_s
-    return Stretch(start, end, start_s, window.features, cuts_s, window.jumps_mNm, answer)
-
-
-def trend_csv(analyses: Iterable[Analysis], *, labelled: bool) -> bytes:
-    """One row for each window of each recording."""
-    columns = (
-        "file start end samples glitches jumps dry_mNm dry_error_mNm viscous_mNm_s_per_rad "
-        f"viscous_error_mNm_s_per_rad noise_mNm {'label certified' * labelled} reason"
-    )
-    text = io.StringIO()
-    writer = csv.DictWriter(text, columns.split(), extrasaction="ignore", lineterminator="\n")
-    writer.writeheader()
-    for one in analyses:
-        # A spreadsheet would run a name that begins like a formula.
-        name = "./" + one.name if one.name[0] in "=+-@\t\r" else one.name
-        rows = [window.row() for window in one.windows] or [{"reason": one.answer.reason}]
-        writer.writerows({"file": name, **row} for row in rows)
-    return text.getvalue().encode(errors="replace")
+        yield Stretch(
+            start=recording.stamp(start_s),
+            end=recording.stamp(start_s + (len(speed) - 1) * period_s),
+            start_s=start_s,
+            features=window.features,
+            cuts_s=window.cuts.astype(float) * period_s,
+            jumps_mNm=window.jumps_mNm,
+            answer=judge(window.features, speed),
+        )

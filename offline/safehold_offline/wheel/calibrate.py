@@ -1,16 +1,17 @@
 """Derives every setting of the monitor from labelled series, so that no wheel size is built in."""
 
 import logging
-import os
+import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtr
 
+from safehold_offline.model.cores import cores
+from safehold_offline.model.obligation import Reals
 from safehold_offline.wheel.guess import (
     changed,
     first_guess,
@@ -19,11 +20,10 @@ from safehold_offline.wheel.guess import (
     with_slow_noise,
     with_span,
 )
+from safehold_offline.wheel.histograms import HISTOGRAM_OF, mean_size
 from safehold_offline.wheel.series import Examples, Series, UntrainableError, require_every_class
-from safehold_runtime.friction import BINS, MAX_SPAN, Settings
+from safehold_runtime.friction import MAX_SPAN, Settings
 from safehold_runtime.wheel import CLASSES, LABELS
-
-Array = NDArray[np.float64]
 
 _SEARCH_SAMPLES = 500_000  # of each class
 _SEARCH_WINDOWS = 16, 200  # the same, at least and at most
@@ -32,6 +32,7 @@ _CHANCE = 0.1  # a gain this small may be luck, and is no reason to throw data a
 _SLIGHT = 0.02
 _FALSE_ALARM_COST = 3.0  # against a missed anomaly of urgency 1
 _TINY = 1e-12
+_THRESHOLD = re.compile("[ab][123]_")
 
 
 def calibrate(
@@ -44,18 +45,15 @@ def calibrate(
     for label in LABELS:
         own = [one for one in series if one.label == label]
         sample += own[:: -(-len(own) // count)]
-    settings = changed(first_guess(sample, period_s, window_samples), **_estimating(fixed))
-    settings = _search(runnable(settings), sample, _estimating(fixed))
+    # Stated thresholds wait until the end: among stand-ins they might not be in order.
+    estimating = {name: value for name, value in fixed.items() if not _THRESHOLD.match(name)}
+    settings = changed(first_guess(sample, period_s, window_samples), **estimating)
+    settings = _search(runnable(settings), sample, estimating)
     examples = Examples.of(settings, series)
     # Thresholds and limits depend on each other: doubtful windows must not shape the thresholds.
     for _ in range(2):
         settings = _with_decisions(settings, examples.decidable(settings))
     return runnable(changed(settings, **fixed))
-
-
-def _estimating(fixed: Mapping[str, float]) -> dict[str, float]:
-    """Without the thresholds, which must not be mixed with stand-ins."""
-    return {name: value for name, value in fixed.items() if not name[1].isdigit()}
 
 
 def _usual_wait(settings: Settings) -> float:
@@ -74,7 +72,7 @@ def _search(settings: Settings, series: Sequence[Series], fixed: Mapping[str, fl
     def best(candidates: list[Settings], slack: float = 0.0) -> Settings:
         """The first that is within this share of the best."""
         candidates = list(dict.fromkeys(changed(one, **fixed) for one in candidates))
-        with ThreadPoolExecutor(os.cpu_count()) as threads:
+        with ThreadPoolExecutor(cores()) as threads:
             least = min(threads.map(confusion, candidates))
         return next(one for one in candidates if confusion(one) <= least * (1 + slack))
 
@@ -107,11 +105,8 @@ def _detecting_as(other: Settings, settings: Settings) -> Settings:
 
 def _confusion(examples: Examples) -> float:
     """The error to expect if one number told each anomaly's neighbouring urgencies apart."""
-    sizes = np.arange(BINS) + 0.5
     measures = {"A": examples.column("dry_mNm"), "B": examples.column("viscous_mNm_s_rad")}
-    for anomaly, name in (("C", "pulses"), ("D", "steps")):
-        histograms = examples.column(name)
-        measures[anomaly] = histograms @ sizes / np.maximum(histograms.sum(axis=1), _TINY)
+    measures |= {one: mean_size(examples.column(name)) for one, name in HISTOGRAM_OF.items()}
     total = 0.0
     for anomaly, values in measures.items():
         groups = _by_urgency(examples, anomaly, np.nan_to_num(values))
@@ -120,13 +115,13 @@ def _confusion(examples: Examples) -> float:
     return total
 
 
-def _by_urgency(examples: Examples, anomaly: str, values: Array) -> list[Array]:
+def _by_urgency(examples: Examples, anomaly: str, values: Reals) -> list[Reals]:
     labels = ["N", *(f"{anomaly}{urgency}" for urgency in range(1, CLASSES))]
     return [values[examples.labels == label].astype(np.float64) for label in labels]
 
 
 def _with_decisions(settings: Settings, examples: Examples) -> Settings:
-    require_every_class(examples.labels.tolist(), "windows with enough samples and varied speed")
+    examples.require_every_class()
     dry, dry_margin = _thresholds(examples, "A", "dry_mNm")
     viscous, viscous_margin = _thresholds(examples, "B", "viscous_mNm_s_rad")
     return changed(
@@ -144,11 +139,11 @@ def _with_decisions(settings: Settings, examples: Examples) -> Settings:
 def _thresholds(examples: Examples, anomaly: str, feature: str) -> tuple[list[float], float]:
     """Where each urgency begins, and how far the first is from a healthy wheel."""
     values = examples.column(feature).astype(np.float64)
-    groups = [trimmed(one) for one in _by_urgency(examples, anomaly, values)]
+    groups = [_trimmed(one) for one in _by_urgency(examples, anomaly, values)]
     # A wheel with the other of anomalies A and B is one more healthy example, if it looks like one.
     other = np.char.startswith(examples.labels, "B" if anomaly == "A" else "A")
     if abs(np.median(values[other]) - groups[0].mean()) < groups[0].std() / 2:
-        groups[0] = trimmed(np.concatenate((groups[0], values[other])))
+        groups[0] = _trimmed(np.concatenate((groups[0], values[other])))
     levels: list[float] = []
     for urgency, (low, high) in enumerate(pairwise(groups), 1):
         gap = high.mean() - low.mean()
@@ -165,7 +160,7 @@ def _thresholds(examples: Examples, anomaly: str, feature: str) -> tuple[list[fl
     return levels, levels[0] - float(groups[0].mean())
 
 
-def trimmed(values: Array) -> Array:
+def _trimmed(values: Reals) -> Reals:
     """Without the far outliers that a wrong label or a bad recording leaves."""
     distance = np.abs(values - np.median(values))
     return np.asarray(values[distance <= 6 * np.median(distance)])

@@ -1,17 +1,16 @@
-"""Trains one small ReLU network on histograms, and writes it as ONNX."""
-
-from dataclasses import dataclass
+"""Trains one small ReLU network on histograms."""
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
 
+from safehold_offline.model.builder import Builder, Value
 from safehold_runtime.friction import BINS
 from safehold_runtime.functions import Floats
+from safehold_runtime.graph import Graph, Op
 from safehold_runtime.wheel import CLASSES
 
-HIDDEN = 10
+_HIDDEN = 10
 _STEPS = 1500
 _BATCH = 256
 _ABSENT_SHARE = 0.4  # of each batch, which makes false alarms dearer than misses
@@ -20,13 +19,7 @@ _INPUT_GAIN = 10.0
 _PRUNE_BELOW = 1e-3  # solvers mistake a neuron with tiny weights for a constant
 
 
-@dataclass(frozen=True, eq=False)
-class Layer:
-    weights: Floats
-    bias: Floats
-
-
-def train_network(histograms: Floats, classes: NDArray[np.int64], seed: int) -> tuple[Layer, Layer]:
+def train_network(histograms: Floats, classes: NDArray[np.int64], seed: int) -> Graph:
     random = np.random.default_rng(seed)
     # Neighbouring bins mean nearly the same, so the weights are learned as a smooth curve.
     bins = np.arange(BINS)
@@ -35,7 +28,7 @@ def train_network(histograms: Floats, classes: NDArray[np.int64], seed: int) -> 
     centre = torch.from_numpy(histograms.mean(axis=0))
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        first, second = torch.nn.Linear(BINS, HIDDEN), torch.nn.Linear(HIDDEN, CLASSES)
+        first, second = torch.nn.Linear(BINS, _HIDDEN), torch.nn.Linear(_HIDDEN, CLASSES)
     network = torch.nn.Sequential(first, torch.nn.ReLU(), second)
     optimiser = torch.optim.AdamW(network.parameters(), lr=0.03, weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, _STEPS)
@@ -49,8 +42,10 @@ def train_network(histograms: Floats, classes: NDArray[np.int64], seed: int) -> 
         torch.autograd.backward(loss)
         optimiser.step()
         schedule.step()
-    weights = first.weight @ smooth.T
-    return _pruned(weights, first.bias - weights @ centre), _pruned(second.weight, second.bias)
+    builder, weights = Builder(BINS), first.weight @ smooth.T
+    sums = _dense(builder.input, weights, first.bias - weights @ centre)
+    hidden = builder.apply(Op.RELU, sums, exact=False)
+    return builder.finish(_dense(hidden, second.weight, second.bias))
 
 
 def _varied(histograms: Floats, classes: NDArray[np.int64], random: np.random.Generator) -> Floats:
@@ -60,29 +55,6 @@ def _varied(histograms: Floats, classes: NDArray[np.int64], random: np.random.Ge
     return (histograms * factors[:, None]).astype(np.float32)
 
 
-def _pruned(weights: torch.Tensor, bias: torch.Tensor) -> Layer:
-    return Layer(
-        *(torch.where(x.abs() < _PRUNE_BELOW, 0, x).detach().numpy() for x in (weights, bias))
-    )
-
-
-def to_onnx(layers: tuple[Layer, Layer]) -> bytes:
-    """Written directly, since torch's exporters put versions and source paths in the file."""
-    tensors = [
-        numpy_helper.from_array(array, f"{name}{number}")
-        for number, layer in enumerate(layers, 1)
-        for name, array in (("weights", layer.weights), ("bias", layer.bias))
-    ]
-    graph = helper.make_graph(
-        [
-            helper.make_node("Gemm", ["histogram", "weights1", "bias1"], ["sums"], transB=1),
-            helper.make_node("Relu", ["sums"], ["hidden"]),
-            helper.make_node("Gemm", ["hidden", "weights2", "bias2"], ["scores"], transB=1),
-        ],
-        "wheel_classifier",
-        [helper.make_tensor_value_info("histogram", TensorProto.FLOAT, [1, BINS])],
-        [helper.make_tensor_value_info("scores", TensorProto.FLOAT, [1, CLASSES])],
-        tensors,
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
-    return bytes(model.SerializeToString())
+def _dense(x: Value, weights: torch.Tensor, bias: torch.Tensor) -> Value:
+    pruned = (torch.where(one.abs() < _PRUNE_BELOW, 0, one).detach() for one in (weights, bias))
+    return x.builder.dense(x, *(one.numpy() for one in pruned), exact=False)

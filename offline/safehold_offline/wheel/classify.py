@@ -4,19 +4,20 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from safehold_offline.jobs import Deadline
-from safehold_offline.networks.regions import checked_region
+from safehold_offline.model.verdict import Proved
+from safehold_offline.networks.regions import find_region
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import (
     has_injected_labels,
     read_training_histograms,
     read_wheel_model,
 )
-from safehold_offline.wheel.analysis import Analysis, Answer, estimated, shortest, stretch
+from safehold_offline.wheel.analysis import Analysis, Answer, Stretch, shortest, stretches
+from safehold_offline.wheel.histograms import counts_of, mean_size
 from safehold_offline.wheel.recording import Recording
-from safehold_runtime.friction import BINS, Features, Settings
+from safehold_offline.wheel.series import urgency_of
+from safehold_runtime.friction import Features, Settings
 from safehold_runtime.functions import Floats
 from safehold_runtime.wheel import Reason, WheelVerdict, decide
 
@@ -55,21 +56,18 @@ class Classifier:
         if (network, winner) in self._tried:
             return
         self._tried.add((network, winner))
-        rows, classes = self._histograms[network]
-        regions = [list(row) for row in self.model.regions]
-        regions[network][winner] = checked_region(
-            self.model.networks[network], winner, rows[classes == winner], Deadline.after(_PROOF_S)
-        )
-        self.model = replace(self.model, regions=tuple(map(tuple, regions)))
+        known, deadline = self._histograms[network][winner], Deadline.after(_PROOF_S)
+        found = find_region(self.model.networks[network], winner, known, deadline)
+        if isinstance(found, Proved):
+            regions = [list(row) for row in self.model.regions]
+            regions[network][winner], _ = found.proof
+            self.model = replace(self.model, regions=tuple(map(tuple, regions)))
 
 
 def classify(classifier: Classifier, recording: Recording) -> Analysis:
     """The recording's label is its most urgent window's; of several, the latest one's."""
     model, settings = classifier.model, classifier.model.named
-    windows = tuple(
-        stretch(recording, settings, found, classifier.answer(found[2].features))
-        for found in estimated(recording, settings)
-    )
+    windows = tuple(stretches(recording, settings, lambda found, _: classifier.answer(found)))
     notes = list(recording.notes)
     if len(recording.time_s) > 1 and abs(recording.period_s / model.period_s - 1) > 0.01:
         notes.append(
@@ -79,13 +77,7 @@ def classify(classifier: Classifier, recording: Recording) -> Analysis:
     if not windows:
         answer = Answer("no time has both a speed and a friction")
         return Analysis(recording.name, answer, notes=tuple(notes))
-    shown = max(
-        reversed(windows),
-        key=lambda one: (
-            int(one.answer.label[1:] or 0) if one.answer.label else -1,
-            0 if one.answer.label else one.features.samples,
-        ),
-    )
+    shown = max(reversed(windows), key=_importance)
     answer = shown.answer
     if len(windows) > 1:
         counts = Counter(one.answer.label or "cannot tell" for one in windows)
@@ -95,6 +87,14 @@ def classify(classifier: Classifier, recording: Recording) -> Analysis:
     if answer.dry_mNm is not None and not 0.4 < answer.dry_mNm / settings.a1_mNm < 20:
         notes.append("its friction is far from this model's: check the wheel and the units")
     return Analysis(recording.name, answer, windows, shown, settings, tuple(notes))
+
+
+def _importance(window: Stretch) -> tuple[int, int]:
+    label = window.answer.label
+    if label is None:
+        return -1, window.features.samples
+    # "Healthy" is said of every window, so it is certified only if each one's label is.
+    return urgency_of(label), label == "N" and not window.answer.certified
 
 
 def _reason(settings: Settings, verdict: WheelVerdict) -> str:
@@ -135,12 +135,7 @@ def _reason(settings: Settings, verdict: WheelVerdict) -> str:
             return "the values are too large to compute with"
 
 
-def counts_of(settings: Settings, features: Features, histogram: Floats) -> Floats:
-    """A histogram as whole numbers of jumps."""
-    return np.asarray(np.rint(histogram * max(np.float32(features.jumps), settings.least_jumps)))
-
-
 def _jumps(settings: Settings, features: Features, histogram: Floats, what: str, name: str) -> str:
     counts = counts_of(settings, features, histogram)
-    size = counts @ (np.arange(BINS) + 0.5) * settings.bin_mNm / max(counts.sum(), 1)
+    size = mean_size(counts, float(settings.bin_mNm))
     return f"network {name} flagged {counts.sum():.0f} {what}, of {size:.2g} mNm on average"

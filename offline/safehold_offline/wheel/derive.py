@@ -1,10 +1,9 @@
 """Friction that was not recorded: from motor torque and inertia, or from a coast-down."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
-from safehold_offline.read.cells import Array
+from safehold_offline.model.obligation import Flags, Reals
 from safehold_offline.read.telemetry import Channel
 
 _MILLI = 1000.0
@@ -15,7 +14,7 @@ _COAST_MARGIN = 0.03  # of the fall
 _COAST_END = 0.1  # of the first speed
 
 
-def usual_step(time_s: Array) -> float:
+def usual_step(time_s: Reals) -> float:
     """The sampling period, whatever the gaps and the jitter."""
     steps = np.diff(time_s)
     if not len(steps):
@@ -26,7 +25,7 @@ def usual_step(time_s: Array) -> float:
     return float(f"{steps[np.abs(steps - usual) <= 0.6 * usual].mean():.7g}")
 
 
-def values_at(channel: Channel, time_s: Array) -> Array:
+def values_at(channel: Channel, time_s: Reals) -> Reals:
     """Between two neighbouring samples, on the line through them; in a gap, NaN."""
     if np.array_equal(channel.time_s, time_s):
         return channel.values
@@ -37,7 +36,7 @@ def values_at(channel: Channel, time_s: Array) -> Array:
     return np.where(near | (times[after] == time_s), values, np.nan)
 
 
-def from_motor(time_s: Array, speed: Array, motor_mNm: Array, inertia: float) -> tuple[Array, str]:
+def from_motor(time_s: Reals, speed: Reals, motor_mNm: Reals, inertia: float) -> tuple[Reals, str]:
     """Motor torque less inertia times acceleration, and how the two were aligned.
 
     A torque may be the one that acts until the next sample, since the last one, or at that moment.
@@ -58,7 +57,7 @@ def from_motor(time_s: Array, speed: Array, motor_mNm: Array, inertia: float) ->
     return frictions[best], best
 
 
-def _glitches(speed: Array, share: float) -> NDArray[np.bool_]:
+def _glitches(speed: Reals, share: float) -> Flags:
     """Lone samples that stand far off the median of their neighbours, for this share of steps."""
     steps = np.abs(np.diff(speed))
     if not np.isfinite(steps).any():
@@ -67,7 +66,7 @@ def _glitches(speed: Array, share: float) -> NDArray[np.bool_]:
     return np.asarray(off > 8 * np.nanquantile(steps, share))
 
 
-def from_coast_down(speed: Channel, inertia: float) -> tuple[Array, Array, Array] | None:
+def from_coast_down(speed: Channel, inertia: float) -> tuple[Reals, Reals, Reals] | None:
     """Time, speed and friction along the deepest unbroken fall in speed, if it is a steady one."""
     sound = ~_glitches(speed.values, 0.5)  # not judged by a spin-up, which is far steeper
     if (fall := _deepest_fall(Channel(speed.time_s[sound], speed.values[sound]))) is None:

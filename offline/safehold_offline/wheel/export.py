@@ -10,7 +10,7 @@ import polars as pl
 from safehold_offline.output import require_free, write_folder
 from safehold_offline.wheel.series import Series
 
-LABELS_FILE = "labels.csv"
+_LABELS_FILE = "labels.csv"
 
 
 def write_series(folder: Path, series: Iterable[Series], period_s: float) -> Path:
@@ -23,11 +23,11 @@ def write_series(folder: Path, series: Iterable[Series], period_s: float) -> Pat
             name = f"{one.label}_{counts[one.label]:04d}.csv"
             rows.append(f"{name},{one.label}")
             yield name, as_csv(one, period_s)
-        yield LABELS_FILE, "\n".join([*rows, ""]).encode()
+        yield _LABELS_FILE, "\n".join([*rows, ""]).encode()
 
     require_free(folder)
-    write_folder(folder, files(), LABELS_FILE)
-    return folder / LABELS_FILE
+    write_folder(folder, files(), _LABELS_FILE)
+    return folder / _LABELS_FILE
 
 
 def as_csv(series: Series, period_s: float) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.special import ndtri
 
-from safehold_offline.read.cells import Array
+from safehold_offline.model.obligation import Reals
 from safehold_offline.wheel.series import Examples, Series, UntrainableError
 from safehold_runtime.friction import BINS, Settings
 from safehold_runtime.wheel import require_runnable
@@ -77,7 +77,7 @@ def first_guess(series: Sequence[Series], period_s: float, window: int) -> Setti
     return with_span(settings, _FIRST_SPAN)
 
 
-def _turning(series: Series) -> tuple[float, Array, Array] | None:
+def _turning(series: Series) -> tuple[float, Reals, Reals] | None:
     """The top speed, and |w| and f * sign(w) where the wheel turns. Glitches do not sway them."""
     present = np.isfinite(series.speed_rad_s) & np.isfinite(series.friction_mNm)
     speed = series.speed_rad_s[present].astype(np.float64)

@@ -2,20 +2,25 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, pairwise
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
+from safehold_offline.model.obligation import Flags, Reals
 from safehold_offline.wheel.batch import Window, estimate
 from safehold_offline.wheel.guess import unlabelled_settings
-from safehold_offline.wheel.series import LEAST_EXAMPLES, Examples, Series, UntrainableError
-from safehold_offline.wheel.simulate import Array, Fleet, pulses, steps
-from safehold_runtime.friction import BINS, Settings
+from safehold_offline.wheel.histograms import HISTOGRAM_OF, mean_size
+from safehold_offline.wheel.series import (
+    LEAST_EXAMPLES,
+    Examples,
+    Series,
+    UntrainableError,
+    urgency_of,
+)
+from safehold_offline.wheel.simulate import Fleet, pulses, steps
+from safehold_runtime.friction import Settings
 from safehold_runtime.wheel import LABELS
-
-Flags = NDArray[np.bool_]
 
 # Urgency 1 of A or B adds this many healthy standard deviations, or this share if that is more.
 _DEVIATIONS, _LEAST_SHARE = 6.0, 0.1
@@ -62,29 +67,32 @@ def learn_baseline(
     usable &= found.column("speed_range_rad_s") > 3 * settings.dead_band_rad_s
     usable &= found.column("samples") > np.median(found.column("samples")) / 3
     _require_enough(usable, "have enough samples and varied speed")
-    sizes = [_mean_sizes(settings, found.column(name)) for name in ("pulses", "steps")]
+    histograms = [found.column(name) for name in HISTOGRAM_OF.values()]
+    sizes = [mean_size(one, float(settings.bin_mNm)) for one in histograms]
+    least_jump = _LEAST_JUMP * float(settings.noise_mNm)
     usual = usable & ~_is_unusual(dry, usable) & ~_is_unusual(viscous, usable)
     for size in sizes:
-        usual &= size < 1.6 * max(np.median(size[usable]), _LEAST_JUMP * settings.noise_mNm)
+        usual &= size < 1.6 * max(np.median(size[usable]), least_jump)
     _require_enough(usual, "look alike")
 
     divisors = np.maximum(found.column("jumps"), settings.least_jumps)[usual]
-    counts = [found.column(name)[usual].sum(axis=1) * divisors for name in ("pulses", "steps")]
-    least = _LEAST_JUMP * float(settings.noise_mNm)
+    pulse_count, step_count = ((one[usual].sum(axis=1) * divisors).mean() for one in histograms)
+    pulse_mNm, step_mNm = (max(float(np.median(one[usual])), least_jump) for one in sizes)
     typical_speed = float(np.nanmedian(np.abs(np.concatenate([w.speed_rad_s for w in windows]))))
     dry, viscous = dry[usual].astype(np.float64), viscous[usual].astype(np.float64)
     friction = abs(dry.mean()) + abs(viscous.mean()) * typical_speed
+    turning_speed = max(typical_speed, float(settings.dead_band_rad_s))
     baseline = Baseline(
         settings,
-        float(dry.mean()),
-        float(viscous.mean()),
-        _rise(dry, 0.1 * friction),
-        _rise(viscous, 0.1 * friction / max(typical_speed, float(settings.dead_band_rad_s))),
-        max(float(np.median(sizes[0][usual])), least),
-        max(float(np.median(sizes[1][usual])), least),
-        float(counts[0].mean()),
-        float(counts[1].mean()),
-        _pulse_lengths(settings, list(compress(found.windows, usual))),
+        dry_mNm=float(dry.mean()),
+        viscous_mNm_s_rad=float(viscous.mean()),
+        dry_rise_mNm=_rise(dry, 0.1 * friction),
+        viscous_rise_mNm_s_rad=_rise(viscous, 0.1 * friction / turning_speed),
+        pulse_mNm=pulse_mNm,
+        step_mNm=step_mNm,
+        pulses=float(pulse_count),
+        steps=float(step_count),
+        pulse_lasts=_pulse_lengths(settings, list(compress(found.windows, usual))),
     )
     return baseline, list(compress(windows, usual))
 
@@ -97,18 +105,13 @@ def _require_enough(kept: Flags, what: str) -> None:
         )
 
 
-def _mean_sizes(settings: Settings, histograms: Array) -> Array:
-    sizes = (np.arange(BINS) + 0.5) * float(settings.bin_mNm)
-    return np.asarray(histograms @ sizes / np.maximum(histograms.sum(axis=1), 1e-12))
-
-
-def _is_unusual(values: Array, usable: Flags) -> Flags:
+def _is_unusual(values: Reals, usable: Flags) -> Flags:
     middle = np.median(values[usable])
     spread = np.median(np.abs(values[usable] - middle)) / _NORMAL_MAD
     return np.asarray(np.abs(values - middle) > max(_UNUSUAL * spread, 0.05 * abs(middle)))
 
 
-def _rise(values: Array, least_level: float) -> float:
+def _rise(values: Reals, least_level: float) -> float:
     # A few windows understate the spread of those to come.
     spread = values.std(ddof=1) * (1 + 3 / len(values))
     return float(max(_DEVIATIONS * spread, _LEAST_SHARE * max(abs(values.mean()), least_level)))
@@ -143,7 +146,7 @@ def inject(
 ) -> Series:
     """The recorded speed and noise stay. Simulated jumps replace the wheel's own, or go beside."""
     speed = healthy.speed_rad_s.astype(np.float64)
-    anomaly, urgency = label[0], int(label[1:] or 0)
+    anomaly, urgency = label[0], urgency_of(label)
     if anomaly == "A":
         added = _RISES[urgency] * baseline.dry_rise_mNm * np.sign(speed)
     elif anomaly == "B":
@@ -152,26 +155,26 @@ def inject(
         level = np.zeros(len(speed)) if beside else -_own_jumps(baseline.settings, healthy)
         for kind in "CD":
             if kind == anomaly or not beside:
-                level += _jumps(baseline, kind, urgency * (kind == anomaly), len(speed), random)
+                level += _jumps(baseline, kind, urgency_of(label, kind), len(speed), random)
         added = level * np.sign(speed)
     return Series(healthy.speed_rad_s, (healthy.friction_mNm + added).astype(np.float32), label)
 
 
-def _own_jumps(settings: Settings, series: Series) -> Array:
+def _own_jumps(settings: Settings, series: Series) -> Reals:
     """How far each piece's dry friction is from the window's."""
     (window,) = estimate(settings, series.speed_rad_s, series.friction_mNm)
     speed, features = series.speed_rad_s.astype(np.float64), window.features
     rest = series.friction_mNm * np.sign(speed) - features.viscous_mNm_s_rad * np.abs(speed)
     rest[~(np.abs(speed) > settings.dead_band_rad_s)] = np.nan
-    levels = [
-        np.full(len(piece), np.median(seen) - features.dry_mNm if len(seen) else 0.0)
-        for piece in np.split(rest, window.cuts)
-        for seen in [piece[np.isfinite(piece)]]
-    ]
-    return np.concatenate(levels)
+    levels = np.zeros(len(rest))
+    for start, end in pairwise((0, *window.cuts, len(rest))):
+        piece = rest[start:end]
+        if len(seen := piece[np.isfinite(piece)]):
+            levels[start:end] = np.median(seen) - features.dry_mNm
+    return levels
 
 
-def _jumps(baseline: Baseline, kind: str, urgency: int, length: int, random: Generator) -> Array:
+def _jumps(baseline: Baseline, kind: str, urgency: int, length: int, random: Generator) -> Reals:
     """The simulator's pulses or steps, with time counted in samples."""
     count = baseline.pulses if kind == "C" else baseline.steps
     count = max(count, _LEAST_EVENTS if urgency else 0.01) * random.uniform(0.8, 1.25)

@@ -1,20 +1,21 @@
 """A recording's dry and viscous friction, with settings taken from the recording itself."""
 
 import math
+from functools import partial
 
 import numpy as np
 
-from safehold_offline.wheel.analysis import Analysis, Answer, estimated, shortest, stretch
-from safehold_offline.wheel.batch import Window
+from safehold_offline.wheel.analysis import Analysis, Answer, Stretch, shortest, stretches
 from safehold_offline.wheel.guess import LEAST_SAMPLES, changed, unlabelled_settings
 from safehold_offline.wheel.recording import Recording
 from safehold_offline.wheel.series import Series, UntrainableError
 from safehold_runtime.errors import InputError
-from safehold_runtime.friction import Settings
+from safehold_runtime.friction import Features, Settings
+from safehold_runtime.functions import Floats
 from safehold_runtime.wheel import MAX_WINDOW_SAMPLES
 
 _TREND_SAMPLES, _TREND_WINDOWS = 8000, 200  # by default, at least and at most
-_GUESS_SAMPLES = 1 << 18
+_GUESS_PIECES, _GUESS_SAMPLES = 4, 1 << 18
 _LEAST_RANGE = 0.15  # of the greatest speed
 _MOST_ERROR = 0.1  # of the mean friction
 _STEADY = "speed varied too little to tell dry from viscous friction"
@@ -42,31 +43,33 @@ def measure(
         )
     except UntrainableError as error:
         return Analysis(name, Answer(str(error)), notes=notes)
-    windows = tuple(
-        stretch(recording, settings, found, _answer(recording, settings, found))
-        for found in estimated(recording, settings)
-    )
+    judge = partial(_answer, settings)
+    windows = tuple(stretches(recording, settings, judge))
     # Long parts see more of the speed's range than the trend's windows do.
-    whole = changed(settings, window_samples=math.ceil(periods / math.ceil(periods / (1 << 20))))
-    parts = [(_answer(recording, whole, found), found[2]) for found in estimated(recording, whole)]
-    shown = max(windows, key=lambda one: (one.answer.dry_mNm is not None, one.features.samples))
+    part_length = math.ceil(periods / math.ceil(periods / MAX_WINDOW_SAMPLES))
+    parts = list(stretches(recording, changed(settings, window_samples=part_length), judge))
+    shown = max(windows, key=_evidence)
     return Analysis(name, _pooled(parts), windows, shown, settings, notes)
+
+
+def _evidence(window: Stretch) -> tuple[bool, int]:
+    return window.answer.dry_mNm is not None, window.features.samples
 
 
 def _pieces(recording: Recording) -> list[Series]:
     """Enough of the samples, from all over the recording, to show the wheel's scales."""
     count = len(recording.time_s)
-    starts = np.linspace(0, count - _GUESS_SAMPLES, 4).astype(int) if count > 1 << 20 else [0]
-    parts = [slice(start, start + _GUESS_SAMPLES * 4 // len(starts)) for start in starts]
+    parts = [slice(None)]
+    if count > _GUESS_PIECES * _GUESS_SAMPLES:
+        starts = np.linspace(0, count - _GUESS_SAMPLES, _GUESS_PIECES).astype(int)
+        parts = [slice(start, start + _GUESS_SAMPLES) for start in starts]
     return [Series(recording.speed_rad_s[one], recording.friction_mNm[one], "N") for one in parts]
 
 
-def _answer(recording: Recording, settings: Settings, found: tuple[float, int, Window]) -> Answer:
-    (start_s, length, _), features = found, found[2].features
+def _answer(settings: Settings, features: Features, speed_rad_s: Floats) -> Answer:
     if features.samples < LEAST_SAMPLES:
         return Answer(f"too much data is missing: {features.samples} usable samples")
-    ends = np.searchsorted(recording.time_s, (start_s, start_s + length * recording.period_s))
-    speed = np.abs(recording.speed_rad_s[slice(*ends)])
+    speed = np.abs(speed_rad_s)
     speed = speed[speed > settings.dead_band_rad_s]
     # Medians of blocks, so that a noisy tachometer does not pass for a varied speed.
     size = int(np.clip(len(speed) // 32, 1, 63))
@@ -85,14 +88,14 @@ def _answer(recording: Recording, settings: Settings, found: tuple[float, int, W
     return Answer(fit, dry, viscous)
 
 
-def _pooled(parts: list[tuple[Answer, Window]]) -> Answer:
+def _pooled(parts: list[Stretch]) -> Answer:
     known = [
-        (answer.dry_mNm, answer.viscous_mNm_s_per_rad, window.features.samples)
-        for answer, window in parts
-        if answer.dry_mNm is not None
+        (one.answer.dry_mNm, one.answer.viscous_mNm_s_per_rad, one.features.samples)
+        for one in parts
+        if one.answer.dry_mNm is not None
     ]
     if len(known) < 2:
-        return max(parts, key=lambda one: (one[0].dry_mNm is not None, one[1].features.samples))[0]
+        return max(parts, key=_evidence).answer
     table = np.array(known)
     dry, viscous = np.average(table[:, :2], axis=0, weights=table[:, 2]).astype(np.float32)
     return Answer(f"fitted to {table[:, 2].sum():,.0f} samples", shortest(dry), shortest(viscous))

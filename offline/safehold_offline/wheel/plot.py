@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from safehold_offline.read.cells import Array
+from safehold_offline.model.obligation import Reals
 from safehold_offline.wheel.analysis import Analysis, Stretch, shortest
-from safehold_offline.wheel.classify import counts_of
+from safehold_offline.wheel.histograms import counts_of
 from safehold_offline.wheel.recording import Recording
+from safehold_runtime.console import printable
 from safehold_runtime.friction import BINS, Settings
 
 _POINTS = 4000
@@ -23,8 +24,8 @@ def draw(analysis: Analysis, recording: Recording | None, verdict: str, form: st
     rows = [["speed"] * 2, ["friction"] * 2, ["dry"] * 2, ["pulses", "steps"]]
     rows += [["dry trend", "viscous trend"]] * (len(analysis.windows) > 1)
     figure = Figure(figsize=(11, 2.1 * len(rows) + 1), layout="constrained")
-    title = textwrap.fill(f"{verdict}: {analysis.answer.reason}", 125)
-    name = analysis.name[-110:].encode(errors="replace").decode()
+    title = textwrap.fill(printable(f"{verdict}: {analysis.answer.reason}"), 125)
+    name = printable(analysis.name)[-110:]
     figure.suptitle(f"{name}\n{title}", fontsize=10, parse_math=False)
     if recording is not None and len(recording.time_s):
         axes = figure.subplot_mosaic(rows)  # type: ignore[arg-type]
@@ -78,7 +79,7 @@ def _since(recording: Recording, start_s: float) -> str:
     return f"{unit} since {recording.stamp(start_s)}"
 
 
-def _dots(axes: Any, time: Array, values: Array, label: str) -> None:
+def _dots(axes: Any, time: Reals, values: Reals, label: str) -> None:
     """Of a long series, each block's least and greatest, so that no spike is lost."""
     if (size := len(time) // _POINTS) > 2:
         blocks = values[: len(values) // size * size].reshape(-1, size)

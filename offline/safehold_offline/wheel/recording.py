@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from safehold_offline.model.obligation import Flags, Reals
 from safehold_offline.model.telemetry import AS_WRITTEN, Reading
-from safehold_offline.read.cells import Array
-from safehold_offline.read.labels import Labelled, read_labels
+from safehold_offline.read.labels import Labelled
 from safehold_offline.read.telemetry import Channel, read_channels
 from safehold_offline.read.units import Kind, quantity
 from safehold_offline.wheel.derive import from_coast_down, from_motor, usual_step, values_at
@@ -30,7 +30,7 @@ class Recording:
     """Finite samples at increasing times. There may be none."""
 
     name: str
-    time_s: Array
+    time_s: Reals
     speed_rad_s: Floats
     friction_mNm: Floats
     period_s: float
@@ -116,7 +116,7 @@ def read_recording(
 
 def _samples(
     speeds: Channel, torques: Channel | None, is_motor: bool, inertia: float | None
-) -> tuple[Array, Array, Array, list[str]]:
+) -> tuple[Reals, Reals, Reals, list[str]]:
     if torques is None:
         if (coast := from_coast_down(speeds, inertia or 0.0)) is None:
             return np.zeros(0), np.zeros(0), np.zeros(0), ["the speed has no long, steady fall"]
@@ -143,7 +143,7 @@ def _changes(channel: Channel) -> Channel:
     return Channel(channel.time_s[fresh], channel.values[fresh])
 
 
-def _frozen(speed: Array, torque: Array) -> NDArray[np.bool_]:
+def _frozen(speed: Reals, torque: Reals) -> Flags:
     """Where a turning wheel's two channels stand still for far longer than is usual for them."""
     same = (np.diff(speed, prepend=np.nan) == 0) & (np.diff(torque, prepend=np.nan) == 0)
     same &= speed != 0
@@ -167,10 +167,3 @@ def read_series(
     # Each recording is let go as its series is made, so that memory holds the samples only once.
     recordings.reverse()
     return [recordings.pop().series(period_s, one.label) for one in files], period_s
-
-
-def read_labelled(
-    labels: Path, reading: Reading = AS_WRITTEN, period_s: float | None = None
-) -> tuple[list[Series], float]:
-    """The series that a table of `file,label` lists, and their period."""
-    return read_series(read_labels(labels), reading, period_s)

@@ -10,9 +10,14 @@ from numpy.typing import NDArray
 from safehold_offline.wheel.batch import Window, estimate
 from safehold_runtime.friction import Settings
 from safehold_runtime.functions import Floats
-from safehold_runtime.wheel import CLASSES, LABELS, why_undecidable
+from safehold_runtime.wheel import LABELS, why_undecidable
 
 LEAST_EXAMPLES = 5  # of each class
+
+
+def urgency_of(label: str, anomaly: str | None = None) -> int:
+    """Zero for a healthy wheel; and if an anomaly is named, for every other."""
+    return int(label[1:] or 0) if anomaly in (None, label[0]) else 0
 
 
 class UntrainableError(ValueError):
@@ -68,8 +73,10 @@ class Examples:
 
     def urgency(self, anomaly: str) -> NDArray[np.int64]:
         """Zero in the rows of every other anomaly."""
-        levels = [level * (self.labels == f"{anomaly}{level}") for level in range(1, CLASSES)]
-        return np.asarray(np.sum(levels, axis=0), dtype=np.int64)
+        return np.array([urgency_of(label, anomaly) for label in self.labels], np.int64)
+
+    def require_every_class(self) -> None:
+        require_every_class(self.labels.tolist(), "windows with enough samples and varied speed")
 
 
 def require_every_class(labels: Sequence[str], what: str, least: int = LEAST_EXAMPLES) -> None:

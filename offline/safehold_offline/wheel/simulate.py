@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 from scipy.signal import lfilter
 
-from safehold_offline.wheel.series import Series
+from safehold_offline.model.obligation import Reals
+from safehold_offline.wheel.series import Series, urgency_of
 from safehold_runtime.wheel import LABELS
 
-Array = NDArray[np.float64]
 Range = tuple[float, float]
 Levels = tuple[float, float, float, float]  # healthy, then urgency 1 to 3
 
@@ -52,7 +51,7 @@ class Simulated:
     """A series, and the truth behind it."""
 
     series: Series
-    dry_mNm: Array
+    dry_mNm: Reals
     viscous_mNm_s_rad: float
 
 
@@ -64,7 +63,7 @@ def simulate_all(
 
 def simulate(fleet: Fleet, label: str, seed: int, number: int = 0) -> Simulated:
     random = np.random.default_rng([seed, number, LABELS.index(label)])
-    urgency = dict.fromkeys("ABCD", 0) | ({label[0]: int(label[1])} if label != "N" else {})
+    urgency = {anomaly: urgency_of(label, anomaly) for anomaly in "ABCD"}
     time = np.arange(0.0, fleet.duration_s, fleet.period_s)
 
     activity = max(0.0, random.uniform(-0.5, 1)) if random.random() < fleet.quiet_share else 1.0
@@ -87,14 +86,14 @@ def simulate(fleet: Fleet, label: str, seed: int, number: int = 0) -> Simulated:
     return Simulated(series, dry, viscous)
 
 
-def _moments(random: Generator, every_s: Range, end_s: float, share: float) -> Array:
+def _moments(random: Generator, every_s: Range, end_s: float, share: float) -> Reals:
     """When events happen, if only this share of them does."""
     waits = random.uniform(*every_s, size=int(end_s / every_s[0]) + 2)
-    moments: Array = np.cumsum(waits) - random.random() * waits[0]
+    moments: Reals = np.cumsum(waits) - random.random() * waits[0]
     return moments[(moments < end_s) & (random.random(len(moments)) < share)]
 
 
-def pulses(fleet: Fleet, random: Generator, time: Array, share: float) -> Array:
+def pulses(fleet: Fleet, random: Generator, time: Reals, share: float) -> Reals:
     """In units of the wheel's pulse size."""
     result = np.zeros_like(time)
     for begin in _moments(random, fleet.pulse_every_s, fleet.duration_s, share):
@@ -103,7 +102,7 @@ def pulses(fleet: Fleet, random: Generator, time: Array, share: float) -> Array:
     return result
 
 
-def steps(fleet: Fleet, random: Generator, time: Array, share: float) -> Array:
+def steps(fleet: Fleet, random: Generator, time: Reals, share: float) -> Reals:
     """In units of the wheel's step size. The further from zero, the likelier a step back."""
     moments = _moments(random, fleet.step_every_s, fleet.duration_s, share)
     levels = [0.0]
@@ -112,7 +111,7 @@ def steps(fleet: Fleet, random: Generator, time: Array, share: float) -> Array:
     return np.array(levels)[np.searchsorted(moments, time)]
 
 
-def _manoeuvres(fleet: Fleet, random: Generator, time: Array) -> Array:
+def _manoeuvres(fleet: Fleet, random: Generator, time: Reals) -> Reals:
     """Holds that drift a little, joined by slews. A third of the slews reverse the wheel."""
     direction = 1 if random.random() < 0.5 else -1
     now, speed = -random.uniform(0, np.mean(fleet.hold_s)), random.uniform(*fleet.speed_rad_s)
@@ -130,7 +129,7 @@ def _manoeuvres(fleet: Fleet, random: Generator, time: Array) -> Array:
     return np.asarray(np.interp(time, moments, speeds))
 
 
-def _jitter(fleet: Fleet, random: Generator, count: int) -> Array:
+def _jitter(fleet: Fleet, random: Generator, count: int) -> Reals:
     if random.random() >= fleet.jitter_share:
         return np.zeros(count)
     memory = random.uniform(0, 0.9)

@@ -8,8 +8,9 @@ from pathlib import Path
 from safehold_offline.model.telemetry import Reading
 from safehold_offline.output import require_writable, write_files
 from safehold_offline.read.telemetry import NoTorqueError, paths_of
-from safehold_offline.wheel.analysis import Analysis, Answer, trend_csv
+from safehold_offline.wheel.analysis import Analysis, Answer
 from safehold_offline.wheel.recording import Recording, read_recording
+from safehold_offline.wheel.survey_summary import headline, trend_csv
 from safehold_runtime.errors import InputError
 
 _FORMS = (".png", ".svg", ".pdf")
@@ -19,14 +20,6 @@ _FORMS = (".png", ".svg", ".pdf")
 class Outputs:
     plot: Path | None = None  # an image for one recording, or else a folder of them
     trend: Path | None = None
-
-
-def headline(answer: Answer, *, labelled: bool) -> str:
-    if labelled:
-        return answer.label or "cannot tell"
-    if answer.dry_mNm is None:
-        return "friction is not observable"
-    return f"dry {answer.dry_mNm:.4g} mNm, viscous {answer.viscous_mNm_s_per_rad:.4g} mNm s/rad"
 
 
 def survey(

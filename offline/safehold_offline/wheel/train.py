@@ -9,9 +9,11 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
+from safehold_offline.networks.export import to_onnx
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import FORMAT, MODEL_FILE, read_wheel_model
 from safehold_offline.wheel.calibrate import calibrate
+from safehold_offline.wheel.histograms import HISTOGRAM_OF
 from safehold_offline.wheel.inject import Baseline, inject, inject_all, learn_baseline
 from safehold_offline.wheel.score import Confusion, score
 from safehold_offline.wheel.series import (
@@ -156,20 +158,19 @@ def _fit(
     settings: Settings, windows: Sequence[Series], seed: int, labels: str
 ) -> tuple[dict[str, bytes], WheelModel]:
     # torch is slow to load, and bad input should be refused quickly.
-    from safehold_offline.wheel.classifier import to_onnx, train_network
+    from safehold_offline.wheel.classifier import train_network
 
     examples = Examples.of(settings, windows).decidable(settings)
-    require_every_class(examples.labels.tolist(), "windows with enough samples and varied speed")
+    examples.require_every_class()
     files = {MODEL_FILE: _model_toml(settings, labels)}
     # Network D is asked only when network C has found nothing.
-    everything = np.ones(len(examples.labels), dtype=bool)
-    for anomaly, name, rows in (
-        ("C", "pulses", everything),
-        ("D", "steps", examples.urgency("C") == 0),
-    ):
+    asked = {"C": np.ones(len(examples.labels), bool), "D": examples.urgency("C") == 0}
+    for anomaly, rows in asked.items():
+        name = HISTOGRAM_OF[anomaly]
         histograms, classes = examples.column(name)[rows], examples.urgency(anomaly)[rows]
         _log.info("Training network %s on %d windows", anomaly, rows.sum())
-        files[f"{name}.onnx"] = to_onnx(train_network(histograms, classes, seed))
+        network = train_network(histograms, classes, seed)
+        files[f"{name}.onnx"] = to_onnx(network, "histogram", "scores")
         files[f"{name}.histograms"] = _packed(histograms, classes)
     # What is tested is what a mission will read.
     return files, read_wheel_model(Source(MODEL_FILE, None, dict(files)))
@@ -177,7 +178,7 @@ def _fit(
 
 def _model_toml(settings: Settings, labels: str) -> bytes:
     lines = [f"format = {FORMAT}", f'labels = "{labels}"']
-    for name in ("pulses", "steps"):
+    for name in HISTOGRAM_OF.values():
         lines += ["", f"[{name}]", f'network = "{name}.onnx"', f'histograms = "{name}.histograms"']
     lines += ["", "[settings]"]
     for name, value in settings._asdict().items():

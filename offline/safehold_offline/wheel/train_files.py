@@ -13,11 +13,11 @@ from safehold_offline.read.wheel_model import MODEL_FILE
 from safehold_offline.wheel.recording import read_series
 from safehold_offline.wheel.series import Series, UntrainableError
 from safehold_offline.wheel.stated import Stated
-from safehold_offline.wheel.summary import summary_text
 from safehold_offline.wheel.train import FROM_DATA, Choices, Trained, train, train_healthy
+from safehold_offline.wheel.train_summary import summary_text
 from safehold_runtime.errors import InputError
 
-REPORT_FILE = "report.txt"
+_REPORT_FILE = "report.txt"
 _NOTHING = Stated()
 
 
@@ -31,7 +31,7 @@ def train_on_labels(
 ) -> Trained:
     """`labels` and `test` are tables of `file,label`."""
     files, test_files = read_labels(labels), read_labels(test) if test else None
-    if test and test_files and (both := _identities(files) & _identities(test_files)):
+    if test and test_files and (both := {*map(_identity, files)} & {*map(_identity, test_files)}):
         problem = f"lists {min(both)[0].name}, which is also for training"
         raise InputError(test, problem, "Test on other series.")
     series, period_s, choices = _read(files, reading, stated, held_out, seed)
@@ -50,7 +50,7 @@ def train_on_healthy(
 ) -> Trained:
     """Each name is a file, or several joined by `+`. One that is given twice counts once."""
     listed = [Labelled(tuple(paths_of(name)), "N") for name in names]
-    files = list({tuple(map(Path.resolve, one.paths)): one for one in listed}.values())
+    files = list({_identity(one): one for one in listed}.values())
     series, period_s, choices = _read(files, reading, stated, held_out, seed)
     others = f" and {len(files) - 1:,} more" if files[1:] else ""
     remedy = "Give more telemetry in which the speed varies, or another --window."
@@ -60,11 +60,11 @@ def train_on_healthy(
 
 def save(trained: Trained, folder: Path) -> None:
     report = (summary_text(trained) + "\n").encode()
-    write_folder(folder, {**trained.files, REPORT_FILE: report}.items(), MODEL_FILE)
+    write_folder(folder, {**trained.files, _REPORT_FILE: report}.items(), MODEL_FILE)
 
 
-def _identities(files: Sequence[Labelled]) -> set[tuple[Path, ...]]:
-    return {tuple(map(Path.resolve, one.paths)) for one in files}
+def _identity(file: Labelled) -> tuple[Path, ...]:
+    return tuple(map(Path.resolve, file.paths))
 
 
 def _read(

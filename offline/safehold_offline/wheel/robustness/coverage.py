@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from safehold_offline.check.regions import region_obligation
-from safehold_offline.check.splits import check_split_proof
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.obligation import SplitProof
 from safehold_offline.model.verdict import Proved, Unknown
@@ -38,13 +36,8 @@ def measure_coverage(
     def count(region: Graph) -> int:
         return sum(in_region(region, histogram) for histogram in windows)
 
-    def check(region: Graph, proof: SplitProof) -> None:
-        check_split_proof(region_obligation("the region", network, region, winner), proof)
-
-    found, covered = find_region(network, winner, training, deadline), 0
-    if isinstance(found, Proved):
-        check(*found.proof)
-        covered = count(found.proof[0])
+    found = find_region(network, winner, training, deadline)
+    covered = count(found.proof[0]) if isinstance(found, Proved) else 0
     agreed = training[evaluate(network, training).argmax(axis=1) == winner]
     if not len(agreed):
         return Coverage(found, covered, Unknown.word, 0, None, 0)
@@ -59,6 +52,5 @@ def measure_coverage(
         verdict = decide_region(network, region, winner, kept.mean(axis=0, dtype=float), deadline)
         tried.append((verdict.word, count(region)))
         if isinstance(verdict, Proved):
-            check(region, verdict.proof)
             return Coverage(found, covered, *tried[0], share, tried[-1][1])
     return Coverage(found, covered, *tried[0], None, 0)

@@ -9,7 +9,7 @@ from safehold_offline.model.obligation import Reals
 from safehold_runtime.functions import Floats
 
 ENVELOPE_SAMPLES = 10
-USUAL_LEAST_STRENGTH = 0.001
+_USUAL_LEAST_STRENGTH = 0.001
 _MOST_MISSING = 0.5
 
 
@@ -59,7 +59,7 @@ def strengths(perturbation: Perturbation, typical_crest: float, count: int) -> l
     at_one, most = snr_db(perturbation, 1, typical_crest), _MOST_MISSING
     if at_one is not None and perturbation.least_snr_db is not None:
         most = 10 ** ((at_one - perturbation.least_snr_db) / 20)
-    scale = np.geomspace(most, min(USUAL_LEAST_STRENGTH, most / 2), count)
+    scale = np.geomspace(most, min(_USUAL_LEAST_STRENGTH, most / 2), count)
     return sorted({float(f"{strength:.3g}") for strength in scale})
 
 

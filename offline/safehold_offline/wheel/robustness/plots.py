@@ -107,9 +107,9 @@ def _curve(axes: Any, rows: Sequence[Row], column: str, label: str, **style: Any
 def _finished(figure: Figure, title: str, note: str) -> bytes:
     figure.suptitle(title)
     figure.supxlabel(note, fontsize=10)
-    handles, labels = max(
-        (axes.get_legend_handles_labels() for axes in figure.axes), key=lambda x: len(x[0])
-    )
+    # There is no panel at all if no window's label came from a network.
+    legends = [axes.get_legend_handles_labels() for axes in figure.axes]
+    handles, labels = max(legends, key=lambda legend: len(legend[0]), default=([], []))
     if handles:
         figure.legend(handles, labels, loc="outside right center")
     image = io.BytesIO()

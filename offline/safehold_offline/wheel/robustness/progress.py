@@ -1,42 +1,37 @@
 """Keeps each finished job of a sweep on disk, named by all that it depends on."""
 
-import hashlib
 import io
 import json
 import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
 from safehold_offline.wheel.robustness.trials import TRIAL, Trials
-from safehold_runtime.files import write_whole
+from safehold_runtime.files import read_limited, write_whole
 
 FORMAT = 1
 MARKER = "progress/about.json"
-
-
-def digest(parts: Iterable[bytes | str]) -> str:
-    whole = hashlib.sha256(f"{FORMAT} {version('safehold')}".encode())
-    for part in parts:
-        whole.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
-    return whole.hexdigest()
+MAX_JOB_BYTES = 2 << 20  # packed or not; 50 windows at 50 strengths take 1.3 MB
 
 
 class Progress:
     def __init__(self, out: Path) -> None:
         self._folder = (out / MARKER).parent
         self._used: set[Path] = set()
-        write_whole(out / MARKER, json.dumps({"format": FORMAT}).encode())
+        if not (out / MARKER).is_file():
+            write_whole(out / MARKER, json.dumps({"format": FORMAT}).encode())
 
     def load(self, key: str) -> Trials | None:
         """None if the job is still to do, or its file is damaged."""
-        damaged = OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile
-        with suppress(*damaged), np.load(self._path(key)) as file:
-            trials: Trials = file["trials"]
-            return trials if trials.dtype == TRIAL else None
+        # Damage can raise nearly any error in zipfile, zlib or numpy, and the cure is the same.
+        with suppress(Exception):
+            archive = zipfile.ZipFile(io.BytesIO(read_limited(self._path(key), MAX_JOB_BYTES)))
+            data = archive.open("trials.npy").read(MAX_JOB_BYTES)
+            trials: Trials = np.load(io.BytesIO(data))
+            return trials if (trials.dtype, trials.ndim) == (TRIAL, 1) else None
         return None
 
     def save(self, key: str, trials: Trials) -> None:

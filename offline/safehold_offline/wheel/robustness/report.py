@@ -1,23 +1,16 @@
 """The files that a sweep writes."""
 
-import csv
-import io
 from collections.abc import Sequence
 
 import numpy as np
 
-from safehold_offline.wheel.robustness.results import Results, Row
+from safehold_offline.wheel.robustness.results import SETTING, Results, Row
+from safehold_offline.wheel.spreadsheet import to_csv
 
 INDEX = "rates.csv"
-_COUNTEREXAMPLE_START = (
-    "perturbation",
-    "strength",
-    "snr_db",
-    "file",
-    "first_sample",
-    "class",
-    "rival",
-)
+# The first columns of the tables that may have no rows.
+_RATES_START = (*SETTING, "class")
+_COUNTEREXAMPLES_START = (*SETTING, "file", "first_sample", "class", "rival")
 
 
 def render(results: Results) -> dict[str, bytes]:
@@ -27,12 +20,10 @@ def render(results: Results) -> dict[str, bytes]:
     broken = list(results.counterexamples())
     bin_mNm = float(results.study.model.named.bin_mNm)
     return {
-        INDEX: _table(rates),
+        INDEX: _table(rates, _RATES_START),
         "end_to_end.csv": _table(kept),
         "regions.csv": _table(coverage),
-        "counterexamples.csv": _table(broken)
-        if broken
-        else f"{','.join(_COUNTEREXAMPLE_START)}\n".encode(),
+        "counterexamples.csv": _table(broken, _COUNTEREXAMPLES_START),
         "rates.png": plots.plot_rates(rates, "rate", "Envelopes proved to keep their class"),
         "detection.png": plots.plot_rates(
             rates, "detection_rate", "Envelopes proved to keep anomaly and none apart"
@@ -43,13 +34,9 @@ def render(results: Results) -> dict[str, bytes]:
     }
 
 
-def _table(rows: Sequence[Row]) -> bytes:
+def _table(rows: Sequence[Row], columns_if_empty: Sequence[str] = ()) -> bytes:
     flat = [_cells(row) for row in rows]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(flat[0]) if flat else [], lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(flat)
-    return text.getvalue().encode(errors="backslashreplace")
+    return to_csv(list(flat[0]) if flat else columns_if_empty, flat)
 
 
 def _cells(row: Row) -> Row:
@@ -57,8 +44,6 @@ def _cells(row: Row) -> Row:
     for name, value in row.items():
         if isinstance(value, np.ndarray):
             cells |= {f"{name}_{index}": str(number) for index, number in enumerate(value)}
-        elif name == "file" and value.startswith(tuple("=+-@\t\r")):
-            cells[name] = f"./{value}"  # a spreadsheet would take it for a formula
         else:
             cells[name] = f"{value:.6g}" if isinstance(value, float) else value
     return cells

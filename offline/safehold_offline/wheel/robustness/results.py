@@ -10,16 +10,18 @@ from numpy.typing import NDArray
 from scipy import special
 
 from safehold_offline.check.claims import REGION_CLASSES
+from safehold_offline.model.obligation import Flags
 from safehold_offline.model.verdict import Proved
-from safehold_offline.networks.envelopes import PROVED, REFUTED
+from safehold_offline.networks.envelopes import PROVED, REFUTED, UNKNOWN
 from safehold_offline.wheel.robustness.coverage import Coverage
 from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS, snr_db
-from safehold_offline.wheel.robustness.trials import Subject, Trials
+from safehold_offline.wheel.robustness.trials import NOT_CONSULTED, Subject, Trials
 from safehold_runtime.graph import evaluate
 from safehold_runtime.wheel import LABELS, WheelModel
 
-CONFIDENCE = 0.95
+_CONFIDENCE = 0.95
 ALL = "all"
+SETTING = ("perturbation", "strength", "snr_db")  # the first columns of most tables
 CAVEAT = (
     "An envelope is the range of ten sampled perturbations: it neither holds every perturbed "
     "histogram nor only those."
@@ -36,7 +38,7 @@ def lower_bound(successes: int, trials: int) -> float:
     """One-sided Clopper-Pearson."""
     if not successes:
         return 0.0
-    return float(special.betaincinv(successes, trials - successes + 1, 1 - CONFIDENCE))
+    return float(special.betaincinv(successes, trials - successes + 1, 1 - _CONFIDENCE))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,31 +65,13 @@ class Results:
     regions: Mapping[str, tuple[Coverage, str]]  # by class, with Marabou's opinion
 
     def rates(self) -> list[Row]:
-        """An envelope that is undecided counts as not proved."""
         rows = []
         for start, trials in self._settings():
             classes = self.study.classes[trials["window"]]
             groups = {name: (classes == w) & (np.arange(2) == s) for s, w, name in CLASS_NAMES}
-            for name, chosen in (groups | {ALL: classes >= 0}).items():
-                if count := int(chosen.sum()):
-                    proved, box_alone, detection = (
-                        int((trials[column][chosen] == PROVED).sum())
-                        for column in ("verdict", "verdict_box_alone", "verdict_detection")
-                    )
-                    refuted = int((trials["verdict"][chosen] == REFUTED).sum())
-                    counts = {
-                        "proved": proved,
-                        "refuted": refuted,
-                        "unknown": count - proved - refuted,
-                    }
-                    shares = {
-                        "rate": proved / count,
-                        "rate_box_alone": box_alone / count,
-                        "detection_rate": detection / count,
-                    }
-                    rows.append(
-                        start | {"class": name, "sampled_envelopes": count} | counts | shares
-                    )
+            for name, chosen in (groups | {ALL: classes != NOT_CONSULTED}).items():
+                if chosen.any():
+                    rows.append(start | {"class": name} | _rates(trials, chosen))
         return rows
 
     def end_to_end(self) -> list[Row]:
@@ -150,9 +134,24 @@ class Results:
         for name, trials in self.trials.items():
             for strength in np.unique(trials["strength"]).tolist():
                 ratio = snr_db(PERTURBATIONS[name], strength, self.study.typical_crest)
-                start = {
-                    "perturbation": name,
-                    "strength": strength,
-                    "snr_db": ratio and round(ratio, 1),
-                }
-                yield start, trials[trials["strength"] == strength]
+                setting = name, strength, None if ratio is None else round(ratio, 1)
+                own = trials[trials["strength"] == strength]
+                yield dict(zip(SETTING, setting, strict=True)), own
+
+
+def _rates(trials: Trials, chosen: Flags) -> Row:
+    """Of the envelopes chosen, by trial and network. One that is undecided is not proved."""
+
+    def count(column: str, verdict: int) -> int:
+        return int((trials[column][chosen] == verdict).sum())
+
+    envelopes = int(chosen.sum())
+    return {
+        "sampled_envelopes": envelopes,
+        "proved": count("verdict", PROVED),
+        "refuted": count("verdict", REFUTED),
+        "unknown": count("verdict", UNKNOWN),
+        "rate": count("verdict", PROVED) / envelopes,
+        "rate_box_alone": count("verdict_box_alone", PROVED) / envelopes,
+        "detection_rate": count("verdict_detection", PROVED) / envelopes,
+    }

@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
+from safehold_offline.barrier.synthesis import accepted
+from safehold_offline.cache import key_of
 from safehold_offline.check.regions import region_obligation
-from safehold_offline.check.splits import check_split_proof
 from safehold_offline.jobs import TIMED_OUT, UNLIKE, Deadline, Workers
 from safehold_offline.model.telemetry import AS_WRITTEN, Reading
-from safehold_offline.model.verdict import Proved, Rejected, Unknown
+from safehold_offline.model.verdict import Proved, Unknown
 from safehold_offline.networks.envelopes import PROVED
 from safehold_offline.networks.marabou import Witness, second_opinion
 from safehold_offline.output import require_free, write_folder
@@ -26,21 +26,35 @@ from safehold_offline.wheel.recording import read_series
 from safehold_offline.wheel.robustness import report
 from safehold_offline.wheel.robustness.coverage import Coverage, measure_coverage
 from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS, crest, strengths
-from safehold_offline.wheel.robustness.progress import MARKER, Progress, digest
+from safehold_offline.wheel.robustness.progress import FORMAT, MARKER, Progress
 from safehold_offline.wheel.robustness.results import CLASS_NAMES, Results, Study
-from safehold_offline.wheel.robustness.trials import Trials, find_subjects, run_trials
+from safehold_offline.wheel.robustness.trials import (
+    NOT_CONSULTED,
+    Draws,
+    Trials,
+    find_subjects,
+    run_trials,
+)
 from safehold_runtime.errors import InputError
 from safehold_runtime.functions import Floats
 
 _WINDOWS_A_JOB = 50
+_REPORTS_A_ROUND = 20
 # While the weakest strength leaves less than this share proved, a weaker one is added.
 _INTACT = 0.99
 _MOST_WEAKER = 4
-_AUDITED = ("window", "label_kept", "alarm_kept", "verdict", "verdict_detection")
+_AUDITED = (
+    "window",
+    "label_kept",
+    "alarm_kept",
+    "verdict",
+    "verdict_box_alone",
+    "verdict_detection",
+)
 _MARABOU_SECONDS = 30.0  # for each region
 
 _log = logging.getLogger("safehold")
-_Training = Sequence[tuple[Floats, NDArray[np.int64]]]
+_Training = Sequence[Sequence[Floats]]  # by network and class
 
 
 @dataclass(frozen=True)
@@ -57,18 +71,17 @@ def robustness(
     out: Path,
     workers: Workers,
     deadline: Deadline,
-    sweep: Sweep | None = None,
+    sweep: Sweep = Sweep(),
     reading: Reading = AS_WRITTEN,
 ) -> Results | Unknown:
     """Write the tables and plots to `out`. After Unknown or Ctrl-C, the same call resumes."""
-    sweep = sweep or Sweep()
     require_free(out, MARKER)
     (read,) = workers.local.map([partial(_read, model, labels, reading)], deadline)
     if isinstance(read, Unknown):
         return read
-    study, training, model_digest = read
+    study, training = read
     progress = Progress(out)
-    trials = _Trials(study, model_digest, sweep, progress, workers, deadline).run()
+    trials = _Runner(study, sweep, progress, workers, deadline).run()
     if isinstance(trials, Unknown):
         return trials
     regions = _regions(study, training, workers, deadline)
@@ -83,7 +96,7 @@ def robustness(
     return results
 
 
-def _read(model_path: Path, labels: Path, reading: Reading) -> tuple[Study, _Training, str]:
+def _read(model_path: Path, labels: Path, reading: Reading) -> tuple[Study, _Training]:
     source = Source.at(model_path)
     model, training = read_wheel_model(source), read_training_histograms(source)
     files = read_labels(labels)
@@ -95,13 +108,14 @@ def _read(model_path: Path, labels: Path, reading: Reading) -> tuple[Study, _Tra
     names = ["+".join(os.path.relpath(path, labels.parent) for path in one.paths) for one in files]
     typical_crest = float(np.median([crest(subject.samples) for subject in subjects]))
     study = Study(model, names, windows, subjects, typical_crest)
-    return study, training, digest(source.kept.values())
+    return study, training
 
 
 @dataclass(frozen=True)
-class _Trials:
+class _Runner:
+    """Runs the trials in rounds: each adds a weaker strength where one is needed."""
+
     study: Study
-    model_digest: str
     sweep: Sweep
     progress: Progress
     workers: Workers
@@ -114,7 +128,9 @@ class _Trials:
         }
         parts: dict[str, list[Trials]] = {name: [] for name in wanted}
         for weaker in range(1 + _MOST_WEAKER):
-            if weaker and wanted:
+            if not wanted:
+                break
+            if weaker:
                 _log.info("Adding a weaker strength of: %s", ", ".join(wanted))
             done = self._round(wanted)
             if isinstance(done, Unknown):
@@ -126,25 +142,24 @@ class _Trials:
                 for name, trials in done.items()
                 # Missing data already starts at a few samples a window.
                 if name != "missing"
-                and self._is_broken(trials[trials["strength"] == wanted[name][0]])
+                and self._needs_weaker(trials[trials["strength"] == wanted[name][0]])
             }
         return {name: np.concatenate(trials) for name, trials in parts.items()}
 
-    def _is_broken(self, trials: Trials) -> bool:
-        verdicts = trials["verdict"][self.study.classes[trials["window"]] >= 0]
+    def _needs_weaker(self, trials: Trials) -> bool:
+        verdicts = trials["verdict"][self.study.classes[trials["window"]] != NOT_CONSULTED]
         return bool(np.count_nonzero(verdicts == PROVED) < _INTACT * len(verdicts))
 
     def _round(self, wanted: Mapping[str, list[float]]) -> dict[str, Trials] | Unknown:
-        subjects, sweep = self.study.subjects, self.sweep
+        model, subjects, sweep = self.study.model, self.study.subjects, self.sweep
         jobs, keys = {}, {name: list[str]() for name in wanted}
-        for start in range(0, len(subjects) if wanted else 0, _WINDOWS_A_JOB):
+        for start in range(0, len(subjects), _WINDOWS_A_JOB):
             some = subjects[start : start + _WINDOWS_A_JOB]
-            content = digest(part for one in some for part in (one.label, one.samples.tobytes()))
+            content = key_of(FORMAT, model, some)
             for name, sizes in wanted.items():
-                settings = PERTURBATIONS[name], sizes, sweep.fresh, sweep.seed
-                key = digest((self.model_digest, content, repr((start, settings))))
-                jobs[key] = partial(run_trials, self.study.model, some, *settings, self.deadline)
-                keys[name].append(key)
+                draws = Draws(PERTURBATIONS[name], sizes, sweep.fresh, sweep.seed)
+                keys[name].append(key := key_of(content, draws))
+                jobs[key] = partial(run_trials, model, some, draws, self.deadline)
         done = {key: one for key in jobs if (one := self.progress.load(key)) is not None}
         if done:
             _log.info("Resuming: %d of %d jobs are already done", len(done), len(jobs))
@@ -155,7 +170,7 @@ class _Trials:
                 continue
             self.progress.save(left[position], result)
             done[left[position]] = result
-            if 20 * len(done) % len(jobs) < 20:
+            if _REPORTS_A_ROUND * len(done) % len(jobs) < _REPORTS_A_ROUND:
                 _log.info("[%d/%d] jobs done", len(done), len(jobs))
         if failure:
             return Unknown(f"{failure.reason}, with {len(done)} of {len(jobs)} jobs done")
@@ -184,14 +199,11 @@ def _regions(
     _log.info("Finding regions")
     networks = study.model.networks
     histograms = np.array([subject.histograms for subject in study.subjects])
-    jobs = [
-        partial(
-            measure_coverage,
-            *(networks[stage], winner, training[stage][0][training[stage][1] == winner]),
-            *(histograms[study.classes[:, stage] == winner, stage], deadline),
-        )
-        for stage, winner, _ in CLASS_NAMES
-    ]
+    jobs = []
+    for stage, winner, _ in CLASS_NAMES:
+        seen = histograms[study.classes[:, stage] == winner, stage]
+        known = training[stage][winner]
+        jobs.append(partial(measure_coverage, networks[stage], winner, known, seen, deadline))
     regions = {}
     for (stage, winner, name), one in zip(CLASS_NAMES, workers.map(jobs, deadline), strict=True):
         if deadline.passed:
@@ -202,10 +214,9 @@ def _regions(
         if isinstance(one.region, Proved):
             region, proof = one.region.proof
             obligation = region_obligation(name, networks[stage], region, winner)
-            try:
-                check_split_proof(obligation, proof)
-            except Rejected as error:
-                return Unknown(f"a worker's proof was rejected: {error}")
+            # The worker that checked it may be another machine's.
+            if isinstance(checked := accepted(obligation, proof), Unknown):
+                return checked
             patience = deadline.within(min(_MARABOU_SECONDS, deadline.remaining / len(CLASS_NAMES)))
             opinion = second_opinion(obligation, workers, patience, proof)
             if isinstance(opinion, Witness):

@@ -17,7 +17,7 @@ from safehold_offline.wheel.robustness.perturbations import (
     Perturbation,
     perturbed,
 )
-from safehold_offline.wheel.series import Series
+from safehold_offline.wheel.series import Series, urgency_of
 from safehold_runtime.friction import BINS, Features
 from safehold_runtime.functions import Floats
 from safehold_runtime.wheel import CLASSES, WheelModel, decide
@@ -56,10 +56,20 @@ class Subject:
     @property
     def classes(self) -> tuple[int, int]:
         """For each network, the class that it gives, or NOT_CONSULTED."""
-        anomaly, urgency = self.label[0], int(self.label[1:] or 0)
-        if anomaly == "B" or self.label == "A3":
+        if self.label[0] == "B" or self.label == "A3":
             return NOT_CONSULTED, NOT_CONSULTED
-        return (urgency, NOT_CONSULTED) if anomaly == "C" else (0, urgency * (anomaly == "D"))
+        pulses, steps = (urgency_of(self.label, anomaly) for anomaly in "CD")
+        return pulses, NOT_CONSULTED if pulses else steps
+
+
+@dataclass(frozen=True)
+class Draws:
+    """How each window is perturbed."""
+
+    perturbation: Perturbation
+    strengths: Sequence[float]
+    fresh: int  # perturbations at each strength, after those that make the envelope
+    seed: int
 
 
 def find_subjects(model: WheelModel, series: Iterable[Series]) -> tuple[list[Subject], int]:
@@ -73,24 +83,20 @@ def find_subjects(model: WheelModel, series: Iterable[Series]) -> tuple[list[Sub
                 part = slice(window.start, window.start + model.window_samples)
                 samples = np.stack((one.speed_rad_s[part], one.friction_mNm[part]))
                 where = len(subjects), position, window.start
-                subjects.append(Subject(*where, one.label, samples, _histograms(window.features)))
+                histograms = np.stack((window.features.pulses, window.features.steps))
+                subjects.append(Subject(*where, one.label, samples, histograms))
     return subjects, windows
 
 
 def sample_trials(
-    model: WheelModel,
-    subjects: Sequence[Subject],
-    perturbation: Perturbation,
-    strengths: Sequence[float],
-    fresh: int,
-    seed: int,
+    model: WheelModel, subjects: Sequence[Subject], draws: Draws
 ) -> tuple[Trials, Floats]:
     """Trials with nothing decided yet, and their histograms by trial, network and sample."""
-    trials = np.zeros((len(subjects), len(strengths)), TRIAL)
+    trials = np.zeros((len(subjects), len(draws.strengths)), TRIAL)
     histograms = np.zeros((*trials.shape, 2, ENVELOPE_SAMPLES, BINS), np.float32)
     for subject, row, its_histograms in zip(subjects, trials, histograms, strict=True):
-        row["window"], row["strength"] = subject.number, strengths
-        for sample, at, features in _features(model, subject, perturbation, strengths, fresh, seed):
+        row["window"], row["strength"] = subject.number, draws.strengths
+        for sample, at, features in _features(model, subject, draws):
             if sample < ENVELOPE_SAMPLES:
                 its_histograms[at, :, sample] = features.pulses, features.steps
             elif (label := decide(model, features).label) is not None:
@@ -100,16 +106,10 @@ def sample_trials(
 
 
 def run_trials(
-    model: WheelModel,
-    subjects: Sequence[Subject],
-    perturbation: Perturbation,
-    strengths: Sequence[float],
-    fresh: int,
-    seed: int,
-    deadline: Deadline,
+    model: WheelModel, subjects: Sequence[Subject], draws: Draws, deadline: Deadline
 ) -> Trials | Unknown:
-    trials, histograms = sample_trials(model, subjects, perturbation, strengths, fresh, seed)
-    classes = np.repeat([subject.classes for subject in subjects], len(strengths), axis=0)
+    trials, histograms = sample_trials(model, subjects, draws)
+    classes = np.repeat([subject.classes for subject in subjects], len(draws.strengths), axis=0)
     for stage, network in enumerate(model.networks):
         envelopes = Envelopes.around(histograms[:, stage])
         trials["lower"][:, stage], trials["upper"][:, stage] = envelopes.lower, envelopes.upper
@@ -131,24 +131,14 @@ def run_trials(
 
 
 def _features(
-    model: WheelModel,
-    subject: Subject,
-    perturbation: Perturbation,
-    strengths: Sequence[float],
-    fresh: int,
-    seed: int,
+    model: WheelModel, subject: Subject, draws: Draws
 ) -> Iterator[tuple[int, int, Features]]:
     """The sample, the strength's position and what the estimator finds."""
-    random = np.random.default_rng([seed, zlib.crc32(perturbation.name.encode()), subject.number])
-    count = ENVELOPE_SAMPLES + fresh
-    draws = perturbed(perturbation, subject.samples, model.window_samples, strengths, count, random)
+    kind, samples = draws.perturbation, ENVELOPE_SAMPLES + draws.fresh
+    random = np.random.default_rng([draws.seed, zlib.crc32(kind.name.encode()), subject.number])
+    drawn = perturbed(kind, subject.samples, model.window_samples, draws.strengths, samples, random)
     needs_envelope = subject.classes[0] != NOT_CONSULTED
-    for sample, windows in enumerate(draws):
-        for at, window in enumerate(
-            windows if needs_envelope or sample >= ENVELOPE_SAMPLES else ()
-        ):
-            yield sample, at, next(estimate(model.named, *window)).features
-
-
-def _histograms(features: Features) -> Floats:
-    return np.stack((features.pulses, features.steps))
+    for sample, windows in enumerate(drawn):
+        if needs_envelope or sample >= ENVELOPE_SAMPLES:
+            for at, window in enumerate(windows):
+                yield sample, at, next(estimate(model.named, *window)).features
