@@ -29,7 +29,7 @@ from support.stack import stack_bound, stack_used
 
 
 def flown(trial, board):
-    run = fly(trial, board, io.StringIO(), io.BytesIO(), Clock(60), None)
+    run = fly(trial, board, io.BytesIO(), io.BytesIO(), Clock(60), None)
     if run.cut_short:
         sys.exit(f"{trial.name}: {run.cut_short}")
     return digest(report for _, report in run.reports())

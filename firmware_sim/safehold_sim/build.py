@@ -1,14 +1,15 @@
 """What the bench flies: a signed bundle, and the mission that it was certified for."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from safehold_offline.model.mission import Mission
 from safehold_offline.model.verdict import Rejected
-from safehold_runtime.bundle import load_bundle, read_public_key
+from safehold_runtime.bundle import load_bundle
 from safehold_runtime.errors import InputError
 from safehold_runtime.files import read_limited
-from safehold_runtime.image import MAX_BUNDLE_BYTES
+from safehold_runtime.image import MAX_BUNDLE_BYTES, read_public_key
 from safehold_runtime.plan import Plan
 
 
@@ -17,7 +18,16 @@ class Build:
     bundle: bytes
     plan: Plan
     mission: Mission
-    next: "Build | None" = None  # what a scenario's update stages; None: this one again
+    update: "Build | None" = None
+
+    @property
+    def sha256(self) -> bytes:
+        return hashlib.sha256(self.bundle).digest()
+
+    @property
+    def following(self) -> "Build":
+        """What a scenario's update stages."""
+        return self.update or self
 
     def time_s(self, step: int) -> float:
         return step * self.plan.period_us / 1e6
@@ -35,7 +45,7 @@ def read_build(folder: Path, trust: Path, update: Path | None = None) -> Build:
         if ours != theirs:
             remedy = "Fly it on its own: one run is judged by one mission's terms."
             raise InputError(update, f"differs from {folder} in its {what}", remedy)
-    return replace(build, next=following)
+    return replace(build, update=following)
 
 
 def _interface(build: Build) -> dict[str, object]:

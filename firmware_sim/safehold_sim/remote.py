@@ -6,14 +6,12 @@ from contextlib import chdir
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from safehold_runtime.files import read_limited, unwritable, write_whole
+from safehold_runtime.files import read_limited, write_whole
 from safehold_runtime.image import MAX_KEY_BYTES
-from safehold_sim.plants.own import load_maker
+from safehold_sim.plants.own import load_maker, read_source
 from safehold_sim.results.outcome import Outcome
 from safehold_sim.rig import ENDINGS, Flight, Rig
-from safehold_sim.scenario.trial import BASILISK, BUILT_IN
-
-MAX_PLANT_BYTES = 16 << 20
+from safehold_sim.scenario.trial import Trial, is_own
 
 Flown = tuple[Outcome, dict[str, bytes]]  # and its files, by their endings
 
@@ -25,9 +23,8 @@ class PackedRig:
     plant: bytes | None  # a user's own
 
     @classmethod
-    def of(cls, rig: Rig, simulator: str) -> "PackedRig":
-        own = simulator not in (BUILT_IN, BASILISK)
-        plant = read_limited(Path(simulator.rpartition(":")[0]), MAX_PLANT_BYTES) if own else None
+    def of(cls, rig: Rig, trial: Trial) -> "PackedRig":
+        plant = read_source(trial.simulator) if is_own(trial.simulator) else None
         return cls(rig, read_limited(rig.trust, MAX_KEY_BYTES), plant)
 
     def fly(self, flights: Sequence[Flight]) -> list[Flown]:
@@ -51,13 +48,7 @@ class PackedRig:
         """Every name is the caller's own, so nothing that comes back says where to write."""
         (trial, unflown), (outcome, files) = flight, flown
         for ending in ENDINGS:
-            path = self.rig.file(trial, ending)
             if ending in files:
-                write_whole(path, files[ending])
-            else:
-                try:
-                    path.unlink(missing_ok=True)
-                except OSError as error:
-                    raise unwritable(path, error) from error
+                write_whole(self.rig.file(trial, ending), files[ending])
         plot = self.rig.file(trial, "png") if "png" in files else None
         return replace(outcome, name=unflown.name, log=unflown.log, plot=plot)

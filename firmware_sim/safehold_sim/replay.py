@@ -14,14 +14,15 @@ from pydantic import BaseModel, Field, ValidationError
 from safehold_runtime import flight
 from safehold_runtime.errors import InputError
 from safehold_runtime.events import Event, EventKind, Restart, describe
-from safehold_runtime.link import MAX_FRAME_BYTES, Report, Tick
+from safehold_runtime.files import unreadable
+from safehold_runtime.link import MAX_FRAME_BYTES, Tick
 from safehold_runtime.plan import Plan
-from safehold_sim.build import read_build
+from safehold_sim.build import Build, read_build
 from safehold_sim.flying.log import LOG_FORMAT, answer
-from safehold_sim.flying.record import digest
+from safehold_sim.flying.record import digested
 from safehold_sim.scenario.schema import RESTARTING
 
-_LONGEST_LINE = 1024 * MAX_FRAME_BYTES
+MAX_LINE_BYTES = 1024 * MAX_FRAME_BYTES
 _REMEDY = "Give a .jsonl file as `safehold hil` wrote it."
 
 
@@ -51,18 +52,11 @@ class Replay:
 def replay_log(folder: Path, log: Path, trust: Path, update: Path | None = None) -> Replay:
     """Raises `BundleRefused` or `Rejected` as `fly_scenarios` does."""
     build = read_build(folder, trust, update)
-    following = build.next or build
     plan, state = build.plan, flight.start(build.plan)
-    reports: list[Report] = []
-    steps, logged, difference = 0, None, None
+    sha256 = hashlib.sha256()
+    steps, answered, logged, difference = 0, False, None, None
     with closing(_records(log)) as records:
-        _, first = next(records, (0, {}))
-        if first.get("format") != LOG_FORMAT or "bundle_sha256" not in first:
-            raise InputError(log, f"is not a log of format {LOG_FORMAT}", _REMEDY)
-        if first["bundle_sha256"] != hashlib.sha256(build.bundle).hexdigest():
-            raise InputError(log, "was flown with another bundle", "Give the build that flew it.")
-        if first.get("update_sha256") not in (None, hashlib.sha256(following.bundle).hexdigest()):
-            raise InputError(log, "was flown with another update", "Give that one with --update.")
+        _require_heading(log, next(records, (0, {}))[1], build)
         for line, record in records:
             if isinstance(result := record.get("result"), dict):
                 logged = str(result.get("digest"))
@@ -71,7 +65,7 @@ def replay_log(folder: Path, log: Path, trust: Path, update: Path | None = None)
             if row.board_fault in RESTARTING:
                 state = flight.start(plan)
             if row.update == "activated":
-                state = flight.start(following.plan)
+                state = flight.start(build.following.plan)
             elif row.board_fault == "flip a bit":
                 state.complement = (not state.complement[0], *state.complement[1:])
             if not row.lost:
@@ -79,33 +73,46 @@ def replay_log(folder: Path, log: Path, trust: Path, update: Path | None = None)
                 if state.steps == 0:
                     state.cause = _restart_cause(row, plan)
                 state.late = "deadline_missed" in row.findings
-                reports.append(flight.step(state, _tick(row, plan)))
-                difference = difference or _difference(line, record, answer(plan, reports[-1]))
-    replayed = digest(reports)
-    if not reports:
+                report, answered = flight.step(state, _tick(row, plan)), True
+                sha256.update(digested(report))
+                difference = difference or _difference(line, record, answer(plan, report))
+    replayed = sha256.hexdigest()
+    if not answered:
         raise InputError(log, "holds no period that a board answered", "Fly the scenario again.")
     if logged not in (None, replayed):
         difference = difference or "the digest is not the one in the log's result"
     return Replay(steps, replayed, logged, difference)
 
 
+def _require_heading(log: Path, heading: dict[str, Any], build: Build) -> None:
+    if heading.get("format") != LOG_FORMAT or "bundle_sha256" not in heading:
+        raise InputError(log, f"is not a log of format {LOG_FORMAT}", _REMEDY)
+    if heading["bundle_sha256"] != build.sha256.hex():
+        raise InputError(log, "was flown with another bundle", "Give the build that flew it.")
+    if heading.get("update_sha256") not in (None, build.following.sha256.hex()):
+        raise InputError(log, "was flown with another update", "Give that one with --update.")
+
+
 def _records(log: Path) -> Generator[tuple[int, dict[str, Any]], None, None]:
     try:
         with log.open("rb") as file:
-            for line, text in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
+            for line, text in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
+                if len(text) > MAX_LINE_BYTES:
+                    problem = f"is longer than the limit of {MAX_LINE_BYTES:,} bytes"
+                    raise InputError(log, problem, _REMEDY, f"line {line}")
                 if text.isspace():
                     continue
                 try:
                     record = json.loads(text)
                 except (ValueError, RecursionError):
-                    if not text.endswith(b"\n") and len(text) < _LONGEST_LINE:
+                    if not text.endswith(b"\n"):
                         return  # cut off in the middle of writing
                     record = None
                 if not isinstance(record, dict):
                     raise InputError(log, "is not a JSON object", _REMEDY, f"line {line}")
                 yield line, record
     except OSError as error:
-        raise InputError(log, f"cannot be read ({error.strerror})", "Check the path.") from error
+        raise unreadable(log, error) from error
 
 
 def _row(log: Path, line: int, record: dict[str, Any], plan: Plan) -> _Row:

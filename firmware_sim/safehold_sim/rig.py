@@ -12,8 +12,10 @@ from safehold_runtime.errors import InputError
 from safehold_runtime.events import EventKind
 from safehold_runtime.files import unwritable, write_whole
 from safehold_runtime.port import Port, open_port
+from safehold_runtime.refusal import Refusal
 from safehold_sim.boards.registry import BOARDS
-from safehold_sim.flying.log import heading, write_line
+from safehold_sim.boards.simulated import no_room_for_store
+from safehold_sim.flying.log import heading, open_records, write_line
 from safehold_sim.flying.progress import Progress
 from safehold_sim.flying.record import Run, digest
 from safehold_sim.flying.run import Clock, fly
@@ -70,14 +72,11 @@ class Rig:
             for flight in waiting:
                 yield self._give_up(*flight, f"not flown, since {gone}")
         except OSError as error:
-            raise unwritable(self.out, error) from error
+            raise unwritable(error.filename or self.out, error) from error
 
     def _give_up(self, trial: Trial, outcome: Outcome, cause: str) -> Outcome:
-        """An earlier flight's files must not pass for this one's."""
         outcome = replace(outcome, failures=(cause,))
-        for ending in ("png", "packets"):
-            self.file(trial, ending).unlink(missing_ok=True)
-        with self.file(trial, "jsonl").open("w", encoding="utf-8") as log:
+        with open_records(self.file(trial, "jsonl")) as log:
             write_line(log, heading(trial))
             write_line(log, {"result": outcome.as_json()})
         return outcome
@@ -99,14 +98,14 @@ class Rig:
             yield board
 
     def _fly_one(self, trial: Trial, outcome: Outcome, port: Port) -> tuple[Outcome, Run]:
-        plot_path = self.file(trial, "png")
-        plot_path.unlink(missing_ok=True)  # an earlier run's
         with (
-            self.file(trial, "jsonl").open("w", encoding="utf-8") as log,
-            self.file(trial, "packets").open("wb", buffering=0) as packets,
+            open_records(self.file(trial, "jsonl")) as log,
+            open_records(self.file(trial, "packets")) as packets,
         ):
             progress = None if self.brief else Progress(trial)
             run = fly(trial, port, log, packets, self.clock, progress)
+            if run.refusal is Refusal.NOT_STORED and not self._attached:
+                raise no_room_for_store()
             unguarded, expect = None, trial.scenario.expect
             if (expect.unguarded_hard_limits or expect.unguarded_fine_limits) and not run.cut_short:
                 try:
@@ -120,7 +119,7 @@ class Rig:
         if outcome.plot:
             from safehold_sim.results.plot import plot_run  # matplotlib is slow to load
 
-            write_whole(plot_path, plot_run(trial, run, unguarded, outcome.verdict))
+            write_whole(self.file(trial, "png"), plot_run(trial, run, unguarded, outcome.verdict))
         if outcome.failures or not self.brief:
             logging.getLogger("safehold").info("  %s: %s", trial.name, outcome.verdict)
         return outcome, run

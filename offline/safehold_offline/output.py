@@ -84,7 +84,7 @@ def write_files(files: Mapping[Path, bytes]) -> None:
                 else:
                     drafts[path] = stack.enter_context(_staging(_real(path).parent)) / "new"
                     _store(drafts[path], data)
-        with _uninterrupted():
+        with uninterrupted():
             for path, draft in drafts.items():
                 with _writing(path):
                     draft.replace(_real(path))
@@ -111,7 +111,7 @@ def _replace_in(folder: Path, files: Iterable[tuple[str, bytes]], stale: Sequenc
 
 
 def _move_all_or_none(moves: Sequence[tuple[Path, Path]]) -> None:
-    with _uninterrupted(), ExitStack() as undo:
+    with uninterrupted(), ExitStack() as undo:
         for source, target in moves:
             source.replace(target)
             undo.callback(target.replace, source)
@@ -157,7 +157,7 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
+def uninterrupted() -> Iterator[None]:
     """Hold back Ctrl-C and SIGTERM until the block ends."""
     stops = (signal.SIGINT, signal.SIGTERM)
     held: list[int] = []

@@ -156,8 +156,12 @@ def mode_name(plan: Plan, mode: int) -> str:
     return names[mode] if mode < len(names) else f"mode {mode}"
 
 
+def in_words(findings: int) -> str:
+    return " and ".join(text for finding, text in _FINDINGS.items() if findings & finding)
+
+
 def describe(event: Event, plan: Plan) -> str:
-    causes = " and ".join(text for finding, text in _FINDINGS.items() if event.causes & finding)
+    causes = in_words(event.causes)
     because = f"because {causes}" if causes else "by the mode logic"
     match event.kind:
         case EventKind.STARTED:

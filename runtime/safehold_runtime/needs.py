@@ -39,7 +39,7 @@ class Needs:
         fit = "fits" if self.fits_cortex_m4 else "does not fit"
         return (
             f"On board: {self.bundle_bytes:,} bytes a slot, {self.state_bytes:,} of state and"
-            f" {self.scratch_bytes:,} of scratch, which {fit} the Cortex-M4 firmware.\n"
+            f" {self.scratch_bytes:,} of scratch, which {fit} the Cortex-M4 firmware's memory.\n"
             f"Worst period: {self.multiply_adds:,} multiply-adds, {self.other_operations:,} other"
             f" operations and {self.gates:,} gates."
         )

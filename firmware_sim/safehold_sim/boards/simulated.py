@@ -5,12 +5,19 @@ import select
 import shutil
 import signal
 import subprocess
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from safehold_runtime.errors import InputError
 from safehold_runtime.port import READ_WAIT_S
+
+
+def no_room_for_store() -> InputError:
+    problem = "has no room for the simulated board's store"
+    return InputError(tempfile.gettempdir(), problem, "Make room, or set TMPDIR to another place.")
 
 
 class SimulatedBoard(ABC):

@@ -7,8 +7,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from safehold_runtime.errors import InputError
+from safehold_runtime.flash import SECTOR_BYTES
 from safehold_runtime.image import read_public_key
-from safehold_sim.boards.simulated import SimulatedBoard
+from safehold_runtime.needs import CORTEX_SLOT_BYTES
+from safehold_sim.boards.simulated import SimulatedBoard, no_room_for_store
 from safehold_sim.cortex.build import COMPILER, EMULATOR, build_firmware, require_tools
 from safehold_sim.cortex.debugger import Debugger, symbols
 
@@ -16,6 +19,8 @@ from safehold_sim.cortex.debugger import Debugger, symbols
 _SHIFT = 3
 NS_PER_INSTRUCTION = 1 << _SHIFT
 _FLASH_BYTES = 16 << 20
+_USED_FLASH_BYTES = 3 * SECTOR_BYTES + 2 * CORTEX_SLOT_BYTES  # the key's sector, and the store
+_PLAN_POINT = 8  # where main.c's `probe_points` has the address of the plan
 _OVERRUN_TURNS = 32  # of the timer: longer than the longest period
 
 
@@ -64,7 +69,8 @@ class CortexBoard(SimulatedBoard):
 
     def damage_bundle(self) -> None:
         with self.debugger.halted() as probe:
-            probe.flip(probe.word(symbols(self.firmware)["probe_points"] + 8), 0)
+            plan = probe.word(symbols(self.firmware)["probe_points"] + _PLAN_POINT)
+            probe.flip(plan, 0)
 
     def overrun(self) -> None:
         """`read` moves the clock on, once the processor has stopped in the middle of the period."""
@@ -94,13 +100,21 @@ def cortex_board(
     """A board with an empty store. It does not outlive the block, or this thread."""
     require_tools(COMPILER, EMULATOR)
     firmware = firmware or build_firmware()
-    with tempfile.NamedTemporaryFile(dir=scratch, suffix=".flash") as flash:
-        flash.write(read_public_key(trust).public_bytes_raw())
+    with tempfile.NamedTemporaryFile(buffering=0, dir=scratch, suffix=".flash") as flash:
+        # Written out, since a hole that a full disk cannot fill would kill the emulator.
+        used = read_public_key(trust).public_bytes_raw().ljust(_USED_FLASH_BYTES, b"\0")
+        try:
+            Path(flash.name).write_bytes(used)
+        except OSError as error:
+            raise no_room_for_store() from error
         flash.truncate(_FLASH_BYTES)
         log.write_bytes(b"")
         board = CortexBoard(firmware, Path(flash.name), log)
         try:
-            board.power_on()
+            try:
+                board.power_on()
+            except (ConnectionError, TimeoutError) as error:
+                raise InputError(EMULATOR, "does not start", f"See {log}.") from error
             yield board
         finally:
             board.close()

@@ -1,10 +1,11 @@
-"""A run's log: a heading, one JSON object a period, and the result. Each is flushed."""
+"""A run's log: a heading, one JSON object a period, and the result."""
 
-import hashlib
+import io
 import json
 import math
 from collections.abc import Iterable
-from typing import TextIO
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
 
 from safehold_offline.model.mission import qualified
 from safehold_runtime.events import Driver, Event, Finding, WheelStatus, describe, mode_name
@@ -13,12 +14,31 @@ from safehold_runtime.plan import Plan
 from safehold_sim.flying.record import Period
 from safehold_sim.scenario.trial import Trial, state_names
 
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
 LOG_FORMAT = 1
 
 
-def write_line(log: TextIO, record: dict[str, object]) -> None:
-    log.write(json.dumps(record, separators=(",", ":")) + "\n")
-    log.flush()
+class _WholeWrites(io.FileIO):
+    def write(self, data: "ReadableBuffer", /) -> int:
+        start, rest = self.tell(), memoryview(data)
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError:
+            self.truncate(start)
+            raise
+        return self.tell() - start
+
+
+def open_records(path: Path) -> BinaryIO:
+    """A new file with no buffer, in which a full disk leaves no part of a write."""
+    return _WholeWrites(path, "w")
+
+
+def write_line(log: BinaryIO, record: dict[str, object]) -> None:
+    log.write(json.dumps(record, separators=(",", ":")).encode() + b"\n")
 
 
 def heading(trial: Trial) -> dict[str, object]:
@@ -30,10 +50,8 @@ def heading(trial: Trial) -> dict[str, object]:
         "seed": trial.scenario.seed,
         "run": trial.run,
         "drawn": trial.drawn,
-        "bundle_sha256": hashlib.sha256(trial.build.bundle).hexdigest(),
-        "update_sha256": hashlib.sha256((trial.build.next or trial.build).bundle).hexdigest()
-        if trial.scenario.update
-        else None,
+        "bundle_sha256": trial.build.sha256.hex(),
+        "update_sha256": trial.build.following.sha256.hex() if trial.scenario.update else None,
         "states": state_names(trial.build),
         "setpoint": [signal.name for signal in plan.setpoint],
         "commands": qualified([(loop.name, x.name) for loop in plan.loops for x in loop.commands]),

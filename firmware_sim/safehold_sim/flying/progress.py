@@ -23,6 +23,8 @@ class Progress:
             self._events += event.kind in _SHOWN
             if event.kind in _SHOWN and self._events <= _MOST_EVENTS:
                 self._say(step, describe(event, self._trial.build.plan))
+            elif event.kind in _SHOWN and self._events == _MOST_EVENTS + 1:
+                self._say(step, "from here on, events are only in the log")
         if time.monotonic() >= self._due or step == self._trial.steps - 1:
             self._due = time.monotonic() + EVERY_S
             self._say(step, self._status(report))

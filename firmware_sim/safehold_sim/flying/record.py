@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from safehold_runtime.events import Driver, Event, EventKind, WheelStatus
 from safehold_runtime.link import Report, Tick
 from safehold_runtime.plan import Plan
+from safehold_runtime.refusal import Refusal
 from safehold_sim.flying.pace import Timing
 from safehold_sim.flying.track import Track
 from safehold_sim.scenario.schema import CANNOT_TELL
@@ -36,6 +37,7 @@ class Run:
     periods: list[Period] = field(default_factory=list)
     missed_deadlines: int = 0
     cut_short: str | None = None  # why
+    refusal: Refusal | None = None  # if the board refused a bundle
     no_board: bool = False  # it did not answer at the start, or would not take the bundle
 
     def reports(self) -> list[tuple[int, Report]]:
@@ -61,9 +63,10 @@ class Run:
 
 
 def digest(reports: Iterable[Report]) -> str:
-    """Of the board's commands, modes and wheel verdicts."""
-    sha256 = hashlib.sha256()
-    for one in reports:
-        layout = f">{len(one.actuators)}fH"
-        sha256.update(struct.pack(layout, *one.actuators, one.mode) + one.wheels)
-    return sha256.hexdigest()
+    return hashlib.sha256(b"".join(map(digested, reports))).hexdigest()
+
+
+def digested(report: Report) -> bytes:
+    """What a run's digest takes in of each period: commands, mode and wheel verdicts."""
+    layout = f">{len(report.actuators)}fH"
+    return struct.pack(layout, *report.actuators, report.mode) + report.wheels

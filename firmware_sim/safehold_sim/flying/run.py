@@ -1,13 +1,14 @@
 """One closed-loop run against a board."""
 
-import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import BinaryIO, TextIO, cast
+from typing import BinaryIO, cast
 
+from safehold_runtime.events import ANOMALIES, Driver, Event, WheelStatus, describe
 from safehold_runtime.ground import Ground, LinkError
 from safehold_runtime.link import Report, Tick
+from safehold_runtime.plan import Plan
 from safehold_runtime.port import DEFAULT_PATIENCE_S, Port
 from safehold_runtime.refusal import BundleRefused
 from safehold_sim.boards.simulated import SimulatedBoard
@@ -34,7 +35,7 @@ class Clock:
 def fly(
     trial: Trial,
     port: Port,
-    log: TextIO,
+    log: BinaryIO,
     packets: BinaryIO,
     clock: Clock,
     progress: Progress | None,
@@ -48,8 +49,8 @@ def fly(
     except (LinkError, PlantError) as error:
         run.cut_short = str(error)
     except BundleRefused as refusal:
-        run.cut_short = f"the board refused the bundle: {refusal}"
-    run.track = world.track() if world else run.track
+        run.cut_short, run.refusal = f"the board refused the bundle: {refusal}", refusal.reason
+    run.track = world.track(len(run.periods)) if world else run.track
     return run
 
 
@@ -60,19 +61,20 @@ class _Flight:
         self._ground = Ground(self._line, clock.patience_s, packets)
         self._start_patience_s = max(clock.patience_s, _START_PATIENCE_S)
         self._board_step = 0
-        self._update = (trial.build.next or trial.build).bundle
+        self._update = trial.build.following
         self._staged = self._activated = False
 
-    def fly(self, world: World, log: TextIO, progress: Progress | None) -> None:
+    def fly(self, world: World, log: BinaryIO, progress: Progress | None) -> None:
         trial, deadline_s = self._trial, self._clock.deadline_s
-        self._start_afresh(trial.build.bundle)
+        self._start_afresh()
         pace = None if deadline_s is None else Pace(trial.build.time_s(1), deadline_s)
         latest: Sequence[float] = trial.build.plan.actuators.default.tolist()
         for step in range(trial.steps):
-            period = self._period(step, world.sense(), pace)
-            write_line(log, row(trial, step, world.states, period))
+            states, period = world.states, self._period(step, world.sense(), pace)
             before, latest = latest, period.report.actuators if period.report else latest
             world.advance(before if period.late else latest)
+            # Only now, so that a plant that fails leaves the same periods in the log and the run.
+            write_line(log, row(trial, step, states, period))
             self._run.periods.append(period)
             if progress and period.report:
                 progress.show(step, period.report)
@@ -82,8 +84,8 @@ class _Flight:
             if not (self._staged if update.activate_at_s is None else self._activated):
                 self._run.cut_short = "the run ended before its update was through"
 
-    def _start_afresh(self, bundle: bytes) -> None:
-        sha256 = hashlib.sha256(bundle).digest()
+    def _start_afresh(self) -> None:
+        bundle, sha256 = self._trial.build.bundle, self._trial.build.sha256
         self._run.no_board = True
         patient = Ground(self._line, self._start_patience_s)
         if patient.hello().bundle_sha256 == sha256:
@@ -111,7 +113,7 @@ class _Flight:
             return False
         if not self._staged:
             raise LinkError("the update was due to be activated, but was not all on board")
-        self._patient().activate(hashlib.sha256(self._update).digest())
+        self._patient().activate(self._update.sha256)
         self._greet()
         self._activated = True
         return True
@@ -120,7 +122,7 @@ class _Flight:
         update = self._trial.scenario.update
         if self._staged or not update or time_s < update.at_s:
             return None
-        self._staged = self._ground.stage(self._update, update.chunks)
+        self._staged = self._ground.stage(self._update.bundle, update.chunks)
         return "staged" if self._staged else "staging"
 
     def _greet(self) -> None:
@@ -174,7 +176,20 @@ class _Flight:
         if report.step != expected:
             raise LinkError(f"the board restarted: it is at step {report.step}, not {expected}")
         self._board_step += 1
-        widths = len(plan.actuators.signals), len(plan.wheels), len(plan.loops), len(plan.loops)
-        parts = report.actuators, report.wheels, report.outer, report.inner
-        if tuple(map(len, parts)) != widths:
+        if not _fits(report, plan):
             raise LinkError("the board's report does not fit the mission")
+
+
+def _fits(report: Report, plan: Plan) -> bool:
+    """A board at a port may run a new port of the firmware, which may send anything."""
+    try:
+        Driver(report.driver)
+        for word in report.events:
+            describe(Event.from_word(word), plan)
+    except (ValueError, IndexError):  # a number that names no driver, event or wheel
+        return False
+    commands = sum(len(loop.commands) for loop in plan.loops)
+    widths = len(plan.actuators.signals), len(plan.wheels), len(plan.loops), len(plan.loops)
+    parts = report.actuators, report.wheels, report.outer, report.inner, report.proposed
+    named = all(WheelStatus.from_byte(byte).anomaly < len(ANOMALIES) for byte in report.wheels)
+    return named and tuple(map(len, parts)) == (*widths, commands)

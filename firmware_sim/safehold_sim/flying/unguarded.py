@@ -18,7 +18,7 @@ def fly_unguarded(trial: Trial) -> Track:
     world, network = World(trial), _NetworkAlone(trial.build.plan)
     for _ in range(trial.steps):
         world.advance(network.answer(world.sense()))
-    return world.track()
+    return world.track(trial.steps)
 
 
 class _NetworkAlone:

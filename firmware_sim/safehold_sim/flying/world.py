@@ -45,8 +45,9 @@ class World:
         self._steps += 1
         self._start_period()
 
-    def track(self) -> Track:
-        unflown = self._trial.steps - self._steps
+    def track(self, steps: int) -> Track:
+        """Of so many first periods."""
+        unflown = self._trial.steps - steps
         return Track(**{k: rows[: len(rows) - unflown] for k, rows in vars(self._track).items()})
 
     def _start_period(self) -> None:

@@ -104,11 +104,8 @@ class _Audit:
         track, steps = self._track, np.flatnonzero(during)
         words = f"within the {'nominal' if nominal else 'fault'} range explains the motion of"
         # A period is parted as the mission's own delayed plants part it, if they fit this one.
-        parted = (
-            0
-            < self._trial.latency.total_us % self._mission.period_us
-            == self._mission.latency.total_us
-        )
+        late_us = self._trial.latency.total_us % self._mission.period_us
+        parted = 0 < late_us == self._mission.latency.total_us
         before = mean_actuators(self._trial, track.actuators, 1)
         commands = [
             evaluate_ideal(self._mission.applied, np.hstack((signals, track.speeds[:-1]))[steps])

@@ -3,12 +3,20 @@
 import math
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from safehold_runtime.events import Driver, Event, EventKind, Restart, mode_name
+from safehold_runtime.events import (
+    DISARMING,
+    Driver,
+    Event,
+    EventKind,
+    Restart,
+    in_words,
+    mode_name,
+)
 from safehold_sim.flying.record import Run
 from safehold_sim.flying.track import Track, limits_of
 from safehold_sim.judging.assumptions import Departure
@@ -17,6 +25,11 @@ from safehold_sim.judging.phases import network_shares, slewing, slews
 from safehold_sim.scenario.trial import Trial, state_names
 
 _MOST_LISTED = 12
+
+
+class Break(NamedTuple):
+    step: int
+    text: str  # which state, and when
 
 
 def failures(trial: Trial, run: Run, unguarded: Track | None, left: list[Departure]) -> list[str]:
@@ -37,11 +50,12 @@ def failures(trial: Trial, run: Run, unguarded: Track | None, left: list[Departu
 
 def first_break(
     trial: Trial, track: Track, kind: Literal["hard", "fine"], during: ArrayLike = True
-) -> str | None:
+) -> Break | None:
     """Where a limit is first broken in the periods `during`."""
     outside = track.outside(limits_of(trial.build.mission, kind)) & np.reshape(during, (-1, 1))
-    for step, state in np.argwhere(outside)[:1]:
-        return f"{state_names(trial.build)[state]} at {trial.build.time_s(step):g} s"
+    for step, state in np.argwhere(outside)[:1].tolist():
+        place = f"{state_names(trial.build)[state]} at {trial.build.time_s(step):g} s"
+        return Break(step, place)
     return None
 
 
@@ -97,8 +111,12 @@ def _limits(trial: Trial, run: Run, unguarded: Track | None) -> Iterator[str]:
     if expect.hard_limits == "hold while armed":
         armed = np.array([one.armed for one in run.periods])
     driving = [one.network_drives for one in run.periods]
+    hard = first_break(trial, run.track, "hard", armed)
+    if hard and not run.periods[hard.step].armed:
+        why = _why_disarmed(trial, run, hard.step)
+        hard = hard._replace(text=f"{hard.text}, while disarmed ({why}) and so with no guarantee")
     found = {
-        "the hard limits": (expect.hard_limits, first_break(trial, run.track, "hard", armed)),
+        "the hard limits": (expect.hard_limits, hard),
         "the fine limits": (expect.fine_limits, first_break(trial, run.track, "fine", driving)),
     }
     if unguarded is not None:
@@ -111,11 +129,23 @@ def _limits(trial: Trial, run: Run, unguarded: Track | None) -> Iterator[str]:
         if expected == "break" and not broken:
             yield f"{subject} held, but were expected to break"
         elif expected not in (None, "break") and broken:
-            yield f"{subject} were broken, first by {broken}"
+            yield f"{subject} were broken, first by {broken.text}"
     if expect.fine_limits and not any(driving):
         yield "the network never drove, so the fine limits were not tried"
     if not any(armed):
         yield "the board never armed, so the hard limits were not tried"
+
+
+def _why_disarmed(trial: Trial, run: Run, step: int) -> str:
+    """By the first of the disarmed periods that lead up to this one."""
+    while step and not run.periods[step - 1].armed:
+        step -= 1
+    if (report := run.periods[step].report) is None:
+        return "no sample reached the board"
+    levels = (loop.guard.levels.arm for loop in trial.build.plan.loops)
+    beyond = not all(outer <= arm for outer, arm in zip(report.outer, levels, strict=True))
+    otherwise = "the state is outside the set in which it arms" if beyond else "by the mode logic"
+    return in_words(report.findings & DISARMING) or otherwise
 
 
 def _counts(trial: Trial, run: Run) -> Iterator[str]:
@@ -207,6 +237,10 @@ def summary(trial: Trial, run: Run, unguarded: Track | None, left: list[Departur
         limits += f" ({'broken' if first_break(trial, unguarded, 'hard') else 'held'} unguarded)"
     parts = [limits, f"network drove {share:g}%"]
     parts[-1] += "" if settled in (None, share) else f" ({settled:g}% once settled)"
+    if not run.periods[-1].armed:
+        why = _why_disarmed(trial, run, len(run.periods) - 1)
+        never = not any(one.armed for one in run.periods)
+        parts.append(f"{'never armed' if never else 'ended disarmed'} ({why})")
     if unproved := int(slewing(trial, run).sum()):
         parts.append(f"slewed {trial.build.time_s(unproved):g} s unproved")
     for word, kind in (("trip", EventKind.GUARD_TRIPPED), ("disarm", EventKind.DISARMED)):

@@ -7,7 +7,7 @@ from safehold_offline.model.system import support
 from safehold_sim.flying.record import Run
 from safehold_sim.flying.track import Array
 from safehold_sim.judging.phases import slewing
-from safehold_sim.scenario.trial import BASILISK, BUILT_IN, Trial
+from safehold_sim.scenario.trial import Trial, is_own
 
 _EXTRA_PERIODS = np.arange(0, 3.01, 0.25)
 _LEAST_EXTRA = 0.5  # periods: any real actuator smears a command a little
@@ -17,10 +17,10 @@ _LEAST_PERIODS, _MOST_PERIODS = 30, 2000
 
 def misstated_latency(trial: Trial, run: Run) -> str | None:
     """Our plants have the latency that the bench gives them. A user's may hide more."""
-    stated_s, given_s = (x.total_us / 1e6 for x in (trial.build.mission.latency, trial.latency))
+    stated_s, given_s = (float(x.total_s) for x in (trial.build.mission.latency, trial.latency))
     if given_s != stated_s:
         found, word = f"is {given_s:g} s", "understates" if given_s > stated_s else "overstates"
-    elif trial.simulator not in (BUILT_IN, BASILISK) and (extra := _hidden_periods(trial, run)):
+    elif is_own(trial.simulator) and (extra := _hidden_periods(trial, run)):
         found_s = given_s + extra * trial.build.time_s(1)
         found, word = f"is about {found_s:g} s, by its motion", "understates"
     else:

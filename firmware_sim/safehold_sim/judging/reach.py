@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from safehold_offline.model.box import Box
 from safehold_offline.model.ideal import evaluate_ideal
@@ -55,9 +56,13 @@ def _first_among(
         if not wrong.any():
             return failed
         rows, guess, missed, slopes = rows[wrong], guess[wrong], missed[wrong], slopes[wrong]
-        wanted = missed + (slopes @ guess[..., None])[..., 0]
+        wanted = missed + _times(slopes, guess)
         guess = _best_within_range(slopes, wanted)
     return int(rows[0])
+
+
+def _times(matrices: NDArray[np.floating], vectors: Array) -> Array:
+    return np.asarray(np.einsum("rij,rj->ri", matrices, vectors))
 
 
 def _best_within_range(slopes: Array, wanted: Array) -> Array:
@@ -66,10 +71,8 @@ def _best_within_range(slopes: Array, wanted: Array) -> Array:
     # Pinning whatever overshoots settles most rows, all at once.
     for _ in range(3):
         free = np.linalg.pinv(slopes * (np.abs(x) < 1)[:, None])
-        x = (x + np.einsum("rij,rj->ri", free, wanted - np.einsum("rij,rj->ri", slopes, x))).clip(
-            -1, 1
-        )
-    left = np.abs(wanted - np.einsum("rij,rj->ri", slopes, x)).max(axis=1)
+        x = (x + _times(free, wanted - _times(slopes, x))).clip(-1, 1)
+    left = np.abs(wanted - _times(slopes, x)).max(axis=1)
     for row in np.flatnonzero(left > _TOLERANCE / 2):
         from scipy.optimize import lsq_linear  # slow to load, and calm runs do without
 

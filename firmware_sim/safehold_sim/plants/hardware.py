@@ -122,7 +122,7 @@ class Hardware:
         self._motors_mNm = after
         shares = (min(1.0, self._late * SUBSTEPS - step) for step in range(SUBSTEPS))
         return [
-            [b + share * (a - b) for a, b in zip(before, after, strict=True)]
+            [new + share * (old - new) for old, new in zip(before, after, strict=True)]
             if share > 0
             else after
             for share in shares

@@ -9,9 +9,15 @@ from functools import cache
 from pathlib import Path
 
 from safehold_runtime.errors import InputError
+from safehold_runtime.files import read_limited
 from safehold_sim.plants.plant import Plant, PlantError, Setup, WheelState
 
+MAX_PLANT_BYTES = 16 << 20
 _MODULE = "safehold_own_plant"
+
+
+def read_source(reference: str) -> bytes:
+    return read_limited(Path(reference.rpartition(":")[0]), MAX_PLANT_BYTES)
 
 
 @cache
@@ -22,8 +28,7 @@ def load_maker(reference: str) -> Callable[[Setup], Plant]:
     if spec is None or spec.loader is None:
         remedy = "Give built-in, basilisk or FILE.py:NAME."
         raise InputError("--plant", f"{reference!r} is not a plant", remedy)
-    if not Path(file).is_file():
-        raise InputError(file, "cannot be read", "Check the path.")
+    read_source(reference)  # so that a missing or huge file is refused as any other is
     module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
     # As for a script, the modules beside it can be imported.
     sys.path.append(str(Path(file).resolve().parent))

@@ -38,10 +38,8 @@ class SpacecraftPlant:
         self._angles = [math.radians(x) for x in errors]
 
     def advance(self, time_s: float, actuators: Sequence[float]) -> list[Vector]:
-        steps, path = (
-            self._hardware.start_period(time_s, self._period_s, self._speeds, actuators),
-            [],
-        )
+        steps = self._hardware.start_period(time_s, self._period_s, self._speeds, actuators)
+        path = []
         for substep, motors in enumerate(steps):
             self._time_s = time_s + substep * self._step_s
             self._motors_mNm = [

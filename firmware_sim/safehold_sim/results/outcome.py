@@ -1,11 +1,14 @@
 """What came of each run, and of a campaign, for people and for CI."""
 
+import json
+from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 
-from safehold_offline.junit import Case
+from pydantic import TypeAdapter
+
 from safehold_sim.flying.pace import Timing
 from safehold_sim.judging.assumptions import Departure
 from safehold_sim.judging.phases import Slew
@@ -57,6 +60,18 @@ class Outcome:
         )
 
 
+def logged_outcome(log: Path) -> Outcome | None:
+    """What a log's last line says. None if its run never came to an end."""
+    try:
+        with log.open("rb") as file:
+            (last,) = deque(file, maxlen=1)
+        outcome = TypeAdapter(Outcome).validate_python(json.loads(last)["result"])
+    except (OSError, ValueError, KeyError):
+        return None
+    # The plot is drawn after the log is closed.
+    return outcome if outcome.plot and outcome.plot.exists() else replace(outcome, plot=None)
+
+
 @dataclass(frozen=True)
 class Tally:
     """Of one scenario's runs. From `failed` to `outside_assumptions`, each counts runs."""
@@ -72,11 +87,8 @@ class Tally:
     least_settled_network_share: float | None
 
 
-def by_scenario(outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
-    return {name: list(runs) for name, runs in groupby(outcomes, lambda one: one.scenario)}
-
-
 def tallies(outcomes: Sequence[Outcome]) -> list[Tally]:
+    by_scenario = {name: list(runs) for name, runs in groupby(outcomes, lambda one: one.scenario)}
     return [
         Tally(
             name,
@@ -89,7 +101,7 @@ def tallies(outcomes: Sequence[Outcome]) -> list[Tally]:
             _least(one.least_margin for one in runs),
             _least(one.settled_network_share for one in runs),
         )
-        for name, runs in by_scenario(outcomes).items()
+        for name, runs in by_scenario.items()
     ]
 
 
@@ -102,15 +114,3 @@ def summary_fields(outcomes: Sequence[Outcome]) -> dict[str, object]:
         "totals": [asdict(one) for one in tallies(outcomes)],
         "scenarios": [one.as_json() for one in outcomes],
     }
-
-
-def junit_case(outcome: Outcome) -> Case:
-    marks = (f"Left {x.assumption} at {x.time_s:g} s: {x.detail}" for x in outcome.assumptions_left)
-    lines = [
-        f"Simulated: {outcome.summary}",
-        *marks,
-        f"Log: {outcome.log}",
-        f"Rerun: {outcome.rerun}",
-    ]
-    problem = "\n".join(outcome.failures) or None
-    return Case(outcome.scenario, outcome.name, problem, output="\n".join(lines))

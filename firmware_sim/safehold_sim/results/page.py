@@ -1,6 +1,5 @@
 """`bench.html`: what was flown, in the style of the certification's report."""
 
-import hashlib
 from collections.abc import Sequence
 
 from safehold_offline.report.page import machine, render_page, versions
@@ -10,22 +9,26 @@ from safehold_sim.scenario.trial import Trial
 _MOST_SHOWN = 40  # a plot is about 100 kB
 
 
-def bench_page(trials: Sequence[Trial], outcomes: Sequence[Outcome], board: str) -> bytes:
+def bench_page(
+    trials: Sequence[Trial], outcomes: Sequence[Outcome], board: str, stopped: str | None
+) -> bytes:
     """Failed runs come first. Of a campaign, only they are shown one by one."""
     build = trials[0].build
     notable = [one for one in outcomes if one.failures or one.plot]
     shown = sorted(notable, key=lambda one: not one.failures)[:_MOST_SHOWN]
     plants = ", ".join(sorted({trial.plant_name for trial in trials}))
+    verdict = "failed" if any(one.failures for one in outcomes) else "passed"
     return render_page(
         "bench.html",
         name=build.plan.name,
-        verdict="failed" if any(one.failures for one in outcomes) else "passed",
+        verdict="incomplete" if stopped else verdict,
+        stopped=stopped,
         totals=tallies(outcomes),
         shown=[(one, one.plot and one.plot.read_bytes()) for one in shown],
         descriptions={trial.path.stem: trial.scenario.description for trial in trials},
         hashes=[
             ("evidence", build.plan.evidence_sha256.hex()),
-            ("bundle.bin", hashlib.sha256(build.bundle).hexdigest()),
+            ("bundle.bin", build.sha256.hex()),
         ],
         tools={
             "Board": board,

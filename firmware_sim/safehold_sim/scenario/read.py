@@ -24,6 +24,7 @@ from safehold_sim.scenario.trial import (
     Trial,
     chances_of,
     disturbance_names,
+    is_own,
     sensor_names,
     state_names,
     wheel_axes,
@@ -99,7 +100,9 @@ class _Reader:
     def position(self, name: str, choices: Sequence[str], place: str) -> int:
         if name not in choices:
             problem = f"the mission has no {name!r}"
-            raise InputError(self.path, problem, suggest(name, list(choices)), place)
+            shared = [one for one in choices if one.endswith(f".{name}")]
+            remedy = f"Say which: {', '.join(shared)}." if shared else suggest(name, list(choices))
+            raise InputError(self.path, problem, remedy, place)
         return choices.index(name)
 
     def start(self) -> tuple[float, ...]:
@@ -197,7 +200,7 @@ class _Reader:
         needs = {f"faults.{kind}": "spacecraft" for kind in _SPACECRAFT_FAULTS if faults[kind]}
         needs |= {"faults.disturbance": "system"} if faults["disturbance"] else {}
         needs |= {"script.disturbance": "system"} if scenario.script.disturbance else {}
-        if simulator not in (BUILT_IN, BASILISK):
+        if is_own(simulator):
             for place in needs:
                 remedy = "Model the fault in the plant, and set it under [parameters]."
                 raise InputError(self.path, "your own plant cannot be given this", remedy, place)
@@ -208,27 +211,36 @@ class _Reader:
         for place, plant in (needs | {"spacecraft": scenario.spacecraft and "spacecraft"}).items():
             if plant not in (None, scenario.plant):
                 problem = f"the plant {scenario.plant!r} has no use for this"
-                raise InputError(self.path, problem, f'Remove it, or set plant = "{plant}".', place)
+                way = f'set plant = "{plant}"'
+                if plant == "spacecraft" and not self._is_spacecraft():
+                    way = "model it in a plant of your own, and give that with --plant"
+                raise InputError(self.path, problem, f"Remove it, or {way}.", place)
         if scenario.plant == "spacecraft":
             self._check_spacecraft()
         elif simulator == BASILISK:
             remedy = 'Set plant = "spacecraft", or leave --plant out.'
             raise InputError(self.path, "Basilisk simulates only spacecraft", remedy, "plant")
 
-    def _check_spacecraft(self) -> None:
-        craft, faults, plan = self.scenario.spacecraft, self.scenario.faults, self.build.plan
-        if craft is None:
-            raise InputError(self.path, "this table is missing", "Add it.", "spacecraft")
-        axes, wheels, spins = len(plan.loops), len(plan.wheels), wheel_axes(self.build, craft)
+    def _is_spacecraft(self) -> bool:
+        plan = self.build.plan
+        axes, wheels = len(plan.loops), len(plan.wheels)
         states = [tuple(state.unit for state in loop.states) for loop in plan.loops]
         motors = [signal.unit for signal in plan.actuators.signals]
         fitting = [STATE_UNITS] * axes, [MOTOR_UNIT] * wheels
-        if axes not in (1, 3) or not wheels or (states, motors) != fitting:
+        return axes in (1, 3) and wheels > 0 and (states, motors) == fitting
+
+    def _check_spacecraft(self) -> None:
+        craft, faults, plan = self.scenario.spacecraft, self.scenario.faults, self.build.plan
+        if not self._is_spacecraft():
             problem = (
                 "the spacecraft plant needs a mission with one or three axes, each a loop of angle"
                 " [deg] and rate [deg/s], and one motor [mNm] for each of its wheels"
             )
-            raise InputError(self.path, problem, 'Use plant = "system".', "plant")
+            remedy = 'Use plant = "system", or give a plant of your own with --plant.'
+            raise InputError(self.path, problem, remedy, "plant")
+        if craft is None:
+            raise InputError(self.path, "this table is missing", "Add it.", "spacecraft")
+        axes, wheels, spins = len(plan.loops), len(plan.wheels), wheel_axes(self.build, craft)
         if len(spins) != wheels or any(
             len(one) != axes or abs(math.hypot(*one) - 1) > _UNIT_TOLERANCE for one in spins
         ):

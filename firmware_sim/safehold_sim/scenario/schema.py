@@ -1,9 +1,10 @@
 """A scenario file: the plant, what goes wrong, and what must come of it."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from safehold_offline.read.fields import Format
 from safehold_offline.read.toml import Table, suggest
 from safehold_runtime.events import EventKind, Finding, Restart
 from safehold_runtime.wheel import LABELS
@@ -217,7 +218,7 @@ class Expect(Table):
 
 
 class Scenario(Table):
-    format: Literal[1]
+    format: Format
     description: str = ""
     plant: Annotated[str, _one_of("system", "spacecraft")] = "system"
     seed: Annotated[int, Field(ge=0)] = 0

@@ -16,7 +16,7 @@ from safehold_sim.plants.spacecraft import SpacecraftPlant
 from safehold_sim.plants.system import SystemPlant
 from safehold_sim.scenario.schema import BiasFault, DisturbanceFault, Scenario, Spacecraft
 
-BUILT_IN, BASILISK = "built-in", "basilisk"  # any other simulator is a user's FILE.py:NAME
+BUILT_IN, BASILISK = "built-in", "basilisk"
 
 Scripted = tuple[tuple[int, tuple[float, ...]], ...]  # by position: a value for each first period
 
@@ -59,7 +59,7 @@ class Trial:
     @property
     def craft(self) -> Spacecraft | None:
         """None unless one of our spacecraft is flown."""
-        return self.scenario.spacecraft if self.simulator in (BUILT_IN, BASILISK) else None
+        return None if is_own(self.simulator) else self.scenario.spacecraft
 
     @property
     def plant_name(self) -> str:
@@ -71,7 +71,7 @@ class Trial:
 
     def make_plant(self, random: Generator) -> Plant:
         plan, period_s, late = self.build.plan, self.build.time_s(1), self.delay[1]
-        if self.simulator not in (BUILT_IN, BASILISK):
+        if is_own(self.simulator):
             parameters = dict(self.scenario.parameters)
             setup = Setup(self.start, period_s, parameters, random, late * period_s)
             return OwnPlant(self.simulator, setup, len(plan.wheels))
@@ -94,6 +94,11 @@ class Trial:
         from safehold_sim.plants.basilisk import BasiliskPlant  # an extra, and slow to load
 
         return BasiliskPlant(hardware, self.start, period_s)
+
+
+def is_own(simulator: str) -> bool:
+    """Whether it is a user's FILE.py:NAME."""
+    return simulator not in (BUILT_IN, BASILISK)
 
 
 def chances_of(seed: int, run: int | None) -> list[Generator]:
