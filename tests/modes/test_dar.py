@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from safehold_offline.dar.clauses import define, solver_literal
-from safehold_offline.dar.decide import decide
+from safehold_offline.dar.decide import Strategy, decide
 from safehold_offline.dar.rounds import Dar
 from safehold_offline.dar.sat import Meter, Solver
 from safehold_offline.dar.system import System
@@ -45,7 +45,7 @@ def test_verdicts_equal_exhaustive_enumeration(seeds, options):
         claim = random_property(seed)
         depth = shortest_failure(claim)
         depths[depth] += 1
-        decision = decide(claim, Deadline(), seed, **options)
+        decision = decide(claim, Deadline(), Strategy(seed, **options))
         verdict = decision.verdict
         assert decision.shortest == (depth is not None), seed
         if depth is None:
@@ -109,12 +109,13 @@ def test_blocking_alone_gives_real_runs_and_then_shortest_ones(monkeypatch):
     for seed in range(1, 1200, 2):
         claim = random_property(seed)
         if (depth := shortest_failure(claim)) is not None:
-            hasty = decide(claim, Deadline(), seed, ["dar"], shorten=False)
+            hasty = decide(claim, Deadline(), Strategy(seed, ["dar"]), shorten=False)
             assert hasty.verdict.counterexample.depth == depth or not hasty.shortest, seed
             if not hasty.shortest:
                 ahead += 1
                 early = []
-                decision = decide(claim, Deadline(), seed, ["dar"], before_shortening=early.append)
+                strategy = Strategy(seed, ["dar"], before_shortening=early.append)
+                decision = decide(claim, Deadline(), strategy)
                 assert [one.verdict for one in early] == [hasty.verdict]
                 assert (decision.verdict.counterexample.depth, decision.shortest) == (depth, True)
     assert ahead > 0
@@ -142,14 +143,15 @@ def test_compact_clauses_force_each_gate_to_its_value():
             given = [variable if on else -variable for variable, on in enumerate(leaves, 2)]
             true = solver.signals([solver_literal(one ^ (not values[one])) for one in wanted])
             assert solver.solve(given), seed
-            assert not solver.solve(given, unless=[-literal for literal in true]), seed
+            assert not solver.solve(given, one_off=[-literal for literal in true]), seed
 
 
 def test_bounded_model_checking_refutes_and_never_proves():
     for seed in range(60):
         claim = random_property(seed)
         depth = shortest_failure(claim)
-        decision = decide(claim, Deadline.after(0.01 if depth is None else 600), engines=["bmc"])
+        deadline = Deadline.after(0.01 if depth is None else 600)
+        decision = decide(claim, deadline, Strategy(engines=["bmc"]))
         if depth is None:
             assert decision.verdict.word == "unknown"
         else:

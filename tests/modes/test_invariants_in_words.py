@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from safehold_offline.check.invariant import check_invariant
-from safehold_offline.dar.decide import decide, decide_named
+from safehold_offline.dar.decide import Strategy, decide, decide_named
 from safehold_offline.dar.limits import find_limits
 from safehold_offline.dar.states import Invariant
 from safehold_offline.dar.words import Words
@@ -72,7 +72,8 @@ def test_limits_are_inductive_and_change_no_verdict():
 def test_a_response_after_a_long_persistence_is_proved(published_order):
     design = compiled(persistence(1000, within=1001))
     claim, legend = design.properties[0], design.legend
-    verdict = decide_named(claim, legend, Deadline(), published_order=published_order).verdict
+    strategy = Strategy(published_order=published_order)
+    verdict = decide_named(claim, legend, Deadline(), strategy).verdict
     assert isinstance(verdict, Proved)
     conditions = Words(legend).conditions(verdict.proof)
     assert "implies(mode == normal, waited(answered) - heat <= 0)" in conditions

@@ -13,8 +13,10 @@ from safehold_offline.model.circuits import to_aiger
 from safehold_offline.model.verdict import Rejected
 from safehold_offline.read.evidence import read_evidence
 from safehold_runtime.circuit import Circuit, Latch
+from safehold_runtime.errors import InputError
 from support.circuits import pigeons
 from support.command import assert_bad_input, safehold
+from support.wheels import run as run_here
 
 POINTING = files("safehold_models").joinpath("pointing/modes.toml")
 VALVE = """
@@ -157,12 +159,24 @@ def test_assumptions_that_allow_nothing_are_warned_of(valve):
     assert run.code == 0 and "vacuously" in run.err
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("absent.aig", "absent.aig"),
+        ("idle.toml", "no property"),
+        ("valve.toml --aiger valve.toml", "would be replaced"),
+        ("valve.toml --vcd valve.toml/run.vcd", "cannot be written"),
+        ("valve.toml --diagram modes.doc", ".svg"),
+    ],
+)
+def test_bad_input_is_named(valve, monkeypatch, arguments, message):
+    monkeypatch.chdir(valve.parent)
+    Path("idle.toml").write_text(VALVE.partition("properties")[0])
+    with pytest.raises(InputError, match=message):
+        run_here("prove", *arguments.split())
+
+
 def test_bad_input_gets_one_message(valve, tmp_path):
-    assert_bad_input(safehold("prove", tmp_path / "absent.aig"), "absent.aig")
-    valve.write_text(VALVE.partition("properties")[0])
-    assert_bad_input(safehold("prove", valve), "no property")
     assert_bad_input(safehold("prove", valve, "other.toml"), "--hwmcc")
-    assert_bad_input(safehold("prove", valve, "--aiger", valve), "would be replaced")
-    assert_bad_input(safehold("prove", valve, "--diagram", "modes.doc"), ".svg")
     (tmp_path / "loop.aag").write_text("aag 2 0 0 1 2\n2\n2 4 1\n4 2 1\n")
     assert_bad_input(safehold("prove", "--hwmcc", tmp_path / "loop.aag"), "cyclic")

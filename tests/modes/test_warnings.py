@@ -1,6 +1,6 @@
 import copy
 import re
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 
 import pytest
@@ -79,10 +79,12 @@ def modes_reached(text):
 
 def test_unreachable_modes_are_those_that_the_interpreter_never_reaches():
     unreachable = 0
-    for seed in range(8):
-        text = random_mode_file(seed)
+    texts = map(random_mode_file, range(99))
+    # The interpreter has to visit every state.
+    small = (text for text in texts if len(compiled(text).circuit.latches) <= 11)
+    for text in islice(small, 8):
         reached, modes = modes_reached(text)
-        assert {name for kind, name in notices(text) if kind == "mode"} == modes - reached, seed
+        assert {name for kind, name in notices(text) if kind == "mode"} == modes - reached, text
         unreachable += len(modes - reached)
     assert unreachable > 0
 

@@ -1,4 +1,5 @@
 import csv
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -12,19 +13,22 @@ from safehold_offline.jobs import TIMED_OUT, Deadline
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import read_wheel_model
 from safehold_offline.wheel.export import write_series
+from safehold_offline.wheel.robustness.coverage import Coverage
 from safehold_offline.wheel.robustness.perturbations import (
     PERTURBATIONS,
     crest,
     perturbed,
     strengths,
 )
-from safehold_offline.wheel.robustness.results import lower_bound
+from safehold_offline.wheel.robustness.progress import MAX_JOB_BYTES, Progress
+from safehold_offline.wheel.robustness.results import CLASS_NAMES, lower_bound
+from safehold_offline.wheel.robustness.summary import as_text
 from safehold_offline.wheel.robustness.sweep import Sweep, robustness
-from safehold_offline.wheel.robustness.trials import run_trials
+from safehold_offline.wheel.robustness.trials import TRIAL, run_trials
 from safehold_offline.wheel.simulate import Fleet, simulate, simulate_all
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import evaluate
-from support.command import assert_bad_input, safehold
+from support.wheels import run as run_here
 
 MODEL = Path(safehold_models.__file__).parent / "pointing/wheel"
 SERIES = simulate(Fleet(), "N", 0).series
@@ -115,17 +119,8 @@ def labels(tmp_path_factory):
 @pytest.fixture(scope="module")
 def swept(labels, tmp_path_factory):
     out = tmp_path_factory.mktemp("sweep")
-    options = (
-        "--perturbation",
-        "scaling",
-        "--perturbation",
-        "Gaussian",
-        "--strengths",
-        2,
-        "--fresh",
-        2,
-    )
-    run = safehold("robustness", MODEL, labels, "--out", out, *options, "--jobs", 1, "--json")
+    options = "--perturbation scaling --perturbation Gaussian --strengths 2 --fresh 2 --jobs 1"
+    run = run_here("robustness", MODEL, labels, "--out", out, *options.split(), "--json")
     assert (run.code, run.json["verdict"]) == (0, "passed"), run.err
     return run.json, out
 
@@ -190,10 +185,41 @@ def test_an_interrupted_sweep_resumes_to_the_same_trials(
     assert jobs_run(tmp_path, replace(SWEEP, seed=1))[1] >= 2
 
 
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda path, _: os.truncate(path, MAX_JOB_BYTES + 1),
+        lambda path, trials: np.savez_compressed(path, trials=np.resize(trials, 5000)),
+        lambda path, trials: np.savez(path, trials=trials[0]),
+        lambda path, trials: np.savez(path, trials=trials["window"]),
+        lambda path, _: path.write_bytes(b"\x93NUMPY"),
+    ],
+)
+def test_a_jobs_file_that_is_too_large_or_wrong_is_passed_over(tmp_path, spoil):
+    progress, largest = Progress(tmp_path), np.zeros(50 * 50, TRIAL)
+    progress.save("job", largest)
+    assert progress.load("job").tobytes() == largest.tobytes()
+    spoil(tmp_path / "progress" / "job.npz", largest)
+    assert progress.load("job") is None
+
+
+def test_labels_that_no_network_decides_have_no_rates(labels, workers, tmp_path, monkeypatch):
+    none = Coverage(TIMED_OUT, 0, TIMED_OUT.word, 0, None, 0), ""
+    regions = {name: none for *_, name in CLASS_NAMES}
+    monkeypatch.setattr("safehold_offline.wheel.robustness.sweep._regions", lambda *_: regions)
+    only_b = labels.with_name("only_b.csv")
+    only_b.write_text("file,label\nB3_0001.csv,B3\n")
+    results = robustness(MODEL, only_b, tmp_path, workers, Deadline(), SWEEP)
+    assert (tmp_path / "rates.csv").read_text() == "perturbation,strength,snr_db,class\n"
+    assert {row["label"] for row in table(tmp_path / "end_to_end.csv")} == {"B3", "all"}
+    assert "scaling 0.1 - - " in " ".join(as_text(results).split())
+
+
 def test_bad_input(labels, workers, tmp_path):
     shutil.copy(labels.parent / "B3_0001.csv", tmp_path)
     (tmp_path / "wrong.csv").write_text("file,label\nB3_0001.csv,N\n")
     with pytest.raises(InputError, match="none of these 1 windows"):
         robustness(MODEL, tmp_path / "wrong.csv", tmp_path / "out", workers, Deadline())
     assert not (tmp_path / "out").exists()
-    assert_bad_input(safehold("robustness", MODEL, labels, "--out", tmp_path), "holds other files")
+    with pytest.raises(InputError, match="holds other files"):
+        robustness(MODEL, labels, tmp_path, workers, Deadline())

@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto
 
 from safehold_offline.check.verify import property_obligations
+from safehold_offline.model.box import Box
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.property import Case, Constraint, Property
 from safehold_offline.networks.reference import Reference
@@ -50,7 +51,7 @@ def test_whatever_meets_a_constraint_meets_its_restatement(scale):
                 Constraint({5 + k: Fraction(w) for k, w in used.items()}, Fraction(constant), False)
                 for used, constant in met
             )
-            claim = Property((Case(((Fraction(0), Fraction(0)),) * 5, constraints),))
+            claim = Property((Case(Box.of([(Fraction(0), Fraction(0))] * 5), constraints),))
             (obligation,) = property_obligations(network, claim, "float32")
             assert (evaluate_ideal(obligation.graph, point) >= 0).all()
 

@@ -10,6 +10,7 @@ from safehold_offline.check.verify import check_verify
 from safehold_offline.jobs import Deadline
 from safehold_offline.networks.verify import verify
 from safehold_offline.read.evidence import read_evidence
+from safehold_runtime.errors import InputError
 from support.command import SHARED, assert_bad_input, needs_shared, safehold
 from support.networks import (
     needs_marabou,
@@ -19,6 +20,7 @@ from support.networks import (
     save,
     vnnlib,
 )
+from support.wheels import run as run_here
 
 NETWORKS = SHARED / "data/networks"
 WORDS = {"sat": "refuted", "unsat": "proved"}
@@ -160,7 +162,7 @@ def test_the_checker_rejects_false_evidence(decide, tmp_path):
 
 def test_command_writes_evidence_that_checks(tmp_path):
     paths = save(tmp_path, *CLAIMS["gap between boxes"][:2])
-    run = safehold("verify", *paths, "--json", "--out", tmp_path / "o", "--result", tmp_path / "r")
+    run = run_here("verify", *paths, "--json", "--out", tmp_path / "o", "--result", tmp_path / "r")
     assert (run.code, run.json["verdict"]) == (0, "proved")
     assert (tmp_path / "r").read_text() == "unsat\n"
     assert [one.failure for one in check_verify(read_evidence(tmp_path / "o/evidence"))] == [None]
@@ -169,7 +171,7 @@ def test_command_writes_evidence_that_checks(tmp_path):
 def test_command_gives_a_counterexample_that_replays(tmp_path):
     network = perceptron(*random_layers(0, 3, 8, 2))
     paths = save(tmp_path, network, vnnlib([(-0.7, 0.3)] * 3, 2, "(>= Y_0 Y_1)"))
-    run = safehold("verify", *paths, "--json", "--result", tmp_path / "r")
+    run = run_here("verify", *paths, "--json", "--result", tmp_path / "r")
     assert run.code == 1
     point = run.json["counterexample"]
     assert all(Fraction("-0.7") <= x <= Fraction("0.3") for x in point)
@@ -180,7 +182,7 @@ def test_command_gives_a_counterexample_that_replays(tmp_path):
 
 def test_command_out_of_time(tmp_path):
     paths = save(tmp_path, *CLAIMS["near miss"][:2])
-    run = safehold("verify", *paths, "--json", "--timeout", 0.01, "--result", tmp_path / "r")
+    run = run_here("verify", *paths, "--json", "--timeout", 0.01, "--result", tmp_path / "r")
     assert (run.code, run.json["reason"]) == (3, "the time limit was reached")
     assert (tmp_path / "r").read_text() == "timeout\n"
 
@@ -188,7 +190,8 @@ def test_command_out_of_time(tmp_path):
 def test_command_on_bad_input(tmp_path):
     network, claim = save(tmp_path, RELU, vnnlib(UNIT * 2, 1))
     assert_bad_input(safehold("verify", network, claim), "prop.vnnlib, line 2", "no input X_1")
-    assert_bad_input(safehold("verify", network, claim, "--result", claim), "would be replaced")
+    with pytest.raises(InputError, match="would be replaced"):
+        run_here("verify", network, claim, "--result", claim)
 
 
 @needs_marabou

@@ -1,10 +1,14 @@
 import csv
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from safehold_models.train_wheel import FOLDER
+from safehold_offline.wheel.analysis import Answer
+from safehold_offline.wheel.classify import classify
+from safehold_offline.wheel.recording import Recording
 from safehold_offline.wheel.simulate import Fleet, simulate
 from support.command import assert_bad_input, safehold
 from support.wheels import example_model, fly, plain_wheel, run, write_csv, write_wheel
@@ -81,6 +85,15 @@ def test_each_window_has_a_row_of_the_trend_and_each_file_a_plot(classified):
     assert [row["label"] for row in rows] == [*LONG, "", "", "A2"]
     for name in results:
         assert (folder / "plots" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("doubtful", [0, 1])
+def test_a_healthy_file_is_certified_only_if_each_window_is(doubtful):
+    speed, friction = (np.float32(np.tile(one, 2)) for one in plain_wheel())
+    answers = (Answer("", label="N", certified=window != doubtful) for window in range(2))
+    classifier = SimpleNamespace(model=example_model(), answer=lambda _: next(answers))
+    answer = classify(classifier, Recording("", np.arange(16000.0), speed, friction, 1.0)).answer
+    assert (answer.label, answer.certified) == ("N", False)
 
 
 def test_bad_input_is_one_message_and_exit_2(tmp_path):

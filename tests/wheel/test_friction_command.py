@@ -1,4 +1,5 @@
 import csv
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -91,6 +92,16 @@ def test_friction_from_a_coast_down(tmp_path, direction, period_s, noise):
     path = write_csv(tmp_path / "wheel.csv", time_s=time, speed_rad_s=direction * speed)
     (result,) = friction(path, "--coast-down", *GIVEN_INERTIA)
     assert fit(result) == pytest.approx((4, 0.02), rel=0.03)
+
+
+def test_a_files_name_stays_text(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name = "=1+1 --><script>$\\x$\r=2\x01.csv"
+    write_wheel(tmp_path / name, *plain_wheel())
+    friction(name, "--trend", "trend.csv", "--plot", "plot.svg")
+    (row,) = csv.DictReader((tmp_path / "trend.csv").read_text().splitlines())
+    assert row["file"] == r"./=1+1 --><script>$\x$\r=2\x01.csv"
+    assert ElementTree.parse("plot.svg").find(".//{*}script") is None
 
 
 def test_an_input_is_never_replaced_and_bad_input_writes_nothing(tmp_path):

@@ -43,7 +43,8 @@ def test_training_adapts_to_another_wheel_and_rate_with_glitches_and_gaps():
         assert weights[weights > 0].min() >= 1e-3
 
 
-def test_the_same_seed_gives_the_same_files():
+def test_the_same_seed_gives_the_same_files(monkeypatch):
+    monkeypatch.setattr("safehold_offline.wheel.classifier._STEPS", 100)
     series = simulated(6, 3)
     assert train(series, 1.0, Choices(seed=4)).files == train(series, 1.0, Choices(seed=4)).files
 

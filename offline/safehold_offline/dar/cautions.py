@@ -1,6 +1,6 @@
 """What a mission's author should know of its mode logic, though no claim fails for it."""
 
-from safehold_offline.dar.decide import decide
+from safehold_offline.dar.decide import Strategy, decide
 from safehold_offline.dar.probes import find_notices
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.circuit_builder import CircuitBuilder, negate
@@ -16,7 +16,8 @@ _UNDRIVEN = (
 
 
 def find_cautions(modes: FlightModes, deadline: Deadline, seed: int) -> list[str]:
-    undriven = isinstance(decide(_someone_drives(modes), deadline, seed).verdict, Refuted)
+    decision = decide(_someone_drives(modes), deadline, Strategy(seed))
+    undriven = isinstance(decision.verdict, Refuted)
     notices = find_notices(modes.design, deadline, seed)
     return [_UNDRIVEN] * undriven + [one.message for one in notices if one.kind != "undecided"]
 

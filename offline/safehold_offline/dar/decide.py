@@ -35,14 +35,29 @@ class Decision:
     out_of_time: bool = False  # with more time, the answer could be better
 
 
+def _ignore(_: object) -> None:
+    """Unlike a lambda, this can be sent to a worker."""
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """Which engines search, and whom they tell on the way."""
+
+    seed: int = 0
+    engines: Sequence[Engine] = ENGINES
+    published_order: bool = False
+    after_round: Callable[[Dar], None] = _ignore
+    before_shortening: Callable[[Decision], None] = _ignore
+
+
+_USUAL = Strategy()
+
+
 def decide(
     claim: Property,
     deadline: Deadline,
-    seed: int = 0,
-    engines: Sequence[Engine] = ENGINES,
-    published_order: bool = False,
-    after_round: Callable[[Dar], None] = lambda _: None,
-    before_shortening: Callable[[Decision], None] = lambda _: None,
+    strategy: Strategy = _USUAL,
+    *,
     most_work: float = math.inf,
     shorten: bool = True,
     limits: tuple[Limit, ...] = (),
@@ -52,12 +67,11 @@ def decide(
     Once some failing run is known, the search for a shortest one gets a fixed amount of work, and
     at most half of the time that is left.
     """
-    system = System(claim, limits)
-    # Limits only burden real runs, but the paper's global test needs the same latches as DAR.
-    unrolling = Unrolling(System(claim) if limits and not published_order else system)
-    dar = Dar(system, unrolling, seed, published_order)
-    every: dict[Engine, _Search] = {"dar": _rounds(dar, after_round), "bmc": _bounded(unrolling)}
-    searches = {engine: every[engine] for engine in engines}
+    dar, unrolling = _engines(claim, strategy, limits)
+    searches = {
+        engine: _rounds(dar, strategy.after_round) if engine == "dar" else _bounded(unrolling)
+        for engine in strategy.engines
+    }
     spent, shares = dict.fromkeys(searches, 0), _SHARES
     known: Trace | None = None
     work = cleared = 0
@@ -75,10 +89,11 @@ def decide(
         cleared = max(dar.cleared, unrolling.cleared)
         if known is None and dar.long_failure:
             known = up_to_first_failure(claim, dar.long_failure)
-            before_shortening(Decision(_confirmed(claim, known), "dar", out_of_time=True))
+            so_far = Decision(_confirmed(claim, known), "dar", out_of_time=True)
+            strategy.before_shortening(so_far)
             spent, shares = dict.fromkeys(searches, 0), _SHARES_WHEN_SHORTENING
             most_work = min(most_work, work + _SHORTENING_WORK)
-            deadline = deadline.within(deadline.remaining / 2)
+            deadline = deadline.share(0.5)
         if known and (cleared >= known.depth or not shorten):
             break
     out_of_time = deadline.passed
@@ -91,20 +106,11 @@ def decide(
 
 
 def decide_named(
-    claim: Property,
-    legend: Legend,
-    deadline: Deadline,
-    seed: int = 0,
-    engines: Sequence[Engine] = ENGINES,
-    published_order: bool = False,
-    after_round: Callable[[Dar], None] = lambda _: None,
-    before_shortening: Callable[[Decision], None] = lambda _: None,
+    claim: Property, legend: Legend, deadline: Deadline, strategy: Strategy = _USUAL
 ) -> Decision:
     """Knowing which latches are counters, start again from their limits if the going is slow."""
-    search = partial(
-        decide, claim, deadline, seed, engines, published_order, after_round, before_shortening
-    )
-    if "dar" not in engines or not has_long_counter(legend):
+    search = partial(decide, claim, deadline, strategy)
+    if "dar" not in strategy.engines or not has_long_counter(legend):
         return search()
     first = search(most_work=_WORK_BEFORE_LIMITS)
     if isinstance(first.verdict, Proved) or first.shortest or first.out_of_time:
@@ -112,8 +118,17 @@ def decide_named(
     if isinstance(first.verdict, Refuted):
         second = search()
     else:
-        second = search(limits=find_limits(claim, legend, deadline.within(deadline.remaining / 2)))
+        second = search(limits=find_limits(claim, legend, deadline.share(0.5)))
     return second if second.engine or not first.engine else replace(first, out_of_time=True)
+
+
+def _engines(
+    claim: Property, strategy: Strategy, limits: tuple[Limit, ...]
+) -> tuple[Dar, Unrolling]:
+    system = System(claim, limits)
+    # Limits only burden real runs, but the paper's global test needs the same latches as DAR.
+    unrolling = Unrolling(System(claim) if limits and not strategy.published_order else system)
+    return Dar(system, unrolling, strategy.seed, strategy.published_order), unrolling
 
 
 def _rounds(dar: Dar, after_round: Callable[[Dar], None]) -> _Search:

@@ -30,29 +30,23 @@ def explain(claim: Property, trace: Trace, legend: Legend) -> str:
     """What broke, and a table with a column for each step, of the signals that can matter."""
     circuit, legend = claim.circuit, with_buses(legend)
     relevant = cone(circuit, (claim.bad, *circuit.constraints))
-    crowded = (
-        sum(
-            any(first + bit in relevant for bit in field.bits)
-            for first, fields in ((1, legend.inputs), (1 + circuit.inputs, legend.state))
-            for field in fields
-        )
-        > _MOST_ROWS
-    )
+    inputs = _among(relevant, legend.inputs, first=1)
+    state = _among(relevant, legend.state, first=1 + circuit.inputs)
+    crowded = len(inputs) + len(state) > _MOST_ROWS
 
-    def rows(fields: Sequence[Field], first: int, run: Sequence[Sequence[bool]]) -> list[list[str]]:
+    def rows(fields: Sequence[Field], run: Sequence[Sequence[bool]]) -> list[list[str]]:
         return [
             [f"  {field.name}", *(_shown(field.decode(vector)) for vector in run)]
             for field in fields
-            if any(first + bit in relevant for bit in field.bits)
-            and (not crowded or any(field.decode(vector) != field.values[0] for vector in run))
+            if not crowded or any(field.decode(vector) != field.values[0] for vector in run)
         ]
 
     states = replay(claim, trace)
     blank = [""] * len(states)
     lines = [["step", *map(str, range(len(trace.inputs))), "after"]]
-    if state_rows := rows(legend.state, 1 + circuit.inputs, states):
+    if state_rows := rows(state, states):
         lines += [["state", *blank], *state_rows]
-    if input_rows := rows(legend.inputs, 1, trace.inputs):
+    if input_rows := rows(inputs, trace.inputs):
         lines += [["inputs", *blank], *([*row, ""] for row in input_rows)]
     heading = f"{claim.name} is broken in step {trace.depth}."
     if claim.meaning:
@@ -60,6 +54,11 @@ def explain(claim: Property, trace: Trace, legend: Legend) -> str:
     if crowded:
         heading += "\nSignals that stay at 0, no or their first value are left out."
     return "\n\n".join([heading, *_pages(_abridged(lines))])
+
+
+def _among(variables: set[int], fields: Sequence[Field], first: int) -> list[Field]:
+    """The fields that have one of these variables, if their bit 0 is the variable `first`."""
+    return [field for field in fields if any(first + bit in variables for bit in field.bits)]
 
 
 def _shown(value: bool | int | str) -> str:

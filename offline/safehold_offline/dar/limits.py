@@ -99,16 +99,17 @@ class _Bounds:
     def limits(self) -> Iterator[Limit]:
         for code in range(self.modes):
             mode = tuple((bit, bool(code >> i & 1)) for i, bit in enumerate(self._mode))
-            yield from self._news(mode, None)
+            yield from self._limits_under(mode, None)
             if mode in self._greatest:
                 for bit in self._others:
                     for value in (False, True):
-                        yield from self._news((*mode, (bit, value)), self._greatest[mode])
+                        guard = (*mode, (bit, value))
+                        yield from self._limits_under(guard, self._greatest[mode])
 
-    def _news(self, guard: _Guard, known: list[int] | None) -> Iterator[Limit]:
+    def _limits_under(self, guard: _Guard, known: list[int] | None) -> Iterator[Limit]:
         """The guard's limits, less those that follow from others."""
         if guard not in self._greatest:
-            yield Limit(guard, (), -1)
+            yield Limit(guard, (), -1)  # no state meets this, so the guard never holds
             return
         greatest = dict(zip(self.sums, self._greatest[guard], strict=True))
         for position, (parts, most) in enumerate(greatest.items()):

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from safehold_offline.check.modes import check_modes, mode_rules
 from safehold_offline.dar.clauses import define, solver_literal
-from safehold_offline.dar.decide import decide, decide_named
+from safehold_offline.dar.decide import Strategy, decide, decide_named
 from safehold_offline.dar.explain import explain
 from safehold_offline.dar.sat import Meter, Solver, outside
 from safehold_offline.dar.states import Invariant, Pattern
@@ -33,7 +33,7 @@ def prove_modes(
         return Proved(invariant)
 
     for rule in mode_rules(modes.logic):
-        match decide(rule, deadline, seed).verdict:
+        match decide(rule, deadline, Strategy(seed)).verdict:
             case Proved(part):
                 excluded += part.excluded
             case Refuted(trace):
@@ -49,7 +49,7 @@ def prove_mode_property(
     modes: FlightModes, index: int, deadline: Deadline, seed: int = 0
 ) -> Proved[bytes] | Refuted[str] | Unknown:
     claim = modes.design.properties[index]
-    verdict = decide_named(claim, modes.design.legend, deadline, seed).verdict
+    verdict = decide_named(claim, modes.design.legend, deadline, Strategy(seed)).verdict
     if isinstance(verdict, Proved):
         return Proved(to_aiger(verdict.proof.circuit()))
     if isinstance(verdict, Refuted):

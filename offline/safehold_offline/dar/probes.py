@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from safehold_offline.check.invariant import replay
-from safehold_offline.dar.decide import decide
+from safehold_offline.dar.decide import Strategy, decide
 from safehold_offline.dar.simulation import ALL_RUNS, at_reset, noise, restless_runs, settle
 from safehold_offline.dar.system import System
 from safehold_offline.dar.unrolling import Unrolling
@@ -39,7 +39,8 @@ def find_notices(design: Design, deadline: Deadline, seed: int) -> list[Notice]:
     while waiting and len(undecided) < _MOST_UNDECIDED:
         probe = waiting.pop(0)
         claim = probe.happens
-        match decide(claim, deadline, seed, most_work=_WORK_A_PROBE, shorten=False).verdict:
+        decision = decide(claim, deadline, Strategy(seed), most_work=_WORK_A_PROBE, shorten=False)
+        match decision.verdict:
             case Proved():
                 notices.append(Notice(probe.kind, probe.subject, claim.meaning + proviso))
             case Refuted(trace):

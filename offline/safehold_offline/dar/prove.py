@@ -2,13 +2,13 @@
 
 import logging
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from safehold_offline.check.design import proof_name, read_design, size_limit
-from safehold_offline.dar.decide import ENGINES, Decision, Engine, decide_named
+from safehold_offline.dar.decide import ENGINES, Decision, Engine, Strategy, decide_named
 from safehold_offline.dar.export import witness
 from safehold_offline.dar.probes import Notice, find_notices
 from safehold_offline.dar.rounds import Dar
@@ -38,33 +38,6 @@ class Outcome:
         return overall(decision.verdict.word for decision in self.decisions)
 
 
-@dataclass(frozen=True)
-class _Search:
-    deadline: Deadline
-    seed: int
-    engines: Sequence[Engine]
-    published_order: bool
-    legend: Legend
-    log_sequences: bool
-
-    def take_turn(self, claim: Property, turn_s: float) -> Decision:
-        def log_round(dar: Dar) -> None:
-            if self.log_sequences:
-                _log.info("%s, %s", claim.name, "\n".join(Words(self.legend).sequences(dar)))
-
-        deadline = self.deadline.within(turn_s)
-        return decide_named(
-            claim,
-            self.legend,
-            deadline,
-            self.seed,
-            self.engines,
-            self.published_order,
-            log_round,
-            hand_in,
-        )
-
-
 def prove_file(
     path: Path,
     *,
@@ -83,7 +56,7 @@ def prove_file(
     """
     deadline = Deadline.after(timeout_s)
     source = Source.at(path)
-    source.read(size_limit(source))
+    source.read(size_limit(source))  # here, so that the evidence keeps what the worker is sent
     result: Outcome | Unknown
     with Workers(jobs) as workers:
         (design,) = workers.map([partial(read_design, source)], deadline)
@@ -92,26 +65,48 @@ def prove_file(
         if isinstance(design, Unknown):
             result = Unknown(f"{design.reason} while the file was being read")
         else:
-            search = _Search(deadline, seed, engines, published_order, design.legend, log_sequences)
-            decisions = _decide_all(design.properties, workers, search, until_refuted)
-            result = Outcome(design, decisions, _warnings(design, decisions, workers, search))
+            strategy = Strategy(seed, engines, published_order, before_shortening=hand_in)
+            turn = partial(_take_turn, design.legend, deadline, strategy, log_sequences)
+            decisions = _decide_all(design.properties, turn, workers, deadline, until_refuted)
+            warnings = _warnings(design, decisions, workers, deadline, seed)
+            result = Outcome(design, decisions, warnings)
     if out is not None:
         _write(out, source, result)
     return result
 
 
+def _take_turn(
+    legend: Legend,
+    deadline: Deadline,
+    strategy: Strategy,
+    log_sequences: bool,
+    claim: Property,
+    turn_s: float,
+) -> Decision:
+    def log_round(dar: Dar) -> None:
+        _log.info("%s, %s", claim.name, "\n".join(Words(legend).sequences(dar)))
+
+    if log_sequences:
+        strategy = replace(strategy, after_round=log_round)
+    return decide_named(claim, legend, deadline.within(turn_s), strategy)
+
+
 def _decide_all(
-    claims: Sequence[Property], workers: Workers, search: _Search, until_refuted: bool
+    claims: Sequence[Property],
+    take_turn: Callable[[Property, float], Decision],
+    workers: Workers,
+    deadline: Deadline,
+    until_refuted: bool,
 ) -> tuple[Decision, ...]:
     """With more properties than workers, they take turns of growing length, so none is starved."""
     decisions = [Decision(TIMED_OUT)] * len(claims)
     waiting, turn_s = list(range(len(claims))), _FIRST_TURN_S
-    while waiting and not search.deadline.passed:
+    while waiting and not deadline.passed:
         if len(waiting) <= workers.count:
             turn_s = math.inf
-        turns = [partial(search.take_turn, claims[index], turn_s) for index in waiting]
+        turns = [partial(take_turn, claims[index], turn_s) for index in waiting]
         unfinished = []
-        firm = Deadline(search.deadline.at + _GRACE_S)
+        firm = Deadline(deadline.at + _GRACE_S)
         for position, result in workers.run(turns, firm, turn_s + _GRACE_S):
             index = waiting[position]
             decision = Decision(result) if isinstance(result, Unknown) else result
@@ -130,13 +125,13 @@ def _decide_all(
 
 
 def _warnings(
-    design: Design, decisions: Sequence[Decision], workers: Workers, search: _Search
+    design: Design, decisions: Sequence[Decision], workers: Workers, deadline: Deadline, seed: int
 ) -> tuple[Notice, ...]:
     some_proved = any(isinstance(decision.verdict, Proved) for decision in decisions)
     if not design.probes and not (design.circuit.constraints and some_proved):
         return ()
-    job = partial(find_notices, design, search.deadline, search.seed)
-    (found,) = workers.map([job], Deadline(search.deadline.at + _GRACE_S))
+    job = partial(find_notices, design, deadline, seed)
+    (found,) = workers.map([job], Deadline(deadline.at + _GRACE_S))
     if isinstance(found, Unknown):
         return (Notice("undecided", "", f"{found.reason} before the check for vacuity ended"),)
     return tuple(found)

@@ -28,7 +28,7 @@ class Dar:
     """Its generators yield often, so that the caller can share time and keep a deadline."""
 
     def __init__(
-        self, system: System, unrolling: Unrolling, seed: int = 0, published_order: bool = False
+        self, system: System, unrolling: Unrolling, seed: int, published_order: bool
     ) -> None:
         self.system, self._unrolling = system, unrolling
         self._published_order = published_order

@@ -73,15 +73,15 @@ class Solver:
         self._sat.add_clause(clause)
         self._meter.work += CLAUSE_COST
 
-    def solve(self, assumptions: list[int], unless: Sequence[int] | None = None) -> bool:
-        """`unless` is a clause that holds for this call only."""
+    def solve(self, assumptions: list[int], one_off: Sequence[int] | None = None) -> bool:
+        """`one_off` is a clause that holds for this call only."""
         if self._switch:
             self._sat.add_clause([-self._switch])
             self._switch = 0
-        if unless is not None:
+        if one_off is not None:
             self._switch = self.fresh()
             self.retired += 1
-            self._sat.add_clause([-self._switch, *unless])
+            self._sat.add_clause([-self._switch, *one_off])
             assumptions = [self._switch, *assumptions]
         satisfiable: bool = self._sat.solve(assumptions)
         propagations = self._sat.accum_stats()["propagations"]

@@ -82,22 +82,10 @@ class Words:
         return texts[0] if len(texts) == 1 else " and ".join(f"({one})" for one in texts) or "true"
 
     def _terms(self, patterns: Iterable[Pattern]) -> list[_Term]:
-        """Those that differ in one field alone are joined."""
         terms = [term for term in map(self._term, patterns) if frozenset() not in term.values()]
-        for position in sorted(
-            {i for term in terms for i in term if self._fields[i].values != range(2)}
-        ):
-            joined: dict[object, _Term] = {}
-            for term in terms:
-                codes = term.get(position)
-                listed = isinstance(codes, frozenset)
-                rest = frozenset(item for item in term.items() if not listed or item[0] != position)
-                first = joined.setdefault((listed, rest), term)
-                if isinstance(codes, frozenset) and isinstance(
-                    others := first[position], frozenset
-                ):
-                    first[position] = codes | others
-            terms = list(joined.values())
+        for position in sorted({position for term in terms for position in term}):
+            if self._fields[position].values != range(2):
+                terms = _joined(terms, position)
         distinct = {frozenset(self._binding(term).items()): None for term in terms}
         return [dict(sorted(items, key=lambda item: item[0])) for items in distinct]
 
@@ -131,6 +119,19 @@ class Words:
                 field = self._fields[position]
                 return _holds(field, frozenset(range(len(field.values))) - codes)
         return f"not ({self._all(term)})"
+
+
+def _joined(terms: list[_Term], position: int) -> list[_Term]:
+    """Terms that differ only in the codes that they list for this field become one."""
+    joined: dict[object, _Term] = {}
+    for term in terms:
+        codes = term.get(position)
+        listed = isinstance(codes, frozenset)
+        rest = frozenset(item for item in term.items() if not listed or item[0] != position)
+        first = joined.setdefault((listed, rest), term)
+        if isinstance(codes, frozenset) and isinstance(others := first[position], frozenset):
+            first[position] = codes | others
+    return list(joined.values())
 
 
 def _holds(field: Field, codes: frozenset[int] | _Bits) -> str:

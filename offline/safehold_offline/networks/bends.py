@@ -4,12 +4,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from safehold_offline.check.bounds import Space
 from safehold_offline.check.program import INPUT, KINK, LINEAR, STEP, Program
 from safehold_offline.model.compiled import kernel
-from safehold_offline.model.obligation import Indices, Reals
+from safehold_offline.model.obligation import Flags, Indices, Reals
 
 _LEAST_GAP = 16  # times the engine's own rounding
 
@@ -18,7 +17,7 @@ class Bends(NamedTuple):
     step: Indices
     source: Indices  # a value of the graph, of which the step's operand is a multiple plus a number
     corner: Reals  # the source's value at a kink; NaN for a curve
-    named: NDArray[np.bool_]  # by step, whether it is a value of the graph
+    named: Flags  # by step, whether it is a value of the graph
 
 
 def find_bends(program: Program) -> Bends:

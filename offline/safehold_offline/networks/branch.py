@@ -16,10 +16,10 @@ from safehold_offline.check.program import INPUT, LINEAR, Program
 from safehold_offline.check.splits import MAX_DEPTH, load_pieces, pose
 from safehold_offline.jobs import TIMED_OUT, Deadline
 from safehold_offline.model.ideal import evaluate_ideal
-from safehold_offline.model.obligation import Indices, Obligation, Reals, SplitProof
+from safehold_offline.model.obligation import Flags, Indices, Obligation, Reals, SplitProof
 from safehold_offline.model.verdict import Proved, Refuted, Unknown
 from safehold_offline.networks.bends import choose_bend, find_bends
-from safehold_offline.networks.descent import Flags, Pieces, Scratch, descend, sift
+from safehold_offline.networks.descent import Pieces, Scratch, Workspace, descend, sift
 from safehold_offline.networks.forest import NO_SPLITS, Forest
 from safehold_offline.networks.relaxation import Optimum, Relaxation
 
@@ -95,8 +95,9 @@ class _Search:
     ) -> None:
         self.obligation, self.refute, self.deadline = obligation, refute, deadline
         self.program, self.problem = pose(obligation)
-        self.space, self.scratch = make_space(self.program), Scratch.empty(len(self.program.kind))
-        self.bends, self.deep = find_bends(self.program), _has_hidden_bends(self.program)
+        self.space, self.bends = make_space(self.program), find_bends(self.program)
+        scratch, deep = Scratch.empty(len(self.program.kind)), _has_hidden_bends(self.program)
+        self.work = Workspace(self.program, self.problem, self.bends, self.space, scratch, deep)
         self.relaxation = Relaxation(self.program)
         self.rounds = _ROUNDS if len(obligation.premises) <= _MOST_PREMISES else 0
         carved, roots = carve(*boxes, 0) if boxes else (NO_SPLITS, np.zeros(1, np.int32))
@@ -120,7 +121,7 @@ class _Search:
             if len(pieces.number):
                 # Those nearest to a violation go first, so that a counterexample turns up early.
                 waiting.append(self.forest.split(pieces.take(pieces.excess.max(axis=1).argsort())))
-        proof = self.forest.proof(self.alive, self.deep) if self.alive.any() else None
+        proof = self.forest.proof(self.alive, self.work.deep) if self.alive.any() else None
         return Outcome(self.alive, proof, self.doubt)
 
     def _unsettled_roots(self, goals: int) -> Pieces:
@@ -128,15 +129,7 @@ class _Search:
         numbers = self.forest.roots
         settled = np.full(len(numbers), len(numbers) > 1)
         if settled.any():
-            sift(
-                self.program,
-                self.problem,
-                self.space,
-                self.forest.tree,
-                numbers,
-                self.deep,
-                settled,
-            )
+            sift(self.work, self.forest.tree, numbers, settled)
         done, left = (np.flatnonzero(which).astype(np.int32) for which in (settled, ~settled))
         self.forest.close_without_rows(done, goals)
         return Pieces.at(numbers[left], left, self.program, goals)
@@ -152,8 +145,7 @@ class _Search:
 
     def _descend(self, pieces: Pieces, rounds: int) -> Pieces:
         """Those that stay open."""
-        posed = self.program, self.problem, self.bends, self.space, self.scratch
-        descend(*posed, self.forest.tree, pieces, self.deep, rounds)
+        descend(self.work, self.forest.tree, pieces, rounds)
         closed = np.asarray((pieces.excess < 0).all(axis=1))
         self.forest.close(pieces.take(closed))
         return pieces.take(~closed)
@@ -170,7 +162,7 @@ class _Search:
 
     def _load(self, numbers: Indices) -> None:
         load_pieces(self.problem, self.space, self.forest.tree, numbers)
-        forward(self.program, self.space, self.deep)
+        forward(self.program, self.space, self.work.deep)
 
     def _solve(self, pieces: Pieces) -> Pieces:
         """By linear programs. Gives those that stay open, each with its cut."""

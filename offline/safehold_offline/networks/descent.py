@@ -28,14 +28,13 @@ from safehold_offline.check.splits import (
     settled_by_ranges,
 )
 from safehold_offline.model.compiled import kernel
-from safehold_offline.model.obligation import Indices, Reals
+from safehold_offline.model.obligation import Flags, Indices, Reals
 from safehold_offline.networks.bends import Bends, choose_bend
-
-Flags = NDArray[np.bool_]
 
 _WEIGHT_RATE, _SLOPE_RATE, _DECAY = 0.1, 0.3, 0.92
 _MOMENTUM, _MEMORY = 0.5, 0.95  # Adam's two averages
 _POINT_MEMORY = 0.8
+_WEIGHT, _SLOPE = range(2)  # the kinds of unknown
 
 
 class Pieces(NamedTuple):
@@ -73,12 +72,12 @@ class Scratch(NamedTuple):
     is_cut: Flags
     floor: Reals  # of each value, at a violation
     reach: Reals  # half the width of its affine form's range
-    rate: Reals  # zero for a multiplier or slope that stays as it is
+    rate: Reals  # first by kind; zero for an unknown that stays as it is
     weights: Reals
     best_weights: Reals
     usual_slopes: Reals
     best_slopes: Reals
-    pace: Reals  # Adam's averages. The first index is 0 for multipliers and 1 for slopes.
+    pace: Reals  # Adam's two averages, first by kind
     power: Reals
     values: Reals  # where the relaxed sum is greatest
     mean_values: Reals  # of the inputs, over the last rounds
@@ -102,17 +101,21 @@ class Scratch(NamedTuple):
         )
 
 
+class Workspace(NamedTuple):
+    """An obligation as the engine takes it, and room to work on it."""
+
+    program: Program
+    problem: Problem
+    bends: Bends
+    space: Space
+    scratch: Scratch
+    deep: bool
+
+
 @kernel
-def sift(
-    program: Program,
-    problem: Problem,
-    space: Space,
-    tree: Tree,
-    numbers: Indices,
-    deep: bool,
-    settled: Flags,
-) -> None:
+def sift(work: Workspace, tree: Tree, numbers: Indices, settled: Flags) -> None:
     """Clear `settled` for each piece that needs a row, going by one forward pass."""
+    program, problem, _, space, _, deep = work
     for start in range(0, len(numbers), LANES):
         load_pieces(problem, space, tree, numbers[start : start + LANES])
         forward(program, space, deep)
@@ -122,18 +125,9 @@ def sift(
 
 
 @kernel
-def descend(
-    program: Program,
-    problem: Problem,
-    bends: Bends,
-    space: Space,
-    scratch: Scratch,
-    tree: Tree,
-    pieces: Pieces,
-    deep: bool,
-    rounds: int,
-) -> None:
+def descend(work: Workspace, tree: Tree, pieces: Pieces, rounds: int) -> None:
     """Improve each piece's rows. With no rounds, only see whether they close it."""
+    program, problem, _, space, scratch, deep = work
     steps = len(program.kind)
     for start in range(0, len(pieces.number), LANES):
         lanes = min(LANES, len(pieces.number) - start)
@@ -153,22 +147,16 @@ def descend(
         for lane in range(lanes):
             scratch.worst_excess[lane], pieces.step[start + lane] = -1.0, -1
         for goal in range(len(problem.goal_first) - 1):
-            if _open_lanes(problem, space, scratch, pieces, start, lanes, goal):
-                _take_rows(program, problem, bends, space, scratch, pieces, start, goal, rounds)
+            if _open_lanes(work, pieces, start, lanes, goal):
+                _take_rows(work, pieces, start, goal, rounds)
                 _improve(program, space, scratch, rounds)
-                _judge_rows(program, problem, bends, space, scratch, pieces, start, goal)
+                _judge_rows(work, pieces, start, goal)
 
 
 @kernel
-def _open_lanes(
-    problem: Problem,
-    space: Space,
-    scratch: Scratch,
-    pieces: Pieces,
-    start: int,
-    lanes: int,
-    goal: int,
-) -> bool:
+def _open_lanes(work: Workspace, pieces: Pieces, start: int, lanes: int, goal: int) -> bool:
+    """Mark the lanes in which this goal needs a row, and say whether there is one."""
+    _, problem, _, space, scratch, _ = work
     any_open = False
     for lane in range(LANES):
         scratch.is_open[lane] = False
@@ -181,21 +169,8 @@ def _open_lanes(
 
 
 @kernel
-def _take_rows(
-    program: Program,
-    problem: Problem,
-    bends: Bends,
-    space: Space,
-    scratch: Scratch,
-    pieces: Pieces,
-    start: int,
-    goal: int,
-    rounds: int,
-) -> None:
-    """Load the rows so far, and choose which of their entries may move."""
-    steps = len(program.kind)
-    goal_steps = problem.goal_step[problem.goal_first[goal] : problem.goal_first[goal + 1]]
-    for i in range(steps):
+def _clear_rows(space: Space, scratch: Scratch) -> None:
+    for i in range(len(scratch.weights)):
         scratch.has_weight[i] = scratch.has_slope[i] = False
         for lane in range(LANES):
             scratch.floor[i, lane], scratch.weights[i, lane] = space.lower[i, lane], 0.0
@@ -203,6 +178,15 @@ def _take_rows(
             for kind in range(2):
                 scratch.rate[kind, i, lane] = 0.0
                 scratch.pace[kind, i, lane] = scratch.power[kind, i, lane] = 0.0
+
+
+@kernel
+def _take_rows(work: Workspace, pieces: Pieces, start: int, goal: int, rounds: int) -> None:
+    """Load the rows so far, and choose which of their entries may move."""
+    program, problem, bends, space, scratch, _ = work
+    steps = len(program.kind)
+    goal_steps = problem.goal_step[problem.goal_first[goal] : problem.goal_first[goal + 1]]
+    _clear_rows(space, scratch)
     for lane in range(LANES):
         if not scratch.is_open[lane]:
             continue
@@ -220,22 +204,22 @@ def _take_rows(
                 weights[anchor] = 1.0
             unit = _WEIGHT_RATE * weights[anchor] * scratch.reach[anchor, lane]
             for i in goal_steps:
-                scratch.rate[0, i, lane] = unit / scratch.reach[i, lane]
+                scratch.rate[_WEIGHT, i, lane] = unit / scratch.reach[i, lane]
         for i in range(program.inputs, steps):
             if scratch.is_cut[i, lane] or weights[i] != 0:
-                scratch.rate[0, i, lane] = unit / scratch.reach[i, lane]
+                scratch.rate[_WEIGHT, i, lane] = unit / scratch.reach[i, lane]
             scratch.weights[i, lane] = weights[i]
-            scratch.has_weight[i] |= weights[i] != 0 or scratch.rate[0, i, lane] != 0
+            scratch.has_weight[i] |= weights[i] != 0 or scratch.rate[_WEIGHT, i, lane] != 0
             if program.kind[i] == KINK and bends.named[i]:
                 x = program.operand[program.first[i]]
                 if space.lower[x, lane] < 0 < space.upper[x, lane]:
-                    scratch.rate[1, i, lane], scratch.has_slope[i] = _SLOPE_RATE, True
+                    scratch.rate[_SLOPE, i, lane], scratch.has_slope[i] = _SLOPE_RATE, True
                 elif rounds:
                     continue
                 if not math.isnan(slopes[i]):
                     space.slope_below[i, lane] = min(max(slopes[i], program.bias[i]), 1.0)
         if anchor >= 0:
-            scratch.rate[0, anchor, lane] = 0.0
+            scratch.rate[_WEIGHT, anchor, lane] = 0.0
 
 
 @kernel
@@ -327,13 +311,14 @@ def _move(program: Program, space: Space, scratch: Scratch, done: int) -> None:
                 w, value = scratch.weights[i, lane], scratch.values[i, lane]
                 below, above = value - scratch.floor[i, lane], value - space.upper[i, lane]
                 gradient = below if w > 0 else above if w < 0 else min(below, 0.0) + max(above, 0.0)
-                moved = w - size * _adam(scratch, 0, i, lane, gradient)
+                moved = w - size * _adam(scratch, _WEIGHT, i, lane, gradient)
                 scratch.weights[i, lane] = moved if moved * w >= 0 else 0.0
         if scratch.has_slope[i]:
             x = program.operand[program.first[i]]
             for lane in range(LANES):
                 gradient = min(space.weight[i, lane], 0.0) * scratch.values[x, lane]
-                moved = space.slope_below[i, lane] - size * _adam(scratch, 1, i, lane, gradient)
+                moved = space.slope_below[i, lane]
+                moved -= size * _adam(scratch, _SLOPE, i, lane, gradient)
                 space.slope_below[i, lane] = min(max(moved, program.bias[i]), 1.0)
 
 
@@ -347,17 +332,9 @@ def _adam(scratch: Scratch, kind: int, i: int, lane: int, gradient: float) -> fl
 
 
 @kernel
-def _judge_rows(
-    program: Program,
-    problem: Problem,
-    bends: Bends,
-    space: Space,
-    scratch: Scratch,
-    pieces: Pieces,
-    start: int,
-    goal: int,
-) -> None:
+def _judge_rows(work: Workspace, pieces: Pieces, start: int, goal: int) -> None:
     """Store the rows, and put them to the checker's own test."""
+    program, problem, bends, space, scratch, _ = work
     for lane in range(LANES):
         if not scratch.is_open[lane]:
             continue

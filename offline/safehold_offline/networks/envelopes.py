@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from safehold_offline.check.envelopes import envelope_obligation
 from safehold_offline.check.forest import check_forest
 from safehold_offline.jobs import Deadline
-from safehold_offline.model.obligation import Indices, Reals
+from safehold_offline.model.obligation import Flags, Indices, Reals
 from safehold_offline.networks.branch import prove_on_boxes
-from safehold_offline.networks.descent import Flags
 from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph, evaluate
 

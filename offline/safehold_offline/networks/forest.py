@@ -1,11 +1,10 @@
 """Split trees under construction, one for each box, and the proof that they add up to."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from safehold_offline.check.program import Program
 from safehold_offline.check.splits import Tree
-from safehold_offline.model.obligation import Indices, Reals, SplitProof
+from safehold_offline.model.obligation import Flags, Indices, Reals, SplitProof
 from safehold_offline.networks.descent import Pieces
 
 NO_SPLITS = Tree(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0))
@@ -52,7 +51,7 @@ class Forest:
         sizes = np.zeros((len(roots), goals), np.int32)
         self._leaves.append((self.roots[roots], roots, sizes, NO_SPLITS.step, NO_SPLITS.threshold))
 
-    def proof(self, proved: NDArray[np.bool_], deep: bool) -> SplitProof:
+    def proof(self, proved: Flags, deep: bool) -> SplitProof:
         """For the boxes marked, of which there is at least one, as `check_forest` wants it."""
         boxes = int(proved.sum())
         splits = self._first + np.flatnonzero(proved[np.concatenate(self._split_roots)])

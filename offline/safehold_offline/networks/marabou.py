@@ -163,8 +163,8 @@ def _halves(piece: _Piece, proof: SplitProof | None) -> list[_Piece]:
         kink = len(question.phases)
         if kink < count_kinks(question.obligation.graph):
             return [_Piece(phase, -1) for phase in _phases(question, kink)]
-    split = int(next(iter(np.flatnonzero(proof.parent == piece.place)), -1)) if proof else -1
-    if proof and split >= 0 and proof.value[split] < len(lower):
+    splits = np.flatnonzero(proof.parent == piece.place).tolist() if proof else []
+    if proof and splits and proof.value[split := splits[0]] < len(lower):
         axis, middle = proof.value[split], proof.threshold[split]
         places = 2 * split + 1, 2 * split + 2
     else:

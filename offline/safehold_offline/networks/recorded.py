@@ -70,11 +70,8 @@ def _causes(policy: PolicyFile, seen: Reals, done: Reals) -> Iterator[str]:
     order = [_misses(ours, one[:, None]).max(axis=0).argmin() for one in done.T]
     if _agree(ours[:, order], done):
         yield "the actions are in another order than policy.action"
-    lines = [np.polyfit(x, y, 1) for x, y in zip(ours.T, done.T, strict=True) if np.ptp(x) > 0]
-    if len(lines) == done.shape[1] and _agree(
-        ours * np.array(lines)[:, 0] + np.array(lines)[:, 1], done
-    ):
-        gain, offset = max(lines, key=lambda line: abs(line[0] - 1) + abs(line[1]))
+    if scaling := _scaling(ours, done):
+        gain, offset = scaling
         yield (
             f"the recorded actions are scaled, by {gain:.3g} with an offset of {offset:.2f}. "
             "Record them as the policy gives them, and put the scaling in network.command"
@@ -85,19 +82,34 @@ def _causes(policy: PolicyFile, seen: Reals, done: Reals) -> Iterator[str]:
         swapped[:, [i, j]] = seen[:, [j, i]]
         if _agree(_actions(policy, swapped), done):
             yield f"{names[i]} and {names[j]} are swapped in policy.observation"
-    error = ours - done
-    # Sampling noise is new at each step. The error of a wrong network follows the observation.
-    explained = np.column_stack((seen, ours, np.ones(len(seen))))
-    if len(seen) > 4 * explained.shape[1] and np.isfinite(error).all():
-        left = error - explained @ np.linalg.lstsq(explained, error)[0]
-        if left.std() > 0.8 * error.std() and error.std() < 0.8 * done.std():
-            yield "the actions were sampled. Record them with deterministic=True"
+    if _looks_sampled(seen, ours, done):
+        yield "the actions were sampled. Record them with deterministic=True"
     if table.normalise is None:
         yield (
             "the policy was trained on normalised observations, and the export leaves that out. "
             "State the mean and variance from training in policy.normalise"
         )
     yield "the network or its normalisation is from another checkpoint, or the units differ"
+
+
+def _scaling(ours: Reals, done: Reals) -> tuple[float, float] | None:
+    """If a gain and an offset for each action explain the difference, the largest of those."""
+    spreads = ours.std(axis=0)
+    if not ((spreads > 0) & np.isfinite(spreads)).all():
+        return None
+    lines = np.array([np.polyfit(x, y, 1) for x, y in zip(ours.T, done.T, strict=True)])
+    gains, offsets = lines.T
+    gain, offset = lines[(np.abs(gains - 1) + np.abs(offsets)).argmax()]
+    return (gain, offset) if _agree(ours * gains + offsets, done) else None
+
+
+def _looks_sampled(seen: Reals, ours: Reals, done: Reals) -> bool:
+    """Sampling noise is new at each step. The error of a wrong network follows the observation."""
+    error, known = ours - done, np.column_stack((seen, ours, np.ones(len(seen))))
+    if len(seen) <= 4 * known.shape[1] or not np.isfinite(error).all():
+        return False
+    left = error - known @ np.linalg.lstsq(known, error)[0]
+    return bool(left.std() > 0.8 * error.std() and error.std() < 0.8 * done.std())
 
 
 def _changes(policy: PolicyFile) -> Iterator[tuple[str, PolicyFile]]:

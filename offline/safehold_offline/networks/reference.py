@@ -99,22 +99,26 @@ def require_agreement(
         ours = _disturbed(graph, inputs, 0, random)
         trials = [_disturbed(graph, inputs, _DISTURBANCE, random) for _ in range(_TRIALS)]
         tolerance = _ALLOWANCE * np.abs(np.array(trials) - ours).max(axis=0) + 1e-30
-        # Where a value overflows the graph is undefined, and nothing is proved about it.
-        if theirs.shape == ours.shape:
-            wrong = np.isfinite(tolerance) & ~(np.abs(theirs - ours) <= tolerance)
-            if not wrong.any():
-                return
-            row, output = np.argwhere(wrong)[0]
-            difference = (
-                f"at input {np.array2string(inputs[row], threshold=8)}, output {output} is "
-                f"{theirs[row, output]:.7g} there and {ours[row, output]:.7g} here"
-            )
-        else:
-            difference = f"it has {theirs.shape[1]} outputs there and {graph.outputs} here"
+        if not (difference := _difference(inputs, theirs, ours, tolerance)):
+            return
     raise InputError(
         source.path,
         f"safehold and onnxruntime read this network differently: {difference}",
         "Export it with a batch size of 1. If that does not help, please report it.",
+    )
+
+
+def _difference(inputs: Floats, theirs: Floats, ours: Floats, tolerance: Floats) -> str | None:
+    if theirs.shape != ours.shape:
+        return f"it has {theirs.shape[1]} outputs there and {ours.shape[1]} here"
+    # Where a value overflows the graph is undefined, and nothing is proved about it.
+    wrong = np.isfinite(tolerance) & ~(np.abs(theirs - ours) <= tolerance)
+    if not wrong.any():
+        return None
+    row, output = np.argwhere(wrong)[0]
+    return (
+        f"at input {np.array2string(inputs[row], threshold=8)}, output {output} is "
+        f"{theirs[row, output]:.7g} there and {ours[row, output]:.7g} here"
     )
 
 

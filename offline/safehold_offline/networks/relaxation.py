@@ -38,7 +38,7 @@ class Relaxation:
         self._program = program
         count = len(program.kind)
         self._named = np.isin(np.arange(count), program.step_of_value)
-        self.kinks = np.flatnonzero(program.kind == KINK)
+        self._kinks = np.flatnonzero(program.kind == KINK)
         self._owner = np.repeat(np.arange(count), np.diff(program.first))  # of each term
         self._curved = np.flatnonzero(program.kind[self._owner] != LINEAR)
         later = self._curved > program.first[self._owner[self._curved]]
@@ -49,7 +49,7 @@ class Relaxation:
 
     def load(self, space: Space, lane: int) -> None:
         """Take the piece in this lane, in which every step must be defined."""
-        program, kinks = self._program, self.kinks
+        program, kinks = self._program, self._kinks
         count = len(program.kind)
         self._slopes = program.weight.copy()
         owners = self._owner[self._curved]
@@ -125,7 +125,7 @@ class Relaxation:
 
     def _row(self, duals: Reals) -> tuple[Reals, Reals, Reals]:
         """The row whose backward pass multiplies each step's lines by these duals."""
-        program, kinks = self._program, self.kinks
+        program, kinks = self._program, self._kinks
         count = len(program.kind)
         right, left = duals[count : count + 2 * len(kinks)].reshape(2, -1)
         weights = duals[:count].copy()

@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 from safehold_offline.barrier.split import Stuck, prove
 from safehold_offline.check.splits import check_split_proof
 from safehold_offline.check.verify import proof_name, property_obligations
@@ -90,7 +88,7 @@ def _read(
         raise InputError(claim_path, "has the same name as the network's file", "Rename it.")
     obligations = list(property_obligations(with_tail, claim, arithmetic))
     if claim.cases:
-        require_agreement(source, network, *np.array(claim.cases[0].box, float).T)
+        require_agreement(source, network, *claim.cases[0].box.inner())
     else:
         _log.warning("No input meets the bounds in %s, so it says nothing.", claim_path)
     task = _Task(source, network, claim, arithmetic, obligations)

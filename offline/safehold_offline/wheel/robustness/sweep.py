@@ -217,7 +217,7 @@ def _regions(
             # The worker that checked it may be another machine's.
             if isinstance(checked := accepted(obligation, proof), Unknown):
                 return checked
-            patience = deadline.within(min(_MARABOU_SECONDS, deadline.remaining / len(CLASS_NAMES)))
+            patience = deadline.share(1 / len(CLASS_NAMES)).within(_MARABOU_SECONDS)
             opinion = second_opinion(obligation, workers, patience, proof)
             if isinstance(opinion, Witness):
                 raise RuntimeError(f"the region of {name} was proved, and yet {opinion.text}")
