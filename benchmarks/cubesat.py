@@ -3,18 +3,16 @@
 python benchmarks/cubesat.py DIR [certify] [scenarios] [healthy] [hostile]
 
 With no stage named, it runs them all. Later stages fly the build that `certify` leaves in DIR. It
-needs the basilisk extra, and for the emulated board what docs/board.md lists.
+needs the basilisk extra, and for the emulated board what docs/firmware.md lists.
 """
 
 import argparse
 import shutil
 import sys
-import time
 from pathlib import Path
 
-from three_axis import PLANTS, fly, safehold, scenarios
+from stages import PLANTS, certified_in, fly, run_stages, scenarios
 
-from safehold_models.examples import copy_example
 from safehold_runtime.console import table
 from safehold_sim.build import read_build
 from safehold_sim.flying.track import limits_of
@@ -29,17 +27,8 @@ HEALTHY_RUNS, HOSTILE_RUNS, UNGUARDED_RUNS = 20, 250, 20
 
 
 def certify(options: argparse.Namespace) -> bool:
-    folder = options.folder
-    safehold("keygen", folder / "flight")
-    shutil.rmtree(folder / "build", ignore_errors=True)  # with its cache
-    mission, began = copy_example("cubesat", folder), time.monotonic()
-    jobs = ("--jobs", options.jobs) if options.jobs else ()
-    result = safehold(
-        "certify", mission, "--key", folder / "flight.pem", "--out", folder / "build", *jobs
-    )
-    seconds = time.monotonic() - began
-    print(f"{result['verdict']} in {seconds:.0f} s")
-    return result["verdict"] == "proved" and seconds < 600
+    seconds = certified_in(options, "cubesat", options.folder)
+    return seconds is not None and seconds < 600
 
 
 def healthy(options: argparse.Namespace) -> bool:
@@ -77,20 +66,5 @@ def hostile(options: argparse.Namespace) -> bool:
     return failed == 0
 
 
-STAGES = {stage.__name__: stage for stage in (certify, scenarios, healthy, hostile)}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("stages", nargs="*", help=", ".join(STAGES))
-    parser.add_argument("--jobs", type=int)
-    options = parser.parse_args()
-    if unknown := set(options.stages) - set(STAGES):
-        parser.error(f"there is no stage {unknown.pop()}")
-    met = [STAGES[name](options) for name in options.stages or STAGES]
-    sys.exit(not all(met))
-
-
 if __name__ == "__main__":
-    main()
+    run_stages(argparse.ArgumentParser(description=__doc__), certify, scenarios, healthy, hostile)

@@ -3,78 +3,29 @@
 python benchmarks/three_axis.py DIR [certify] [scenarios] [campaigns] [diagnosis]
 
 With no stage named, it runs them all. Later stages fly the build that `certify` leaves in DIR. It
-needs the basilisk extra, and for the emulated board what docs/board.md lists.
+needs the basilisk extra, and for the emulated board what docs/firmware.md lists.
 """
 
 import argparse
-import json
 import os
-import subprocess
-import sys
-import time
-from pathlib import Path
 
 from scipy.stats import binomtest
+from stages import PLANTS, certified_in, fly, run_stages, scenarios
 
-from safehold_models.examples import copy_example
 from safehold_runtime.console import table
-from safehold_sim.bench import fly_scenarios
-from safehold_sim.boards.registry import BOARDS
-from safehold_sim.results.outcome import Outcome, tallies
+from safehold_sim.results.outcome import tallies
 
-PLANTS = ("built-in", "basilisk")
 # Runs with the built-in plant; Basilisk flies a fifth as many.
 CAMPAIGNS = {"healthy": 150, "faults": 400, "intermittent": 200, "extremes": 200, "edges": 200}
 
 
-def safehold(*arguments: object) -> dict[str, object]:
-    command = [sys.executable, "-m", "safehold_runtime", *map(str, arguments), "--json"]
-    answer: dict[str, object] = json.loads(subprocess.run(command, capture_output=True).stdout)
-    return answer
-
-
-def fly(options: argparse.Namespace, pattern: str, out: str, **more: object) -> list[Outcome]:
-    folder = options.folder
-    paths, trust = sorted(folder.glob(pattern)), folder / "flight.pub.pem"
-    outcomes = fly_scenarios(
-        folder / "build", paths, trust, out=folder / "runs" / out, jobs=options.jobs, **more
-    )
-    for one in outcomes:
-        if one.failures:
-            print(f"{one.name} failed: {'; '.join(one.failures)}\n  {one.rerun}")
-    return outcomes
-
-
 def certify(options: argparse.Namespace) -> bool:
     """The baseline is the pointing example, which has one axis and a ReLU barrier."""
-    folder, seconds, proved = options.folder, {}, True
-    safehold("keygen", folder / "flight")
-    for example, place in (("three-axis", folder), ("pointing", folder / "baseline")):
-        mission, began = copy_example(example, place), time.monotonic()
-        result = safehold(
-            "certify", mission, "--key", folder / "flight.pem", "--out", place / "build"
-        )
-        seconds[example] = time.monotonic() - began
-        proved &= result["verdict"] == "proved"
-        print(f"{example}: {result['verdict']} in {seconds[example]:.0f} s")
-    cores = len(os.sched_getaffinity(0))
-    print(f"Ratio {seconds['three-axis'] / seconds['pointing']:.2f}; cores: {cores}")
-    return proved
-
-
-def scenarios(options: argparse.Namespace) -> bool:
-    good = True
-    for plant in PLANTS:
-        digests = set()
-        for board in BOARDS:
-            flown = fly(options, "scenarios/*.toml", f"{plant}-{board}", plant=plant, board=board)
-            passed = sum(not one.failures for one in flown)
-            print(f"{plant} plant, {board} board: {passed} of {len(flown)} scenarios pass")
-            digests.add(tuple(one.digest for one in flown))
-            good &= passed == len(flown)
-        print(f"{plant} plant: the boards' digests {'agree' if len(digests) == 1 else 'differ'}")
-        good &= len(digests) == 1
-    return good
+    seconds = certified_in(options, "three-axis", options.folder)
+    baseline = certified_in(options, "pointing", options.folder / "baseline")
+    if seconds and baseline:
+        print(f"Ratio {seconds / baseline:.2f}; cores: {len(os.sched_getaffinity(0))}")
+    return bool(seconds and baseline)
 
 
 def campaigns(options: argparse.Namespace) -> bool:
@@ -126,22 +77,8 @@ def diagnosis(options: argparse.Namespace) -> bool:
     return right >= 0.9 * len(flown) and not any(one.failures for one in flown)
 
 
-STAGES = {stage.__name__: stage for stage in (certify, scenarios, campaigns, diagnosis)}
-
-
-def main() -> None:
+if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("stages", nargs="*", help=", ".join(STAGES))
     parser.add_argument("--windows", type=int, default=36, help="runs for the diagnosis")
     parser.add_argument("--board", default="python", help="for the campaigns and the diagnosis")
-    parser.add_argument("--jobs", type=int)
-    options = parser.parse_args()
-    if unknown := set(options.stages) - set(STAGES):
-        parser.error(f"there is no stage {unknown.pop()}")
-    met = [STAGES[name](options) for name in options.stages or STAGES]
-    sys.exit(not all(met))
-
-
-if __name__ == "__main__":
-    main()
+    run_stages(parser, certify, scenarios, campaigns, diagnosis)

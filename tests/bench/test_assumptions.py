@@ -18,6 +18,8 @@ from safehold_sim.judging.reach import first_unexplained
 from safehold_sim.scenario.read import read_trials
 from support.flights import BODY, PLANTS, fly, scenario
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 
 def friction(extra):
     return f'faults.friction = [{{ at_s = 10, extra_mNm = {extra}, wheel = "wheel_z" }}]'
@@ -51,7 +53,7 @@ CASES = [
 @pytest.mark.parametrize("plant", PLANTS)
 def test_marks_come_just_past_each_bound(three_axis_build, tmp_path, plant):
     paths = [scenario(tmp_path, case, str(n), 20) for n, (case, _) in enumerate(CASES)]
-    outcomes = fly(three_axis_build, tmp_path, *paths, plant=plant, runs=range(2))[::2]
+    outcomes = fly(three_axis_build, tmp_path, *paths, plant=plant)
     marks = [{x.assumption: x.time_s for x in one.assumptions_left} for one in outcomes]
     assert marks == [expected for _, expected in CASES]
     assert [one.disarms for one in outcomes] == [0] * len(CASES)
@@ -66,7 +68,7 @@ def test_frozen_sensors_and_weak_motors_are_marked(three_axis_build, tmp_path):
         "actuators": BODY.replace("= 100", "= 12") + '"start"."x.angle" = 0.2',
     }
     paths = [scenario(tmp_path, text, name, 10) for name, text in texts.items()]
-    for one in fly(three_axis_build, tmp_path, *paths, runs=range(2)):
+    for one in fly(three_axis_build, tmp_path, *paths):
         assert one.scenario in {left.assumption for left in one.assumptions_left}
 
 

@@ -28,6 +28,8 @@ from support.boards import MemoryFlash
 from support.command import safehold
 from support.flights import fly, hil, rows_of, scenario
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 DISPERSED = """seed = 5
 start.angle = { normal = [0, 0.005] }
 faults.disturbance = [{ name = "push", value = { one_of = [0, 1] }, at_s = 0.5, for_s = 0.1 }]
@@ -254,7 +256,7 @@ def test_a_campaign_ends_with_its_results_when_its_only_board_is_lost(
     monkeypatch.setattr("safehold_sim.flying.run._START_PATIENCE_S", 0)
     with board_at_a_url(pendulum_build, 20, stalls) as url:
         path = scenario(tmp_path)
-        outcomes = fly(pendulum_build, tmp_path, path, board=url, runs=range(3), patience_s=5)
+        outcomes = fly(pendulum_build, tmp_path, path, board=url, runs=range(3), patience_s=3)
     for one, cause in zip(outcomes, causes, strict=True):
         assert one.failures[0].startswith(cause)
         assert rows_of(one.log)[-1]["result"]["failures"] == list(one.failures)

@@ -19,7 +19,6 @@ from safehold_sim.flying.track import limits_of
 from safehold_sim.flying.unguarded import fly_unguarded
 from safehold_sim.replay import replay_log
 from safehold_sim.scenario.read import read_trials
-from support.builds import Build
 from support.flights import PLANTS, fly, rows_of, shipped
 from support.hostile import HOSTILE, hostile_build
 
@@ -28,6 +27,11 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 # benchmarks/cubesat.py flies the long one too.
 SHORT = {path.stem: path for path in shipped("cubesat") if path.stem != "degrading_wheel"}
 FAULTS, _ = shipped("cubesat", "campaigns")
+
+
+@pytest.fixture(scope="module")
+def cubesat(cubesat_build):
+    return read_build(cubesat_build.out, cubesat_build.public_key)
 
 
 def changed(tmp_path, name, *pairs):
@@ -83,7 +87,7 @@ def test_shadow_mode_logs_what_onnxruntime_makes_of_the_policy(cubesat_build, tm
 
 @pytest.mark.parametrize("kind", HOSTILE)
 def test_a_hostile_policy_breaks_no_limit_but_would_unguarded(cubesat_build, tmp_path, kind):
-    build = Build(hostile_build(cubesat_build.folder, kind, tmp_path / kind))
+    build = hostile_build(cubesat_build.folder, kind, tmp_path / kind)
     outcomes = fly(build, tmp_path, FAULTS, runs=range(3))
     assert [one.failures for one in outcomes] == [()] * 3
     assert all(one.trips and one.network_share for one in outcomes)
@@ -94,9 +98,8 @@ def test_a_hostile_policy_breaks_no_limit_but_would_unguarded(cubesat_build, tmp
     assert track.outside(limits_of(flown.mission, "hard")).any()
 
 
-def test_the_policy_needs_no_guard_when_healthy(cubesat_build):
-    build = read_build(cubesat_build.out, cubesat_build.public_key)
-    track = fly_unguarded(read_trials(SHORT["healthy"], build)[0])
+def test_the_policy_needs_no_guard_when_healthy(cubesat):
+    track = fly_unguarded(read_trials(SHORT["healthy"], cubesat)[0])
     assert np.abs(track.states[50:, 0::2]).max() < 0.15
 
 
@@ -126,6 +129,7 @@ def test_a_slew_must_end_and_in_time(cubesat_build, tmp_path):
     ("old", "new", "words"),
     [
         ("yaw = 15", "yaw = 0", "changes nothing"),
+        ("at_s = 34", "at_s = 34\nshift.angle = 1", "Say which: x.angle, y.angle, z.angle"),
         ("yaw = 15", "jaw = 15", "no 'jaw'"),
         ("at_s = 34", "at_s = 8", "not later"),
         ("at_s = 34", "at_s = 34\nshift.x.angle = 1", "only the system plant"),
@@ -134,10 +138,9 @@ def test_a_slew_must_end_and_in_time(cubesat_build, tmp_path):
         ("disarms = 2", 'unguarded_hard_limits = "hold"', "when a slew is over"),
     ],
 )
-def test_a_faulty_scenario_is_refused(cubesat_build, tmp_path, old, new, words):
-    build = read_build(cubesat_build.out, cubesat_build.public_key)
+def test_a_faulty_scenario_is_refused(cubesat, tmp_path, old, new, words):
     with pytest.raises(InputError, match=words):
-        read_trials(changed(tmp_path, "slew", (old, new)), build)
+        read_trials(changed(tmp_path, "slew", (old, new)), cubesat)
 
 
 def test_the_system_plant_slews_by_its_shift(cubesat_build, tmp_path):

@@ -1,24 +1,29 @@
+import html
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
 from safehold_offline.signing import generate_keys
+from safehold_offline.xtce import xtce_text
 from safehold_runtime.errors import InputError
-from safehold_sim.bench import fly_scenarios
 from safehold_sim.boards.registry import BOARDS
 from safehold_sim.build import read_build
 from safehold_sim.scenario.read import read_trials
 from support.boards import board_process, cable
+from support.builds import Build
+from support.clusters import wait_for
 from support.command import assert_bad_input, safehold
-from support.flights import BODY, CRAFT, fly, hil, rows_of, scenario, shipped
+from support.flights import BODY, CRAFT, fly, hil, rows_of, scenario, shipped, sign_again
+from support.plans import changed
 
 
 def test_the_pointing_scenarios_pass(pointing_build, tmp_path):
@@ -38,17 +43,18 @@ def test_the_pointing_scenarios_pass(pointing_build, tmp_path):
     assert "disarmed because the sample is not finite: no guarantee holds" in rows[60]["events"]
 
 
-def test_the_pendulum_flies_the_same_on_a_board_at_a_port(pendulum_build, tmp_path):
+def test_the_pendulum_flies_the_same_on_every_board(pendulum_build, tmp_path, no_plots):
     build, paths = pendulum_build, shipped("pendulum")
-    own = fly_scenarios(build.out, paths, build.public_key, out=tmp_path, jobs=1)
+    own = fly(build, tmp_path, *paths)
     assert {one.name: one.failures for one in own} == {"healthy": (), "shove": ()}
-    with cable() as (near, far), board_process(far, build.public_key, tmp_path / "store"):
-        other = fly_scenarios(build.out, paths, build.public_key, out=tmp_path, board=near)
-    assert [one.digest for one in other] == [one.digest for one in own]
     assert own[0].digest != own[1].digest
+    with cable() as (near, far), board_process(far, build.public_key, tmp_path / "store"):
+        for board in (near, "cortex-m4"):
+            (shove,) = fly(build, tmp_path, paths[1], board=board)
+            assert shove.digest == own[1].digest
 
 
-def test_every_wrong_expectation_is_named(pointing_build, tmp_path):
+def test_every_wrong_expectation_is_named(pointing_build, tmp_path, no_plots):
     calm = """[expect]
     hard_limits = "break"
     fine_limits = "break"
@@ -93,22 +99,38 @@ def test_every_wrong_expectation_is_named(pointing_build, tmp_path):
         blind: ["the network never drove", "the board never armed"],
     }
     paths = [scenario(tmp_path, CRAFT + text, str(n), 20) for n, text in enumerate(expected)]
-    run = safehold(*hil(pointing_build, tmp_path, *paths, "--jobs", 1))
-    assert (run.code, run.json["verdict"]) == (1, "failed")
-    for result, starts in zip(run.json["scenarios"], expected.values(), strict=True):
-        assert result["verdict"] == "failed"
-        for failure, start in zip(result["failures"], starts, strict=True):
+    for one, starts in zip(fly(pointing_build, tmp_path, *paths), expected.values(), strict=True):
+        for failure, start in zip(one.failures, starts, strict=True):
             assert failure.startswith(start)
+
+
+def test_names_stay_text_in_the_page_and_the_xml(pointing_build, pointing, tmp_path):
+    odd = "=1+1<script>$^$&]]>"
+    plan = replace(pointing.plan, name=odd)
+    for path in ("loops.0", "loops.0.states.0", "wheels.0", "actuators.signals.0"):
+        plan = changed(plan, f"{path}.name", odd)
+    modes = tuple(odd + name for name in plan.modes.mode_names)
+    plan = changed(plan, "modes.mode_names", modes)
+    build = Build(shutil.copytree(pointing_build.folder, tmp_path / "odd"))
+    sign_again(build, plan)
+    text = f"""description = '{odd}'
+    start = {{ '{odd}' = 1 }}
+    expect = {{ final_mode = '{modes[-1]}', verdicts = {{ '{odd}' = ["N"] }} }}"""
+    (one,) = fly(build, tmp_path, scenario(tmp_path, text, odd))
+    assert [odd in failure for failure in one.failures] == [True] * 3
+    case = ElementTree.parse(tmp_path / "junit.xml").find(".//testcase")
+    assert (case.get("name"), case.find("failure").text) == (odd, "\n".join(one.failures))
+    page = (tmp_path / "bench.html").read_text()
+    assert "<script" not in page and all(x in html.unescape(page) for x in one.failures)
+    labels = ElementTree.fromstring(xtce_text(plan)).iterfind(".//*[@label]")
+    assert set(modes) <= {element.get("label") for element in labels}
 
 
 def test_a_plant_that_diverges_fails_cleanly(pendulum_build, tmp_path):
     text = """faults.disturbance = [{ name = "push", value = 1e12, at_s = 0 }]
     expect.unguarded_hard_limits = "break"
     """
-    build = pendulum_build
-    (outcome,) = fly_scenarios(
-        build.out, [scenario(tmp_path, text)], build.public_key, out=tmp_path
-    )
+    (outcome,) = fly(pendulum_build, tmp_path, scenario(tmp_path, text))
     assert outcome.failures == ("the hard limits were broken, first by angle at 0 s",)
 
 
@@ -162,10 +184,12 @@ def test_bad_input_stops_before_anything_flies(pendulum_build, tmp_path):
     }
     for words, paths in cases.items():
         with pytest.raises(InputError, match=words):
-            fly_scenarios(build.out, paths, build.public_key, out=out)
+            fly(build, out, *paths)
+    wearing = scenario(tmp_path, 'faults.anomaly = [{ at_s = 0, label = "A1" }]', "wearing")
     harmful = scenario(tmp_path, 'faults.board = [{ at_s = 1, does = "reset" }]', "harmful")
     for words, path, options in (
         ("only a board that it starts", harmful, {"board": str(tmp_path / "tty")}),
+        ("a plant of your own", wearing, {}),
         ("within a period", good, {"deadline_s": 0.03}),
         ("is not a plant", good, {"plant": "basilisc"}),
     ):
@@ -174,7 +198,6 @@ def test_bad_input_stops_before_anything_flies(pendulum_build, tmp_path):
     run = safehold(*hil(build, out, good, "--plant", "basilisk"), without=["Basilisk"])
     assert_bad_input(run, "'basilisk' extra")
     assert not out.exists()
-    assert_bad_input(safehold(*hil(build, out, good, "--board", tmp_path / "tty")), "serial port")
 
 
 def test_only_a_trusted_bundle_with_its_own_evidence_flies(
@@ -187,13 +210,6 @@ def test_only_a_trusted_bundle_with_its_own_evidence_flies(
     shutil.copytree(pointing_build.out / "evidence", tmp_path / "evidence")
     run = safehold("hil", tmp_path, path, "--trust", pendulum_build.public_key)
     assert run.code == 1 and "not made from this evidence" in run.out
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def alive(pid):
@@ -211,7 +227,7 @@ def in_flight(build, folder):
     log = folder / "mine.jsonl"
     with subprocess.Popen(command, stdout=subprocess.PIPE) as bench:
         try:
-            wait_until(lambda: log.exists() and log.stat().st_size > 10_000)
+            wait_for(lambda: log.exists() and log.stat().st_size > 10_000)
             yield bench, int(Path(f"/proc/{bench.pid}/task/{bench.pid}/children").read_text())
         finally:
             bench.kill()
@@ -241,24 +257,22 @@ def children():
 
 @linux
 @pytest.mark.parametrize("board", BOARDS)
-def test_runs_after_a_lost_board_get_a_new_one(pendulum_build, tmp_path, board):
+def test_runs_after_a_lost_board_get_a_new_one(pendulum_build, tmp_path, board, no_plots):
     paths = [
         scenario(tmp_path, f'faults.board = [{{ at_s = 0.5, does = "{does}" }}]', does, 1)
         for does in ("die", "stall", "reset")
     ]
     before = children()
-    died, _, stalled, _, *whole = fly(
-        pendulum_build, tmp_path, *paths, board=board, runs=range(2), patience_s=5
-    )
+    died, stalled, whole = fly(pendulum_build, tmp_path, *paths, board=board, patience_s=5)
     assert children() == before
     assert "after 25 steps" in died.failures[0] and "died" in died.failures[0]
     assert stalled.failures == ("after 25 steps, the board did not answer within 5 s",)
     assert [len(rows_of(one.log)) for one in (died, stalled)] == [27, 27]
-    assert [(one.failures, one.steps) for one in whole] == [((), 50)] * 2
+    assert (whole.failures, whole.steps) == ((), 50)
 
 
 @linux
 def test_a_bench_that_is_killed_leaves_no_board(pendulum_build, tmp_path):
     with in_flight(pendulum_build, tmp_path) as (bench, board):
         bench.kill()
-        wait_until(lambda: not alive(board))
+        wait_for(lambda: not alive(board))

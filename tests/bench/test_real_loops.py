@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from safehold_offline.barrier.guard import find_guard
 from safehold_offline.certify import certify_mission
@@ -16,16 +15,15 @@ from safehold_offline.model.mission import Latency
 from safehold_offline.read.mission import read_mission
 from safehold_offline.read.sources import Source
 from safehold_offline.report.scenario import as_scenario
-from safehold_offline.signing import sign_payload
-from safehold_runtime.bundle import encode_plan
 from safehold_runtime.errors import InputError
 from safehold_sim.build import read_build
 from safehold_sim.flying.unguarded import fly_unguarded
 from safehold_sim.flying.world import World
 from safehold_sim.replay import replay_log
 from safehold_sim.scenario.read import read_trials
+from support.builds import Build
 from support.files import edit
-from support.flights import fly, rows_of, scenario
+from support.flights import fly, rows_of, scenario, sign_again
 from support.policies import write_sliders
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -86,12 +84,11 @@ def test_a_command_acts_when_the_latency_has_passed(pendulum, tmp_path, late_s):
 
 
 def test_an_update_is_staged_while_the_network_drives(pendulum_build, pendulum, tmp_path):
-    following = shutil.copytree(pendulum_build.out, tmp_path / "next")
+    later = Build(shutil.copytree(pendulum_build.folder, tmp_path / "next"))
+    following = later.out
     (loop,) = pendulum.plan.loops
     loop = replace(loop, network=replace(loop.network, graph=loop.fallback.graph))
-    plan = replace(pendulum.plan, counter=2, loops=(loop,))
-    key = load_pem_private_key(pendulum_build.key.read_bytes(), None)
-    (following / "bundle.bin").write_bytes(sign_payload(encode_plan(plan), 2, key))
+    sign_again(later, replace(pendulum.plan, counter=2, loops=(loop,)))
     path = scenario(tmp_path, "update = { at_s = 0.1, chunks = 1, activate_at_s = 1.5 }")
     hasty = scenario(tmp_path, "update = { at_s = 0, chunks = 1, activate_at_s = 0.02 }", "hasty")
 
@@ -114,12 +111,11 @@ def test_an_update_is_staged_while_the_network_drives(pendulum_build, pendulum, 
 
 
 def test_an_update_of_another_shape_is_refused(pendulum_build, pointing_build, tmp_path):
-    other = read_build(pointing_build.out, pointing_build.public_key).plan
-    folder = shutil.copytree(pointing_build.out, tmp_path / "other")
-    key = load_pem_private_key(pendulum_build.key.read_bytes(), None)
-    (folder / "bundle.bin").write_bytes(sign_payload(encode_plan(other), other.counter, key))
+    other = Build(shutil.copytree(pointing_build.folder, tmp_path / "other"))
+    shutil.copy(pendulum_build.key, other.key)
+    sign_again(other, read_build(pointing_build.out, pointing_build.public_key).plan)
     with pytest.raises(InputError, match="in its period"):
-        read_build(pendulum_build.out, pendulum_build.public_key, folder)
+        read_build(pendulum_build.out, pendulum_build.public_key, other.out)
 
 
 def test_the_networks_share_is_reported_and_can_be_expected(pendulum_build, tmp_path):

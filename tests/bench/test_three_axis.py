@@ -14,10 +14,7 @@ SHORT = [path for path in shipped("three-axis") if path.stem != "degrading_wheel
 
 
 @pytest.mark.parametrize("plant", PLANTS)
-def test_the_scenarios_pass_alike_on_every_board(three_axis_build, tmp_path, monkeypatch, plant):
-    monkeypatch.setattr(
-        "safehold_sim.results.plot.plot_run", lambda *_: b""
-    )  # slower than the flights
+def test_the_scenarios_pass_alike_on_every_board(three_axis_build, tmp_path, no_plots, plant):
     build, digests = three_axis_build, set()
     for board in BOARDS:
         outcomes = fly(build, tmp_path, *SHORT, plant=plant, board=board)

@@ -184,6 +184,7 @@ class BadLine:
     def __init__(self, port):
         self.port, self.rng, self.history = port, random.Random(0), [b""]
         self.sends = self.hears = True
+        self.heard = b""
 
     def damaged(self, data):
         at, byte = self.rng.randrange(len(data) + 1), self.rng.randbytes(1)
@@ -197,13 +198,18 @@ class BadLine:
         self.port.write(stale + self.damaged(data) if self.sends else data[: len(data) // 2])
 
     def read(self):
-        data = self.port.read()
+        # By whole frames, or one that a busy machine delivers in pieces would never get through.
+        self.heard += self.port.read()
+        if not (any(self.heard) and self.heard.endswith(b"\0")):
+            return b""
+        data, self.heard = self.heard, b""
         return self.damaged(data) if self.hears else b""
 
 
 @every_board
 def test_a_bad_line_and_a_pulled_cable_change_no_result(rig, signed, monkeypatch):
     monkeypatch.setattr(ground_module, "_REPEAT_AFTER_S", 0.02 * isinstance(rig, CortexRig))
+    monkeypatch.setattr(ground_module, "_BACK_OFF", 1.1)
     monkeypatch.setattr("safehold_sim.boards.simulated.READ_WAIT_S", 0.005)
     plan, line = short_windows(make_plan(), 5), BadLine(rig)
     twin, ground = flight.start(decode_plan(encode_plan(plan)), Restart.ACTIVATED), Ground(line, 60)

@@ -16,7 +16,7 @@ from safehold_sim.cortex.debugger import symbols
 from support import fuzzers
 from support.command import assert_bad_input, safehold
 from support.firmware import CORE_SOURCES, CORTEX, HOST_FLAGS, needs_clang, needs_cortex
-from support.flights import fly, hil, scenario, shipped
+from support.flights import hil, scenario
 from support.plans import make_plan, tick
 from support.stack import stack_bound, stack_used
 
@@ -79,15 +79,6 @@ def test_a_short_fuzzing_finds_nothing(target, tmp_path):
     done = subprocess.run([*fuzzers.prepare(target, tmp_path), "-runs=4000"], capture_output=True)
     assert done.returncode == 0, done.stderr[-4000:].decode()
     assert b"Done 4000 runs" in done.stderr
-
-
-@needs_cortex
-def test_hil_flies_to_the_same_digests_on_both_boards(pendulum_build, tmp_path):
-    paths = shipped("pendulum")
-    run = safehold(*hil(pendulum_build, tmp_path / "cortex", *paths, "--board", "cortex-m4"))
-    assert run.code == 0, run.err
-    own = fly(pendulum_build, tmp_path / "python", *paths)
-    assert [one["digest"] for one in run.json["scenarios"]] == [one.digest for one in own]
 
 
 def test_without_the_tools_hil_names_their_packages(pendulum_build, tmp_path, monkeypatch):

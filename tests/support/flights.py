@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from safehold_offline.signing import read_private_key, sign_payload
+from safehold_runtime.bundle import encode_plan
 from safehold_sim.bench import fly_scenarios
 
 CRAFT = """plant = "spacecraft"
@@ -42,6 +44,12 @@ def hil(build, out, *arguments):
 
 def fly(build, out, *paths, **options):
     return fly_scenarios(build.out, paths, build.public_key, out=out, **({"jobs": 1} | options))
+
+
+def sign_again(build, plan):
+    """Puts another plan in a copy of a build. The bench checks no proofs, so it flies."""
+    bundle = sign_payload(encode_plan(plan), plan.counter, read_private_key(build.key))
+    (build.out / "bundle.bin").write_bytes(bundle)
 
 
 def rows_of(log):

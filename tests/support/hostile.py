@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from onnx import numpy_helper
 
 from safehold_offline.read.mission import read_mission
 from safehold_offline.read.sources import Source
-from safehold_offline.signing import sign_payload
-from safehold_runtime.bundle import encode_plan
-from safehold_sim.build import read_build
+from safehold_runtime.bundle import load_bundle
+from support.builds import Build
+from support.flights import sign_again
 
 HOSTILE = ("random", "reversed", "saturated", "nan")
 
@@ -40,10 +39,8 @@ def hostile_build(example, kind, folder):
         # A bundle cannot hold a NaN. This makes one whenever the error is negative.
         text = mission.read_text().replace('ex = "x.angle"', 'ex = "x.angle + 0 * sqrt(x.angle)"')
         mission.write_text(text)
-    plan = read_build(folder / "build", folder / "flight.pub.pem").plan
-    plan = replace(plan, policy=read_mission(Source.at(mission)).policy, counter=plan.counter + 1)
-    key = load_pem_private_key((folder / "flight.pem").read_bytes(), None)
-    (folder / "build" / "bundle.bin").write_bytes(
-        sign_payload(encode_plan(plan), plan.counter, key)
-    )
-    return folder
+    build = Build(folder)
+    plan = load_bundle((build.out / "bundle.bin").read_bytes(), None)
+    policy = read_mission(Source.at(mission)).policy
+    sign_again(build, replace(plan, policy=policy, counter=plan.counter + 1))
+    return build
