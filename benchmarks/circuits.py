@@ -1,6 +1,6 @@
 """Runs `safehold prove` and ABC's `pdr` and `int` on AIGER circuits, each with the same limits.
 
-    python benchmarks/circuits.py ../shared/data/circuits/expected.csv times.csv cactus.svg
+    python benchmarks/circuits.py expected.csv times.csv cactus.svg
 
 The table has the columns file, verdict (safe or unsafe) and shortest_cex_depth (may be empty).
 Each run is a fresh process on one core, timed by the wall clock. Linux only.

@@ -1,6 +1,6 @@
 """Runs `safehold verify` and maraboupy on VNN-COMP instances, each with the same limits.
 
-    python benchmarks/verify.py ../shared/data/networks/expected.csv
+    python benchmarks/verify.py expected.csv
 
 The table has the columns onnx, vnnlib and verdict (sat or unsat). Each run is a fresh process on
 one core. Its time is CPU time, so that other work on the machine changes little, and includes

@@ -229,9 +229,9 @@ def _opinion(
 ) -> Opinion:
     """A remembered agreement cannot be checked, but no verdict rests on it either."""
     key = key_of("Marabou", replace(obligation, name=""))
-    if (entry := cache.load(key)) and len(queries := entry.parts.get("queries", b"")) == 4:
-        return Agrees(int.from_bytes(queries))
+    if cache.load(key) is not None:
+        return Agrees()
     opinion = second_opinion(obligation, workers, deadline, proof)
     if isinstance(opinion, Agrees):
-        cache.save(key, Entry(parts={"queries": opinion.queries.to_bytes(4)}))
+        cache.save(key, Entry(parts={}))
     return opinion

@@ -1,6 +1,7 @@
 import pickle
 from dataclasses import replace
 from importlib.resources import files
+from pathlib import Path
 
 import pytest
 
@@ -59,6 +60,12 @@ def test_the_examples_and_the_default_are_proved(modes, wheels):
     for index in range(len(modes.logic.property_names)):
         proof = prove_mode_property(modes, index, Deadline(), 0).proof
         check_mode_property(modes.logic, index, proof)
+
+
+def test_the_manual_prints_the_default():
+    page = (Path(__file__).parents[2] / "docs" / "mode-logic.md").read_text()
+    printed = page.split("```toml\n")[2].partition("```")[0]
+    assert flight(printed, ()).logic.circuit == default_flight_modes(()).logic.circuit
 
 
 def test_the_pointing_modes_tell_their_story():

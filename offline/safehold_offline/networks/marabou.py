@@ -4,7 +4,7 @@ import importlib.util
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -36,11 +36,7 @@ _WITNESS_MARGINS = (1e-2, 1e-4)
 
 @dataclass(frozen=True)
 class Agrees:
-    queries: int
-
-    @property
-    def text(self) -> str:
-        return "Marabou agrees" + (f" ({self.queries} queries)" if self.queries > 1 else "")
+    text: ClassVar[str] = "Marabou agrees"
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +86,7 @@ def second_opinion(
             Question(obligation, goal, obligation.lower, obligation.upper), proof
         )
     ]
-    seconds, answered, mishaps = _FIRST_SECONDS, 0, 0
+    seconds, mishaps = _FIRST_SECONDS, 0
     while pieces:
         jobs = [partial(_ask_and_replay, piece.question, seconds) for piece in pieces]
         too_hard = []
@@ -99,7 +95,6 @@ def second_opinion(
                 if isinstance(answer, Witness):
                     return answer
                 if isinstance(answer, Unsat):
-                    answered += 1
                     continue
                 if deadline.passed:
                     return Missing(TIMED_OUT.reason)
@@ -111,7 +106,7 @@ def second_opinion(
         for _ in range(_HALVINGS_A_ROUND):
             pieces = [half for piece in pieces for half in _halves(piece, proof)]
         seconds *= _PATIENCE_GROWTH
-    return Agrees(answered)
+    return Agrees()
 
 
 def _first_pieces(whole: Question, proof: SplitProof | None) -> list[_Piece]:
