@@ -1,6 +1,7 @@
 """The one `safehold` command. Subcommands join it through entry points."""
 
 import errno
+import io
 import json
 import signal
 import sys
@@ -58,6 +59,8 @@ def safehold() -> None:
 def main() -> NoReturn:
     # Being told to stop unwinds like Ctrl-C, so that workers and boards are stopped too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot hold
     try:
         sys.exit(safehold(prog_name="safehold", standalone_mode=False))
     except click.ClickException as error:

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import os
 import re
 import shlex
 import socket
@@ -153,8 +154,15 @@ def test_real_time_does_not_wait_for_a_slow_board(pendulum_build, tmp_path, monk
 
 def test_an_impossible_deadline_is_always_missed(pendulum_build, tmp_path):
     path = scenario(tmp_path, duration_s=0.2)
-    (one,) = safehold(*hil(pendulum_build, tmp_path, path, "--deadline", 1e-9)).json["scenarios"]
-    assert one["timing"]["missed_deadlines"] == 10 and "10 missed deadlines" in one["summary"]
+    (one,) = fly(pendulum_build, tmp_path, path, deadline_s=1e-9)
+    assert one.timing.missed_deadlines == 10 and "10 missed deadlines" in one.summary
+
+
+def test_a_file_name_that_is_not_text_is_flown_and_shown(pendulum_build, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "utf-8:strict")
+    path = scenario(tmp_path, name=os.fsdecode(b"caf\xe9"), duration_s=0.1)
+    run = safehold(*hil(pendulum_build, tmp_path, path)[:-1])
+    assert run.code == 0 and r"caf\udce9" in run.out
 
 
 def test_progress_shows_mode_margins_and_verdicts(pointing_build, tmp_path, caplog):

@@ -15,6 +15,7 @@ from safehold_runtime.wheel import Monitor
 from safehold_sim.flying.track import Track
 from safehold_sim.plants.hardware import Hardware, Layout
 from safehold_sim.plants.noise import Dice
+from safehold_sim.plants.plant import PlantError
 from safehold_sim.plants.spacecraft import SpacecraftPlant
 from safehold_sim.plants.system import SystemPlant
 from safehold_sim.scenario.schema import DisturbanceFault, Faults, Spacecraft
@@ -28,9 +29,8 @@ def example(name):
 def spacecraft(
     faults=None, start=(0, 0), seed=0, kind=SpacecraftPlant, axes=None, late=0, **changes
 ):
-    craft = Spacecraft(
-        inertia_kg_m2=[40, 50, 60], wheel_inertia_kg_m2=0.004, motor_limit_mNm=100, **changes
-    )
+    usual = {"inertia_kg_m2": [40, 50, 60], "wheel_inertia_kg_m2": 0.004, "motor_limit_mNm": 100}
+    craft = Spacecraft(**usual | changes)
     random, faults = np.random.default_rng(seed), Faults(**faults or {})
     count = len(start) // 2
     axes = np.eye(count) if axes is None else axes
@@ -88,6 +88,21 @@ def test_basilisk_and_the_built_in_plant_move_alike(start, axes, late):
         assert np.abs(np.subtract(*paths))[:, 0::2].max() < (2e-3 if axes is None else 4e-3)
         for a, b in zip(ours.wheels, theirs.wheels, strict=True):
             assert astuple(a) == pytest.approx(astuple(b), abs=0.1)
+
+
+@needs_basilisk
+def test_basilisk_prints_nothing_and_its_refusal_fails_the_run(capfd):
+    from safehold_sim.plants.basilisk import BasiliskPlant
+
+    spacecraft(kind=BasiliskPlant, wheel_inertia_kg_m2=1e-12).advance(0, [50])
+    assert capfd.readouterr().out == ""
+    with pytest.raises(PlantError, match="inertia"):
+        spacecraft(start=TUMBLING, kind=BasiliskPlant, inertia_kg_m2=[10, 10, 60])
+
+
+def test_a_body_that_has_diverged_takes_no_setpoint():
+    with pytest.raises(PlantError, match="diverged"):
+        spacecraft(start=(math.nan, 0)).aim([1])
 
 
 def test_a_late_command_acts_for_the_rest_of_its_period():

@@ -20,28 +20,22 @@ from safehold_runtime.ground import Ground, LinkError
 from safehold_runtime.port import open_port
 from support.boards import NOT_BASE, MemoryFlash, board_process, cable
 from support.command import Run, assert_bad_input, safehold
+from support.firmware import Rig
 from support.plans import make_plan, refusal_of, tick
 
 
-class Wire:
-    def __init__(self, board, damage=bytes):
-        self.board, self.damage, self.waiting = board, damage, b""
-
-    def write(self, data):
-        self.waiting += self.damage(self.board.receive(self.damage(data)))
-
-    def read(self):
-        data, self.waiting = self.waiting, b""
-        return data
+class Wire(Rig):
+    def __init__(self, board):
+        self.receive = board.receive
 
 
 @pytest.fixture
 def boot(key):
     flash = MemoryFlash()
 
-    def boot(trusted=None, damage=bytes):
-        board = Board(trusted or key.public_key(), flash)
-        ground = Ground(Wire(board, damage))
+    def boot():
+        board = Board(key.public_key(), flash)
+        ground = Ground(Wire(board))
         ground.hello()
         return board, ground
 

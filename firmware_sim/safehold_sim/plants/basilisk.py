@@ -7,12 +7,12 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from Basilisk.architecture import messaging
+from Basilisk.architecture import bskLogging, messaging
 from Basilisk.simulation import extForceTorque, reactionWheelStateEffector, spacecraft
 from Basilisk.utilities import SimulationBaseClass, simIncludeRW
 
 from safehold_sim.plants.hardware import MILLI, SUBSTEPS, Hardware
-from safehold_sim.plants.plant import WheelState
+from safehold_sim.plants.plant import PlantError, WheelState
 
 _RPM = math.tau / 60
 _MASS_KG = 100.0  # no force acts, so it does not matter
@@ -20,6 +20,8 @@ _MASS_KG = 100.0  # no force acts, so it does not matter
 
 class BasiliskPlant:
     def __init__(self, hardware: Hardware, start: Sequence[float], period_s: float) -> None:
+        # It prints warnings on standard output, which is for the result.
+        bskLogging.setDefaultLogLevel(bskLogging.BSK_ERROR)
         self._hardware, self._period_s, craft = hardware, period_s, hardware.craft
         directions = np.array([[*wheel.axis, 0, 0][:3] for wheel in hardware.wheels])
         self._step_ns, self._now_ns = round(period_s * 1e9 / SUBSTEPS), 0
@@ -61,7 +63,10 @@ class BasiliskPlant:
         # The body moves up to the present, so the wheels must read their commands before it does.
         for priority, model in enumerate((body, self._outside, self._drive)):
             simulation.AddModelToTask("step", model, priority)
-        simulation.InitializeSimulation()
+        try:
+            simulation.InitializeSimulation()
+        except bskLogging.BasiliskError as error:  # such as for inertias that no body can have
+            raise PlantError(f"Basilisk refuses the spacecraft ({error})") from error
         # Stepping the one task ourselves saves a trip to Basilisk's worker thread at each step.
         self._step_to = task.TaskData.ExecuteTaskList
         self._step_to(0)

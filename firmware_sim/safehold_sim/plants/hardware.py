@@ -11,6 +11,7 @@ from operator import mul
 from numpy.random import Generator
 
 from safehold_sim.plants.friction import Bearing
+from safehold_sim.plants.plant import PlantError
 from safehold_sim.scenario.schema import Faults, Spacecraft
 
 SUBSTEPS = 10  # a period
@@ -140,6 +141,8 @@ class Hardware:
         """The same attitude, as seen from this set-point and no longer from the last."""
         from scipy.spatial.transform import Rotation  # slow to load
 
+        if not math.isfinite(sum(x * x for x in errors_deg)):
+            raise PlantError("the simulation has diverged, so it cannot take a new set-point")
         old, new, error = (
             Rotation.from_mrp([math.radians(x) / 4 for x in (*angles, 0, 0)[:3]])
             for angles in (self._setpoint, setpoint, errors_deg)

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from safehold_runtime.console import printable
 from safehold_runtime.events import EventKind, WheelStatus, mode_name
 from safehold_sim.flying.record import Run
 from safehold_sim.flying.track import Array, Track, limits_of
@@ -30,7 +31,8 @@ def plot_run(trial: Trial, run: Run, unguarded: Track | None, verdict: str) -> b
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "lines.linewidth": 0.8}):
         figure = Figure(figsize=(10, 1.6 * rows + 0.6), layout="constrained")
         panels = list(figure.subplots(rows, sharex=True))
-        figure.suptitle(f"{trial.name}: {verdict} (simulated {trial.plant_name}, {plan.name})")
+        title = f"{trial.name}: {verdict} (simulated {trial.plant_name}, {plan.name})"
+        figure.suptitle(printable(title))  # a file's name may hold bytes that are not text
         _states(panels, trial, times, run.track, unguarded)
         _actuators(panels[len(trial.start)], trial, times, run)
         _wheels(panels[len(trial.start) + 1 :], trial, times, run)
