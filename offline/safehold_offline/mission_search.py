@@ -9,14 +9,21 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from safehold_offline.barrier.advice import Advice, advise, knobs
+from safehold_offline.barrier.falsifier import Run
 from safehold_offline.cache import Cache, Entry, Parts, key_of
 from safehold_offline.check.claims import Claim
 from safehold_offline.check.safety_case import GUARD_CLAIMS, HARD_CLAIMS
 from safehold_offline.dar.cautions import find_cautions
 from safehold_offline.jobs import Deadline, Workers
-from safehold_offline.model.verdict import Proved, Rejected, Unknown, overall
+from safehold_offline.model.verdict import Proved, Refuted, Rejected, Unknown, overall
 from safehold_offline.pack import Found
-from safehold_offline.questions import Answer, Question, Verdict, mission_questions
+from safehold_offline.questions import (
+    Answer,
+    Question,
+    Verdict,
+    guards_for_hard_alone,
+    mission_questions,
+)
 from safehold_offline.read.mission import MissionFiles
 from safehold_runtime.refusal import BundleRefused
 
@@ -28,6 +35,7 @@ _MORE_TIME = 1.25  # a search that left a claim unknown runs again if it can hav
 
 @dataclass(frozen=True, eq=False)
 class Searched:
+    claims: list[Claim]
     verdicts: dict[Claim, Verdict] = field(default_factory=dict)
     found: Found = field(default_factory=Found)
     cached: set[Claim] = field(default_factory=set)
@@ -47,16 +55,21 @@ def search_mission(
     deadline: Deadline,
     seed: int,
 ) -> Searched:
-    search = _Search(mission_questions(files, claims), workers, cache, deadline, seed)
-    search.reuse()
-    search.confirm(search.ask())
-    return search.searched
+    searched = Searched(claims)
+    _Round(mission_questions(files, claims), searched, workers, cache, deadline, seed).run()
+    if again := guards_for_hard_alone(searched.found, claims):
+        for claim in (claim for question in again for claim in question.claims):
+            del searched.verdicts[claim], searched.found.proofs[claim]
+            searched.cached.discard(claim)
+        _Round(again, searched, workers, cache, deadline, seed).run()
+    return searched
 
 
-class _Search:
+class _Round:
     def __init__(
         self,
         questions: list[Question],
+        searched: Searched,
         workers: Workers,
         cache: Cache,
         deadline: Deadline,
@@ -66,9 +79,13 @@ class _Search:
         self.workers, self.cache, self.deadline, self.seed = workers, cache, deadline, seed
         # A search that runs out of time gets to say how far it came, before it would be killed.
         self.patience = deadline.share(0.95)
-        self.searched = Searched()
+        self.searched = searched
 
-    def reuse(self) -> None:
+    def run(self) -> None:
+        self._reuse()
+        self._confirm(self._ask())
+
+    def _reuse(self) -> None:
         stored = [(one, entry) for one, key in self.keys.items() if (entry := self.cache.load(key))]
         checks = [partial(_accept, question, entry.parts) for question, entry in stored]
         for at, accepted in self.workers.local.run(checks, self.deadline):
@@ -79,7 +96,7 @@ class _Search:
             if not (hurried and _is_undecided(question, accepted.answer)):
                 self._record(question, accepted.answer, cached=True)
 
-    def ask(self) -> list[tuple[Question, _Tried]]:
+    def _ask(self) -> list[tuple[Question, _Tried]]:
         """Returns the answers that have not met the checker here, for the question at hand."""
         alike: dict[str, list[Question]] = {}
         for question, key in self.keys.items():
@@ -99,9 +116,9 @@ class _Search:
                     offers.append((question, tried))
         return offers
 
-    def confirm(self, offers: Sequence[tuple[Question, _Tried]]) -> None:
+    def _confirm(self, offers: Sequence[tuple[Question, _Tried]]) -> None:
         checks: list[Callable[[], _Tried]] = [
-            partial(_confirm, *offer, self.patience, self.seed) for offer in offers
+            partial(_confirmed, *offer, self.patience, self.seed) for offer in offers
         ]
         for at, tried in self.workers.local.run(checks, self.deadline):
             question = offers[at][0]
@@ -115,7 +132,7 @@ class _Search:
         return tried.answer
 
     def _record(self, question: Question, answer: Answer, *, cached: bool = False) -> None:
-        searched, total = self.searched, sum(len(one.claims) for one in self.keys)
+        searched, total = self.searched, len(self.searched.claims)
         if Proved.word in _words(question, answer):
             question.keep(answer, searched.found)
         for claim, verdict in question.verdicts(answer).items():
@@ -149,11 +166,12 @@ def _accept(question: Question, parts: Parts, seconds: float = 0.0) -> _Tried | 
     try:
         return _Tried(question.answer(parts), seconds)
     except (Rejected, BundleRefused, KeyError) as error:
-        _log.warning("%s: a proof was rejected (%s)", question.claims[0].name, error)
+        why = f"it lacks {error}" if isinstance(error, KeyError) else error
+        _log.warning("%s: a proof was rejected (%s)", question.claims[0].name, why)
         return None
 
 
-def _confirm(question: Question, offer: _Tried, deadline: Deadline, seed: int) -> _Tried:
+def _confirmed(question: Question, offer: _Tried, deadline: Deadline, seed: int) -> _Tried:
     """The offer if the checker accepts it. Whatever it cannot check is searched for here."""
     parts = question.parts(offer.answer)
     accepted = _accept(question, parts, offer.seconds) if parts else None
@@ -166,6 +184,12 @@ def search_cautions(
     patience = deadline.share(1 / 4).within(_CAUTION_SECONDS)
     (found,) = workers.map([partial(find_cautions, files.modes, patience, seed)], deadline)
     return [] if isinstance(found, Unknown) else found
+
+
+def _fails_at_start(verdict: Verdict) -> bool:
+    """Then no disturbance, noise or latency is to blame."""
+    run = verdict.counterexample if isinstance(verdict, Refuted) else None
+    return isinstance(run, Run) and run.fails_at_start
 
 
 def search_advice(
@@ -185,7 +209,8 @@ def search_advice(
             for claim, verdict in verdicts.items()
             if claim.required and claim.where == (index,) and not isinstance(verdict, Proved)
         }
-        if failed & {*GUARD_CLAIMS}:
+        at_start = any(_fails_at_start(verdicts[one]) for one in verdicts if one.where == (index,))
+        if failed & {*GUARD_CLAIMS} and not at_start:
             _log.info("%s: searching for numbers that would prove", loop.name)
             each = knobs(loop, *times, delay, fine=not failed & {*HARD_CLAIMS})
             jobs += [partial(advise, loop.name, knob, patience, seed) for knob in each]

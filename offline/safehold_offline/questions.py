@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from safehold_offline.barrier.cascade import run_cascade
 from safehold_offline.barrier.guard import LoopResult, find_guard
 from safehold_offline.barrier.guard_parts import accept_guard, checked, encode_guard
@@ -18,7 +20,7 @@ from safehold_offline.check.continuous import Posed, continuous_claim, is_contin
 from safehold_offline.check.delay import remembering
 from safehold_offline.check.modes import check_mode_property, check_modes
 from safehold_offline.check.regions import region_obligation
-from safehold_offline.check.safety_case import GUARD_CLAIMS, motor_claim
+from safehold_offline.check.safety_case import GUARD_CLAIMS, HARD_CLAIMS, motor_claim
 from safehold_offline.dar.mission import prove_mode_property, prove_modes
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.ideal import evaluate_as_flown
@@ -45,10 +47,21 @@ Answer = LoopResult | Verdict
 
 _MOST_LEAVES = 200_000
 _CHANCE_SECONDS = 600.0
+_PUSH = "The range of the disturbance that absorbs the velocity's error is too narrow", "velocity"
+_SLIP = "The loop's slip is too small", "velocity"
+_DRIFT = "The range of the disturbance that absorbs the position's error is too narrow", "position"
+_BOW = "The position's between_samples is too small", "position"
+# For each goal of a continuous claim: what it means if it fails, and the unit of its value.
 _MISFITS = {
-    "coupling": "The loop's disturbance range, or its slip, is too small for the whole plant.",
-    "gap": "The range that absorbs the position's error, or between_samples, is too small.",
-    "acceleration": "The wheel can accelerate faster than its bound.",
+    "coupling": (_PUSH, _PUSH, _SLIP, _SLIP),
+    "gap": (
+        _DRIFT,
+        _DRIFT,
+        _BOW,
+        _BOW,
+        ("The velocity's between_samples is too small", "velocity"),
+    ),
+    "acceleration": (("The wheel's bound on its acceleration is too small", "acceleration"),) * 2,
 }
 
 
@@ -114,6 +127,20 @@ def mission_questions(files: MissionFiles, claims: list[Claim]) -> list[Question
     for claim in claims:
         groups.setdefault(subject(claim), []).append(claim)
     return list(map(question, groups.values()))
+
+
+def guards_for_hard_alone(found: Found, claims: list[Claim]) -> list[Question]:
+    """Fine flies in every loop or in none, so one that fails takes the others' guards with it."""
+    if all(claim in found.proofs for claim in claims if claim.group == "fine"):
+        return []
+    return [
+        _Guard(
+            [one for one in claims if one.kind in HARD_CLAIMS and one.where == (index,)],
+            replace(result.case.loop, fine=None),
+        )
+        for index, result in found.loops.items()
+        if result.proves_all and result.case
+    ]
 
 
 def continuous_question(claim: Claim, mission: Mission) -> Question:
@@ -204,8 +231,17 @@ class _Continuous(_Stated):
     posed: Posed
 
     def _explain(self, violation: Reals) -> str:
-        misfit = _MISFITS[self.claims[0].kind.removeprefix("fine-")]
-        return f"{misfit} It fails at {_listed(self.posed.variables, violation)}."
+        values = evaluate_as_flown(self.obligation.graph, violation)
+        excesses = np.array([values[position] for (position,) in self.obligation.goals])
+        where = _listed(self.posed.variables, violation)
+        if not np.isfinite(excesses).all():
+            return f"The plant meets a division by zero, a negative root or an overflow at {where}."
+        misfits = _MISFITS[self.claims[0].kind.removeprefix("fine-")]
+        worst = {
+            misfits[goal]: excesses[goal] for goal in excesses.argsort() if excesses[goal] >= 0
+        }
+        said = [f"{words}: the {what} misses by {x:.3g}." for (words, what), x in worst.items()]
+        return f"{' '.join(said)} That is at {where}; elsewhere it may be more."
 
 
 @dataclass(frozen=True, eq=False)

@@ -124,7 +124,7 @@ def test_a_damaged_entry_costs_a_search(mission, cache, searches, damage):
 def without_fine(mission, limits):
     """Fine is optional, and has these limits on the rate."""
     edit(mission, "format = 1", 'format = 1\nrequire = ["properties"]')
-    edit(mission, "rate = [-0.5, 0.5] }", f'rate = {limits} }}\nfine.barrier = "quadratic"')
+    edit(mission, "rate = [-0.5, 0.5] }", f'rate = {limits} }}\nbarrier = "quadratic"')
 
 
 def loop_verdicts(mission, cache, seconds=600):

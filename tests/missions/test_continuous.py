@@ -20,6 +20,7 @@ from safehold_offline.read.sources import Source
 from safehold_runtime.bundle import decode_plan, encode_plan
 from safehold_runtime.errors import InputError
 from support.command import safehold
+from support.files import edit
 
 INERTIA = np.array([40.0, 50.0, 60.0])
 
@@ -145,20 +146,27 @@ def test_the_continuous_file_is_the_rigid_body(tmp_path):
     assert got == pytest.approx([*np.degrees(np.column_stack((4 * sigma, turn))).ravel(), *spin])
 
 
-def test_a_mission_with_no_wheel_can_have_a_continuous_plant(tmp_path):
-    path = copy_example("three-axis", tmp_path)
+def one_axis(folder, force):
+    path = copy_example("three-axis", folder)
     text = path.read_text().partition("[loop.y]")[0]
     path.write_text(
         "\n".join(x for x in text.splitlines() if not x.startswith(("modes", "applied")))
     )
-    (tmp_path / "body.toml").write_text("""format = 1
+    (folder / "body.toml").write_text(
+        """format = 1
     disturbance.wind = { nominal = [-9, 9], fault = [-30, 30] }
     loop.x.absorbed_by = { angle = "drift", rate = "torque" }
     loop.x.slip = { nominal = 1e-6, fault = 1e-6 }
     [derivative]
     x.angle = "x.rate"
-    x.rate = "x.scale * 180 / pi / 40000 * (u + wind - 10 * sin(x.angle))"
-    """)
+    x.rate = "x.scale * 180 / pi / 40000 * (u + wind - FORCE)"
+    """.replace("FORCE", force)
+    )
+    return path
+
+
+def test_a_mission_with_no_wheel_can_have_a_continuous_plant(tmp_path):
+    path = one_axis(tmp_path, "10 * sin(x.angle)")
     mission = read_mission(Source.at(path))
     names = [claim.name for claim in mission_claims(mission) if is_continuous(claim.kind)]
     assert {name: verdict_on(name, mission).word for name in names} == dict.fromkeys(
@@ -166,6 +174,26 @@ def test_a_mission_with_no_wheel_can_have_a_continuous_plant(tmp_path):
     )
     posed = continuous_claim("coupling", 0, mission, mission.actuators, ())
     assert len(posed.variables) == len(posed.obligation.lower)
+
+
+@pytest.mark.parametrize(
+    ("force", "word"),
+    [
+        # 10 mNm are spare. In a period the angle moves by up to 0.25, and the rate by about 0.2.
+        ("38 * {}angle", "proved"),
+        ("50 * {}angle", "refuted"),
+        ("42 * {}rate", "proved"),
+        ("52 * {}rate", "refuted"),
+    ],
+)
+def test_a_spring_or_damper_costs_only_its_change_in_a_period(tmp_path, force, word):
+    path = one_axis(tmp_path, force.format("x."))
+    edit(tmp_path / "x.toml", "(u + torque)", f"(u + torque - {force.format('')})")
+    verdict = verdict_on("x.coupling", read_mission(Source.at(path)))
+    assert verdict.word == word
+    assert (
+        word == "proved" or "absorbs the velocity's error is too narrow" in verdict.counterexample
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,12 @@ from functools import partial
 
 from safehold_offline.barrier.guard import find_guard
 from safehold_offline.check.delay import remembering
+from safehold_offline.check.safety_case import nominal_range
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.box import Box, scaled
 from safehold_offline.model.mission import MissionLoop
-from safehold_offline.model.system import support
+from safehold_offline.model.system import Noise
 from safehold_offline.model.variant import ALL_SENSORS, Variant, scalable
-from safehold_offline.model.verdict import Proved
 from safehold_runtime.graph import Graph
 
 _BISECTIONS = 5
@@ -53,16 +53,11 @@ def knobs(
         fine=replace(loop.fine, barrier="quadratic") if fine and loop.fine else None,
     )
     system, table = loop.system, "disturbance" if fine else "fault"
-    ranges = support(system.disturbances.values()) if fine else loop.fault
-    varying = {
-        n: ends
-        for n, ends in zip(system.disturbances, ranges.ranges, strict=True)
-        if ends[0] < ends[1]
-    }
-    for name, ends in varying.items():
-        yield Knob(f"{table}.{name}", partial(_calmer, loop, [name]), partial(_span, ends))
+    varying = [name for name, (low, high) in _ranges(loop).items() if low < high]
+    for name in varying:
+        yield Knob(f"{table}.{name}", partial(_calmer, loop, [name]), partial(_span, loop, name))
     if len(varying) > 1:
-        yield Knob(f"every {table} range", partial(_calmer, loop, list(varying)), _percent)
+        yield Knob(f"every {table} range", partial(_calmer, loop, varying), _percent)
     if ALL_SENSORS in scalable(system):
         yield Knob("all sensor_noise", partial(_quieter, loop), _percent)
     if latency_s:
@@ -77,8 +72,7 @@ def advise(name: str, knob: Knob, deadline: Deadline, seed: int) -> Advice | Non
         loop, patience = knob.turned(share), deadline.within(_SECONDS_A_TRY)
         if loop is None or deadline.passed:
             return False
-        found = find_guard(remembering(loop), patience, seed, generous=False)
-        return all(isinstance(verdict, Proved) for verdict in found.verdicts.values())
+        return find_guard(remembering(loop), patience, seed, generous=False).proves_all
 
     low, high, stated = Fraction(0), Fraction(1), knob.turned(Fraction(1))
     guarantee = "Fine" if stated and stated.fine else "Hard"
@@ -91,11 +85,24 @@ def advise(name: str, knob: Knob, deadline: Deadline, seed: int) -> Advice | Non
     return Advice(name, guarantee, knob.key, knob.value(Fraction(1)), knob.value(low))
 
 
+def _ranges(loop: MissionLoop) -> dict[str, tuple[Fraction, Fraction]]:
+    ranges = nominal_range(loop) if loop.fine else loop.fault
+    return dict(zip(loop.system.disturbances, ranges.ranges, strict=True))
+
+
+def _narrowed(loop: MissionLoop, name: str, share: Fraction) -> tuple[Fraction, Fraction]:
+    """Towards its calmest value: 0 if that is nominal, and else the nominal range's middle."""
+    noise = loop.system.disturbances[name]
+    calm = Fraction(0) if noise.lower <= 0 <= noise.upper else (noise.lower + noise.upper) / 2
+    return scaled(_ranges(loop)[name], share, calm)
+
+
 def _calmer(loop: MissionLoop, names: list[str], share: Fraction) -> MissionLoop:
-    if loop.fine:
-        return replace(loop, system=Variant(scales=dict.fromkeys(names, share)).of(loop.system))
-    pairs = zip(loop.system.disturbances, loop.fault.ranges, strict=True)
-    return replace(loop, fault=Box.of(scaled(x, share) if n in names else x for n, x in pairs))
+    ranges = _ranges(loop) | {name: _narrowed(loop, name, share) for name in names}
+    if not loop.fine:
+        return replace(loop, fault=Box.of(ranges.values()))
+    disturbances = {name: Noise("range", *ends) for name, ends in ranges.items()}
+    return replace(loop, system=replace(loop.system, disturbances=disturbances))
 
 
 def _quieter(loop: MissionLoop, share: Fraction) -> MissionLoop:
@@ -109,8 +116,8 @@ def _sooner(
     return replace(loop, delayed_plant=plant) if plant else None
 
 
-def _span(ends: tuple[Fraction, Fraction], share: Fraction) -> str:
-    return "[{:.6g}, {:.6g}]".format(*map(float, scaled(ends, share)))
+def _span(loop: MissionLoop, name: str, share: Fraction) -> str:
+    return "[{:.6g}, {:.6g}]".format(*map(float, _narrowed(loop, name, share)))
 
 
 def _percent(share: Fraction) -> str:

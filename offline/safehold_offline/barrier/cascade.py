@@ -67,7 +67,7 @@ class Findings:
 
     def refuted_by_run(self, system: System) -> bool:
         """A run that has failed at its start does so whatever is drawn."""
-        return self.run is not None and (system.probability == 1 or len(self.run.rows) == 1)
+        return self.run is not None and (system.probability == 1 or self.run.fails_at_start)
 
     def verdict(self, system: System) -> str:
         return "refuted" if self.refuted_by_run(system) else verdict_of(system, self.bounds)
@@ -125,7 +125,7 @@ class _Cascade:
         system, request, subject = self.system, self.request, system_subject(self.system)
         _log.info("Simulating runs under extreme noise")
         self._note(run=falsify(subject, system.horizon, self.deadline, self.rng))
-        if self.done or (self.findings.run and len(self.findings.run.rows) == 1):
+        if self.done or (self.findings.run and self.findings.run.fails_at_start):
             return
         if where := undefined_at(subject, self.rng):
             self._note(obstacle=where, undefined=True)

@@ -13,7 +13,7 @@ from safehold_offline.barrier.sampling import sample
 from safehold_offline.barrier.simulation import Simulator
 from safehold_offline.barrier.subjects import system_subject
 from safehold_offline.barrier.synthesis import Certified, synthesize
-from safehold_offline.barrier.task import Task
+from safehold_offline.barrier.task import Task, avoiding_undefined
 from safehold_offline.check.invariant_rule import core_obligations, invariant_obligations
 from safehold_offline.jobs import TIMED_OUT, Deadline
 from safehold_offline.model.certificates import Invariant
@@ -89,4 +89,5 @@ def _invariant(found: Certified, k: int) -> Invariant:
 
 def _task(system: System, inside: Reals) -> Task:
     subject, obligations = system_subject(system), partial(invariant_obligations, system)
-    return Task(system.states, subject.step, system.domain, subject.danger, inside, obligations)
+    task = Task(system.states, subject.step, system.domain, subject.danger, inside, obligations)
+    return avoiding_undefined(task)

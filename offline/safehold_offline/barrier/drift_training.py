@@ -15,7 +15,7 @@ from safehold_offline.check.drift_rules import RULES
 from safehold_offline.model.barrier import Barrier, Frame
 from safehold_offline.model.certificates import Invariant
 from safehold_offline.model.ideal import evaluate_ideal
-from safehold_offline.model.obligation import Reals
+from safehold_offline.model.obligation import Flags, Reals
 
 FLOOR = -4.0
 _POOL = 1536
@@ -201,11 +201,11 @@ class DriftTrainer:
             near, z = np.where(past[:, None], near, middle), np.where(past[:, None], middle, z)
         return near
 
-    def _needs_condition(self, z: Reals) -> np.typing.NDArray[np.bool_]:
+    def _needs_condition(self, z: Reals) -> Flags:
         states = to_states(self.frame, z)
         return np.asarray((self.simulator.danger(states) <= 0) & ~self._in_core(states))
 
-    def _in_core(self, states: Reals) -> np.typing.NDArray[np.bool_]:
+    def _in_core(self, states: Reals) -> Flags:
         if not self.goal.core:
             return np.zeros(states.shape[:-1], np.bool_)
         return np.asarray(evaluate_ideal(self.goal.core.barrier.graph, states)[..., 0] < 0.95)

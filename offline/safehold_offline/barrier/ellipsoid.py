@@ -5,6 +5,7 @@ the worst cases found to those that it knows, and lets SLSQP move it a limited w
 method with a trust region).
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +25,8 @@ _ROUNDS = 60
 _KEPT_CASES = 160
 _FAR = 3.0  # in radii: what is further out than this does not matter
 _DIFFERENCE = 1e-6
+_WORTH_ENLARGING = 1.3
+_ENLARGINGS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,23 @@ def fit_ellipsoid(
     return best
 
 
+def enlarged(task: Task, small: Ellipsoid) -> Ellipsoid | None:
+    """The same shape, as much larger as seems to meet the task, if that is much larger."""
+    fit, axes, centre = _Fit(task, np.random.default_rng(0)), small.frame.axes, small.frame.centre
+    best, scale, too_large = None, _WORTH_ENLARGING, math.inf
+    with np.errstate(all="ignore"):
+        for _ in range(_ENLARGINGS if small.margin > 0 else 0):
+            frame = Frame(scale * axes, centre)
+            if (margin := fit.attack(frame)) > min(small.margin, 0.04) / 2:
+                best, held = Ellipsoid(frame, margin), scale
+            elif best is None:
+                break
+            else:
+                too_large = scale
+            scale = min(2 * held, math.sqrt(held * too_large))
+    return best
+
+
 def _radius(frame: Frame, states: Reals) -> Reals:
     radius = np.linalg.norm(to_z(frame, states), axis=-1)
     return np.asarray(np.nan_to_num(radius, nan=1e3, posinf=1e3))
@@ -102,7 +122,7 @@ class _Fit:
         size, rng, count = self.size, self.rng, 1024 * self.size
         z = directions(count, size, rng) * np.minimum(1, rng.uniform(0, 4, (count, 1)))
         cases = np.column_stack((z, self.task.random_pushes(count, rng)))
-        worst, _ = climb(lambda x: self._radius_after(frame, x), cases, self._mutate_case, 48)
+        worst, _ = climb(lambda x: self._radii_after([frame], x)[0], cases, self._mutate_case, 48)
         self.cases = np.concatenate((self.cases, worst))
         rays = directions(64 * size, size, rng)
         rays, heights = climb(lambda x: -self._clearance(frame, x), rays, self._mutate_ray, 16, 10)
@@ -111,12 +131,12 @@ class _Fit:
         return self.margin(frame)
 
     def margin(self, frame: Frame) -> float:
-        return float(self._margins(frame, self.task.inside).min())
+        return float(self._margins([frame], self.task.inside).min())
 
     def improve(self, frame: Frame, reach: float) -> tuple[Frame, float]:
         """The best ellipsoid nearby for the known cases, and its margin on those."""
         size, lower = self.size, np.tril_indices(self.size)
-        self.cases = _distinct_worst(self.cases, self._radius_after(frame, self.cases))
+        self.cases = _distinct_worst(self.cases, self._radii_after([frame], self.cases)[0])
         self.dangers = _distinct_worst(self.dangers, -_radius(frame, self.dangers), frame)
         inside = _distinct_worst(self.task.inside, _radius(frame, self.task.inside), frame)
 
@@ -126,7 +146,15 @@ class _Fit:
             return Frame(frame.axes @ change, to_states(frame, x[:size]))
 
         def slack(x: Reals) -> Reals:
-            return np.asarray(self._margins(moved(x), inside) - x[-1])
+            return np.asarray(self._margins([moved(x)], inside)[0] - x[-1])
+
+        def slopes(x: Reals) -> Reals:
+            """By differences, all in one evaluation of the plant."""
+            nudged = x + _DIFFERENCE * np.eye(len(x))[:-1]
+            margins = self._margins([moved(one) for one in (x, *nudged)], inside)
+            return np.vstack(
+                ((margins[1:] - margins[0]) / _DIFFERENCE, -np.ones(margins.shape[1]))
+            ).T
 
         count = size + len(lower[0])
         start = np.append(np.zeros(count), self.margin(frame))
@@ -137,21 +165,27 @@ class _Fit:
             jac=True,
             method="SLSQP",
             bounds=[(-reach, reach)] * count + [(None, None)],
-            constraints={"type": "ineq", "fun": slack},
-            options={"maxiter": 12, "ftol": 1e-6, "eps": _DIFFERENCE},
+            constraints={"type": "ineq", "fun": slack, "jac": slopes},
+            options={"maxiter": 12, "ftol": 1e-6},
         )
         better = moved(np.clip(np.nan_to_num(result.x), -reach, reach))
         return better, self.margin(better)
 
-    def _margins(self, frame: Frame, inside: Reals) -> Reals:
-        shrinks = 1 - self._radius_after(frame, self.cases)
-        return np.concatenate(
-            (shrinks, 1 - _radius(frame, inside), _radius(frame, self.dangers) - 1)
-        )
+    def _margins(self, frames: list[Frame], inside: Reals) -> Reals:
+        """By frame and constraint."""
+        holds = [1 - _radius(frame, inside) for frame in frames]
+        avoids = [_radius(frame, self.dangers) - 1 for frame in frames]
+        return np.hstack((1 - self._radii_after(frames, self.cases), holds, avoids))
 
-    def _radius_after(self, frame: Frame, cases: Reals) -> Reals:
+    def _radii_after(self, frames: list[Frame], cases: Reals) -> Reals:
         z, pushes = np.hsplit(cases, [self.size])
-        return _radius(frame, self.task.advance(to_states(frame, z), pushes))
+        states = np.array([to_states(frame, z) for frame in frames])
+        after = self.task.advance(states, np.broadcast_to(pushes, (len(frames), *pushes.shape)))
+        radii = np.array([_radius(*pair) for pair in zip(frames, after, strict=True)])
+        # From a dangerous state, the clearance says which way to go, and NaN would say nothing.
+        if (undefined := np.asarray(~np.isfinite(after).all(axis=-1))).any():
+            undefined[undefined] = self.task.dangerous(states[undefined])
+        return np.where(undefined, 0.0, radii)
 
     def _clearance(self, frame: Frame, rays: Reals) -> Reals:
         """How far along each ray the first dangerous state is."""

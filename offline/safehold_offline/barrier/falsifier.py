@@ -43,6 +43,10 @@ class Run:
     columns: tuple[str, ...]
     rows: list[list[float]]
 
+    @property
+    def fails_at_start(self) -> bool:
+        return len(self.rows) == 1
+
     def text(self) -> str:
         varied = [
             index
@@ -56,7 +60,10 @@ class Run:
         if len(lines) > 2 * _SHOWN_STEPS + 1:
             lines[_SHOWN_STEPS:-_SHOWN_STEPS] = [("...", *[""] * len(varied))]
         header = ("step", *(self.columns[i] for i in varied))
-        return f"At step {len(self.rows) - 1}, {self.failure}:\n{table([header, *lines])}"
+        when = (
+            "In the initial set itself" if self.fails_at_start else f"At step {len(self.rows) - 1}"
+        )
+        return f"{when}, {self.failure}:\n{table([header, *lines])}"
 
     def csv(self) -> bytes:
         text = io.StringIO()

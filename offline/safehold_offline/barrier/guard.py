@@ -2,23 +2,31 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
-from safehold_offline.barrier.ellipsoid import Ellipsoid, fit_ellipsoid
+from safehold_offline.barrier.ellipsoid import Ellipsoid, enlarged, fit_ellipsoid
 from safehold_offline.barrier.falsifier import Run, falsify
 from safehold_offline.barrier.sampling import directions, extremes, sample
 from safehold_offline.barrier.subjects import loop_subject
 from safehold_offline.barrier.successor import command_test, no_successor_test, successor_tests
-from safehold_offline.barrier.synthesis import Certified, accepted, attempt, synthesize
-from safehold_offline.barrier.task import Task, danger_graph
+from safehold_offline.barrier.synthesis import (
+    Certified,
+    accepted,
+    attempt,
+    prove_barrier,
+    synthesize,
+)
+from safehold_offline.barrier.task import Task, avoiding_undefined, danger_graph
 from safehold_offline.check import safety_case
 from safehold_offline.check.safety_case import FINE_CLAIMS, GUARD_CLAIMS, HARD_CLAIMS, LoopCase
+from safehold_offline.check.statement import level as level_of
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.barrier import Barrier
+from safehold_offline.model.builder import Value, call
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Limits, MissionLoop
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof
@@ -36,6 +44,11 @@ _BOXES_A_TRY = 100_000  # for a level that would be nice to have
 _LEAST_GROWTH, _MOST_GROWTH, _GROWTHS = 0.25, 8.0, 4
 _SPARE = 0.01  # in radii: the margin that an ellipsoid keeps, for a quick proof
 _NOISE_ROOM = 2.5  # a test on y has to allow for noise on the way in and on the way out
+_FAULTS_TRIED = 16
+_NO_ROOM = Unknown(
+    "no outer set was found that holds all that a fault can do in one period from the inner set. "
+    "Try tighter fine limits, narrower network limits or wider hard limits"
+)
 
 
 class Untried(Unknown):
@@ -45,19 +58,28 @@ class Untried(Unknown):
 @dataclass(frozen=True, eq=False)
 class LoopResult:
     verdicts: dict[str, LoopVerdict]  # by kind of claim
-    case: LoopCase | None = None  # None if there is no outer barrier
+    case: LoopCase | None = None  # None if there is no barrier
     shapes: dict[str, str] = field(default_factory=dict)  # of the outer and the inner barrier
     abandoned: LoopCase | None = None  # what Fine's verdicts are about, if that does not fly
+
+    @property
+    def proves_all(self) -> bool:
+        return all(isinstance(verdict, Proved) for verdict in self.verdicts.values())
 
 
 def find_guard(
     loop: MissionLoop, deadline: Deadline, seed: int, *, generous: bool = True
 ) -> LoopResult:
-    """If Fine cannot be had, the outer barrier serves as both, and any network can fly under it.
+    """If Fine cannot be had, the guard is that of the loop without its fine limits.
 
-    Unless it is generous, the search only settles whether there is a guard.
+    Unless it is generous, the search only settles whether every claim can be proved.
     """
-    return _GuardSearch(loop, deadline, seed, generous).run()
+    found = _GuardSearch(loop, deadline, seed, generous).run()
+    refuted = isinstance(found.verdicts["fallback"], Refuted)
+    if loop.fine is None or found.proves_all or refuted or not generous:
+        return found
+    hard = find_guard(replace(loop, fine=None), deadline, seed)
+    return replace(hard, verdicts=found.verdicts | hard.verdicts, abandoned=found.case)
 
 
 class _GuardSearch:
@@ -67,7 +89,6 @@ class _GuardSearch:
         self.noise = support(loop.system.sensor_noise)
         self.verdicts: dict[str, LoopVerdict] = {}
         self.shapes: dict[str, str] = {}
-        self.inner_case: LoopCase | None = None
         starts = sample(loop.system.initial, 128, self.rng)
         room = _NOISE_ROOM * self.noise.outer()[1]
         middle = starts.mean(axis=0)
@@ -77,30 +98,45 @@ class _GuardSearch:
         loop, case = self.loop, None
         if run := falsify(loop_subject(loop, loop.hard), None, self.deadline, self.rng):
             self.verdicts["fallback"] = Refuted(run)
-        elif loop.fine and (with_inner := self._find_inner(loop.fine)):
-            case = self._find_outer(with_inner)
-            if case is None or not self._prove(case, "hand-over"):
-                self._give_up_fine()
-                case = None
-        abandoned = None if case else self.inner_case
-        if case is None and not isinstance(self.verdicts.get("fallback"), Refuted):
-            case = self._find_outer(None)
+        elif loop.fine:
+            case = self._guard_for_both(loop.fine)
+        elif outer := self._find_outer(self.starts):
+            case = self._guard_any_network(self._with_outer(self._bare_case(outer), outer), outer)
         failed = [kind for kind, one in self.verdicts.items() if not isinstance(one, Proved)]
         untried = Untried(f"not tried, as {loop.name}.{failed[0] if failed else ''} is not proved")
         kinds = GUARD_CLAIMS if loop.fine else HARD_CLAIMS
         verdicts = {kind: self.verdicts.get(kind, untried) for kind in kinds}
         # A report shows these even if no plan can be packed, so they meet the checker here too.
         for kind, verdict in verdicts.items():
-            about = (abandoned or case) if kind in FINE_CLAIMS else case
-            if isinstance(verdict, Proved) and about:
-                verdicts[kind] = accepted(kinds[kind](about), verdict.proof)
-        return LoopResult(verdicts, case, self.shapes, abandoned)
+            if isinstance(verdict, Proved) and case:
+                verdicts[kind] = accepted(kinds[kind](case), verdict.proof)
+        return LoopResult(verdicts, case, self.shapes)
 
-    def _find_inner(self, limits: Limits) -> LoopCase | None:
+    def _guard_for_both(self, limits: Limits) -> LoopCase | None:
+        """The outer set is fitted around the inner one, or failing that, the other way round."""
+        first = self._find_inner(limits)
+        if not (first and self._has_proved(FINE_CLAIMS)):
+            return first
+        of_first = dict(self.verdicts)
+        if outer := self._find_outer(np.concatenate((self.starts, self._after_hand_over(first)))):
+            case = self._with_outer(first, outer)
+            if self._prove(case, "hand-over") and self._has_proved(HARD_CLAIMS):
+                return case
+        self.verdicts = {}
+        outer = self._find_outer(self.starts)
+        if outer and (inner := self._find_inner(limits, outer)) and self._has_proved(FINE_CLAIMS):
+            case = self._with_outer(inner, outer)
+            if self._prove(case, "hand-over") and self._has_proved(HARD_CLAIMS):
+                return case
+        self.verdicts = of_first | {"quiet": _NO_ROOM}
+        return first
+
+    def _find_inner(self, limits: Limits, outer: Barrier | None = None) -> LoopCase | None:
+        """With an outer barrier, a fault must not lead from the inner set out of that one's."""
         _log.info("%s: searching for the inner barrier", self.loop.name)
         claims = safety_case.fine_limits_claim, safety_case.nominal_claim
-        inner = self._barrier("inner", "nominal", limits, self.starts, claims)
-        if inner is None:
+        task = self._task(limits, self.starts, claims, outer)
+        if (inner := self._barrier("inner", "nominal", limits, task)) is None:
             return None
         case = self._bare_case(inner)
         case = self._loosest(case, "entry", "entry", self._level_at_start(inner), 1.0)
@@ -110,77 +146,75 @@ class _GuardSearch:
             case = replace(case, guard=replace(case.guard, successor=test))
             if self._prove(case, "successor"):
                 break
-        self.inner_case = case
-        proved = all(isinstance(self.verdicts.get(kind), Proved) for kind in FINE_CLAIMS)
-        return case if proved else None
+        return case
 
-    def _find_outer(self, with_inner: LoopCase | None) -> LoopCase | None:
+    def _find_outer(self, inside: Reals) -> Barrier | None:
         _log.info("%s: searching for the outer barrier", self.loop.name)
-        inside = self.starts
-        if with_inner:
-            inside = np.concatenate((inside, self._after_hand_over(with_inner)))
         claims = safety_case.hard_limits_claim, safety_case.fallback_claim
-        outer = self._barrier("outer", "fallback", self.loop.hard, inside, claims)
-        if outer is None:
-            return None
-        case, at_start = self._bare_case(outer), self._level_at_start(outer)
-        if with_inner:
-            guard = replace(with_inner.guard, outer=outer.graph)
-            case = replace(with_inner, guard=guard, outer_frame=outer.frame)
-        case = self._loosest(case, "arm", "arm", at_start, 1.0)
+        task = self._task(self.loop.hard, inside, claims)
+        return self._barrier("outer", "fallback", self.loop.hard, task)
+
+    def _with_outer(self, case: LoopCase, outer: Barrier) -> LoopCase:
+        case = replace(case, guard=replace(case.guard, outer=outer.graph), outer_frame=outer.frame)
+        case = self._loosest(case, "arm", "arm", self._level_at_start(outer), 1.0)
         case = self._tightest(case, "domain", "breach")
         self._prove(case, "start")
-        return case if with_inner else self._guard_any_network(case, outer)
+        return case
 
-    def _give_up_fine(self) -> None:
-        self.verdicts = {kind: self.verdicts[kind] for kind in FINE_CLAIMS}
-        self.verdicts["quiet"] = Unknown(
-            "no outer set was found that holds all that a fault can do in one period from the "
-            "inner set. Try tighter fine limits, narrower network limits or wider hard limits"
-        )
+    def _has_proved(self, kinds: Iterable[str]) -> bool:
+        return all(isinstance(self.verdicts.get(kind), Proved) for kind in kinds)
 
     def _guard_any_network(self, case: LoopCase, outer: Barrier) -> LoopCase:
         members = self._members(outer, 1.0)
         least = float(evaluate_ideal(outer.graph, members).min())
-        if self.loop.fine is None:
-            test = command_test(self.loop, outer.graph, members, self.rng)
-            case = replace(case, guard=replace(case.guard, inner=test))
+        test = command_test(self.loop, outer.graph, members, self.rng)
+        case = replace(case, guard=replace(case.guard, inner=test))
         case = self._loosest(case, "hand-over", "quiet", least + 0.02 * (1 - least), 1.0)
         quiet = case.guard.levels.quiet
         self.shapes["inner"] = self.shapes["outer"]
         return _with_level(case, "entry", least + 0.8 * (quiet - least))
 
-    def _barrier(
+    def _task(
         self,
-        which: str,
-        kind: str,
         limits: Limits,
         inside: Reals,
         claims: tuple[Callable[[MissionLoop, Barrier], Obligation], ...],
-    ) -> Barrier | None:
-        loop, subject = self.loop, loop_subject(self.loop, limits)
+        outer: Barrier | None = None,
+    ) -> Task:
+        loop, system = self.loop, self.loop.system
+        unsafe = system.unsafe if limits is loop.hard else None
+
+        def dangers(state: Value) -> list[Value]:
+            escapes = self._escapes(outer, state) if outer else []
+            return [safety_case.past_limits(limits, unsafe, state), *escapes]
+
+        def obligations(barrier: Barrier) -> list[Obligation]:
+            return [claim(loop, barrier) for claim in claims]
+
+        step, danger = loop_subject(loop, limits).step, danger_graph(system.domain, dangers)
+        return avoiding_undefined(
+            Task(system.states, step, system.domain, danger, inside, obligations)
+        )
+
+    def _escapes(self, outer: Barrier, state: Value) -> list[Value]:
+        """Above 0 if an extreme command and fault lead from near this state to the set's edge."""
+        drawn = self.noise * safety_case.network_commands(self.loop) * self.loop.fault
+        corners = np.unique(extremes(4 * _FAULTS_TRIED, drawn, self.rng), axis=0)
+        escapes = []
+        for corner in self.rng.permutation(corners)[:_FAULTS_TRIED]:
+            noise, rest = np.split(corner, [len(state)])
+            given = state + _NOISE_ROOM * noise, state.builder.constant(rest, exact=True)
+            escapes.append(level_of(outer, call(self.loop.system.plant, *given)) - 0.95)
+        return escapes
+
+    def _barrier(self, which: str, kind: str, limits: Limits, task: Task) -> Barrier | None:
+        subject = loop_subject(self.loop, limits)
         if run := falsify(subject, None, self.deadline, self.rng):
             self.verdicts[kind] = Refuted(run)
             return None
-        unsafe, domain = loop.system.unsafe if limits is loop.hard else None, loop.system.domain
-        danger = danger_graph(domain, lambda s: [safety_case.past_limits(limits, unsafe, s)])
-        task = Task(
-            loop.system.states,
-            subject.step,
-            domain,
-            danger,
-            inside,
-            lambda barrier: [claim(loop, barrier) for claim in claims],
-        )
-        # Half of the time is kept back, so that Hard can be proved even if Fine cannot.
-        deadline = self.deadline.share(0.5 if which == "inner" else 0.9)
-        start = None
-        if loop.fine is None:
-            start = fit_ellipsoid(task, deadline, self.rng, 3 * _SPARE)
-            start = self._roomiest(task, start, deadline) if self.generous else start
-        verdict: Proved[Certified] | Unknown = synthesize(
-            task, limits.barrier, deadline, self.rng, start=start
-        )
+        # With fine limits, time is kept back so that Hard can be proved even if Fine cannot.
+        deadline = self.deadline.share(0.4 if self.loop.fine else 0.9)
+        verdict = self._synthesized(task, limits, deadline)
         if not isinstance(verdict, Proved):
             run = falsify(subject, None, self.deadline, self.rng, effort=3)
             self.verdicts[kind] = Refuted(run) if run else verdict
@@ -189,6 +223,22 @@ class _GuardSearch:
             self.verdicts[name.partition(".")[2]] = Proved(proof)
         self.shapes[which] = verdict.proof.shape
         return verdict.proof.barrier
+
+    def _synthesized(
+        self, task: Task, limits: Limits, deadline: Deadline
+    ) -> Proved[Certified] | Unknown:
+        start = fit_ellipsoid(task, deadline, self.rng, 1.0 if self.loop.fine else 3 * _SPARE)
+        if self.generous and limits is self.loop.hard:
+            start = start if self.loop.fine else self._roomiest(task, start, deadline)
+            # The board arms only inside the outer set, so that should be as large as it can.
+            if limits.barrier in ("auto", "quadratic") and (large := enlarged(task, start)):
+                patience = deadline.share(1 / 4)
+                verdict = prove_barrier(
+                    task, large.barrier(), "quadratic", patience, _BOXES_A_TRY, 1
+                )
+                if isinstance(verdict, Proved):
+                    return verdict
+        return synthesize(task, limits.barrier, deadline, self.rng, start=start)
 
     def _roomiest(self, task: Task, best: Ellipsoid, deadline: Deadline) -> Ellipsoid:
         """The ellipsoid that holds the most of where a network can go, which widens the guard."""

@@ -4,7 +4,7 @@ Hard has to be proved whole. A claim of Fine may have any verdict.
 """
 
 from collections.abc import Mapping
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import numpy as np
 
@@ -51,8 +51,11 @@ def encode_guard(result: LoopResult) -> dict[str, bytes] | None:
 
 def accept_guard(loop: MissionLoop, parts: Mapping[str, bytes]) -> LoopResult:
     """Checks each proof and replays each run. Raises Rejected, BundleRefused or KeyError."""
-    case = _decode_case(loop, parts, "")
-    abandoned = _decode_case(loop, parts, _ABANDONED) if f"{_ABANDONED}guard" in parts else None
+    has_fine = all(kind in parts for kind in FINE_CLAIMS)
+    case = _decode_case(loop if has_fine else replace(loop, fine=None), parts, "")
+    abandoned = None
+    if not has_fine and any(kind in parts for kind in FINE_CLAIMS):
+        abandoned = _decode_case(loop, parts, _ABANDONED)
     verdicts: dict[str, LoopVerdict] = {
         kind: checked(claim(case), parts[kind]) for kind, claim in HARD_CLAIMS.items()
     }
@@ -65,8 +68,6 @@ def accept_guard(loop: MissionLoop, parts: Mapping[str, bytes]) -> LoopResult:
             verdicts[kind] = Untried(parts[f"{kind} untried"].decode(errors="replace"))
         else:
             verdicts[kind] = Unknown(parts[f"{kind} unknown"].decode(errors="replace"))
-    if abandoned and all(isinstance(verdict, Proved) for verdict in verdicts.values()):
-        raise Rejected("Fine is proved only of a guard that does not fly")
     shapes = dict(zip(("outer", "inner"), Reader(parts["shapes"]).texts(2), strict=True))
     return LoopResult(verdicts, case, shapes, abandoned)
 

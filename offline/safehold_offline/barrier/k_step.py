@@ -20,7 +20,7 @@ from safehold_offline.jobs import Deadline
 from safehold_offline.model.barrier import Frame
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Shape
-from safehold_offline.model.obligation import Reals
+from safehold_offline.model.obligation import Flags, Reals
 from safehold_offline.model.verdict import Proved, Unknown
 
 _log = logging.getLogger("safehold")
@@ -38,7 +38,7 @@ class _Runs:
 
     states: Reals
     danger: Reals
-    from_start: np.typing.NDArray[np.bool_]
+    from_start: Flags
 
     def __getitem__(self, which: np.typing.NDArray[np.intp]) -> "_Runs":
         return _Runs(self.states[:, which], self.danger[:, which], self.from_start[which])

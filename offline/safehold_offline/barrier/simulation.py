@@ -5,17 +5,14 @@ from functools import partial
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from safehold_offline.barrier.sampling import sample
 from safehold_offline.check.loop import advanced, dangers, random_inputs
 from safehold_offline.model.builder import graph_of
 from safehold_offline.model.ideal import evaluate_ideal
-from safehold_offline.model.obligation import Reals
+from safehold_offline.model.obligation import Flags, Reals
 from safehold_offline.model.system import System
-
-Flags = NDArray[np.bool_]
 
 FOREVER_STEPS = 1000  # how long runs are followed when the horizon is longer
 _ROWS_A_CALL = 4096  # which keeps a network's layers in the cache

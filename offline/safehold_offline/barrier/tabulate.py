@@ -7,13 +7,13 @@ from numpy.random import Generator
 from scipy.ndimage import binary_dilation, maximum_filter
 
 from safehold_offline.barrier.sampling import to_states, to_z
-from safehold_offline.barrier.simulation import Flags, Simulator
+from safehold_offline.barrier.simulation import Simulator
 from safehold_offline.check.noise_cells import DEVIATIONS
 from safehold_offline.check.stepwise_rule import MAX_SIDE, MAX_STEPS
 from safehold_offline.model.barrier import Frame
 from safehold_offline.model.certificates import LADDER, SKIPPED, Bytes, Invariant, Table
 from safehold_offline.model.ideal import evaluate_ideal
-from safehold_offline.model.obligation import Reals
+from safehold_offline.model.obligation import Flags, Reals
 
 _RUNS = 3000
 _MAX_NOISE_CELLS = 8192

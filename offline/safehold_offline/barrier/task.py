@@ -1,18 +1,18 @@
 """What a barrier search is asked for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
 
-from safehold_offline.barrier.sampling import extreme_pushes, spread_over
+from safehold_offline.barrier.sampling import extreme_pushes, sample, spread_over
 from safehold_offline.check.statement import Step, beyond
 from safehold_offline.model.barrier import Barrier
 from safehold_offline.model.box import Box
-from safehold_offline.model.builder import Value, graph_of, joined
+from safehold_offline.model.builder import Value, call, graph_of, joined
 from safehold_offline.model.ideal import evaluate_ideal
-from safehold_offline.model.obligation import Obligation, Reals
+from safehold_offline.model.obligation import Flags, Obligation, Reals
 from safehold_runtime.graph import Graph
 
 
@@ -32,7 +32,7 @@ class Task:
         drawn = spread_over(self.step.drawn, pushes)
         return evaluate_ideal(self.step.graph, np.concatenate((states, drawn), axis=-1))
 
-    def dangerous(self, states: Reals) -> np.typing.NDArray[np.bool_]:
+    def dangerous(self, states: Reals) -> Flags:
         return np.asarray(~(evaluate_ideal(self.danger, states) < 0).all(axis=-1))
 
     def random_pushes(self, count: int, rng: Generator) -> Reals:
@@ -47,6 +47,21 @@ class Task:
             pushes = np.where(rng.random(pushes.shape) < restlessness, -pushes, pushes)
             visited.append(self.advance(visited[-1], pushes))
         return np.array(visited)
+
+
+def avoiding_undefined(task: Task) -> Task:
+    """If the step is undefined somewhere in the domain, such states count as dangerous too."""
+    states = sample(task.domain, 4096, np.random.default_rng(0))
+    calm = np.zeros(len(task.step.drawn))
+    if np.isfinite(task.advance(states, np.tile(calm, (len(states), 1)))).all():
+        return task
+
+    def danger(state: Value) -> Value:
+        drawn = state.builder.constant(spread_over(task.step.drawn, calm), exact=True)
+        # NaN, which is not below 0, where the step is undefined.
+        return joined(call(task.danger, state), call(task.step.graph, state, drawn) * 0.0 - 1e30)
+
+    return replace(task, danger=graph_of(danger, len(task.domain)))
 
 
 def danger_graph(domain: Box, more: Callable[[Value], list[Value]]) -> Graph:

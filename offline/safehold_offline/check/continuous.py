@@ -12,7 +12,7 @@ from fractions import Fraction
 from safehold_offline.check.safety_case import nominal_range, speed_limits
 from safehold_offline.check.statement import Statement, clipped
 from safehold_offline.model.box import Box
-from safehold_offline.model.builder import Value, call
+from safehold_offline.model.builder import Value, call, joined
 from safehold_offline.model.continuous import Continuous, Regime
 from safehold_offline.model.mission import Limits, Mission
 from safehold_offline.model.obligation import Obligation
@@ -50,17 +50,28 @@ class ContinuousCase:
 
     def coupling(self, index: int) -> Posed:
         """F_v(a low) < v(0) + T v'(t) < F_v(a high), and |q'(t) - v(t)| < slip."""
-        loop = self.mission.loops[index]
-        now = self._instant(self._limits(index).box)
+        loop, limits, slip = (
+            self.mission.loops[index],
+            self._limits(index).box,
+            self._regime.slips[index],
+        )
+        now = self._instant(limits)
         (start,), statement = now.others, now.statement
+        position, velocity = now.states[2 * index], now.states[2 * index + 1]
         slowest, fastest = self._velocities(
             index, start, now.commands[index], now.disturbances[index]
         )
+        # The state is no further from the sample's than these same bounds have let it get.
+        low, high = limits.ranges[1]
+        travel, room = self._times_period(max(-low, high) + slip), float((high - low) / 1024)
+        statement.assume(joined(position - start[0], start[0] - position) - travel)
+        ends, builder = joined(start[1], slowest, fastest), statement.builder
+        statement.assume(velocity - builder.largest(ends, exact=True) - room)
+        statement.assume(-velocity - builder.largest(-ends, exact=True) - room)
         reached = start[1] + now.derivatives[2 * index + 1] * self._times_period(1)
         statement.show(slowest - reached)
         statement.show(reached - fastest)
-        slip = now.derivatives[2 * index] - now.states[2 * index + 1]
-        _show_smaller(statement, slip, float(self._regime.slips[index]))
+        _show_smaller(statement, now.derivatives[2 * index] - velocity, float(slip))
         at_start = (f"{loop.name}.{name} at the sample" for name in loop.system.states)
         return self._posed(statement, loop.name, "coupling", (*now.variables, *at_start))
 

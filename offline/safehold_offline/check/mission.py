@@ -74,10 +74,11 @@ def obligation_of(claim: Claim, mission: Mission, plan: Plan, evidence: Evidence
 
 
 def _as_flown(mission: Mission, plan: Plan, index: int) -> MissionLoop:
-    flown = plan.loops[index]
+    stated, flown = mission.loops[index], plan.loops[index]
     return remembering(
         replace(
-            mission.loops[index],
+            stated,
+            fine=stated.fine if plan.fine else None,
             network=flown.network,
             fallback=flown.fallback,
             sensor_range=flown.sensor_range,

@@ -65,7 +65,7 @@ class LoopCase:
     def hand_over(self) -> Obligation:
         """s in O and I(y) <= quiet => F(s, u) in O, over the fault range, for any network's u.
 
-        In a loop with no fine limits, I reads u too.
+        Without the Fine guarantee, I reads u too.
         """
         loop = self.loop
         statement, (s, n, u, error, d) = self._outer.for_every_member(

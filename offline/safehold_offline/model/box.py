@@ -75,10 +75,12 @@ class Box:
         return Ranges(np.minimum(lower32, upper32), upper32)
 
 
-def scaled(ends: tuple[Fraction, Fraction], factor: Fraction) -> tuple[Fraction, Fraction]:
-    """A range, made wider or narrower about its middle."""
-    middle, radius = (ends[1] + ends[0]) / 2, (ends[1] - ends[0]) / 2
-    return middle - factor * radius, middle + factor * radius
+def scaled(
+    ends: tuple[Fraction, Fraction], factor: Fraction, about: Fraction | None = None
+) -> tuple[Fraction, Fraction]:
+    """A range, made wider or narrower about a point, by default its middle."""
+    about = (ends[0] + ends[1]) / 2 if about is None else about
+    return about + factor * (ends[0] - about), about + factor * (ends[1] - about)
 
 
 def _rounded(numbers: Iterable[Fraction], towards: float) -> Reals:

@@ -51,7 +51,7 @@ def assemble(mission: Mission, found: Synthesized) -> Plan:
         claims=found.claims,
         evidence_sha256=NO_EVIDENCE_YET,
         delayed=mission.latency.total_us > 0,
-        tests_command=all(loop.fine is None for loop in mission.loops),
+        tests_command=not found.fine,
         setpoint=mission.setpoint,
         policy=mission.policy,
     )

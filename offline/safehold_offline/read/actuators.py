@@ -1,5 +1,6 @@
 """Reads a mission's actuator stage: what the board sends, and what the plants make of it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -44,15 +45,16 @@ class Stage:
     def actuators(self, path: Path, defaults: Mapping[str, Fraction]) -> Actuators:
         names = [signal.name for signal in self.signals]
         default = for_each(path, "default_command", defaults, names, Fraction(0))
-        for name, value, (low, high) in zip(names, default, self.limits.ranges, strict=True):
-            if not low <= value <= high:
+        bounds = self.limits.as_float32()
+        within = np.clip(np.array(default, np.float32), bounds.lower, bounds.upper)
+        for name, value, sent in zip(names, default, within.tolist(), strict=True):
+            # A limit is rounded inward, so a value at that limit moves by one float32.
+            if not math.isclose(value, sent, rel_tol=2**-22):
                 problem, remedy = (
                     f"{float(value):g} is outside its limits",
                     "Give a value within them.",
                 )
                 raise InputError(path, problem, remedy, f"default_command.{name}")
-        bounds = self.limits.as_float32()
-        within = np.clip(np.array(default, np.float32), bounds.lower, bounds.upper)
         return Actuators(tuple(self.signals), _held_at_zero(self.sent, bounds), within)
 
 

@@ -26,6 +26,7 @@ from safehold_runtime.graph import Graph
 MAX_ONNX_BYTES = 1 << 27  # the file, and again its external data
 
 _EXPORT = "Export a fully connected float32 network, in evaluation mode (see docs/onnx.md)."
+_USE = "Use dense layers with ReLU, LeakyReLU, ELU, tanh or sigmoid. docs/onnx.md lists the rest."
 _COPY = "Copy or export it again."
 # What numpy and onnx raise when shapes, attributes or stored tensors make no sense.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
@@ -50,7 +51,7 @@ def read_network(source: Source, output: str | None = None) -> Network:
     model = load_model(source, output)
     nodes = _needed(model)
     if unknown := sorted({_operator(node) for node in nodes} - set(OPERATORS)):
-        raise InputError(source.path, f"has an unsupported operator: {', '.join(unknown)}", _EXPORT)
+        raise InputError(source.path, f"has an unsupported operator: {', '.join(unknown)}", _USE)
     place = ""
     try:
         sizes = [math.prod(shape) for shape in model.inputs.values()]

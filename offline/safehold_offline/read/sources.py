@@ -34,8 +34,6 @@ class Source:
         if self.name not in self.kept:
             if self.folder is None:
                 raise InputError(self.name, "is not in the evidence")
-            if "\0" in self.name:
-                raise InputError(repr(self.name), "is not a file name", "Check the path.")
             self.kept[self.name] = read_limited(self.path, limit_bytes)
         return self.kept[self.name]
 

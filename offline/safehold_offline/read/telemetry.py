@@ -53,8 +53,6 @@ class _Sheet:
 
 def paths_of(name: str, folder: Path = Path()) -> list[Path]:
     """`speed.csv+friction.csv` names two files, unless it names one."""
-    if "\0" in name:
-        raise InputError(repr(name), "is not a file name", "Check the path.")
     parts = [folder / part.strip() for part in name.split("+")]
     try:
         joined = len(parts) > 1 and not (folder / name).exists() and parts[0].is_file()
