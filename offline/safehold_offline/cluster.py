@@ -13,7 +13,7 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from importlib.metadata import version
@@ -74,7 +74,7 @@ class Cluster(Workers):
 
     def run(
         self, jobs: Sequence[Callable[[], T]], deadline: Deadline, seconds_each: float = math.inf
-    ) -> Iterator[tuple[int, T | Unknown]]:
+    ) -> Generator[tuple[int, T | Unknown], None, None]:
         waiting, last_call = deque(enumerate(jobs)), Deadline(deadline.at + _GRACE_SECONDS)
         sent: dict[distributed.Future, int] = {}
         ended: queue.SimpleQueue[distributed.Future] = queue.SimpleQueue()

@@ -16,7 +16,7 @@ import sys
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
@@ -133,7 +133,7 @@ class Workers:
 
     def run(
         self, jobs: Sequence[Callable[[], T]], deadline: Deadline, seconds_each: float = math.inf
-    ) -> Iterator[tuple[int, T | Unknown]]:
+    ) -> Generator[tuple[int, T | Unknown], None, None]:
         """Each job's position and result, as it ends. Closing the iterator kills the rest."""
         waiting = deque(enumerate(jobs))
         busy: dict[Any, tuple[int, _Worker, Deadline]] = {}

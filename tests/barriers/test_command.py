@@ -9,8 +9,10 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from safehold_offline.barrier.request import RULE_NAMES
 from safehold_offline.check.barrier import CERTIFICATES
 from safehold_offline.check.folder import check_folder
+from safehold_offline.commands import barrier as command
 from safehold_offline.output import write_output
 from safehold_offline.read.evidence import read_evidence
 from support.command import assert_bad_input, safehold
@@ -165,3 +167,8 @@ def test_a_hopeless_file_gets_a_clear_answer(tmp_path, text, code, words):
 )
 def test_options_that_do_not_fit_are_refused(tmp_path, options, words):
     assert_bad_input(safehold("barrier", written(tmp_path, CALM), *options), words)
+
+
+def test_the_command_offers_every_rule():
+    (option,) = (one for one in command.barrier.params if one.name == "rule")
+    assert list(option.type.choices) == ["auto", *RULE_NAMES]

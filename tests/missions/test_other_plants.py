@@ -15,10 +15,13 @@ from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.questions import mission_questions
 from safehold_offline.read.mission import read_mission, read_mission_files
 from safehold_offline.read.sources import Source
+from safehold_offline.signing import generate_keys, read_private_key
 from safehold_runtime.bundle import decode_plan
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import evaluate
+from safehold_sim.bench import fly_scenarios
 from support.files import edit
+from support.flights import scenario
 from support.networks import perceptron
 
 SYSTEM = """format = 1
@@ -105,12 +108,15 @@ def test_advice_narrows_a_fault_towards_the_nominal_range(mission):
     assert advise("cell", knob, Deadline.after(300), 0).proves in ("[0, 18]", "[0, 20]")
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_if_one_loop_has_no_fine_all_guards_test_the_command(mission, tmp_path):
     edit(mission, "period_s = 10", "period_s = 10\nrequire = []")
     narrow = LOOP.replace("loop.cell", "loop.other").replace("[17, 23]", "[19.5, 23]")
     mission.write_text(mission.read_text() + narrow)
+    private, public = generate_keys(tmp_path / "flight")
+    options = {"key": read_private_key(private), "jobs": 1}
     for cached in (False, True):
-        result = certify_mission(mission, tmp_path / "out", Deadline.after(600), jobs=1)
+        result = certify_mission(mission, tmp_path / "out", Deadline.after(600), **options)
         outcomes = {one.claim.name: one for one in result.outcomes}
         assert {one.cached for one in result.outcomes} == {cached}
     assert (result.verdict, result.verdict_on("fine")) == ("proved", "refuted")
@@ -120,6 +126,9 @@ def test_if_one_loop_has_no_fine_all_guards_test_the_command(mission, tmp_path):
     plan = decode_plan(review.payload)
     assert review.passed and plan.tests_command and not plan.fine
     assert "at the samples only" in result.report.read_text()
+    path = scenario(tmp_path, duration_s=600)
+    (flown,) = fly_scenarios(tmp_path / "out", [path], public, out=tmp_path / "runs", jobs=1)
+    assert (flown.verdict, flown.settled_network_share) == ("passed", 1)
 
 
 @pytest.mark.parametrize(("fallback", "warned"), [("mode == on", 1), ("usable", 0)])

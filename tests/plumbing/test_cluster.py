@@ -63,11 +63,11 @@ def test_the_bundle_is_the_local_one_though_a_worker_is_killed(cluster, pendulum
 
 
 def test_a_wrong_answer_is_not_believed(cluster, pendulum_build, tmp_path, monkeypatch, caplog):
-    def lie(result):
-        if not isinstance(result, LoopResult):
-            return Refuted("a lie") if hasattr(result, "proof") else result
-        guard = replace(result.case.guard, levels=replace(result.case.guard.levels, arm=2.0))
-        return replace(result, case=replace(result.case, guard=guard))
+    def lie(tried):
+        if not isinstance(found := tried.answer, LoopResult):
+            return replace(tried, answer=Refuted("a lie"))
+        guard = replace(found.case.guard, levels=replace(found.case.guard.levels, arm=2.0))
+        return replace(tried, answer=replace(found, case=replace(found.case, guard=guard)))
 
     monkeypatch.setattr(adapter, "Cluster", lambda *given: tampering(Cluster(*given), lie))
     options = {"scheduler": cluster.address, "jobs": 1}

@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 
 from safehold_offline.commands import certify
-from safehold_offline.commands.options import FILE, search_options
+from safehold_offline.commands.options import search_options
 from safehold_runtime import console
+from safehold_runtime.commands.options import FILE
 
 
 @click.command()

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from safehold_offline.commands.options import FILE, scheduler_option
+from safehold_offline.commands.options import scheduler_option
 from safehold_runtime import console
-from safehold_runtime.commands.options import baud_option, patience_option
+from safehold_runtime.commands.options import FILE, baud_option, patience_option
 
 if TYPE_CHECKING:
     from safehold_sim.results.outcome import Outcome

@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from safehold_offline.commands.options import FILE, evidence_option, search_options
+from safehold_offline.commands.options import evidence_option, search_options
 from safehold_runtime import console
+from safehold_runtime.commands.options import FILE
 
 _RULES = (
     "auto invariant k-step-invariant infinite-lower k-step-lower linear-lower exponential-lower "

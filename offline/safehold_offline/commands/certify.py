@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from safehold_offline.commands.options import FILE, scheduler_option, search_options
+from safehold_offline.commands.options import scheduler_option, search_options
 from safehold_runtime import console
+from safehold_runtime.commands.options import FILE
 
 if TYPE_CHECKING:
     from safehold_offline.report.certification import Certification

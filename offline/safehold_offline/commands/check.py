@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from safehold_offline.commands.options import FILE
 from safehold_runtime import console
+from safehold_runtime.commands.options import FILE
 
 if TYPE_CHECKING:
     from safehold_offline.check.folder import Review
@@ -21,13 +21,13 @@ def check(folder: Path, trust: Path | None, junit: Path | None, as_json: bool) -
     """Check every proof again, from the bundle and evidence alone."""
     from safehold_offline.check.folder import BUNDLE, check_folder
     from safehold_offline.junit import Case, junit_xml
-    from safehold_runtime.files import write_whole
+    from safehold_offline.output import write_files
     from safehold_runtime.image import read_public_key
 
     review = check_folder(folder, read_public_key(trust) if trust else None)
     if junit:
         cases = [Case("check", one.name, one.failure) for one in review.claims]
-        write_whole(junit, junit_xml("check", cases))
+        write_files({junit: junit_xml("check", cases)})
     success = "passed: every claim is proved"
     if trust:
         success += ", and the bundle is signed with the trusted key"

@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from safehold_models.examples import EXAMPLES, copy_example
-from safehold_offline.commands.options import FILE
 from safehold_runtime import console
+from safehold_runtime.commands.options import FILE
 
 
 @click.command()

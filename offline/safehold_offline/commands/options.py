@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-F = TypeVar("F", bound=Callable[..., Any])
+from safehold_runtime.commands.options import FILE
 
-# Readers report a missing file themselves, in the same words as a file that another one names.
-FILE = click.Path(path_type=Path)
+F = TypeVar("F", bound=Callable[..., Any])
 
 evidence_option = click.option(
     "--out", type=FILE, metavar="DIR", help="Write the inputs and evidence here, for `check`."

@@ -6,9 +6,10 @@ from typing import Literal
 
 import click
 
-from safehold_offline.commands.options import FILE, evidence_option, search_options
+from safehold_offline.commands.options import evidence_option, search_options
 from safehold_offline.model.verdict import Unknown
 from safehold_runtime import console
+from safehold_runtime.commands.options import FILE
 
 _COMPETITION = {"refuted": ("sat", 10), "proved": ("unsat", 20), "unknown": ("unknown", 30)}
 

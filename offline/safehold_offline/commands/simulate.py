@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
-from safehold_offline.commands.options import FILE, seed_option
+from safehold_offline.commands.options import seed_option
 from safehold_runtime import console
+from safehold_runtime.commands.options import FILE
 from safehold_runtime.errors import InputError
 from safehold_runtime.wheel import LABELS
 

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import click
 
-from safehold_offline.commands.options import FILE, seed_option
+from safehold_offline.commands.options import seed_option
 from safehold_offline.commands.telemetry import reading_options
 from safehold_offline.model.telemetry import Reading
 from safehold_runtime import console
+from safehold_runtime.commands.options import FILE
 
 
 @click.command()

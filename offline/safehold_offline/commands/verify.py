@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
-from safehold_offline.commands.options import FILE, evidence_option, search_options
+from safehold_offline.commands.options import evidence_option, search_options
 from safehold_runtime import console
+from safehold_runtime.commands.options import FILE
 
 if TYPE_CHECKING:
     from safehold_offline.model.property import Arithmetic, Counterexample

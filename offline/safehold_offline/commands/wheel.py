@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from safehold_offline.commands.options import FILE
 from safehold_offline.commands.telemetry import reading_options
 from safehold_offline.model.telemetry import Reading
 from safehold_runtime import console
+from safehold_runtime.commands.options import FILE
 
 _files = click.argument("files", metavar="FILE...", nargs=-1, required=True)
 _plot = click.option(

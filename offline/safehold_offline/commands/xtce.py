@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from safehold_offline.commands.options import FILE
 from safehold_runtime import console
+from safehold_runtime.commands.options import FILE
 from safehold_runtime.errors import InputError
 from safehold_runtime.files import read_limited, write_whole
 from safehold_runtime.refusal import BundleRefused

@@ -1,6 +1,7 @@
 """The one way in which code is compiled: IEEE arithmetic as written, and never `fastmath`."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -11,7 +12,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 def kernel(function: F) -> F:
     """Compile a function that allocates nothing. Dividing by zero gives inf or NaN."""
     # Reference counting on every array argument would cost more than many kernels do.
-    return cast(F, numba.njit(function, cache=True, error_model="numpy", nogil=True, _nrt=False))
+    compiled = numba.njit(function, error_model="numpy", nogil=True, _nrt=False)
+    with suppress(RuntimeError):  # nowhere to keep it, as in a read-only container
+        compiled.enable_caching()
+    return cast(F, compiled)
 
 
 def inlined(function: F) -> F:

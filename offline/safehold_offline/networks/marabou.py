@@ -4,7 +4,7 @@ import importlib.util
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, cast
+from typing import ClassVar
 
 import numpy as np
 
@@ -90,7 +90,7 @@ def second_opinion(
     while pieces:
         jobs = [partial(_ask_and_replay, piece.question, seconds) for piece in pieces]
         too_hard = []
-        with closing(cast(Any, workers.run(jobs, deadline, seconds + _GRACE_SECONDS))) as answers:
+        with closing(workers.run(jobs, deadline, seconds + _GRACE_SECONDS)) as answers:
             for position, answer in answers:
                 if isinstance(answer, Witness):
                     return answer

@@ -9,6 +9,7 @@ from pathlib import Path
 from safehold_offline.model.circuits import Design, Field, Legend, Property
 from safehold_offline.read.sources import Source
 from safehold_runtime.circuit import Circuit, Latch
+from safehold_runtime.console import printable
 from safehold_runtime.errors import InputError
 
 MAX_AIGER_BYTES = 64 << 20
@@ -95,8 +96,7 @@ class _Parser:
             found = re.fullmatch(r"([ilobc])([0-9]{1,9})(?:\s+(.*))?", line)
             if found and int(found[2]) < counts[found[1]]:
                 if found[3]:
-                    shown = "".join(c if c.isprintable() else "?" for c in found[3][:200])
-                    names[f"{found[1]}{int(found[2])}"] = shown
+                    names[f"{found[1]}{int(found[2])}"] = printable(found[3][:200])
             elif not found and line.startswith("c"):  # the comments, where ABC puts binary data
                 break
             elif line:
@@ -118,9 +118,8 @@ class _Parser:
             problem = f"the header claims {sum(counts[1:]):,} signals; the limit is {MAX_SIGNALS:,}"
             raise self._error(problem, "Cut the circuit down to what its properties need.")
         binary = words[0] == b"aig"
-        if variables < inputs + latches + gates or (
-            binary and variables > inputs + latches + gates
-        ):
+        defined = inputs + latches + gates
+        if variables < defined or (binary and variables > defined):
             raise self._error("the header's first number does not fit its other counts")
         if 2 * (sum(counts[1:]) - inputs) > self._size:
             raise self._error("the file is cut short: it cannot hold what its header claims")

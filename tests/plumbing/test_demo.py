@@ -1,0 +1,25 @@
+import json
+import shutil
+
+import pytest
+from click.testing import CliRunner
+
+from safehold_sim.commands.demo import demo
+from support.flights import shipped
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_the_demo_certifies_checks_and_flies(pendulum_build, tmp_path, monkeypatch):
+    """On the smallest example, and with its proofs at hand."""
+    monkeypatch.setattr("safehold_sim.demo.EXAMPLES", ["pendulum"])
+    shutil.copytree(pendulum_build.out / "cache", tmp_path / "cache")
+    run = CliRunner().invoke(demo, ["--out", str(tmp_path), "--jobs", "1", "--json"])
+    result = json.loads(run.stdout)
+    assert (run.exit_code, result["verdict"]) == (0, "passed")
+    assert result["bundle"] == str(tmp_path / "bundle.bin")
+    assert [one["verdict"] for one in result["scenarios"]] == ["passed"] * len(shipped("pendulum"))
+
+
+def test_a_demo_that_proves_nothing_flies_nothing(tmp_path):
+    run = CliRunner().invoke(demo, ["--out", str(tmp_path), "--timeout", "0.01", "--json"])
+    assert (run.exit_code, json.loads(run.stdout)["scenarios"]) == (3, [])
