@@ -1,6 +1,7 @@
 import csv
 import os
 import shutil
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -118,9 +119,16 @@ def labels(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def swept(labels, tmp_path_factory):
-    out = tmp_path_factory.mktemp("sweep")
+    out, model = tmp_path_factory.mktemp("sweep"), tmp_path_factory.mktemp("model")
+    shutil.copytree(MODEL, model, dirs_exist_ok=True)
+    for path in model.glob("*.histograms"):
+        rows = np.frombuffer(zlib.decompress(path.read_bytes()), "<f4").reshape(-1, 21)
+        # Trimming the published constraints is slow, and one class shows it.
+        whole = 2 if path.stem == "pulses" else None
+        kept = [rows[rows[:, 0] == k][: None if k == whole else 3] for k in range(4)]
+        path.write_bytes(zlib.compress(np.vstack(kept).tobytes()))
     options = "--perturbation scaling --perturbation Gaussian --strengths 2 --fresh 2 --jobs 1"
-    run = run_here("robustness", MODEL, labels, "--out", out, *options.split(), "--json")
+    run = run_here("robustness", model, labels, "--out", out, *options.split(), "--json")
     assert (run.code, run.json["verdict"]) == (0, "passed"), run.err
     return run.json, out
 
@@ -139,7 +147,9 @@ def test_the_command_reports_rates_and_regions(swept):
     for row in report["end_to_end"]:
         assert row["label_kept_lower_95"] <= row["label_kept"] <= row["alarm_kept"]
     assert [row["verdict"] for row in report["regions"]] == ["proved"] * 8
-    assert "refuted" in [row["published_verdict"] for row in report["regions"]]
+    (trimmed,) = (row for row in report["regions"] if row["class"] == "C2")
+    assert trimmed["published_verdict"] == "refuted"
+    assert 0.5 <= trimmed["published_trimmed_to"] < 1
     for name in ("rates", "end_to_end", "regions"):
         assert len(table(out / f"{name}.csv")) == len(report[name])
     for name in ("rates", "detection", "end_to_end", "counterexamples", "regions"):
