@@ -6,8 +6,8 @@ import time
 import numpy as np
 from numba import njit
 
-from safehold_offline.check.curves import curve
-from safehold_offline.check.program import INPUT, KINK, LINEAR, PRODUCT, STEP, lower_graph
+from safehold_offline.check.engine.curves import curve
+from safehold_offline.check.engine.program import INPUT, KINK, LINEAR, PRODUCT, STEP, lower_graph
 from safehold_offline.model.obligation import Obligation
 
 _SAMPLE = 100_000

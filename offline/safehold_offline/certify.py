@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from safehold_offline.barrier.falsifier import Run
 from safehold_offline.barrier.guard import Untried
 from safehold_offline.cache import Cache, Entry, key_of
-from safehold_offline.check.claims import Claim, mission_claims
 from safehold_offline.check.folder import BUNDLE, PAYLOAD, check_evidence
-from safehold_offline.check.mission import obligation_of
+from safehold_offline.check.mission.claims import Claim, mission_claims
+from safehold_offline.check.mission.plan import obligation_of
 from safehold_offline.jobs import Deadline, Workers, workers_for
 from safehold_offline.junit import JUNIT, junit_xml
 from safehold_offline.mission_search import Searched, search_advice, search_cautions, search_mission

@@ -9,7 +9,7 @@ from pathlib import Path
 from safehold_offline.barrier.cascade import Findings, run_cascade
 from safehold_offline.barrier.margin import Margin, find_margin
 from safehold_offline.barrier.request import Request
-from safehold_offline.check.barrier import (
+from safehold_offline.check.system.barrier import (
     CERTIFICATES,
     rounded_down,
     rounded_up,

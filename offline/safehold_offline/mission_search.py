@@ -11,8 +11,8 @@ from functools import partial
 from safehold_offline.barrier.advice import Advice, advise, knobs
 from safehold_offline.barrier.falsifier import Run
 from safehold_offline.cache import Cache, Entry, Parts, key_of
-from safehold_offline.check.claims import Claim
-from safehold_offline.check.safety_case import GUARD_CLAIMS, HARD_CLAIMS
+from safehold_offline.check.mission.claims import Claim
+from safehold_offline.check.mission.safety_case import GUARD_CLAIMS, HARD_CLAIMS
 from safehold_offline.dar.cautions import find_cautions
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.model.verdict import Proved, Refuted, Rejected, Unknown, overall

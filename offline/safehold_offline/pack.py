@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from safehold_offline.barrier.guard import LoopResult
-from safehold_offline.check.claims import Claim, frame_file
-from safehold_offline.check.mission import PLAN_SETTING
+from safehold_offline.check.mission.claims import Claim, frame_file
+from safehold_offline.check.mission.plan import PLAN_SETTING
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.flight_plan import Synthesized, assemble, plan_sha256
 from safehold_offline.model.mission import Mission

@@ -14,13 +14,13 @@ from safehold_offline.barrier.request import Request
 from safehold_offline.barrier.split import prove
 from safehold_offline.barrier.synthesis import accepted
 from safehold_offline.cache import Parts
-from safehold_offline.check.chance import check_chance, flown_system
-from safehold_offline.check.claims import Claim
-from safehold_offline.check.continuous import Posed, continuous_claim, is_continuous
-from safehold_offline.check.delay import remembering
-from safehold_offline.check.modes import check_mode_property, check_modes
-from safehold_offline.check.regions import region_obligation
-from safehold_offline.check.safety_case import GUARD_CLAIMS, HARD_CLAIMS, motor_claim
+from safehold_offline.check.circuit.modes import check_mode_property, check_modes
+from safehold_offline.check.mission.chance import check_chance, flown_system
+from safehold_offline.check.mission.claims import Claim
+from safehold_offline.check.mission.continuous import Posed, continuous_claim, is_continuous
+from safehold_offline.check.mission.delay import remembering
+from safehold_offline.check.mission.regions import region_obligation
+from safehold_offline.check.mission.safety_case import GUARD_CLAIMS, HARD_CLAIMS, motor_claim
 from safehold_offline.dar.mission import prove_mode_property, prove_modes
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.ideal import evaluate_as_flown

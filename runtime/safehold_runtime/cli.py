@@ -20,7 +20,7 @@ _COMMANDS = "safehold.commands"
 _FOR_REVIEWERS = ("check", "replay")  # the commands that need no more than the 'check' extra
 _EXTRAS = {
     "basilisk": {"Basilisk"},
-    "check": {"numba", "onnx", "pydantic", "pysat", "rich"},
+    "check": {"numba", "onnx", "pydantic", "pysat"},
     "cluster": {"dask", "distributed"},
     "offline": {
         "highspy",

@@ -10,8 +10,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 from safehold_offline.barrier.request import RULE_NAMES
-from safehold_offline.check.barrier import CERTIFICATES
 from safehold_offline.check.folder import check_folder
+from safehold_offline.check.system.barrier import CERTIFICATES
 from safehold_offline.commands import barrier as command
 from safehold_offline.output import write_output
 from safehold_offline.read.evidence import read_evidence

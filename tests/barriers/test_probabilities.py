@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from safehold_offline.barrier.simulation import Simulator
 from safehold_offline.barrier.tabulate import Resolution, Tabulator
-from safehold_offline.check.barrier import check_certificate
+from safehold_offline.check.system.barrier import check_certificate
 from safehold_offline.model.certificates import SKIPPED, Pinned
 from safehold_offline.model.verdict import Rejected
 from support.systems import drift, one_state, system_of, through

@@ -9,7 +9,7 @@ import pytest
 
 from safehold_offline.barrier.guard import find_guard
 from safehold_offline.certify import certify_mission
-from safehold_offline.check.claims import mission_claims
+from safehold_offline.check.mission.claims import mission_claims
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.mission import Latency
 from safehold_offline.read.mission import read_mission

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from safehold_offline.check.bounds import LANES, SIZE, backward, forward, make_space
-from safehold_offline.check.program import lower_graph
+from safehold_offline.check.engine.bounds import LANES, SIZE, backward, forward, make_space
+from safehold_offline.check.engine.program import lower_graph
 from safehold_offline.model.builder import Builder
 from safehold_runtime.graph import Op, evaluate
 from support.graphs import random_graph, real_outputs

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from safehold_offline.barrier.split import Stuck, prove
-from safehold_offline.check.splits import check_split_proof
+from safehold_offline.check.engine.splits import check_split_proof
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.obligation import Obligation, SplitProof

@@ -10,7 +10,7 @@ import pytest
 from safehold_models.examples import copy_example
 from safehold_offline import questions
 from safehold_offline.cache import Cache
-from safehold_offline.check.claims import mission_claims
+from safehold_offline.check.mission.claims import mission_claims
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.mission_search import search_mission
 from safehold_offline.model.verdict import Unknown

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from safehold_offline.cache import key_of
-from safehold_offline.check.barrier import certified_bounds
-from safehold_offline.check.claims import mission_claims
 from safehold_offline.check.folder import check_folder
+from safehold_offline.check.mission.claims import mission_claims
+from safehold_offline.check.system.barrier import certified_bounds
 from safehold_offline.model.builder import Builder
 from safehold_offline.output import write_output
 from safehold_offline.pack import bind
@@ -127,7 +127,7 @@ def remembered_bounds(system, stored):
 
 @pytest.fixture
 def forgery(pointing_build, tmp_path, monkeypatch):
-    monkeypatch.setattr("safehold_offline.check.chance.certified_bounds", remembered_bounds)
+    monkeypatch.setattr("safehold_offline.check.mission.chance.certified_bounds", remembered_bounds)
     return Forgery(pointing_build, tmp_path)
 
 

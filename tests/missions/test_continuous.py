@@ -7,9 +7,9 @@ import pytest
 from scipy.integrate import solve_ivp
 
 from safehold_models.examples import copy_example
-from safehold_offline.check.claims import mission_claims
-from safehold_offline.check.continuous import continuous_claim, is_continuous
 from safehold_offline.check.folder import check_evidence
+from safehold_offline.check.mission.claims import mission_claims
+from safehold_offline.check.mission.continuous import continuous_claim, is_continuous
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.pack import bind

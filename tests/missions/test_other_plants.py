@@ -7,8 +7,8 @@ import pytest
 from safehold_offline.barrier.advice import advise, knobs
 from safehold_offline.barrier.guard import find_guard
 from safehold_offline.certify import certify_mission
-from safehold_offline.check.claims import mission_claims
 from safehold_offline.check.folder import check_folder
+from safehold_offline.check.mission.claims import mission_claims
 from safehold_offline.dar.cautions import find_cautions
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.ideal import evaluate_ideal

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from safehold_offline.check.modes import RULES, check_mode_property, check_modes
+from safehold_offline.check.circuit.modes import RULES, check_mode_property, check_modes
 from safehold_offline.dar.mission import prove_mode_property, prove_modes
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.verdict import Proved, Refuted, Rejected

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from safehold_offline.check.invariant import check_invariant
+from safehold_offline.check.circuit.invariant import check_invariant
 from safehold_offline.dar.decide import Strategy, decide, decide_named
 from safehold_offline.dar.limits import find_limits
 from safehold_offline.dar.states import Invariant

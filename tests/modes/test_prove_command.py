@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from safehold_offline.check.prove import check_prove
+from safehold_offline.check.circuit.prove import check_prove
 from safehold_offline.model.circuits import to_aiger
 from safehold_offline.model.verdict import Rejected
 from safehold_offline.read.evidence import read_evidence

@@ -1,6 +1,6 @@
 import pytest
 
-from safehold_offline.check.verify import check_verify
+from safehold_offline.check.network.verify import check_verify
 from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
 from safehold_offline.networks.verify import verify
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from safehold_offline.check.envelopes import envelope_obligation
-from safehold_offline.check.forest import check_forest
+from safehold_offline.check.engine.forest import check_forest
+from safehold_offline.check.network.envelopes import envelope_obligation
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.verdict import Rejected
 from safehold_offline.networks.branch import prove_on_boxes

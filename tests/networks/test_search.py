@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from safehold_offline.barrier.split import prove
-from safehold_offline.check.splits import check_split_proof
+from safehold_offline.check.engine.splits import check_split_proof
 from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.ideal import evaluate_ideal

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from safehold_offline.check.verify import property_obligations
+from safehold_offline.check.network.verify import property_obligations
 from safehold_offline.model.box import Box
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.property import Case, Constraint, Property

@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from safehold_offline.check.verify import check_verify
+from safehold_offline.check.network.verify import check_verify
 from safehold_offline.jobs import Deadline
 from safehold_offline.networks.verify import verify
 from safehold_offline.read.evidence import read_evidence

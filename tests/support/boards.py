@@ -14,7 +14,7 @@ from safehold_runtime.image import MAX_BUNDLE_BYTES
 ERASED_SECTOR = b"\xff" * SECTOR_BYTES
 # What the base install lacks.
 NOT_BASE = (
-    *("numba", "onnx", "pydantic", "pysat", "rich", "torch", "onnxruntime", "scipy"),
+    *("numba", "onnx", "pydantic", "pysat", "torch", "onnxruntime", "scipy"),
     *("imgtool", "matplotlib", "jinja2", "highspy", "maraboupy"),
 )
 

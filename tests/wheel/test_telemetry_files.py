@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from safehold_offline.model.telemetry import Reading
-from safehold_offline.read.labels import read_labels
-from safehold_offline.read.telemetry import NoTorqueError, paths_of
-from safehold_offline.read.units import Kind, factor, quantity
+from safehold_offline.read.tables.labels import read_labels
+from safehold_offline.read.tables.telemetry import NoTorqueError, paths_of
+from safehold_offline.read.tables.units import Kind, factor, quantity
 from safehold_offline.wheel.recording import read_recording
 from safehold_runtime.errors import InputError
 

@@ -7,8 +7,8 @@ from fractions import Fraction
 from functools import partial
 
 from safehold_offline.barrier.guard import find_guard
-from safehold_offline.check.delay import remembering
-from safehold_offline.check.safety_case import nominal_range
+from safehold_offline.check.mission.delay import remembering
+from safehold_offline.check.mission.safety_case import nominal_range
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.box import Box, scaled
 from safehold_offline.model.mission import MissionLoop

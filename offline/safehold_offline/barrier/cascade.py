@@ -18,10 +18,10 @@ from safehold_offline.barrier.request import Request
 from safehold_offline.barrier.simulation import Simulator
 from safehold_offline.barrier.subjects import system_subject
 from safehold_offline.barrier.tabulate import RESOLUTIONS, Tabulator
-from safehold_offline.check.barrier import check_certificate, verdict_of
-from safehold_offline.check.drift_rules import RULES
-from safehold_offline.check.expectation import MAX_DRIFT_STATES
-from safehold_offline.check.stepwise_rule import Tabled, check_table
+from safehold_offline.check.system.barrier import check_certificate, verdict_of
+from safehold_offline.check.system.drift_rules import RULES
+from safehold_offline.check.system.expectation import MAX_DRIFT_STATES
+from safehold_offline.check.system.stepwise_rule import Tabled, check_table
 from safehold_offline.jobs import TIMED_OUT, Deadline, hand_in
 from safehold_offline.model.certificates import (
     Bounds,

@@ -14,7 +14,7 @@ from safehold_offline.barrier.simulation import Simulator
 from safehold_offline.barrier.subjects import system_subject
 from safehold_offline.barrier.synthesis import Certified, synthesize
 from safehold_offline.barrier.task import Task, avoiding_undefined
-from safehold_offline.check.invariant_rule import core_obligations, invariant_obligations
+from safehold_offline.check.system.invariant_rule import core_obligations, invariant_obligations
 from safehold_offline.jobs import TIMED_OUT, Deadline
 from safehold_offline.model.certificates import Invariant
 from safehold_offline.model.mission import Shape

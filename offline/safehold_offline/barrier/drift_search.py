@@ -13,9 +13,9 @@ from safehold_offline.barrier.drift_training import FLOOR, DriftTrainer, Goal
 from safehold_offline.barrier.network import Layout
 from safehold_offline.barrier.sampling import to_states, to_z
 from safehold_offline.barrier.simulation import Simulator
-from safehold_offline.check.drift import drift_bounds, expectation, halved
-from safehold_offline.check.expectation import Expected
-from safehold_offline.check.noise_cells import MAX_CELLS
+from safehold_offline.check.system.drift import drift_bounds, expectation, halved
+from safehold_offline.check.system.expectation import Expected
+from safehold_offline.check.system.noise_cells import MAX_CELLS
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.certificates import LADDER, LEAF, Bytes, Drift
 from safehold_offline.model.mission import Shape

@@ -11,7 +11,7 @@ from torch import Tensor
 from safehold_offline.barrier.network import Layout, Network, seed_torch, tensor
 from safehold_offline.barrier.sampling import sample, some_of, to_states, to_z
 from safehold_offline.barrier.simulation import Simulator
-from safehold_offline.check.drift_rules import RULES
+from safehold_offline.check.system.drift_rules import RULES
 from safehold_offline.model.barrier import Barrier, Frame
 from safehold_offline.model.certificates import Invariant
 from safehold_offline.model.ideal import evaluate_ideal

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from safehold_offline.check.bounds import LANES, Space, backward, clear_weights, forward
-from safehold_offline.check.lines import line_above
-from safehold_offline.check.program import INPUT, LINEAR, Program
-from safehold_offline.check.splits import (
+from safehold_offline.check.engine.bounds import LANES, Space, backward, clear_weights, forward
+from safehold_offline.check.engine.lines import line_above
+from safehold_offline.check.engine.program import INPUT, LINEAR, Program
+from safehold_offline.check.engine.splits import (
     Problem,
     Tree,
     least_at_violation,

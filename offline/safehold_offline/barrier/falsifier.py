@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from safehold_offline.barrier.sampling import sample, spread_over
-from safehold_offline.check.statement import Step
+from safehold_offline.check.engine.statement import Step
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.box import Box
 from safehold_offline.model.ideal import evaluate_as_flown, evaluate_ideal

@@ -21,9 +21,14 @@ from safehold_offline.barrier.synthesis import (
     synthesize,
 )
 from safehold_offline.barrier.task import Task, avoiding_undefined, danger_graph
-from safehold_offline.check import safety_case
-from safehold_offline.check.safety_case import FINE_CLAIMS, GUARD_CLAIMS, HARD_CLAIMS, LoopCase
-from safehold_offline.check.statement import level as level_of
+from safehold_offline.check.engine.statement import level as level_of
+from safehold_offline.check.mission import safety_case
+from safehold_offline.check.mission.safety_case import (
+    FINE_CLAIMS,
+    GUARD_CLAIMS,
+    HARD_CLAIMS,
+    LoopCase,
+)
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.barrier import Barrier
 from safehold_offline.model.builder import Value, call

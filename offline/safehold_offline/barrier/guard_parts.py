@@ -11,8 +11,8 @@ import numpy as np
 from safehold_offline.barrier.falsifier import Run, Subject, replay
 from safehold_offline.barrier.guard import LoopResult, LoopVerdict, Untried
 from safehold_offline.barrier.subjects import loop_subject
-from safehold_offline.check.safety_case import FINE_CLAIMS, HARD_CLAIMS, LoopCase
-from safehold_offline.check.splits import check_split_proof
+from safehold_offline.check.engine.splits import check_split_proof
+from safehold_offline.check.mission.safety_case import FINE_CLAIMS, HARD_CLAIMS, LoopCase
 from safehold_offline.model.barrier import Frame
 from safehold_offline.model.mission import MissionLoop
 from safehold_offline.model.obligation import Obligation, SplitProof

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from safehold_offline.check.drift_rules import RULES
+from safehold_offline.check.system.drift_rules import RULES
 from safehold_offline.model.certificates import MAX_K
 from safehold_offline.model.mission import Shape
 from safehold_offline.model.system import System

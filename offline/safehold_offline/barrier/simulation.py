@@ -8,7 +8,7 @@ from numpy.random import Generator
 from scipy.special import ndtri
 
 from safehold_offline.barrier.sampling import sample
-from safehold_offline.check.loop import advanced, dangers, random_inputs
+from safehold_offline.check.system.loop import advanced, dangers, random_inputs
 from safehold_offline.model.builder import graph_of
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Flags, Reals

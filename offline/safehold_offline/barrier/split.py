@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from safehold_offline.barrier.examine import Examined, Scratch, examine
-from safehold_offline.check.bounds import LANES, make_space
-from safehold_offline.check.splits import Tree, pose
+from safehold_offline.check.engine.bounds import LANES, make_space
+from safehold_offline.check.engine.splits import Tree, pose
 from safehold_offline.jobs import TIMED_OUT, Deadline
 from safehold_offline.model.ideal import evaluate_as_flown, evaluate_ideal
 from safehold_offline.model.obligation import Indices, Obligation, Reals, SplitProof

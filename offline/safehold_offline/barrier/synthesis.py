@@ -10,7 +10,7 @@ from numpy.random import Generator
 from safehold_offline.barrier.ellipsoid import Ellipsoid, fit_ellipsoid
 from safehold_offline.barrier.split import MAX_LEAVES, prove
 from safehold_offline.barrier.task import Task
-from safehold_offline.check.splits import check_split_proof
+from safehold_offline.check.engine.splits import check_split_proof
 from safehold_offline.jobs import TIMED_OUT, Deadline
 from safehold_offline.model.barrier import Barrier
 from safehold_offline.model.ideal import evaluate_ideal

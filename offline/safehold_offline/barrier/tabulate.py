@@ -8,8 +8,8 @@ from scipy.ndimage import binary_dilation, maximum_filter
 
 from safehold_offline.barrier.sampling import to_states, to_z
 from safehold_offline.barrier.simulation import Simulator
-from safehold_offline.check.noise_cells import DEVIATIONS
-from safehold_offline.check.stepwise_rule import MAX_SIDE, MAX_STEPS
+from safehold_offline.check.system.noise_cells import DEVIATIONS
+from safehold_offline.check.system.stepwise_rule import MAX_SIDE, MAX_STEPS
 from safehold_offline.model.barrier import Frame
 from safehold_offline.model.certificates import LADDER, SKIPPED, Bytes, Invariant, Table
 from safehold_offline.model.ideal import evaluate_ideal

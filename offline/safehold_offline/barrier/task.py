@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from safehold_offline.barrier.sampling import extreme_pushes, sample, spread_over
-from safehold_offline.check.statement import Step, beyond
+from safehold_offline.check.engine.statement import Step, beyond
 from safehold_offline.model.barrier import Barrier
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Value, call, graph_of, joined

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from safehold_offline.check.barrier import check_barrier
-from safehold_offline.check.mission import check_mission
-from safehold_offline.check.prove import check_prove
-from safehold_offline.check.verify import check_verify
+from safehold_offline.check.circuit.prove import check_prove
+from safehold_offline.check.mission.plan import check_mission
+from safehold_offline.check.network.verify import check_verify
+from safehold_offline.check.system.barrier import check_barrier
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.verdict import Checked, Rejected
 from safehold_offline.read.evidence import read_evidence

@@ -45,7 +45,7 @@ def simulate(
     as_json: bool,
 ) -> None:
     """Write labelled, simulated series of a reaction wheel's speed and friction."""
-    from safehold_offline.read.units import Kind, quantity
+    from safehold_offline.read.tables.units import Kind, quantity
     from safehold_offline.wheel.export import write_series
     from safehold_offline.wheel.simulate import Fleet, simulate_all
 

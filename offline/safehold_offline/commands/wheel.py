@@ -71,7 +71,7 @@ def friction(
 
     Join the files of one recording with +, as in speed.csv+friction.csv.
     """
-    from safehold_offline.read.units import Kind
+    from safehold_offline.read.tables.units import Kind
     from safehold_offline.wheel.measure import measure
     from safehold_offline.wheel.stated import Stated
     from safehold_offline.wheel.survey import Outputs, survey

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from safehold_offline.check.invariant import check_invariant, replay
+from safehold_offline.check.circuit.invariant import check_invariant, replay
 from safehold_offline.dar.limits import find_limits, has_long_counter
 from safehold_offline.dar.rounds import Dar
 from safehold_offline.dar.states import Invariant, Limit

@@ -4,7 +4,7 @@ import logging
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from safehold_offline.check.design import is_mode_file
+from safehold_offline.check.circuit.design import is_mode_file
 from safehold_offline.dar.diagram import diagram, require_drawable
 from safehold_offline.dar.export import certificate, design_as_aiger, status_witness, witness
 from safehold_offline.dar.prove import Outcome

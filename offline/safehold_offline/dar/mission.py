@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from safehold_offline.check.modes import check_modes, mode_rules
+from safehold_offline.check.circuit.modes import check_modes, mode_rules
 from safehold_offline.dar.clauses import define, solver_literal
 from safehold_offline.dar.decide import Strategy, decide, decide_named
 from safehold_offline.dar.explain import explain

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from safehold_offline.check.invariant import replay
+from safehold_offline.check.circuit.invariant import replay
 from safehold_offline.dar.decide import Strategy, decide
 from safehold_offline.dar.simulation import ALL_RUNS, at_reset, noise, restless_runs, settle
 from safehold_offline.dar.system import System

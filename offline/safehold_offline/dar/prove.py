@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from safehold_offline.check.design import proof_name, read_design, size_limit
+from safehold_offline.check.circuit.design import proof_name, read_design, size_limit
 from safehold_offline.dar.decide import ENGINES, Decision, Engine, Strategy, decide_named
 from safehold_offline.dar.export import witness
 from safehold_offline.dar.probes import Notice, find_notices

@@ -45,7 +45,7 @@ class Table:
 
 @dataclass(frozen=True, eq=False)
 class Drift:
-    """A function U of the state with `E U(k steps later) <= a U + b`; see `check.drift_rules`."""
+    """A function U of the state with `E U(k steps later) <= a U + b`."""
 
     rule: str
     k: int

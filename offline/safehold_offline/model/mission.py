@@ -48,7 +48,7 @@ class MissionLoop:
     fine: Limits | None
     chances: tuple[Chance, ...] = ()
     # With latency: the state, the last commands, the commands, the disturbances -> the next state.
-    # The controllers then read the last commands too; see `check.delay`.
+    # The controllers then read the last commands too; see `check.mission.delay`.
     delayed_plant: Graph | None = None
 
     @property

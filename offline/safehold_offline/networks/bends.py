@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safehold_offline.check.bounds import Space
-from safehold_offline.check.program import INPUT, KINK, LINEAR, STEP, Program
+from safehold_offline.check.engine.bounds import Space
+from safehold_offline.check.engine.program import INPUT, KINK, LINEAR, STEP, Program
 from safehold_offline.model.compiled import kernel
 from safehold_offline.model.obligation import Flags, Indices, Reals
 

@@ -10,10 +10,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from safehold_offline.check.bounds import LANES, forward, make_space
-from safehold_offline.check.forest import carve
-from safehold_offline.check.program import INPUT, LINEAR, Program
-from safehold_offline.check.splits import MAX_DEPTH, load_pieces, pose
+from safehold_offline.check.engine.bounds import LANES, forward, make_space
+from safehold_offline.check.engine.forest import carve
+from safehold_offline.check.engine.program import INPUT, LINEAR, Program
+from safehold_offline.check.engine.splits import MAX_DEPTH, load_pieces, pose
 from safehold_offline.jobs import TIMED_OUT, Deadline
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Flags, Indices, Obligation, Reals, SplitProof

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from safehold_offline.check.bounds import (
+from safehold_offline.check.engine.bounds import (
     LANES,
     REMAINDER,
     Space,
@@ -19,8 +19,8 @@ from safehold_offline.check.bounds import (
     clear_weights,
     forward,
 )
-from safehold_offline.check.program import INPUT, KINK, LINEAR, PRODUCT, Program
-from safehold_offline.check.splits import (
+from safehold_offline.check.engine.program import INPUT, KINK, LINEAR, PRODUCT, Program
+from safehold_offline.check.engine.splits import (
     Problem,
     Tree,
     least_at_violation,

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from safehold_offline.check.envelopes import envelope_obligation
-from safehold_offline.check.forest import check_forest
+from safehold_offline.check.engine.forest import check_forest
+from safehold_offline.check.network.envelopes import envelope_obligation
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.obligation import Flags, Indices, Reals
 from safehold_offline.networks.branch import prove_on_boxes

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from safehold_offline.check.program import Program
-from safehold_offline.check.splits import Tree
+from safehold_offline.check.engine.program import Program
+from safehold_offline.check.engine.splits import Tree
 from safehold_offline.model.obligation import Flags, Indices, Reals, SplitProof
 from safehold_offline.networks.descent import Pieces
 

@@ -12,8 +12,8 @@ from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import MissionLoop
 from safehold_offline.model.obligation import Reals
 from safehold_offline.read.onnx import load_model, read_onnx
-from safehold_offline.read.pairs import read_pairs
 from safehold_offline.read.policy import PolicyFile
+from safehold_offline.read.tables.pairs import read_pairs
 from safehold_runtime.errors import InputError
 
 TOLERANCE = 0.01  # of each recorded column's range, which leaves room for rounded decimals

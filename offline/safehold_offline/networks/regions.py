@@ -15,7 +15,7 @@ import numpy as np
 from scipy import optimize, special
 
 from safehold_offline.barrier.synthesis import accepted
-from safehold_offline.check.regions import region_obligation
+from safehold_offline.check.mission.regions import region_obligation
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof

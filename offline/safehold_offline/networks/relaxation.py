@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import highspy
 import numpy as np
 
-from safehold_offline.check.bounds import Space
-from safehold_offline.check.program import INPUT, KINK, LINEAR, PRODUCT, Program
+from safehold_offline.check.engine.bounds import Space
+from safehold_offline.check.engine.program import INPUT, KINK, LINEAR, PRODUCT, Program
 from safehold_offline.model.obligation import Indices, Reals
 
 _NEGLIGIBLE = 1e-11

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from safehold_offline.check.bounds import forward, make_space
-from safehold_offline.check.program import lower_graph
+from safehold_offline.check.engine.bounds import forward, make_space
+from safehold_offline.check.engine.program import lower_graph
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import over_reals
 from safehold_offline.model.ideal import evaluate_ideal

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from safehold_offline.barrier.split import Stuck, prove
-from safehold_offline.check.splits import check_split_proof
-from safehold_offline.check.verify import proof_name, property_obligations
+from safehold_offline.check.engine.splits import check_split_proof
+from safehold_offline.check.network.verify import proof_name, property_obligations
 from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof

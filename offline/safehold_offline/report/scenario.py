@@ -5,7 +5,7 @@ import textwrap
 from decimal import Decimal
 
 from safehold_offline.barrier.falsifier import Run
-from safehold_offline.check.claims import Claim
+from safehold_offline.check.mission.claims import Claim
 from safehold_offline.model.mission import Mission, qualified
 
 # Of the ground commands that the examples and the default mode logic have.

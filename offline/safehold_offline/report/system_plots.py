@@ -9,7 +9,7 @@ from numpy.random import Generator
 from safehold_offline.barrier.cascade import Finding, Findings
 from safehold_offline.barrier.sampling import to_z
 from safehold_offline.barrier.simulation import Simulator
-from safehold_offline.check.drift import drift_bounds
+from safehold_offline.check.system.drift import drift_bounds
 from safehold_offline.model.certificates import Bounds, Drift, Invariant, Table
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Reals

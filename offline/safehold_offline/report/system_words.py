@@ -2,7 +2,7 @@
 
 from safehold_offline.barrier.cascade import Findings
 from safehold_offline.barrier.margin import Margin
-from safehold_offline.check.barrier import rounded_down, rounded_up, statements
+from safehold_offline.check.system.barrier import rounded_down, rounded_up, statements
 from safehold_offline.model.certificates import Pinned, rule_of
 from safehold_offline.model.system import System, point_in_words
 

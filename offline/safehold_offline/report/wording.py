@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from safehold_offline.check.barrier import rounded_down
-from safehold_offline.check.claims import REGION_CLASSES, Claim
-from safehold_offline.check.modes import RULES
-from safehold_offline.check.safety_case import nominal_range
+from safehold_offline.check.circuit.modes import RULES
+from safehold_offline.check.mission.claims import REGION_CLASSES, Claim
+from safehold_offline.check.mission.safety_case import nominal_range
+from safehold_offline.check.system.barrier import rounded_down
 from safehold_offline.model.box import Box
 from safehold_offline.model.continuous import Continuous
 from safehold_offline.model.ideal import evaluate_ideal

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from safehold_offline.model.telemetry import Reading
 from safehold_offline.output import require_writable, write_files
-from safehold_offline.read.telemetry import NoTorqueError, paths_of
+from safehold_offline.read.tables.telemetry import NoTorqueError, paths_of
 from safehold_offline.wheel.analysis import Analysis, Answer
 from safehold_offline.wheel.recording import Recording, read_recording
 from safehold_offline.wheel.survey_summary import headline, trend_csv

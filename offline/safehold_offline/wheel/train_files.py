@@ -6,9 +6,9 @@ from pathlib import Path
 
 from safehold_offline.model.telemetry import AS_WRITTEN, Reading
 from safehold_offline.output import write_folder
-from safehold_offline.read.labels import Labelled, read_labels
-from safehold_offline.read.telemetry import paths_of
-from safehold_offline.read.units import Kind
+from safehold_offline.read.tables.labels import Labelled, read_labels
+from safehold_offline.read.tables.telemetry import paths_of
+from safehold_offline.read.tables.units import Kind
 from safehold_offline.read.wheel_model import MODEL_FILE
 from safehold_offline.wheel.recording import read_series
 from safehold_offline.wheel.series import Series, UntrainableError

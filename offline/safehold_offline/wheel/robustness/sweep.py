@@ -12,15 +12,15 @@ import numpy as np
 
 from safehold_offline.barrier.synthesis import accepted
 from safehold_offline.cache import key_of
-from safehold_offline.check.regions import region_obligation
+from safehold_offline.check.mission.regions import region_obligation
 from safehold_offline.jobs import TIMED_OUT, UNLIKE, Deadline, Workers
 from safehold_offline.model.telemetry import AS_WRITTEN, Reading
 from safehold_offline.model.verdict import Proved, Unknown
 from safehold_offline.networks.envelopes import PROVED
 from safehold_offline.networks.marabou import Witness, second_opinion
 from safehold_offline.output import require_free, write_folder
-from safehold_offline.read.labels import read_labels
 from safehold_offline.read.sources import Source
+from safehold_offline.read.tables.labels import read_labels
 from safehold_offline.read.wheel_model import read_training_histograms, read_wheel_model
 from safehold_offline.wheel.recording import read_series
 from safehold_offline.wheel.robustness import report

@@ -1,0 +1,1 @@
+"""Invariants and failing runs of circuits, and the rules of the mode logic."""

@@ -1,0 +1,24 @@
+"""The check of `safehold prove`'s evidence."""
+
+from safehold_offline.check.circuit.design import proof_name, read_design
+from safehold_offline.check.circuit.invariant import check_proof
+from safehold_offline.model.evidence import Evidence
+from safehold_offline.model.verdict import Checked, Rejected
+from safehold_offline.read.evidence import proof_file, subjects
+from safehold_runtime.errors import InputError
+
+
+def check_prove(evidence: Evidence) -> list[Checked]:
+    """One answer for each property. Raises Rejected if the evidence holds no readable design."""
+    try:
+        design = read_design(*subjects(evidence, 1))
+    except InputError as error:
+        raise Rejected(str(error).splitlines()[0]) from error
+    answers = []
+    for index, claim in enumerate(design.properties):
+        try:
+            check_proof(claim, proof_file(evidence, proof_name(index)))
+            answers.append(Checked(claim.name))
+        except Rejected as error:
+            answers.append(Checked(claim.name, str(error)))
+    return answers

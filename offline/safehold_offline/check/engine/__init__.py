@@ -1,0 +1,1 @@
+"""Bounds graphs over boxes, and checks split proofs. Every claim about numbers rests on it."""

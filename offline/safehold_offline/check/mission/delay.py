@@ -1,0 +1,59 @@
+"""A loop with latency, as one without: the command that is on its way becomes part of the state.
+
+The board knows that command, up to the actuator stage's error, which so serves as its sensor noise.
+"""
+
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from safehold_offline.check.mission.safety_case import command_error, times_greatest_command
+from safehold_offline.model.box import Box
+from safehold_offline.model.builder import Builder, call, widened
+from safehold_offline.model.mission import Limits, MissionLoop
+from safehold_offline.model.system import Noise, System
+from safehold_runtime.plan import Ranges, Signal
+
+# In greatest commands. An ellipsoid that holds them all reaches well beyond them.
+_ROOM = Fraction(4)
+
+
+def remembering(loop: MissionLoop) -> MissionLoop:
+    """The loop that the guard's claims are about. Its y is the board's."""
+    if loop.delayed_plant is None:
+        return loop
+    count, size = len(loop.commands), len(loop.states)
+    pending = tuple(Signal(f"last_{one.name}", one.unit) for one in loop.commands)
+    unlimited = np.full(count, np.finfo(np.float32).max)
+    idle = [min(max(low, Fraction(0)), high) for low, high in loop.command_range.ranges]
+    builder, (s, last, u, d) = Builder.with_parts(size, count, count, len(loop.fault))
+    plant = builder.finish(builder.join([call(loop.delayed_plant, s, last, u, d), u]))
+
+    def with_pending(system: System) -> System:
+        errors = (Noise("range", *ends) for ends in command_error(loop).ranges)
+        return replace(
+            system,
+            states=(*system.states, *(one.name for one in pending)),
+            domain=system.domain * times_greatest_command(loop, _ROOM),
+            initial=system.initial * Box.of((x, x) for x in idle),
+            sensor_noise=(*system.sensor_noise, *errors),
+            controller=None,
+            plant=plant,
+            unsafe=system.unsafe and widened(system.unsafe, count),
+        )
+
+    def limited(limits: Limits) -> Limits:
+        return replace(limits, between_samples=widened(limits.between_samples, count))
+
+    lower, upper = loop.sensor_range.lower, loop.sensor_range.upper
+    return replace(
+        loop,
+        system=with_pending(loop.system),
+        states=(*loop.states, *pending),
+        sensor_range=Ranges(np.append(lower, -unlimited), np.append(upper, unlimited)),
+        hard=limited(loop.hard),
+        fine=loop.fine and limited(loop.fine),
+        chances=tuple(replace(one, system=with_pending(one.system)) for one in loop.chances),
+        delayed_plant=None,
+    )

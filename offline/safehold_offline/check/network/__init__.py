@@ -1,0 +1,1 @@
+"""The claims about a network alone."""

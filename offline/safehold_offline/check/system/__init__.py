@@ -1,0 +1,1 @@
+"""The rules for one closed loop: certain safety, and bounds on its probability."""

@@ -1,0 +1,1 @@
+"""Users' tables: telemetry, labels and recorded pairs. No proof rests on these."""
