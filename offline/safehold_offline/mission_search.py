@@ -57,7 +57,9 @@ def search_mission(
 ) -> Searched:
     searched = Searched(claims)
     _Round(mission_questions(files, claims), searched, workers, cache, deadline, seed).run()
-    if again := guards_for_hard_alone(searched.found, claims):
+    has_required = all(claim in searched.found.proofs for claim in claims if claim.required)
+    if has_required and (again := guards_for_hard_alone(searched.found, claims)):
+        _log.info("Fine is not proved, so each guard is sought again, for Hard alone")
         for claim in (claim for question in again for claim in question.claims):
             del searched.verdicts[claim], searched.found.proofs[claim]
             searched.cached.discard(claim)

@@ -11,13 +11,13 @@ from safehold_offline.barrier.cascade import run_cascade
 from safehold_offline.barrier.guard import LoopResult, find_guard
 from safehold_offline.barrier.guard_parts import accept_guard, checked, encode_guard
 from safehold_offline.barrier.request import Request
-from safehold_offline.barrier.split import prove
+from safehold_offline.barrier.split import Stuck, prove, violations
 from safehold_offline.barrier.synthesis import accepted
 from safehold_offline.cache import Parts
 from safehold_offline.check.circuit.modes import check_mode_property, check_modes
 from safehold_offline.check.mission.chance import check_chance, flown_system
 from safehold_offline.check.mission.claims import Claim
-from safehold_offline.check.mission.continuous import Posed, continuous_claim, is_continuous
+from safehold_offline.check.mission.continuous import continuous_claim, is_continuous
 from safehold_offline.check.mission.delay import remembering
 from safehold_offline.check.mission.regions import region_obligation
 from safehold_offline.check.mission.safety_case import GUARD_CLAIMS, HARD_CLAIMS, motor_claim
@@ -35,6 +35,8 @@ from safehold_offline.pack import Found
 from safehold_offline.read.certificates import encode_certificates
 from safehold_offline.read.mission import MissionFiles
 from safehold_offline.read.wheel_model import read_training_histograms
+from safehold_offline.report.margins import tightest
+from safehold_offline.report.misfits import needed_changes
 from safehold_offline.report.system_words import explain
 from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph
@@ -47,22 +49,6 @@ Answer = LoopResult | Verdict
 
 _MOST_LEAVES = 200_000
 _CHANCE_SECONDS = 600.0
-_PUSH = "The range of the disturbance that absorbs the velocity's error is too narrow", "velocity"
-_SLIP = "The loop's slip is too small", "velocity"
-_DRIFT = "The range of the disturbance that absorbs the position's error is too narrow", "position"
-_BOW = "The position's between_samples is too small", "position"
-# For each goal of a continuous claim: what it means if it fails, and the unit of its value.
-_MISFITS = {
-    "coupling": (_PUSH, _PUSH, _SLIP, _SLIP),
-    "gap": (
-        _DRIFT,
-        _DRIFT,
-        _BOW,
-        _BOW,
-        ("The velocity's between_samples is too small", "velocity"),
-    ),
-    "acceleration": (("The wheel's bound on its acceleration is too small", "acceleration"),) * 2,
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +131,7 @@ def guards_for_hard_alone(found: Found, claims: list[Claim]) -> list[Question]:
 
 def continuous_question(claim: Claim, mission: Mission) -> Question:
     posed = continuous_claim(claim.kind, claim.where[0], mission, mission.actuators, mission.wheels)
-    return _Continuous([claim], posed.obligation, posed)
+    return _Continuous([claim], posed.obligation, posed.variables, mission)
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,7 +189,7 @@ class _Stated(_Single):
     obligation: Obligation
 
     @abstractmethod
-    def _explain(self, violation: Reals) -> str: ...
+    def _explain(self, failure: Refuted[Reals] | Stuck) -> Verdict: ...
 
     def content(self) -> object:
         return replace(self.obligation, name="")
@@ -212,9 +198,7 @@ class _Stated(_Single):
         verdict = prove(self.obligation, deadline, max_leaves=_MOST_LEAVES)
         if isinstance(verdict, Proved):
             return accepted(self.obligation, verdict.proof)
-        if isinstance(verdict, Unknown):
-            return verdict
-        return Refuted(self._explain(verdict.counterexample[0]))
+        return self._explain(verdict)
 
     def _encode(self, proof: Any) -> Parts:
         return {"proof": encode_proof(proof)}
@@ -228,28 +212,33 @@ class _Stated(_Single):
 
 @dataclass(frozen=True, eq=False)
 class _Continuous(_Stated):
-    posed: Posed
+    variables: tuple[str, ...]
+    mission: Mission
 
-    def _explain(self, violation: Reals) -> str:
-        values = evaluate_as_flown(self.obligation.graph, violation)
-        excesses = np.array([values[position] for (position,) in self.obligation.goals])
-        where = _listed(self.posed.variables, violation)
-        if not np.isfinite(excesses).all():
-            return f"The plant meets a division by zero, a negative root or an overflow at {where}."
-        misfits = _MISFITS[self.claims[0].kind.removeprefix("fine-")]
-        worst = {
-            misfits[goal]: excesses[goal] for goal in excesses.argsort() if excesses[goal] >= 0
-        }
-        said = [f"{words}: the {what} misses by {x:.3g}." for (words, what), x in worst.items()]
-        return f"{' '.join(said)} That is at {where}; elsewhere it may be more."
+    def _explain(self, failure: Refuted[Reals] | Stuck) -> Verdict:
+        known = failure.points if isinstance(failure, Stuck) else failure.counterexample
+        worst, plant, advice = tightest(self.obligation, known), self.mission.continuous, ""
+        if worst and plant:
+            advice = needed_changes(self.claims[0], self.mission, plant, -worst.least_room)
+            known = np.concatenate((worst.points, known))
+        if len(bad := violations(self.obligation, known)):
+            return Refuted(f"It fails at {_listed(self.variables, bad[0])}. {advice}".strip())
+        reason = failure.reason if isinstance(failure, Stuck) else "it is too close to call"
+        return Unknown(f"{reason}. {advice}".strip())
 
 
 @dataclass(frozen=True, eq=False)
 class _Motor(_Stated):
     mission: Mission
 
-    def _explain(self, violation: Reals) -> str:
-        mission, actuators = self.mission, self.mission.actuators
+    def _explain(self, failure: Refuted[Reals] | Stuck) -> Verdict:
+        if isinstance(failure, Stuck):
+            return failure
+        mission, actuators, violation = (
+            self.mission,
+            self.mission.actuators,
+            failure.counterexample[0],
+        )
         commands = [command.name for loop in mission.loops for command in loop.commands]
         signals = evaluate_as_flown(actuators.graph, violation)
         applied = evaluate_as_flown(mission.applied, [*signals, *violation[len(commands) :]])
@@ -260,7 +249,7 @@ class _Motor(_Stated):
             else "That is outside the actuator's limits."
         )
         speeds = [f"{wheel.name}.speed" for wheel in mission.wheels]
-        return (
+        return Refuted(
             f"For {_listed(commands + speeds, violation)}, the "
             f"board sends {_listed([one.name for one in actuators.signals], signals)}. {outcome}"
         )

@@ -1,5 +1,6 @@
 """The coupling and gap claims, against an ODE solver and against plants that do not fit."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -81,7 +82,7 @@ def test_check_accepts_the_example_with_its_coupling_and_gaps(three_axis_build):
 )
 def test_a_plant_that_its_loops_do_not_cover_is_refuted(tmp_path, claim, file, old, new):
     verdict = verdict_on(claim, mission_with(tmp_path, (file, old, new)))
-    assert verdict.word == "refuted" and " = " in verdict.counterexample
+    assert verdict.word == "refuted" and "Try " in verdict.counterexample
 
 
 def test_the_checker_takes_no_coupling_on_trust(three_axis_build):
@@ -181,7 +182,7 @@ def test_a_mission_with_no_wheel_can_have_a_continuous_plant(tmp_path):
     [
         # 10 mNm are spare. In a period the angle moves by up to 0.25, and the rate by about 0.2.
         ("38 * {}angle", "proved"),
-        ("50 * {}angle", "refuted"),
+        ("42 * {}angle", "refuted"),
         ("42 * {}rate", "proved"),
         ("52 * {}rate", "refuted"),
     ],
@@ -191,9 +192,9 @@ def test_a_spring_or_damper_costs_only_its_change_in_a_period(tmp_path, force, w
     edit(tmp_path / "x.toml", "(u + torque)", f"(u + torque - {force.format('')})")
     verdict = verdict_on("x.coupling", read_mission(Source.at(path)))
     assert verdict.word == word
-    assert (
-        word == "proved" or "absorbs the velocity's error is too narrow" in verdict.counterexample
-    )
+    if word == "refuted":
+        edit(path, "[-40, 40]", re.search(r"fault.torque = (\[.*?])", verdict.counterexample)[1])
+        assert verdict_on("x.coupling", read_mission(Source.at(path))).word == "proved"
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,14 @@ def test_the_board_arms_well_outside_the_initial_set(mission, loss):
     assert (evaluate_ideal(guard.outer, [[15.0], [25.0]]) < guard.levels.arm).all()
 
 
+def test_wide_fine_limits_get_an_inner_set_that_leaves_room_for_a_fault(mission, caplog):
+    edit(mission, "[17, 23]", "[-10, 50]")
+    edit(mission, "[5, 35]", "[17, 23]")
+    with caplog.at_level("INFO", "safehold"):
+        assert find_guard(first_loop(mission), Deadline.after(300), 0).proves_all
+    assert caplog.text.count("for the inner barrier") == 2
+
+
 def test_advice_narrows_a_fault_towards_the_nominal_range(mission):
     edit(mission, "fault.sun = [0, 4]", "fault.sun = [0, 64]")
     knob, *_ = knobs(first_loop(mission), 0, 10, None, fine=False)
@@ -125,7 +133,8 @@ def test_if_one_loop_has_no_fine_all_guards_test_the_command(mission, tmp_path):
     review = check_folder(tmp_path / "out")
     plan = decode_plan(review.payload)
     assert review.passed and plan.tests_command and not plan.fine
-    assert "at the samples only" in result.report.read_text()
+    for words in ("at the samples only", "Hard only", "This is not guaranteed"):
+        assert words in result.report.read_text()
     path = scenario(tmp_path, duration_s=600)
     (flown,) = fly_scenarios(tmp_path / "out", [path], public, out=tmp_path / "runs", jobs=1)
     assert (flown.verdict, flown.settled_network_share) == ("passed", 1)
@@ -150,6 +159,7 @@ def test_modes_that_leave_a_disarmed_board_idle_get_a_warning(mission, fallback,
     ("file", "old", "new", "words"),
     [
         ("cell.toml", "{ uniform = 0.05 }", "0.05", "as in { uniform = 0.1 }"),
+        ("mission.toml", "[17, 23]", "[17, 23]\nrequire = []", "at the top of the file"),
         ("cell.toml", "format = 1\n", "", "first line: format = 1"),
         ("mission.toml", "hard.limits.T = [5, 35]", "", "keys from: limits, between_samples"),
         ("mission.toml", "limits.T = [5, 35]", "limits = [5, 35]", "a table of name = value"),

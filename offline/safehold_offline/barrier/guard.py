@@ -89,7 +89,7 @@ def find_guard(
 
 class _GuardSearch:
     def __init__(self, loop: MissionLoop, deadline: Deadline, seed: int, generous: bool) -> None:
-        self.generous = generous
+        self.generous, self.may_train = generous, True
         self.loop, self.deadline, self.rng = loop, deadline, np.random.default_rng(seed)
         self.noise = support(loop.system.sensor_noise)
         self.verdicts: dict[str, LoopVerdict] = {}
@@ -122,19 +122,38 @@ class _GuardSearch:
         first = self._find_inner(limits)
         if not (first and self._has_proved(FINE_CLAIMS)):
             return first
-        of_first = dict(self.verdicts)
-        if outer := self._find_outer(np.concatenate((self.starts, self._after_hand_over(first)))):
-            case = self._with_outer(first, outer)
-            if self._prove(case, "hand-over") and self._has_proved(HARD_CLAIMS):
-                return case
-        self.verdicts = {}
-        outer = self._find_outer(self.starts)
-        if outer and (inner := self._find_inner(limits, outer)) and self._has_proved(FINE_CLAIMS):
-            case = self._with_outer(inner, outer)
-            if self._prove(case, "hand-over") and self._has_proved(HARD_CLAIMS):
-                return case
-        self.verdicts = of_first | {"quiet": _NO_ROOM}
-        return first
+        of_first, centre = dict(self.verdicts), first.inner_frame.centre
+        inner, quiet = Barrier(first.guard.inner, first.inner_frame), first.guard.levels.quiet
+        shapes = dict(self.shapes)
+        reach = self._after_hand_over(self._members(inner, quiet), centre)
+
+        def around_inner() -> LoopCase | None:
+            self.verdicts, self.shapes = dict(of_first), dict(shapes)
+            outer = self._find_outer(reach)
+            return self._joined(first, outer) if outer else None
+
+        def within_outer() -> LoopCase | None:
+            self.verdicts = {}
+            near_starts = centre + 1.5 * (self.starts - centre)
+            outer = self._find_outer(self._after_hand_over(near_starts, centre))
+            second = self._find_inner(limits, outer) if outer else None
+            return self._joined(second, outer) if second and outer else None
+
+        # Ellipsoids take seconds, and networks minutes.
+        self.may_train = False
+        case = around_inner() or within_outer()
+        self.may_train = True
+        case = case or (around_inner() if self.loop.hard.barrier == "auto" else None)
+        if case is None:
+            self.verdicts = of_first | {"quiet": _NO_ROOM}
+        return case or first
+
+    def _joined(self, inner: LoopCase, outer: Barrier) -> LoopCase | None:
+        if not self._has_proved(FINE_CLAIMS):
+            return None
+        case = self._with_outer(inner, outer)
+        self._prove(case, "hand-over")
+        return case if self._has_proved(HARD_CLAIMS) else None
 
     def _find_inner(self, limits: Limits, outer: Barrier | None = None) -> LoopCase | None:
         """With an outer barrier, a fault must not lead from the inner set out of that one's."""
@@ -204,13 +223,14 @@ class _GuardSearch:
     def _escapes(self, outer: Barrier, state: Value) -> list[Value]:
         """Above 0 if an extreme command and fault lead from near this state to the set's edge."""
         drawn = self.noise * safety_case.network_commands(self.loop) * self.loop.fault
-        corners = np.unique(extremes(4 * _FAULTS_TRIED, drawn, self.rng), axis=0)
-        escapes = []
-        for corner in self.rng.permutation(corners)[:_FAULTS_TRIED]:
-            noise, rest = np.split(corner, [len(state)])
-            given = state + _NOISE_ROOM * noise, state.builder.constant(rest, exact=True)
-            escapes.append(level_of(outer, call(self.loop.system.plant, *given)) - 0.95)
-        return escapes
+        corners = self.rng.permutation(np.unique(extremes(64, drawn, self.rng), axis=0))
+        size, plant, calm = len(state), self.loop.system.plant, np.mean(drawn.inner(), axis=0)
+        given = np.vstack((calm, corners[:_FAULTS_TRIED]))
+        given[:, :size] = self.starts.mean(axis=0) + _NOISE_ROOM * given[:, :size]
+        # Each is taken to push every state alike, which spares all but one copy of the plant.
+        first, *pushed = evaluate_ideal(plant, given)
+        after = call(plant, state, state.builder.constant(calm[size:], exact=True))
+        return [level_of(outer, after + np.nan_to_num(one - first)) - 0.93 for one in pushed]
 
     def _barrier(self, which: str, kind: str, limits: Limits, task: Task) -> Barrier | None:
         subject = loop_subject(self.loop, limits)
@@ -243,7 +263,8 @@ class _GuardSearch:
                 )
                 if isinstance(verdict, Proved):
                     return verdict
-        return synthesize(task, limits.barrier, deadline, self.rng, start=start)
+        shape = "quadratic" if limits.barrier == "auto" and not self.may_train else limits.barrier
+        return synthesize(task, shape, deadline, self.rng, start=start)
 
     def _roomiest(self, task: Task, best: Ellipsoid, deadline: Deadline) -> Ellipsoid:
         """The ellipsoid that holds the most of where a network can go, which widens the guard."""
@@ -285,15 +306,15 @@ class _GuardSearch:
         chosen = at_edge | (within & (self.rng.random(within.shape) < 0.02))
         return np.concatenate((self.starts, states[chosen]))
 
-    def _after_hand_over(self, case: LoopCase) -> Reals:
-        """Where a fault can take the state in the network's last period."""
-        loop, inner = self.loop, Barrier(case.guard.inner, case.inner_frame)
-        measured = np.tile(self._members(inner, case.guard.levels.quiet), (4, 1))
+    def _after_hand_over(self, measured: Reals, centre: Reals) -> Reals:
+        """The starts, and where a fault can take these states in the network's last period."""
+        loop, measured = self.loop, np.tile(measured, (4, 1))
         drawn = self.noise * safety_case.network_commands(loop) * loop.fault
         given = extremes(len(measured), drawn, self.rng)
         given[:, : len(self.noise)] += measured
         after = evaluate_ideal(loop.system.plant, given)
-        return np.asarray(inner.frame.centre + 1.03 * (after - inner.frame.centre))
+        after = after[np.isfinite(after).all(axis=1)]
+        return np.concatenate((self.starts, centre + 1.03 * (after - centre)))
 
     def _prove(self, case: LoopCase, kind: str) -> bool:
         obligation = GUARD_CLAIMS[kind](case)

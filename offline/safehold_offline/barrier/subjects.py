@@ -59,7 +59,7 @@ def loop_subject(loop: MissionLoop, limits: Limits) -> Subject:
         danger=danger_graph(system.domain, broken),
         dangers=tuple(f"with {driver} driving, {one}" for one in dangers),
         command=graph_of(command, size, size, len(step.drawn) - size),
-        columns=(*_columns(system), *(f"{name} error" for name in system.commands)),
+        columns=(*_columns(system), *(f"{name} rounding" for name in system.commands)),
     )
 
 

@@ -79,6 +79,8 @@ def describe(result: "Certification") -> str:
         )
     if result.needs:
         lines.append(str(result.needs))
+    if result.verdict == "proved" and result.lacks_fine:
+        lines.append("Only Hard is guaranteed. The network flies, but its fine limits may break.")
     if result.bundle:
         lines.append(f"proved. Bundle: {result.bundle}")
     elif result.verdict == "proved":

@@ -37,6 +37,8 @@ def check(folder: Path, trust: Path | None, junit: Path | None, as_json: bool) -
 
 
 def finish_review(review: "Review", as_json: bool, success: str) -> NoReturn:
+    from safehold_runtime.bundle import decode_plan
+
     claims = [
         {"name": one.name, "verdict": "failed", "reason": one.failure}
         if one.failure is not None
@@ -45,5 +47,7 @@ def finish_review(review: "Review", as_json: bool, success: str) -> NoReturn:
     ]
     rows = [(one["name"], one["verdict"], one.get("reason", "")) for one in claims]
     ending = success if review.passed else "failed: do not rely on this folder."
+    if review.passed and review.payload and not decode_plan(review.payload).fine:
+        ending = f"The bundle claims Hard, and not Fine.\n{ending}"
     text = f"{console.table([('claim', 'verdict', ''), *rows])}\n\n{ending}"
     console.finish(as_json, "passed" if review.passed else "failed", text, {"claims": claims})

@@ -1,7 +1,6 @@
 """Reads the file that gives a mission's whole plant as a differential equation."""
 
 from collections.abc import Sequence
-from fractions import Fraction
 from pathlib import Path
 from typing import Literal, Self
 
@@ -12,7 +11,7 @@ from safehold_offline.model.builder import Builder
 from safehold_offline.model.continuous import Absorbers, Continuous, Regime
 from safehold_offline.model.mission import MissionLoop
 from safehold_offline.read.expression import Scope
-from safehold_offline.read.fields import Format, Formula, Range, Size, for_each
+from safehold_offline.read.fields import Format, Formula, Range, Size, StrictBound, for_each
 from safehold_offline.read.sources import Source
 from safehold_offline.read.system import MAX_DISTURBANCES
 from safehold_offline.read.toml import Table, read_toml, suggest
@@ -32,8 +31,8 @@ class _Disturbance(Table):
 
 
 class _Bound(Table):
-    nominal: Size
-    fault: Size
+    nominal: StrictBound
+    fault: StrictBound
 
 
 class _Loop(Table):
@@ -86,7 +85,7 @@ def read_continuous(
         disturbances=tuple(file.disturbance),
         derivative=_derivative(path, file, moving, [*actuators, *held]),
         absorbers=absorbers,
-        speed_noise=tuple(Fraction(one.speed_noise) for one in wheel_tables),
+        speed_noise=tuple(one.speed_noise for one in wheel_tables),
         fault=regime("fault"),
         nominal=regime("nominal"),
     )

@@ -35,6 +35,12 @@ def _size(given: object) -> Fraction:
     return number
 
 
+def _positive(given: object) -> Fraction:
+    if (number := _number(given)) <= 0:
+        raise ValueError("this bound is strict, so it must be above 0; for none, write 1e-6")
+    return number
+
+
 def _probability(given: object) -> Fraction:
     if not 0 < (number := _number(given)) <= 1:
         raise ValueError("this must be above 0 and at most 1, such as 0.99")
@@ -65,6 +71,7 @@ def _format(given: object) -> int:
 
 Exact = Annotated[Fraction, PlainValidator(_number)]
 Size = Annotated[Fraction, PlainValidator(_size)]
+StrictBound = Annotated[Fraction, PlainValidator(_positive)]
 Probability = Annotated[Fraction, PlainValidator(_probability)]
 Range = Annotated[tuple[Fraction, Fraction], PlainValidator(_range)]
 Formula = Annotated[str, PlainValidator(_formula)]  # an expression, or a bare number

@@ -59,6 +59,8 @@ def _first_problem(source: Source, schema: type[Table], error: ValidationError) 
     table = f"a table, with keys from: {', '.join(keys)}" if keys else "a table of name = value"
     if found["type"] == "extra_forbidden":
         problem, remedy = "this key is not known", suggest(str(path[-1]), _keys(schema, path[:-1]))
+        if len(path) > 1 and path[-1] in _keys(schema, ()):
+            remedy = "It belongs at the top of the file, above the first [table]."
     elif found["type"] == "missing":
         problem, remedy = "this is missing", f"Add it: {table}." if keys else "Add it."
         if path == ("format",):

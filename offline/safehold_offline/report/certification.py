@@ -55,6 +55,11 @@ class Certification:
         """If one was signed."""
         return self.folder / BUNDLE if BUNDLE in self.hashes else None
 
+    @property
+    def lacks_fine(self) -> bool:
+        """The mission has fine limits, and they are not guaranteed."""
+        return self.verdict_on("fine") not in (None, "proved")
+
     def cases(self) -> list[Case]:
         return [
             Case(

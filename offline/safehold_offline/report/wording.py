@@ -9,8 +9,8 @@ from safehold_offline.check.system.barrier import rounded_down
 from safehold_offline.model.box import Box
 from safehold_offline.model.continuous import Continuous
 from safehold_offline.model.ideal import evaluate_ideal
-from safehold_offline.model.mission import Latency, Limits, Mission, MissionLoop
-from safehold_offline.model.system import Noise, support
+from safehold_offline.model.mission import Limits, Mission, MissionLoop
+from safehold_offline.model.system import Noise, point_in_words, support
 from safehold_offline.report.certification import Certification, Outcome
 from safehold_runtime.plan import Signal
 
@@ -190,7 +190,7 @@ def assumptions(mission: Mission) -> list[Assumption]:
         ),
         (
             "nominal",
-            f"Disturbances stay nominal: {nominal_text}.",
+            f"Disturbances stay nominal: {nominal_text}." if loops[0].fine else "",
             "In part, one period late. A small excess can pass unseen.",
         ),
         (
@@ -198,7 +198,7 @@ def assumptions(mission: Mission) -> list[Assumption]:
             f"The plant moves as its {'continuous' if whole else 'system'} file says.",
             "No.",
         ),
-        ("latency", _latency(mission.latency), "In part: it disarms on a sample that is too old."),
+        ("latency", _latency(mission), "In part: it disarms on a sample that is too old."),
         (
             "set-point",
             "The set-point does not change. A slew is not proved." if mission.setpoint else "",
@@ -232,14 +232,16 @@ def assumptions(mission: Mission) -> list[Assumption]:
     return [Assumption(*one) for one in found if one[1]]
 
 
-def _latency(latency: Latency) -> str:
+def _latency(mission: Mission) -> str:
+    latency = mission.latency
     if not latency.total_us:
         return "Sensing and commands take no time."
-    return (
-        f"A command takes effect {float(latency.total_s):g} s after the instant of its sample."
-        " Where that parts a period, the plant moves by two shorter steps of its file. Any bound"
-        " on a wheel's acceleration also held in the period before arming."
-    )
+    text = f"A command takes effect {float(latency.total_s):g} s after the instant of its sample."
+    if latency.total_us < mission.period_us:
+        text += " That parts each period, and the plant moves by two shorter steps of its file."
+    if mission.continuous and mission.wheels:
+        text += " The bound on each wheel's acceleration also held in the period before arming."
+    return text
 
 
 def _whole_ranges(mission: Mission, plant: Continuous, fine: bool) -> str:
@@ -258,6 +260,15 @@ def _law(name: str, noise: Noise) -> str:
         return f"{name} normal, with deviation {float(noise.upper):g}"
     span = _ranges((Signal(name),), Box.of([(noise.lower, noise.upper)]))
     return f"{span}, {'at its worst' if noise.law == 'range' else noise.law}"
+
+
+def actuators_in_words(mission: Mission) -> str:
+    signals, default = mission.actuators.signals, mission.actuators.default
+    return (
+        f"The actuators' limits are {_ranges(signals, mission.actuator_limits)}. With no usable "
+        f"sample the board sends {point_in_words((one.name for one in signals), default)}, "
+        "of which nothing is proved."
+    )
 
 
 def limits_in_words(loop: MissionLoop, limits: Limits) -> str:
