@@ -1,5 +1,6 @@
 """The bench marks a run that leaves an assumption, and no other."""
 
+import shutil
 from dataclasses import replace
 from fractions import Fraction
 
@@ -8,14 +9,20 @@ import pytest
 
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder
+from safehold_offline.model.ideal import evaluate_ideal
+from safehold_offline.read.mission import read_mission
+from safehold_offline.read.sources import Source
+from safehold_runtime.graph import Op
 from safehold_runtime.link import Report, Tick
 from safehold_sim.build import read_build
 from safehold_sim.flying.record import Period, Run
 from safehold_sim.flying.track import Track
+from safehold_sim.flying.world import World
 from safehold_sim.judging import judge
-from safehold_sim.judging.assumptions import Departure
+from safehold_sim.judging.assumptions import Departure, departures
 from safehold_sim.judging.reach import first_unexplained
 from safehold_sim.scenario.read import read_trials
+from support.files import edit
 from support.flights import BODY, PLANTS, fly, scenario
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -79,7 +86,7 @@ def test_any_mission_is_marked_and_can_expect_it(pendulum_build, tmp_path):
     calm, within, beyond = fly(pendulum_build, tmp_path, *paths)
     assert calm.failures == ("the assumption 'nominal' was kept, but expected to be left",)
     assert within.failures == ()
-    assert beyond.failures[0].startswith("the assumption 'fault' was left at 0.5 s")
+    assert beyond.failures[0].startswith("the assumption 'fault' was left at 0.5 s: push was 1.05")
 
 
 def test_unexplained_rows_are_those_outside_a_known_set():
@@ -98,6 +105,50 @@ def test_unexplained_rows_are_those_outside_a_known_set():
     assert first(inside) is None
     for n, point in enumerate(outside):
         assert first(np.insert(inside[100:210], 4 * n + 3, point, axis=0)) == 4 * n + 3
+
+
+@pytest.fixture
+def rubbing(pendulum_build, tmp_path):
+    """The pendulum with dry friction, which jumps between the stages of a step."""
+    folder = shutil.copytree(pendulum_build.folder, tmp_path / "rubbing")
+    edit(folder / "pendulum.toml", "torque + push", "torque + push - 0.3 * sign(rate)")
+    build = read_build(pendulum_build.out, pendulum_build.public_key)
+    return replace(build, mission=read_mission(Source.at(folder / "mission.toml")))
+
+
+def test_the_system_plant_is_marked_by_its_draws_alone(rubbing, tmp_path):
+    pushes = [*np.linspace(-1, 1, 20).round(2).tolist(), -1.1]
+    (trial,) = read_trials(scenario(tmp_path, f"script.disturbance.push = {pushes}"), rubbing)
+    world, periods = World(trial), []
+    for push in pushes:
+        periods.append(Period(world.sense()))
+        world.advance([-push])
+    (left,) = departures(trial, Run(world.track(len(periods)), periods))
+    assert left == Departure("fault", 0.4, "push was -1.1, outside its fault range")
+
+
+def test_a_jump_in_the_plant_neither_makes_nor_hides_an_excursion(rubbing):
+    (loop,) = rubbing.mission.loops
+    random = np.random.default_rng(0)
+    known = random.uniform(-1, 1, (40, 3)) * (0.01, 0.05, 0.3)
+
+    def first(known, pushes):
+        seen = evaluate_ideal(loop.system.plant, np.column_stack((known, pushes)))
+        return first_unexplained(loop.system.plant, known, loop.fault, [0, 1], seen)
+
+    pushes = random.uniform(-1, 1, len(known))
+    assert first(known, pushes) is None
+    for n in range(4):  # by more than a reversal of the friction could make up
+        assert first(known[: n + 1], [*pushes[:n], 1.65 * (-1) ** n]) == n
+
+
+def test_a_narrow_piece_is_found_and_a_gap_is_not_bridged():
+    """d, plus 1 above 0.3, plus 1 more above 0.3001."""
+    builder, (_, d) = Builder.with_parts(1, 1)
+    low, high = (builder.apply(Op.LESS, [x], d, exact=True) for x in (0.3, 0.3001))
+    model, ranges = builder.finish(d + low + high), Box.of([(Fraction(-1), Fraction(1))])
+    for value, row in ((-1, None), (1.30005, None), (2.5, None), (0.31, 0), (1.31, 0), (2.29, 0)):
+        assert first_unexplained(model, np.zeros((1, 1)), ranges, [0], np.array([[value]])) == row
 
 
 def test_a_broken_limit_with_no_excuse_contradicts_the_certificate(pendulum_build, tmp_path):

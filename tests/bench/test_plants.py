@@ -149,7 +149,7 @@ def test_a_peak_between_samples_breaks_a_limit():
     path = np.array([plant.states, *plant.advance(0, [97])])
     assert abs(path[[0, -1], 0]).max() < 0.01
     extremes = path.min(axis=0, keepdims=True), path.max(axis=0, keepdims=True)
-    track = Track(path[[0, -1]], None, None, *extremes, None, None, None)
+    track = Track(path[[0, -1]], None, None, *extremes, *[None] * 4)
     assert track.outside((np.array([-0.01, -1]), np.array([0.01, 1]))).tolist() == [[True, False]]
 
 

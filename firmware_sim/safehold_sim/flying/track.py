@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from safehold_offline.model.mission import Mission
-from safehold_sim.scenario.trial import Trial
+from safehold_sim.scenario.trial import Trial, disturbance_names
 
 Array = NDArray[np.float64]
 
@@ -24,15 +24,18 @@ class Track:
     means: Array
     strays: Array  # the furthest from the straight line between two samples
     ends: Array  # the next sample's states, unless the set-point then changes
+    disturbances: Array  # of every loop; no columns unless the system plant drew them
 
     @classmethod
     def empty(cls, trial: Trial, steps: int) -> "Track":
         plan, states = trial.build.plan, len(trial.start)
+        drawn = len(disturbance_names(trial.build)) if trial.plant_name == "system" else 0
         return cls(
             np.zeros((steps + 1, states)),
             np.zeros((steps + 1, len(plan.wheels))),
             np.zeros((steps, len(plan.actuators.signals))),
             *np.zeros((5, steps, states)),
+            np.zeros((steps, drawn)),
         )
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 from safehold_runtime.link import Tick
 from safehold_sim.flying.sensors import Sensors
 from safehold_sim.flying.track import Array, Track
+from safehold_sim.plants.system import SystemPlant
 from safehold_sim.scenario.trial import Trial
 
 
@@ -42,6 +43,8 @@ class World:
             track.strays[step] = np.abs(off_line).max(axis=0)
             track.means[step] = (path[0] + path[-1]) / 2 + off_line.sum(axis=0) / (len(path) - 1)
         track.actuators[step], track.ends[step] = actuators, path[-1]
+        if isinstance(self._plant, SystemPlant):
+            track.disturbances[step] = self._plant.disturbances
         self._steps += 1
         self._start_period()
 

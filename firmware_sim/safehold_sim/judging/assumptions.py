@@ -16,9 +16,9 @@ from safehold_sim.flying.record import Run
 from safehold_sim.flying.track import Array
 from safehold_sim.judging.latency import mean_actuators, misstated_latency
 from safehold_sim.judging.phases import Flags, slewing
-from safehold_sim.judging.reach import first_unexplained
+from safehold_sim.judging.reach import first_unexplained, with_room
 from safehold_sim.plants.hardware import MILLI
-from safehold_sim.scenario.trial import Trial, state_names
+from safehold_sim.scenario.trial import Trial, disturbance_names, state_names
 
 _Found = Iterator[tuple[int, str]]  # a period, and what was wrong in it
 _FLOAT32_ROUNDING = 2.0**-23
@@ -101,6 +101,21 @@ class _Audit:
             yield from _first(wrong, f"the error in {names[n]} as measured passed its bound")
 
     def disturbances(self, during: Flags, *, nominal: bool) -> _Found:
+        loops = self._mission.loops
+        ranges = [support(x.system.disturbances.values()) if nominal else x.fault for x in loops]
+        if self._trial.plant_name == "system":
+            return self._drawn_outside(during, ranges, "nominal" if nominal else "fault")
+        return self._unexplained(during, ranges, nominal)
+
+    def _drawn_outside(self, during: Flags, ranges: list[Box], kind: str) -> _Found:
+        """The bench drew these itself, so it need not infer them from the motion."""
+        lower, upper = with_room(Box.of(ends for box in ranges for ends in box.ranges))
+        drawn, names = self._track.disturbances, disturbance_names(self._trial.build)
+        outside = ((drawn < lower) | (drawn > upper)) & during[:, None]
+        for step, n in np.argwhere(outside)[:1].tolist():
+            yield step, f"{names[n]} was {drawn[step, n]:g}, outside its {kind} range"
+
+    def _unexplained(self, during: Flags, ranges: list[Box], nominal: bool) -> _Found:
         track, steps = self._track, np.flatnonzero(during)
         words = f"within the {'nominal' if nominal else 'fault'} range explains the motion of"
         # A period is parted as the mission's own delayed plants part it, if they fit this one.
@@ -111,19 +126,16 @@ class _Audit:
             evaluate_ideal(self._mission.applied, np.hstack((signals, track.speeds[:-1]))[steps])
             for signals in ((before, track.actuators) if parted else (self._acting,))
         ]
-        used, ranges = 0, []
-        for loop, states in self._loops():
-            ranges.append(support(loop.system.disturbances.values()) if nominal else loop.fault)
+        used = 0
+        for (loop, states), box in zip(self._loops(), ranges, strict=True):
             own = slice(used, used := used + len(loop.commands))
             known = np.hstack((track.samples[steps, states], *(one[:, own] for one in commands)))
             after, each = track.ends[steps, states], range(len(loop.states))
             plant = loop.delayed_plant if parted and loop.delayed_plant else loop.system.plant
-            row = first_unexplained(plant, known, ranges[-1], each, after)
+            row = first_unexplained(plant, known, box, each, after)
             if row is not None:
                 yield int(steps[row]), f"no disturbance {words} {loop.name}"
-        whole = self._mission.continuous
-        # The system plant is no continuous one: it has no wheels, and jumps by its drift.
-        if whole and self._trial.plant_name != "system":
+        if whole := self._mission.continuous:
             row = self._unexplained_in(whole, steps, ranges, nominal)
             if row is not None:
                 yield int(steps[row]), f"no disturbance {words} the whole plant"

@@ -33,6 +33,7 @@ class SystemPlant:
         self._dice = Dice(noises, random, script)
         self._limits = mission.actuator_limits.outer()
         self.states = list(start)
+        self.disturbances: list[float] = []  # those of the last period, loop after loop
         self.wheels = [WheelState(0.0, math.nan) for _ in mission.wheels]
         self._late, self._commands = late, self._applied(mission.actuators.default.tolist())
 
@@ -40,7 +41,7 @@ class SystemPlant:
         self.states = np.add(self.states, next(self._shifts)).tolist()
 
     def advance(self, time_s: float, actuators: Sequence[float]) -> list[list[float]]:
-        disturbances = self._dice.roll()
+        disturbances = self.disturbances = self._dice.roll()
         for position, fault in self._faults:
             if fault.active(time_s):
                 disturbances[position] = fault.value
