@@ -153,6 +153,14 @@ def test_a_result_that_cannot_be_printed_is_a_clear_error(signed, tmp_path):
     assert_bad_input(Run(done.returncode, "", done.stderr), "standard output", "No space")
 
 
+def test_ctrl_c_during_the_first_imports_is_no_traceback(tmp_path):
+    (tmp_path / "click.py").write_text("raise KeyboardInterrupt")
+    command = [sys.executable, "-m", "safehold_runtime", "inspect", "--json"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    run = Run(done.returncode, done.stdout, done.stderr)
+    assert (run.code, run.err, run.json) == (130, "Interrupted.\n", {"error": "Interrupted."})
+
+
 def test_a_zero_byte_in_a_path_is_bad_input():
     with pytest.raises(InputError, match="not a file name"):
         read_limited(Path("a\0b"), 1)
