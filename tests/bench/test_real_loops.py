@@ -83,6 +83,16 @@ def test_a_command_acts_when_the_latency_has_passed(pendulum, tmp_path, late_s):
     assert world.states[:2] == pytest.approx([0.05 * (4 - late_s) ** 2, 0.1 * (4 - late_s)])
 
 
+def test_a_users_plant_is_told_the_default_command(pendulum, tmp_path):
+    (tmp_path / "told.py").write_text(
+        "class Told:\n    def __init__(self, setup): self.states = setup.default_command * 2"
+    )
+    actuators = replace(pendulum.plan.actuators, default=np.float32([1.25]))
+    build = replace(pendulum, plan=replace(pendulum.plan, actuators=actuators))
+    (trial,) = read_trials(scenario(tmp_path), build)
+    assert World(replace(trial, simulator=f"{tmp_path}/told.py:Told")).states == [1.25, 1.25]
+
+
 def test_an_update_is_staged_while_the_network_drives(pendulum_build, pendulum, tmp_path):
     later = Build(shutil.copytree(pendulum_build.folder, tmp_path / "next"))
     following = later.out

@@ -24,6 +24,7 @@ class Setup:
     random: Generator  # the only source of chance, if runs are to repeat
     # The bench holds commands back for whole periods. This is the rest of the latency.
     latency_s: float = 0.0
+    default_command: tuple[float, ...] = ()  # what acts until the first command does
 
 
 class Plant(Protocol):
@@ -38,7 +39,7 @@ class Plant(Protocol):
         """One for each of the mission's wheels."""
 
     def aim(self, setpoint: Sequence[float]) -> None:
-        """From now on, `states` are errors from this set-point. It starts as zeros."""
+        """`states` become errors from this, a tuple in the mission's order that starts as zeros."""
 
     def advance(self, time_s: float, actuators: Sequence[float]) -> Sequence[Sequence[float]]:
         """Fly the period that starts at `time_s`. Returns `states` after each of its even steps."""

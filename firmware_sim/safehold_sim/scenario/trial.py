@@ -71,9 +71,10 @@ class Trial:
 
     def make_plant(self, random: Generator) -> Plant:
         plan, period_s, late = self.build.plan, self.build.time_s(1), self.delay[1]
+        default = plan.actuators.default.tolist()
         if is_own(self.simulator):
             parameters = dict(self.scenario.parameters)
-            setup = Setup(self.start, period_s, parameters, random, late * period_s)
+            setup = Setup(self.start, period_s, parameters, random, late * period_s, tuple(default))
             return OwnPlant(self.simulator, setup, len(plan.wheels))
         if (craft := self.craft) is None:
             return SystemPlant(
@@ -87,7 +88,6 @@ class Trial:
             )
         loops, wheels = [one.name for one in plan.loops], [one.name for one in plan.wheels]
         layout = Layout(loops, wheels, wheel_axes(self.build, craft))
-        default = plan.actuators.default.tolist()
         hardware = Hardware(craft, layout, self.scenario.faults, random, late, default)
         if self.simulator == BUILT_IN:
             return SpacecraftPlant(hardware, self.start, period_s)
