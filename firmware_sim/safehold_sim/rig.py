@@ -141,6 +141,7 @@ def _judged(trial: Trial, run: Run, unguarded: Track | None, outcome: Outcome) -
         slews=tuple(slews(trial, run)),
         trips=run.count(EventKind.GUARD_TRIPPED),
         disarms=run.count(EventKind.DISARMED),
+        never_armed=run.never_armed,
         wheel_verdicts=run.verdicts(trial.build.plan),
         assumptions_left=tuple(left),
         timing=run.timing(),

@@ -18,6 +18,7 @@ from safehold_sim.build import read_build
 from safehold_sim.flying.track import limits_of
 from safehold_sim.flying.unguarded import fly_unguarded
 from safehold_sim.replay import replay_log
+from safehold_sim.results.plot import plot_run
 from safehold_sim.scenario.read import read_trials
 from support.flights import PLANTS, fly, rows_of, shipped
 from support.hostile import HOSTILE, hostile_build
@@ -61,7 +62,8 @@ def test_the_scenarios_pass_alike_on_every_board(cubesat_build, tmp_path, plant)
         assert replay_log(build.out, one.log, build.public_key).difference is None
     slew = by_name["slew"]
     assert [one.from_s for one in slew.slews] == [8, 34]
-    assert "unproved" in slew.summary
+    assert "unproved" in slew.summary and "held outside slews" in slew.summary
+    assert (slew.trips, slew.disarms) == (0, 2) and "guard_tripped" in slew.log.read_text()
     assert slew.network_share < 0.7 < slew.settled_network_share
     before, after = (np.radians(rows_of(slew.log)[n]["true"][0::2]) for n in (170, 171))
     turned = Rotation.from_mrp(after / 4) * Rotation.from_mrp(before / 4).inv()
@@ -143,7 +145,10 @@ def test_a_faulty_scenario_is_refused(cubesat, tmp_path, old, new, words):
         read_trials(changed(tmp_path, "slew", (old, new)), cubesat)
 
 
-def test_the_system_plant_slews_by_its_shift(cubesat_build, tmp_path):
+def test_the_system_plant_slews_by_its_shift(cubesat_build, tmp_path, monkeypatch):
+    figures = []
+    monkeypatch.setattr("safehold_sim.results.plot.plot_run", plot_run)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda x, *_, **__: figures.append(x))
     path = tmp_path / "shifted.toml"
     path.write_text(
         """format = 1
@@ -154,3 +159,5 @@ def test_the_system_plant_slews_by_its_shift(cubesat_build, tmp_path):
     one = once(cubesat_build, tmp_path, path)
     assert (one.failures, one.hard_limits_broken) == ((), False)
     assert rows_of(one.log)[11]["true"][0] == pytest.approx(-2, abs=0.2)
+    (shade,) = figures[0].axes[0].patches
+    assert (shade.get_x(), shade.get_width()) == pytest.approx((2, one.slews[0].until_s - 2))

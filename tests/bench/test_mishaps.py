@@ -1,5 +1,6 @@
 """Ctrl-C, a full disk, and boards and plants that go wrong: nothing is lost or half written."""
 
+import html
 import json
 import resource
 import subprocess
@@ -18,6 +19,7 @@ from safehold_sim.plants.own import MAX_PLANT_BYTES
 from safehold_sim.replay import MAX_LINE_BYTES, replay_log
 from safehold_sim.results.earlier import EARLIER
 from support.clusters import wait_for
+from support.command import safehold
 from support.flights import fly, hil, rows_of, scenario
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -145,6 +147,20 @@ def test_a_plant_that_fails_at_a_setpoint_leaves_a_log_that_replays(cubesat_buil
 def test_a_limit_broken_while_disarmed_says_so(pendulum_build, tmp_path):
     (one,) = fly(pendulum_build, tmp_path, scenario(tmp_path, "start.angle = 0.6", duration_s=0.1))
     assert "while disarmed (the " in one.failures[0] and "never armed (the " in one.summary
+
+
+def test_the_headline_counts_the_runs_that_did_not_try_the_certificate(pendulum_build, tmp_path):
+    texts = {
+        "shoved": 'faults.disturbance = [{ name = "push", value = 1.1, at_s = 0 }]',
+        "far": "start.angle = 0.45",
+        "calm": "",
+    }
+    paths = [scenario(tmp_path, text, name, 0.04) for name, text in texts.items()]
+    run = safehold(*hil(pendulum_build, tmp_path, *paths, "--runs", 2, "--jobs", 1)[:-1])
+    page = html.unescape((tmp_path / "bench.html").read_text())
+    assert "6 of 6 simulated runs passed" in run.out
+    for text in (run.out, page.partition("<h1>")[2].partition("</h1>")[0]):
+        assert "2 of 6 left the proof's assumptions" in text and "2 of 6 never armed" in text
 
 
 def test_each_file_past_its_limit_is_refused(pendulum_build, tmp_path):

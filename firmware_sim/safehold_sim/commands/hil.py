@@ -68,7 +68,7 @@ def hil(runs: int | None, run: int | None, as_json: bool, **options: Any) -> Non
     from safehold_offline.model.verdict import Rejected
     from safehold_runtime.refusal import BundleRefused
     from safehold_sim.bench import fly_scenarios
-    from safehold_sim.results.outcome import summary_fields
+    from safehold_sim.results.outcome import cautions, summary_fields
 
     numbers = [run] if run is not None else range(runs) if runs else None
     try:
@@ -77,6 +77,9 @@ def hil(runs: int | None, run: int | None, as_json: bool, **options: Any) -> Non
         fields = {"reason": str(error), "scenarios": []}
         console.finish(as_json, "failed", f"Nothing was flown: {error}.", fields)
     lines = _campaign(outcomes) if runs else _singles(outcomes)
+    passed = sum(not one.failures for one in outcomes)
+    headline = f"{passed:,} of {len(outcomes):,} simulated runs passed"
+    lines.append("; ".join([headline, *cautions(outcomes)]) + ".")
     text = "\n".join([*lines, f"Logs, plots and bench.html: {outcomes[0].log.parent}"])
     verdict = "failed" if any(one.failures for one in outcomes) else "passed"
     console.finish(as_json, verdict, text, summary_fields(outcomes))

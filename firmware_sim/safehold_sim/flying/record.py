@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from safehold_runtime.events import Driver, Event, EventKind, WheelStatus
+from safehold_runtime.events import Driver, Event, EventKind, Finding, WheelStatus
 from safehold_runtime.link import Report, Tick
 from safehold_runtime.plan import Plan
 from safehold_runtime.refusal import Refusal
@@ -46,8 +46,20 @@ class Run:
     def events(self) -> list[tuple[int, Event]]:
         return [(step, Event.from_word(w)) for step, one in self.reports() for w in one.events]
 
+    def steps_of(self, kind: EventKind) -> list[int]:
+        """A change of set-point moves the errors at a stroke, which is no trip of the network's."""
+        steps = [step for step, event in self.events() if event.kind is kind]
+        if kind is EventKind.GUARD_TRIPPED:
+            aimed = {n for n, one in self.reports() if one.findings & Finding.SETPOINT_CHANGED}
+            return [step for step in steps if step not in aimed]
+        return steps
+
     def count(self, kind: EventKind) -> int:
-        return sum(event.kind is kind for _, event in self.events())
+        return len(self.steps_of(kind))
+
+    @property
+    def never_armed(self) -> bool:
+        return bool(self.periods) and not any(one.armed for one in self.periods)
 
     def verdicts(self, plan: Plan) -> dict[str, list[str]]:
         given: dict[str, list[str]] = {wheel.name: [] for wheel in plan.wheels}

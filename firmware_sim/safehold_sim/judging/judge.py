@@ -233,15 +233,16 @@ def summary(trial: Trial, run: Run, unguarded: Track | None, left: list[Departur
         return ""
     share, settled = (x and math.floor(100 * x) for x in network_shares(trial, run))
     limits = "hard limits " + ("broken" if hard_limits_broken(trial, run) else "held")
+    unproved = int(slewing(trial, run).sum())
+    limits += " outside slews" if unproved else ""
     if unguarded is not None:
         limits += f" ({'broken' if first_break(trial, unguarded, 'hard') else 'held'} unguarded)"
     parts = [limits, f"network drove {share:g}%"]
     parts[-1] += "" if settled in (None, share) else f" ({settled:g}% once settled)"
     if not run.periods[-1].armed:
         why = _why_disarmed(trial, run, len(run.periods) - 1)
-        never = not any(one.armed for one in run.periods)
-        parts.append(f"{'never armed' if never else 'ended disarmed'} ({why})")
-    if unproved := int(slewing(trial, run).sum()):
+        parts.append(f"{'never armed' if run.never_armed else 'ended disarmed'} ({why})")
+    if unproved:
         parts.append(f"slewed {trial.build.time_s(unproved):g} s unproved")
     for word, kind in (("trip", EventKind.GUARD_TRIPPED), ("disarm", EventKind.DISARMED)):
         if times := run.count(kind):

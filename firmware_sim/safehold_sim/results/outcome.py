@@ -35,6 +35,7 @@ class Outcome:
     slews: tuple[Slew, ...] = ()
     trips: int = 0
     disarms: int = 0
+    never_armed: bool = False
     wheel_verdicts: dict[str, list[str]] = field(default_factory=dict)
     assumptions_left: tuple[Departure, ...] = ()
     timing: Timing | None = None
@@ -82,6 +83,7 @@ class Tally:
     hard_limits_broken: int
     tripped: int
     disarmed: int
+    never_armed: int
     outside_assumptions: int
     least_margin: float | None
     least_settled_network_share: float | None
@@ -97,6 +99,7 @@ def tallies(outcomes: Sequence[Outcome]) -> list[Tally]:
             sum(one.hard_limits_broken for one in runs),
             sum(one.trips > 0 for one in runs),
             sum(one.disarms > 0 for one in runs),
+            sum(one.never_armed for one in runs),
             sum(one.outside_assumptions for one in runs),
             _least(one.least_margin for one in runs),
             _least(one.settled_network_share for one in runs),
@@ -107,6 +110,15 @@ def tallies(outcomes: Sequence[Outcome]) -> list[Tally]:
 
 def _least(values: Iterable[float | None]) -> float | None:
     return min((value for value in values if value is not None), default=None)
+
+
+def cautions(outcomes: Sequence[Outcome]) -> list[str]:
+    """What stands beside the verdict: such runs can pass, and yet not try the certificate."""
+    counts = {
+        "left the proof's assumptions": sum(one.outside_assumptions for one in outcomes),
+        "never armed": sum(one.never_armed for one in outcomes),
+    }
+    return [f"{n:,} of {len(outcomes):,} {what}" for what, n in counts.items() if n]
 
 
 def summary_fields(outcomes: Sequence[Outcome]) -> dict[str, object]:

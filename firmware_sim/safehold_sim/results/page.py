@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from safehold_offline.report.page import machine, render_page, versions
-from safehold_sim.results.outcome import Outcome, tallies
+from safehold_sim.results.outcome import Outcome, cautions, tallies
 from safehold_sim.scenario.trial import Trial
 
 _MOST_SHOWN = 40  # a plot is about 100 kB
@@ -23,6 +23,8 @@ def bench_page(
         name=build.plan.name,
         verdict="incomplete" if stopped else verdict,
         stopped=stopped,
+        cautions=cautions(outcomes),
+        slewed=any(one.slews for one in outcomes),
         totals=tallies(outcomes),
         shown=[(one, one.plot and one.plot.read_bytes()) for one in shown],
         descriptions={trial.path.stem: trial.scenario.description for trial in trials},

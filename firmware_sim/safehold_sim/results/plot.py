@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Iterable, Sequence
+from itertools import product
 
 import matplotlib
 import numpy as np
@@ -13,6 +14,7 @@ from safehold_runtime.console import printable
 from safehold_runtime.events import EventKind, WheelStatus, mode_name
 from safehold_sim.flying.record import Run
 from safehold_sim.flying.track import Array, Track, limits_of
+from safehold_sim.judging.phases import slews
 from safehold_sim.scenario.schema import CANNOT_TELL
 from safehold_sim.scenario.trial import Trial, state_names
 
@@ -37,6 +39,7 @@ def plot_run(trial: Trial, run: Run, unguarded: Track | None, verdict: str) -> b
         _actuators(panels[len(trial.start)], trial, times, run)
         _wheels(panels[len(trial.start) + 1 :], trial, times, run)
         _modes(panels[-1], trial, times, run)
+        _shade_slews(panels, trial, run)
         for panel in panels:
             panel.grid(alpha=0.25)
             if panel.get_legend_handles_labels()[0]:
@@ -46,6 +49,13 @@ def plot_run(trial: Trial, run: Run, unguarded: Track | None, verdict: str) -> b
         picture = io.BytesIO()
         figure.savefig(picture, format="png", dpi=100)
     return picture.getvalue()
+
+
+def _shade_slews(panels: Sequence[Axes], trial: Trial, run: Run) -> None:
+    end_s = trial.build.time_s(len(run.periods))
+    for panel, (n, one) in product(panels, enumerate(slews(trial, run))):
+        label = "slew: not proved" if panel is panels[0] and not n else None
+        panel.axvspan(one.from_s, one.until_s or end_s, color="0.85", zorder=0, label=label)
 
 
 def _label(name: str, unit: str) -> str:
@@ -109,5 +119,5 @@ def _modes(panel: Axes, trial: Trial, times: Array, run: Run) -> None:
     panel.set_yticks(range(len(shown)), [mode_name(plan, mode) for mode in shown])
     panel.set_ylim(-0.5, len(shown) - 0.5)
     for kind, (label, colour) in _MARKS.items():
-        if moments := [times[step] for step, event in run.events() if event.kind is kind]:
+        if moments := [times[step] for step in run.steps_of(kind)]:
             panel.vlines(moments, -0.5, len(shown) - 0.5, colour, label=label)
