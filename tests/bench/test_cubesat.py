@@ -63,7 +63,7 @@ def test_the_scenarios_pass_alike_on_every_board(cubesat_build, tmp_path, plant)
     slew = by_name["slew"]
     assert [one.from_s for one in slew.slews] == [8, 34]
     assert "unproved" in slew.summary and "held outside slews" in slew.summary
-    assert (slew.trips, slew.disarms) == (0, 2) and "guard_tripped" in slew.log.read_text()
+    assert (slew.trips, slew.disarms) == (0, 2) and "the guard tripped" in slew.log.read_text()
     assert slew.network_share < 0.7 < slew.settled_network_share
     before, after = (np.radians(rows_of(slew.log)[n]["true"][0::2]) for n in (170, 171))
     turned = Rotation.from_mrp(after / 4) * Rotation.from_mrp(before / 4).inv()
