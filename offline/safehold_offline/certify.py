@@ -191,12 +191,20 @@ def _apply_check(
     for name, margin in zip(roomy, margins, strict=True):
         if isinstance(margin, float):
             outcomes[name] = replace(outcomes[name], margin=margin)
-    checked = [Checked("", answer.reason)] if isinstance(answer, Unknown) else answer
-    failures = {one.name: one.failure for one in checked}
     for name in plan.claims:
-        if failure := failures.get(name, checked[0].failure or "it was passed over"):
-            reason = f"the packed bundle did not pass the checker: {failure}"
+        if reason := _objection(name, answer):
             outcomes[name] = Outcome(outcomes[name].claim, "unknown", reason)
+
+
+def _objection(claim: str, answer: list[Checked] | Unknown) -> str | None:
+    if isinstance(answer, Unknown):
+        return (
+            f"the check of the packed bundle did not end ({answer.reason}). The proofs are in the "
+            "cache, so try again with a longer --timeout"
+        )
+    failures = {one.name: one.failure for one in answer}
+    failure = failures.get(claim, answer[0].failure or "it was passed over")
+    return failure and f"the packed bundle did not pass the checker: {failure}"
 
 
 def _ask_marabou(

@@ -10,9 +10,10 @@ from functools import partial
 
 from safehold_offline.barrier.advice import Advice, advise, knobs
 from safehold_offline.barrier.falsifier import Run
+from safehold_offline.barrier.guard import NOT_FLOWN
 from safehold_offline.cache import Cache, Entry, Parts, key_of
 from safehold_offline.check.mission.claims import Claim
-from safehold_offline.check.mission.safety_case import GUARD_CLAIMS, HARD_CLAIMS
+from safehold_offline.check.mission.safety_case import FINE_CLAIMS, GUARD_CLAIMS, HARD_CLAIMS
 from safehold_offline.dar.cautions import find_cautions
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.model.verdict import Proved, Refuted, Rejected, Unknown, overall
@@ -63,6 +64,10 @@ def search_mission(
         for claim in (claim for question in again for claim in question.claims):
             del searched.verdicts[claim], searched.found.proofs[claim]
             searched.cached.discard(claim)
+        for claim in claims:
+            if claim.kind in FINE_CLAIMS and claim in searched.found.proofs:
+                del searched.found.proofs[claim]
+                searched.verdicts[claim] = NOT_FLOWN
         _Round(again, searched, workers, cache, deadline, seed).run()
     return searched
 
@@ -89,6 +94,8 @@ class _Round:
 
     def _reuse(self) -> None:
         stored = [(one, entry) for one, key in self.keys.items() if (entry := self.cache.load(key))]
+        if stored:
+            _log.info("Checking the proofs in the cache")
         checks = [partial(_accept, question, entry.parts) for question, entry in stored]
         for at, accepted in self.workers.local.run(checks, self.deadline):
             question, entry = stored[at]

@@ -160,6 +160,15 @@ def test_a_forged_refutation_is_rejected(mission, cache, factor, caplog):
     assert "a failing run" in caplog.text
 
 
+def test_fine_is_not_accepted_in_part(mission, cache, searches):
+    edit(mission, "format = 1", 'format = 1\nrequire = ["properties"]')
+    (path,) = (path for path in cache.iterdir() if '"guard"' in path.read_text())
+    entry = Cache(cache).load(path.stem)
+    entry.parts["engage unknown"], entry.seconds = entry.parts.pop("engage"), 1e6
+    Cache(cache).save(path.stem, entry)
+    assert search(mission, cache)["pendulum.nominal"] == "unknown" and searches
+
+
 def test_identical_loops_share_one_search(mission, tmp_path, monkeypatch):
     text = mission.read_text()
     mission.write_text(text + text[text.index("[loop.") :].replace("loop.pendulum", "loop.twin"))

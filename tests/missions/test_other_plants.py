@@ -128,7 +128,7 @@ def test_if_one_loop_has_no_fine_all_guards_test_the_command(mission, tmp_path):
         outcomes = {one.claim.name: one for one in result.outcomes}
         assert {one.cached for one in result.outcomes} == {cached}
     assert (result.verdict, result.verdict_on("fine")) == ("proved", "refuted")
-    assert outcomes["cell.nominal"].verdict == "proved"
+    assert "does not fly" in outcomes["cell.nominal"].detail
     assert "In the initial set itself" in outcomes["other.nominal"].detail
     review = check_folder(tmp_path / "out")
     plan = decode_plan(review.payload)

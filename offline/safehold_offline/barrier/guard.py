@@ -60,12 +60,14 @@ class Untried(Unknown):
     """Another claim failed first, and that one's verdict says why."""
 
 
+NOT_FLOWN = Untried("its inner set does not fly, as another claim of Fine is not proved")
+
+
 @dataclass(frozen=True, eq=False)
 class LoopResult:
     verdicts: dict[str, LoopVerdict]  # by kind of claim
     case: LoopCase | None = None  # None if there is no barrier
     shapes: dict[str, str] = field(default_factory=dict)  # of the outer and the inner barrier
-    abandoned: LoopCase | None = None  # what Fine's verdicts are about, if that does not fly
 
     @property
     def proves_all(self) -> bool:
@@ -84,7 +86,11 @@ def find_guard(
     if loop.fine is None or found.proves_all or refuted or not generous:
         return found
     hard = find_guard(replace(loop, fine=None), deadline, seed)
-    return replace(hard, verdicts=found.verdicts | hard.verdicts, abandoned=found.case)
+    fine = {kind: found.verdicts[kind] for kind in FINE_CLAIMS}
+    if all(isinstance(verdict, Proved) for verdict in fine.values()):
+        fine["quiet"] = _NO_ROOM
+    dropped = {kind: NOT_FLOWN for kind, verdict in fine.items() if isinstance(verdict, Proved)}
+    return replace(hard, verdicts=hard.verdicts | fine | dropped)
 
 
 class _GuardSearch:

@@ -1,6 +1,6 @@
 """A loop's guard and verdicts as named bytes, for the cache and for other machines.
 
-Hard has to be proved whole. A claim of Fine may have any verdict.
+Hard has to be proved whole. Fine is proved whole, or no claim of it is.
 """
 
 from collections.abc import Mapping
@@ -22,8 +22,6 @@ from safehold_runtime.packed import read_graph, write_graph
 from safehold_runtime.plan import Guard, Levels, Ranges
 from safehold_runtime.sections import Reader, Writer
 
-_ABANDONED = "abandoned "  # before the parts of an inner barrier that does not fly
-
 
 def encode_guard(result: LoopResult) -> dict[str, bytes] | None:
     """None unless Hard is proved."""
@@ -32,9 +30,7 @@ def encode_guard(result: LoopResult) -> dict[str, bytes] | None:
         return None
     shapes = Writer()
     shapes.texts((result.shapes["outer"], result.shapes["inner"]))
-    parts = _encode_case(result.case, "") | {"shapes": shapes.finish()}
-    if result.abandoned:
-        parts |= _encode_case(result.abandoned, _ABANDONED)
+    parts = _encode_case(result.case) | {"shapes": shapes.finish()}
     for kind, verdict in verdicts.items():
         match verdict:
             case Proved(proof):
@@ -52,16 +48,13 @@ def encode_guard(result: LoopResult) -> dict[str, bytes] | None:
 def accept_guard(loop: MissionLoop, parts: Mapping[str, bytes]) -> LoopResult:
     """Checks each proof and replays each run. Raises Rejected, BundleRefused or KeyError."""
     has_fine = all(kind in parts for kind in FINE_CLAIMS)
-    case = _decode_case(loop if has_fine else replace(loop, fine=None), parts, "")
-    abandoned = None
-    if not has_fine and any(kind in parts for kind in FINE_CLAIMS):
-        abandoned = _decode_case(loop, parts, _ABANDONED)
+    case = _decode_case(loop if has_fine else replace(loop, fine=None), parts)
     verdicts: dict[str, LoopVerdict] = {
         kind: checked(claim(case), parts[kind]) for kind, claim in HARD_CLAIMS.items()
     }
     for kind, claim in FINE_CLAIMS.items() if loop.fine else ():
-        if kind in parts:
-            verdicts[kind] = checked(claim(abandoned or case), parts[kind])
+        if has_fine:
+            verdicts[kind] = checked(claim(case), parts[kind])
         elif kind == "nominal" and loop.fine and f"{kind} run" in parts:
             verdicts[kind] = Refuted(_replayed(loop_subject(loop, loop.fine), parts[f"{kind} run"]))
         elif f"{kind} untried" in parts:
@@ -69,7 +62,7 @@ def accept_guard(loop: MissionLoop, parts: Mapping[str, bytes]) -> LoopResult:
         else:
             verdicts[kind] = Unknown(parts[f"{kind} unknown"].decode(errors="replace"))
     shapes = dict(zip(("outer", "inner"), Reader(parts["shapes"]).texts(2), strict=True))
-    return LoopResult(verdicts, case, shapes, abandoned)
+    return LoopResult(verdicts, case, shapes)
 
 
 def checked(obligation: Obligation, stored: bytes) -> Proved[SplitProof]:
@@ -78,26 +71,26 @@ def checked(obligation: Obligation, stored: bytes) -> Proved[SplitProof]:
     return Proved(proof)
 
 
-def _encode_case(case: LoopCase, prefix: str) -> dict[str, bytes]:
+def _encode_case(case: LoopCase) -> dict[str, bytes]:
     guard, out = case.guard, Writer()
     for numbers in (guard.box.lower, guard.box.upper, astuple(guard.levels)):
         out.floats(numbers)
     for graph in (guard.outer, guard.inner, guard.successor):
         write_graph(out, graph)
     return {
-        f"{prefix}guard": out.finish(),
-        f"{prefix}outer": case.outer_frame.encode(),
-        f"{prefix}inner": case.inner_frame.encode(),
+        "guard": out.finish(),
+        "outer": case.outer_frame.encode(),
+        "inner": case.inner_frame.encode(),
     }
 
 
-def _decode_case(loop: MissionLoop, parts: Mapping[str, bytes], prefix: str) -> LoopCase:
-    source, y, u = Reader(parts[f"{prefix}guard"]), len(loop.states), len(loop.commands)
+def _decode_case(loop: MissionLoop, parts: Mapping[str, bytes]) -> LoopCase:
+    source, y, u = Reader(parts["guard"]), len(loop.states), len(loop.commands)
     box, levels = Ranges(source.floats(y), source.floats(y)), Levels(*source.floats(4).tolist())
     outer = read_graph(source, "outer", y, 1)
     inner = read_graph(source, "inner", y if loop.fine else y + u, 1)
     successor = read_graph(source, "successor", 2 * y + u, None)
-    frames = (Frame.decode(parts[prefix + which], y) for which in ("outer", "inner"))
+    frames = (Frame.decode(parts[which], y) for which in ("outer", "inner"))
     return LoopCase(loop, Guard(box, outer, inner, levels, successor), *frames)
 
 

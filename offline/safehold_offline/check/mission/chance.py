@@ -14,7 +14,7 @@ from safehold_offline.model.verdict import Rejected
 
 def check_chance(flown: System, certificates: bytes) -> Fraction:
     """The probability that the certificates show. Raises Rejected if it is below the claim's."""
-    lower = certified_bounds(flown, certificates).lower
+    lower = certified_bounds(flown, certificates, with_upper=False).lower
     if lower < flown.probability:
         raise Rejected(f"the certificates show a probability of only {rounded_down(lower)}")
     return lower

@@ -39,20 +39,22 @@ def check_barrier(evidence: Evidence) -> list[Checked]:
     return [Checked(claim) for claim in claims]
 
 
-def certified_bounds(system: System, stored: bytes) -> Bounds:
+def certified_bounds(system: System, stored: bytes, *, with_upper: bool = True) -> Bounds:
     bounds = Bounds()
     for certificate in decode_certificates(stored, len(system.states)):
-        bounds &= check_certificate(system, certificate, cores())
+        bounds &= check_certificate(system, certificate, cores(), with_upper=with_upper)
     return bounds
 
 
-def check_certificate(system: System, certificate: Certificate, threads: int = 1) -> Bounds:
+def check_certificate(
+    system: System, certificate: Certificate, threads: int = 1, *, with_upper: bool = True
+) -> Bounds:
     match certificate:
         case Invariant():
             check_certain_safety(system, certificate)
             return Bounds(lower=Fraction(1))
         case Table():
-            return check_table(system, certificate, threads).bounds
+            return check_table(system, certificate, threads, with_upper=with_upper).bounds
         case Drift():
             return check_drift(system, certificate, threads)
         case Pinned(upper_ends, inner):

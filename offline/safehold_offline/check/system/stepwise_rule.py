@@ -40,7 +40,10 @@ class Tabled:
     failing: NDArray[np.float16]  # for plots: about the last F, by cell
 
 
-def check_table(system: System, table: Table, threads: int = 1) -> Tabled:
+def check_table(
+    system: System, table: Table, threads: int = 1, *, with_upper: bool = True
+) -> Tabled:
+    """The upper bound takes half of the time."""
     _require_usable(system, table)
     if table.core:
         check_core(system, table.core)
@@ -48,7 +51,8 @@ def check_table(system: System, table: Table, threads: int = 1) -> Tabled:
     by_steps: list[Bounds] = []
     starts = grid.places(system.initial)
     before = failing = np.empty(0)
-    tables = zip(grid.tables("lower"), grid.tables("upper"), strict=True)
+    ones = itertools.repeat(np.ones(np.add(grid.cells, 1)))
+    tables = zip(grid.tables("lower"), grid.tables("upper") if with_upper else ones, strict=True)
     for latest, surviving in itertools.islice(tables, table.steps):
         before, failing = failing, latest
         lower = 1 - grid.greatest("lower", failing, starts)
