@@ -30,11 +30,12 @@ class Track:
     def empty(cls, trial: Trial, steps: int) -> "Track":
         plan, states = trial.build.plan, len(trial.start)
         drawn = len(disturbance_names(trial.build)) if trial.plant_name == "system" else 0
+        lowest, highest, means, strays, ends = np.zeros((5, steps, states))
         return cls(
             np.zeros((steps + 1, states)),
             np.zeros((steps + 1, len(plan.wheels))),
             np.zeros((steps, len(plan.actuators.signals))),
-            *np.zeros((5, steps, states)),
+            *(lowest, highest, means, strays, ends),
             np.zeros((steps, drawn)),
         )
 
