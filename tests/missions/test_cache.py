@@ -147,17 +147,18 @@ def test_a_loop_whose_optional_fine_fails_is_reused(mission, cache, limits, word
     assert loop_verdicts(mission, cache)["fallback"] == ("unknown", False)
 
 
-@pytest.mark.parametrize("factor", [0, 100])
-def test_a_forged_refutation_is_rejected(mission, cache, factor, caplog):
+def test_a_forged_refutation_is_rejected(mission, cache, caplog, request):
     without_fine(mission, [-0.01, 0.01])
     loop_verdicts(mission, cache)
-    for path in cache.iterdir():
-        entry = Cache(cache).load(path.stem)
-        if run := entry.parts.get("nominal run"):
-            entry.parts["nominal run"] = (np.frombuffer(run) * factor).tobytes()
-            Cache(cache).save(path.stem, entry)
-    assert loop_verdicts(mission, cache)["nominal"] == ("refuted", False)
-    assert "a failing run" in caplog.text
+    request.getfixturevalue("searches")
+    (path,) = (path for path in cache.iterdir() if '"nominal run"' in path.read_text())
+    entry = Cache(cache).load(path.stem)
+    run = np.frombuffer(entry.parts["nominal run"])
+    for factor, why in ((0, "does not fail"), (100, "is outside the mission's ranges")):
+        entry.parts["nominal run"] = (run * factor).tobytes()
+        Cache(cache).save(path.stem, entry)
+        assert loop_verdicts(mission, cache)["nominal"] == ("unknown", False)
+        assert f"a failing run {why}" in caplog.text
 
 
 def test_fine_is_not_accepted_in_part(mission, cache, searches):

@@ -118,10 +118,10 @@ class Forgery:
 BOUNDS = {}
 
 
-def remembered_bounds(system, stored):
+def remembered_bounds(system, stored, **options):
     """The real check takes seconds, and most forgeries leave its inputs alone."""
     if (key := key_of(system, stored)) not in BOUNDS:
-        BOUNDS[key] = certified_bounds(system, stored)
+        BOUNDS[key] = certified_bounds(system, stored, **options)
     return BOUNDS[key]
 
 
