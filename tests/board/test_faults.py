@@ -68,6 +68,8 @@ def test_a_policy_is_checked_before_every_step(rig, signed):
     ground.upload(bundle)
     for period in range(most_periods(bundle)):
         assert ground.tick(tick(period, (0.5, 0))).proposed == (0.375,)
+    # The firmware copies a sector after it has answered, so the last may still be on its way.
+    assert ground.hello().has_spare
     rig.flip_loaded(bundle.index(policy.nodes[-1].data.tobytes()) + 3, 7)
     report = ground.tick(tick(period + 1, (0.5, 0)))
     assert (started(report), report.proposed) == (Restart.BUNDLE_DAMAGED, (0.375,))

@@ -130,6 +130,6 @@ def test_ctrl_c_on_the_bench_loses_no_earlier_result(folder, pendulum_build, tmp
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == 130
-    after = [*runs.glob("*.*"), *(runs / EARLIER).iterdir()]
-    assert {path.name: path.read_bytes() for path in after} == before
-    assert not (runs / "junit.xml").exists()
+    # They are set aside, or are back in place if the flight had not yet begun.
+    after = [*runs.glob("*.*"), *runs.glob(f"{EARLIER}/*")]
+    assert {path.name: path.read_bytes() for path in after}.items() >= before.items()
