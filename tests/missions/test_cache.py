@@ -47,12 +47,16 @@ def searches(monkeypatch):
     return asked
 
 
-def search(mission, cache):
-    """Each claim's verdict, or "cached"."""
+def searched(mission, cache, seconds=600):
     files = read_mission_files(Source.at(mission))
     claims = mission_claims(files.mission)
-    done = search_mission(files, claims, InThisProcess(), Cache(cache), Deadline.after(600), 0)
-    return {c.name: "cached" if c in done.cached else done.verdicts[c].word for c in claims}
+    return search_mission(files, claims, InThisProcess(), Cache(cache), Deadline.after(seconds), 0)
+
+
+def search(mission, cache):
+    """Each claim's verdict, or "cached"."""
+    done = searched(mission, cache)
+    return {c.name: "cached" if c in done.cached else done.verdicts[c].word for c in done.claims}
 
 
 def test_an_unchanged_mission_reuses_every_proof(mission, cache, pendulum_build, tmp_path):
@@ -128,10 +132,9 @@ def without_fine(mission, limits):
 
 
 def loop_verdicts(mission, cache, seconds=600):
-    files = read_mission_files(Source.at(mission))
-    claims = mission_claims(files.mission)
-    done = search_mission(files, claims, InThisProcess(), Cache(cache), Deadline.after(seconds), 0)
-    return {c.kind: (done.verdicts[c].word, c in done.cached) for c in claims if c.where == (0,)}
+    done = searched(mission, cache, seconds)
+    claims = [claim for claim in done.claims if claim.where == (0,)]
+    return {claim.kind: (done.verdicts[claim].word, claim in done.cached) for claim in claims}
 
 
 @pytest.mark.parametrize(("limits", "word"), [([-0.01, 0.01], "refuted"), (UNPROVABLE, "unknown")])

@@ -36,19 +36,32 @@ def check_mode_property(logic: ModeLogic, index: int, proof: bytes) -> None:
     check_proof(Property(name, circuit, circuit.bad[index]), proof)
 
 
+class ModeStep:
+    """One step of the logic that flies, with gates to say more about it."""
+
+    def __init__(self, logic: ModeLogic) -> None:
+        _require_well_formed(logic)
+        flown, self.gates = logic.circuit, CircuitBuilder()
+        self._inputs = self.gates.fresh(flown.inputs)
+        self.before = self.gates.fresh(len(flown.latches))
+        ours = self.gates.copy(flown, self._inputs, self.before)
+        self.latches = [Latch(ours[latch.next], latch.reset) for latch in flown.latches]
+        self.signal: dict[str, int] = {}  # the first bit of each
+        position = 0
+        for name, width in BOARD_SIGNALS.items():
+            self.signal[name] = self._inputs[position]
+            position += width
+
+    def circuit(self, bad: list[int]) -> Circuit:
+        latches = dict(zip(self.before, self.latches, strict=True))
+        return self.gates.finish(self._inputs, latches, bad=bad)
+
+
 def mode_rules(logic: ModeLogic) -> list[Property]:
     """`RULES` as properties of one circuit, which has the logic's inputs and latches."""
-    _require_well_formed(logic)
-    flown, gates = logic.circuit, CircuitBuilder()
-    inputs, state = gates.fresh(flown.inputs), gates.fresh(len(flown.latches))
-    ours = gates.copy(flown, inputs, state)
-    latches = [Latch(ours[latch.next], latch.reset) for latch in flown.latches]
-    signal, position = {}, 0
-    for name, width in BOARD_SIGNALS.items():
-        signal[name] = inputs[position]
-        position += width
-
-    was_armed, had_network = state[logic.armed], state[logic.network]
+    step = ModeStep(logic)
+    gates, signal, latches = step.gates, step.signal, step.latches
+    was_armed, had_network = step.before[logic.armed], step.before[logic.network]
     armed, network, fallback = (
         latches[index].next for index in (logic.armed, logic.network, logic.fallback)
     )
@@ -64,8 +77,7 @@ def mode_rules(logic: ModeLogic) -> list[Property]:
         "network-guarded": [network, negate(guarded)],
         "entry-tested": [network, negate(had_network), negate(signal["entry_test"])],
     }
-    bad = [gates.all(violation[name]) for name in RULES]
-    circuit = gates.finish(inputs, dict(zip(state, latches, strict=True)), bad=bad)
+    circuit = step.circuit([gates.all(violation[name]) for name in RULES])
     return [
         Property(f"modes.{name}", circuit, literal, meaning)
         for (name, meaning), literal in zip(RULES.items(), circuit.bad, strict=True)
