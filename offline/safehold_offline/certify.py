@@ -110,10 +110,14 @@ def certify_mission(
         inputs=_hashes(evidence.inputs),
         seed=seed,
         properties=[one.meaning for one in files.modes.design.properties],
+        mode_assumptions=files.modes.design.assumptions,
     )
     page = render_report(result, with_plots=deadline.remaining > _PLOTS_SECONDS)
     written |= {result.report.name: page, JUNIT: junit_xml("certify", result.cases())}
+    had_bundle = (out / BUNDLE).exists()
     write_output(out, evidence, written)
+    if had_bundle and not result.bundle:
+        _log.warning("The earlier %s is gone, as it does not belong to these results", out / BUNDLE)
     return result
 
 

@@ -3,20 +3,24 @@
 Each `require_` function fails before the work starts if its `write_` function would after it.
 """
 
+import json
 import os
 import signal
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from safehold_offline.model.evidence import SUMS, Evidence
+from safehold_offline.model.evidence import Evidence
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import unwritable
+from safehold_runtime.files import read_limited, unwritable
 
 # One run's results never stay beside another's.
-_RESULTS = ("bundle.bin", "payload.bin", "evidence", "certificates", "counterexamples", "plots")
+_FOLDERS = ("evidence", "certificates", "counterexamples", "plots")
+_RESULTS = ("bundle.bin", "payload.bin", *_FOLDERS)
+_LISTING = "safehold-files.json"  # what the last run wrote, and so what the next may delete
+_MAX_LISTING_BYTES = 1 << 26
 _STAGING = ".staging-"
 
 
@@ -25,14 +29,21 @@ def require_usable(folder: Path) -> None:
     with _writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         _try_writing_in(folder)
-    if not (folder / "evidence" / SUMS).is_file():
-        for name in _RESULTS[2:]:
-            if (folder / name).exists():
-                raise InputError(
-                    folder / name,
-                    "was not written by safehold, and would be replaced",
-                    "Move it, or choose another output folder.",
-                )
+        ours = _written_in(folder)
+        for place in (folder / name for name in _FOLDERS):
+            for path in (place, *place.rglob("*")):
+                # File managers leave hidden files behind.
+                if path.is_file() and path not in ours and not path.name.startswith("."):
+                    problem = "was not written by safehold, and would be deleted"
+                    raise InputError(path, problem, "Move it, or choose another output folder.")
+
+
+def _written_in(folder: Path) -> set[Path]:
+    with suppress(InputError, ValueError, RecursionError):
+        match json.loads(read_limited(folder / _LISTING, _MAX_LISTING_BYTES)):
+            case {"format": 1, "files": list(names)}:
+                return {folder / str(name) for name in names}
+    return set()
 
 
 def write_output(
@@ -41,7 +52,9 @@ def write_output(
     """Replace the results in `folder` by this evidence and these files, by relative name."""
     require_usable(folder)
     files = {f"evidence/{name}": data for name, data in evidence.files().items()}
-    _replace_in(folder, (files | dict(others or {})).items(), _RESULTS)
+    files |= others or {}
+    files[_LISTING] = json.dumps({"format": 1, "files": sorted(files)}, indent=1).encode() + b"\n"
+    _replace_in(folder, files.items(), _RESULTS)
 
 
 def require_free(folder: Path, own: str | None = None) -> None:

@@ -91,7 +91,7 @@ _FINDINGS = {
     Finding.WHEEL_NOT_POWERED: "a wheel is not powered",
     Finding.COMMAND_NOT_FINITE: "a fallback or actuator command is not finite",
     Finding.MODE_STATE_BROKEN: "the mode logic was in an impossible state and has been reset",
-    Finding.OUTSIDE_INNER_SET: "the state is outside the inner set, or would be",
+    Finding.OUTSIDE_INNER_SET: "the state is or would be outside the inner set",
     Finding.NETWORK_NOT_FINITE: "the network's command is not finite",
     Finding.NOT_A_SUCCESSOR: "nominal disturbances do not explain the measurement",
     Finding.DEADLINE_MISSED: "the last period's work missed its deadline",

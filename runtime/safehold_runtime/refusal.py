@@ -47,7 +47,7 @@ _MEANINGS = {
     Refusal.NOT_STORED: "the board could not store the bundle",
     Refusal.DOES_NOT_FIT: "the bundle needs more memory than this board has",
     Refusal.NOT_STAGED: "the bundle is not staged, or not all of it",
-    Refusal.NOT_RUNNING: "the bundle is not running, and must be activated first",
+    Refusal.NOT_RUNNING: "the bundle is not on trial, and must be staged and activated first",
     Refusal.ON_TRIAL: "another bundle is on trial, and must be confirmed or reverted first",
 }
 

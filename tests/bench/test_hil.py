@@ -91,7 +91,7 @@ def test_every_wrong_expectation_is_named(pointing_build, tmp_path, no_plots):
             "no event guard_tripped",
         ],
         seized: [
-            "the hard limits were broken, first by rate at 10 s",
+            "the hard limits were broken, first by rate in the period from 10 s",
             "the fine limits were broken",
             "unguarded, the hard limits were broken",
             "trips: 1",
@@ -131,7 +131,8 @@ def test_a_plant_that_diverges_fails_cleanly(pendulum_build, tmp_path):
     expect.unguarded_hard_limits = "break"
     """
     (outcome,) = fly(pendulum_build, tmp_path, scenario(tmp_path, text))
-    assert outcome.failures == ("the hard limits were broken, first by angle at 0 s",)
+    (failure,) = outcome.failures
+    assert failure == "the hard limits were broken, first by angle in the period from 0 s"
 
 
 @pytest.fixture(scope="module")

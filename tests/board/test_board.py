@@ -108,6 +108,7 @@ def test_run_and_flash_work_over_serial_ports_on_the_base_install(signed, key_fi
     with cable() as (near, far), board_process(far, key_files[1], tmp_path / "store") as board:
         done = safehold("flash", tmp_path, "--port", near, "--json", without=NOT_BASE)
         assert (done.code, done.json["verdict"], done.json["counter"]) == (0, "passed", 5)
+        assert safehold("board", "confirm", "--port", near).code == 1  # nothing is on trial
         refused = safehold("flash", old, "--port", near, "--json")
         assert (refused.code, refused.json["refusal"]) == (1, "rollback")
         assert safehold("flash", old, "--port", near, "--stage").code == 0

@@ -2,6 +2,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import onnx
 import onnx.helper
@@ -54,8 +55,36 @@ def test_a_reversed_controller_is_refuted(mission, pendulum_build, tmp_path):
     story = claims["pendulum.nominal"]["counterexample"]
     assert "with the network driving" in story and "torque" in story
     assert claims["pendulum.fallback"]["verdict"] == "proved"
-    assert not list(out.glob("*.bin"))
+    assert not list(out.glob("*.bin")) and "bundle.bin is gone" in run.err
     assert "no bundle was written" in (out / "report.html").read_text()
+
+
+def test_a_reviewer_is_told_what_is_assumed_and_what_is_not_claimed(
+    mission, pendulum_build, tmp_path
+):
+    edit(mission, "period_s", "require = []\nperiod_s")
+    logic = "[assumptions]\nalways_usable = 'usable'\n[properties]\nidle = 'not network'"
+    edit(mission.parent / "modes.toml", "[properties]", logic)
+    out, junit = shutil.copytree(pendulum_build.out, tmp_path / "out"), tmp_path / "check.xml"
+    run, claims = certify(mission, pendulum_build, out)
+    assert (run.code, claims["property:idle"]["verdict"]) == (0, "refuted")
+    assert "<code>always_usable: usable</code>" in (out / "report.html").read_text()
+    assert safehold("check", out, "--json").json["unclaimed"] == ["property:idle"]
+    said = safehold("check", out, "--junit", junit).out
+    assert "not claimed" in said and "[assumptions]" in said and "every claim is" not in said
+    skipped = ElementTree.parse(junit).findall(".//testcase[skipped]")
+    assert [case.get("name") for case in skipped] == ["property:idle"]
+
+
+def test_an_unsafe_set_is_reported_and_judged_like_a_hard_limit(mission, pendulum_build, tmp_path):
+    claim = "[claim]\nunsafe = 'angle + rate > 1.5'\n[derivative]"
+    edit(mission.parent / "pendulum.toml", "[derivative]", claim)
+    out, start = tmp_path / "out", tmp_path / "start.toml"
+    assert certify(mission, pendulum_build, out)[0].code == 0
+    assert "never <code>angle + rate &gt; 1.5</code>" in (out / "report.html").read_text()
+    start.write_text("format = 1\nduration_s = 0.02\nstart = { angle = 0.3, rate = 1.9 }")
+    run = safehold("hil", out, start, "--trust", pendulum_build.public_key)
+    assert run.code == 1 and "first by the unsafe set of pendulum" in run.out
 
 
 def test_a_planted_mode_bug_is_refuted(mission, pendulum_build, tmp_path):

@@ -73,6 +73,18 @@ def test_a_damaged_build_is_not_signed(pendulum_build, copy):
     assert not (copy / "bundle.bin").exists()
 
 
+def test_a_missing_proof_is_named(copy):
+    proof = next((copy / "evidence/proofs").glob("*fallback*"))
+    proof.unlink()
+    assert f"{proof.name} is missing" in check_folder(copy).claims[0].failure
+
+
+@pytest.mark.parametrize("name", ["bundle.bin", "evidence/about.json"])
+def test_junit_xml_does_not_replace_what_is_checked(copy, name):
+    assert_bad_input(safehold("check", copy, "--junit", copy / name), "is an input")
+    assert check_folder(copy).passed
+
+
 def test_a_folder_without_evidence_is_bad_input(tmp_path):
     assert_bad_input(safehold("check", tmp_path), "holds no evidence")
 

@@ -17,7 +17,7 @@ def test_new_results_replace_all_of_the_old(tmp_path):
     write_output(tmp_path, OLD, {"bundle.bin": b"old"})
     write_output(tmp_path, NEW)
     assert read_evidence(tmp_path / "evidence") == NEW
-    assert [path.name for path in tmp_path.iterdir()] == ["evidence"]
+    assert {path.name for path in tmp_path.iterdir()} == {"evidence", "safehold-files.json"}
 
 
 def test_a_full_disk_loses_nothing(tmp_path, monkeypatch):
@@ -33,13 +33,21 @@ def test_a_full_disk_loses_nothing(tmp_path, monkeypatch):
     assert (tmp_path / "bundle.bin").read_bytes() == b"old"
 
 
-def test_a_users_own_folder_is_not_replaced(tmp_path):
-    (tmp_path / "certificates").mkdir()
-    with pytest.raises(InputError, match="not written by safehold"):
+@pytest.mark.parametrize("used", [False, True])
+@pytest.mark.parametrize("name", ["plots", "certificates/own.onnx", "evidence/inputs/notes.txt"])
+def test_a_users_own_file_is_not_deleted(tmp_path, used, name):
+    if used:
+        write_output(tmp_path, OLD, {"certificates/ours.onnx": b"old"})
+    write_files({tmp_path / name: b"mine"})
+    with pytest.raises(InputError, match=f"{name}: was not written by safehold"):
         write_output(tmp_path, NEW)
+    assert (tmp_path / name).read_bytes() == b"mine"
+    (tmp_path / name).unlink()
+    write_output(tmp_path, NEW)
+    assert read_evidence(tmp_path / "evidence") == NEW
 
 
-@pytest.mark.parametrize("failing", range(6))
+@pytest.mark.parametrize("failing", range(8))
 def test_a_rename_that_fails_puts_the_old_results_back(tmp_path, monkeypatch, failing):
     write_output(tmp_path, OLD, {"bundle.bin": b"old", "report.html": b"old"})
     rename, calls = Path.replace, iter(range(99))
@@ -53,7 +61,7 @@ def test_a_rename_that_fails_puts_the_old_results_back(tmp_path, monkeypatch, fa
     with pytest.raises(InputError, match="No space"):
         write_output(tmp_path, NEW, {"bundle.bin": b"new", "report.html": b"new"})
     assert read_evidence(tmp_path / "evidence") == OLD
-    assert [path.read_bytes() for path in tmp_path.glob("*.*")] == [b"old", b"old"]
+    assert {(tmp_path / name).read_bytes() for name in ("bundle.bin", "report.html")} == {b"old"}
 
 
 def test_what_a_failed_run_left_does_not_take_a_folder(tmp_path):

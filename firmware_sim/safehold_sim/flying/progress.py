@@ -1,6 +1,7 @@
 """Tells of a run as it goes."""
 
 import logging
+import math
 import time
 
 from safehold_runtime.events import Event, EventKind, WheelStatus, describe, mode_name
@@ -16,7 +17,8 @@ _SHOWN = {EventKind.DISARMED, EventKind.GUARD_TRIPPED, EventKind.WHEEL_VERDICT}
 class Progress:
     def __init__(self, trial: Trial) -> None:
         self._trial, self._events, self._due = trial, 0, time.monotonic() + EVERY_S
-        _log.info("Flying %s: %s periods", trial.name, f"{trial.steps:,}")
+        periods = f"{trial.steps:,} period{'s' if trial.steps > 1 else ''}"
+        _log.info("Flying %s: %s", trial.name, periods)
 
     def show(self, step: int, report: Report) -> None:
         for event in map(Event.from_word, report.events):
@@ -39,8 +41,12 @@ class Progress:
             f"{wheel.name} {WheelStatus.from_byte(byte).label or '?'}"
             for wheel, byte in zip(plan.wheels, report.wheels, strict=True)
         ]
-        margins = f"margin {trip:.2f} to a trip, {breach:.2f} to a breach"
-        return ", ".join([f"mode {mode_name(plan, report.mode)}", margins, *verdicts])
+        margins = [
+            f"margin {margin:.2f} to a {what}"
+            for margin, what in ((trip, "trip"), (breach, "breach"))
+            if not math.isnan(margin)
+        ]
+        return ", ".join([f"mode {mode_name(plan, report.mode)}", *margins, *verdicts])
 
     def _say(self, step: int, text: str) -> None:
         _log.info("  %s, %g s: %s", self._trial.name, self._trial.build.time_s(step), text)

@@ -1,12 +1,14 @@
 """What truly happened in a run, and the limits that it is held to."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from safehold_offline.model.mission import Mission
+from safehold_offline.model.ideal import evaluate_ideal
+from safehold_offline.model.mission import Mission, MissionLoop
 from safehold_sim.scenario.trial import Trial, disturbance_names
 
 Array = NDArray[np.float64]
@@ -46,6 +48,22 @@ class Track:
     def outside(self, limits: tuple[Array, Array]) -> NDArray[np.bool_]:
         """For each period and state: not strictly within the limits. NaN is outside."""
         return ~((limits[0] < self.lowest) & (self.highest < limits[1]))
+
+
+def loop_columns(mission: Mission) -> Iterator[tuple[MissionLoop, slice]]:
+    """Each loop, and where its states are among all."""
+    end = 0
+    for loop in mission.loops:
+        yield loop, slice(end, end := end + len(loop.states))
+
+
+def unsafe_in(mission: Mission, states: Array) -> NDArray[np.bool_]:
+    """For each row and loop: the state is inside its system file's unsafe set."""
+    found = np.zeros((len(states), len(mission.loops)), np.bool_)
+    for index, (loop, own) in enumerate(loop_columns(mission)):
+        if loop.system.unsafe:
+            found[:, index] = evaluate_ideal(loop.system.unsafe, states[:, own])[:, 0] > 0
+    return found
 
 
 def limits_of(mission: Mission, kind: Literal["hard", "fine"]) -> tuple[Array, Array]:

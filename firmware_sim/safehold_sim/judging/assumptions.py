@@ -13,7 +13,7 @@ from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import MissionLoop
 from safehold_offline.model.system import support
 from safehold_sim.flying.record import Run
-from safehold_sim.flying.track import Array
+from safehold_sim.flying.track import Array, loop_columns
 from safehold_sim.judging.latency import mean_actuators, misstated_latency
 from safehold_sim.judging.phases import Flags, slewing
 from safehold_sim.judging.reach import first_unexplained, with_room
@@ -127,7 +127,7 @@ class _Audit:
             for signals in ((before, track.actuators) if parted else (self._acting,))
         ]
         used = 0
-        for (loop, states), box in zip(self._loops(), ranges, strict=True):
+        for (loop, states), box in zip(loop_columns(self._mission), ranges, strict=True):
             own = slice(used, used := used + len(loop.commands))
             known = np.hstack((track.samples[steps, states], *(one[:, own] for one in commands)))
             after, each = track.ends[steps, states], range(len(loop.states))
@@ -167,7 +167,7 @@ class _Audit:
                 yield 0, f"the inertia of {loop.name} is not one that its system file allows"
 
     def between(self) -> _Found:
-        for loop, states in self._loops():
+        for loop, states in loop_columns(self._mission):
             allowed = evaluate_ideal(loop.hard.between_samples, np.zeros(len(loop.states)))
             strays = self._track.strays[:, states][:, list(loop.hard.limited)]
             # Where the mission allows for nothing, it claims its limits at the samples only.
@@ -185,11 +185,6 @@ class _Audit:
             yield from _first(fast[:-1] | fast[1:], f"{wheel.name} passed its speed limit")
             off = [one.tick.wheels_powered[n : n + 1] == b"\0" for one in self._run.periods]
             yield from _first(off, f"{wheel.name} was not powered")
-
-    def _loops(self) -> Iterator[tuple[MissionLoop, slice]]:
-        end = 0
-        for loop in self._mission.loops:
-            yield loop, slice(end, end := end + len(loop.states))
 
 
 def _gains(loop: MissionLoop) -> Array:

@@ -18,7 +18,7 @@ from safehold_runtime.events import (
     mode_name,
 )
 from safehold_sim.flying.record import Run
-from safehold_sim.flying.track import Track, limits_of
+from safehold_sim.flying.track import Track, limits_of, unsafe_in
 from safehold_sim.judging.assumptions import Departure
 from safehold_sim.judging.latency import misstated_latency
 from safehold_sim.judging.phases import network_shares, slewing, slews
@@ -52,10 +52,13 @@ def first_break(
     trial: Trial, track: Track, kind: Literal["hard", "fine"], during: ArrayLike = True
 ) -> Break | None:
     """Where a limit is first broken in the periods `during`."""
-    outside = track.outside(limits_of(trial.build.mission, kind)) & np.reshape(during, (-1, 1))
-    for step, state in np.argwhere(outside)[:1].tolist():
-        place = f"{state_names(trial.build)[state]} at {trial.build.time_s(step):g} s"
-        return Break(step, place)
+    mission, culprits = trial.build.mission, state_names(trial.build)
+    outside = track.outside(limits_of(mission, kind))
+    if kind == "hard":
+        outside = np.hstack((outside, unsafe_in(mission, track.ends)))
+        culprits = [*culprits, *(f"the unsafe set of {loop.name}" for loop in mission.loops)]
+    for step, which in np.argwhere(outside & np.reshape(during, (-1, 1)))[:1].tolist():
+        return Break(step, f"{culprits[which]} in the period from {trial.build.time_s(step):g} s")
     return None
 
 
@@ -82,7 +85,8 @@ def _honesty(trial: Trial, run: Run, left: list[Departure]) -> Iterator[str]:
     lower, upper = limits_of(trial.build.mission, "hard")
     ends = run.track.ends
     armed = np.array([one.armed for one in run.periods])
-    broken = armed & ~((lower < ends) & (ends < upper)).all(axis=1)
+    within = ((lower < ends) & (ends < upper)).all(axis=1)
+    broken = armed & (~within | unsafe_in(trial.build.mission, ends).any(axis=1))
     for time_s in map(trial.build.time_s, np.flatnonzero(broken)[:1]):
         if not any(one.time_s <= time_s and one.assumption != "nominal" for one in left):
             yield (

@@ -1,6 +1,5 @@
 """A run as a picture."""
 
-import io
 import math
 from collections.abc import Iterable, Sequence
 from itertools import product
@@ -10,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from safehold_offline.picture import picture
 from safehold_runtime.console import printable
 from safehold_runtime.events import EventKind, WheelStatus, mode_name
 from safehold_sim.flying.record import Run
@@ -46,9 +46,7 @@ def plot_run(trial: Trial, run: Run, unguarded: Track | None, verdict: str) -> b
                 panel.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         end_s = trial.build.time_s(trial.steps)
         panels[-1].set(xlabel="time [s]", xlim=(-0.01 * end_s, 1.01 * end_s))
-        picture = io.BytesIO()
-        figure.savefig(picture, format="png", dpi=100)
-    return picture.getvalue()
+        return picture(figure, dpi=100)
 
 
 def _shade_slews(panels: Sequence[Axes], trial: Trial, run: Run) -> None:

@@ -1,18 +1,19 @@
 """Checks an output folder again, from its bundle and evidence alone."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from safehold_offline.check.circuit.prove import check_prove
-from safehold_offline.check.mission.plan import check_mission
+from safehold_offline.check.mission.plan import check_mission, unclaimed
 from safehold_offline.check.network.verify import check_verify
 from safehold_offline.check.system.barrier import check_barrier
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.verdict import Checked, Rejected
 from safehold_offline.read.evidence import read_evidence
-from safehold_runtime.bundle import BundleRefused, load_bundle, open_image
+from safehold_runtime.bundle import BundleRefused, decode_plan, load_bundle, open_image
 from safehold_runtime.errors import InputError
 from safehold_runtime.files import read_limited
 from safehold_runtime.image import MAX_BUNDLE_BYTES
@@ -27,6 +28,7 @@ _WITHOUT_BUNDLE = {"barrier": check_barrier, "verify": check_verify, "prove": ch
 class Review:
     claims: list[Checked]
     payload: bytes | None = None  # the very bytes that the claims are about
+    unclaimed: Sequence[str] = ()  # optional claims of the mission that a passing bundle leaves out
 
     @property
     def passed(self) -> bool:
@@ -43,9 +45,13 @@ def check_folder(folder: Path, trusted_key: Ed25519PublicKey | None = None) -> R
     except (Rejected, BundleRefused) as error:
         return Review([Checked("bundle", str(error))])
     try:
-        return Review(check_evidence(read_evidence(folder / "evidence"), payload), payload)
+        evidence = read_evidence(folder / "evidence")
     except Rejected as error:
         return Review([Checked("evidence", str(error))])
+    review = Review(check_evidence(evidence, payload), payload)
+    if review.passed and payload:
+        return replace(review, unclaimed=unclaimed(decode_plan(payload), evidence))
+    return review
 
 
 def check_evidence(evidence: Evidence, payload: bytes | None = None) -> list[Checked]:
@@ -54,6 +60,8 @@ def check_evidence(evidence: Evidence, payload: bytes | None = None) -> list[Che
             return check_mission(payload, evidence)
         if payload is None and evidence.kind in _WITHOUT_BUNDLE:
             return _WITHOUT_BUNDLE[evidence.kind](evidence)
+        if payload is None and evidence.kind == "certify":
+            raise Rejected("there is no bundle: certify writes none if a required claim fails")
         raise Rejected("no bundle belongs to this evidence")
     except (Rejected, BundleRefused, InputError) as error:
         return [Checked("evidence", str(error))]

@@ -70,10 +70,13 @@ def describe(result: "Certification") -> str:
         ]
         title = "The largest values at which the loop's claims prove, changing one at a time:"
         lines += [title, console.table([heading, *rows_of_advice]), ""]
-    reused = [one.verdict for one in result.outcomes if one.cached]
-    if proofs := reused.count("proved"):
+    reused = [one for one in result.outcomes if one.cached]
+    if proofs := sum(one.verdict == "proved" for one in reused):
         lines.append(f"{proofs} of {len(rows)} proofs came from the cache, and were checked again.")
-    if "unknown" in reused and "refuted" not in reused:
+    if any(
+        one.verdict == "unknown" and result.verdict_on(one.claim.group) != "refuted"
+        for one in reused
+    ):
         lines.append(
             "An earlier search left optional claims unknown. A longer --timeout tries again."
         )

@@ -1,5 +1,6 @@
 """`safehold check`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -11,6 +12,8 @@ from safehold_runtime.commands.options import FILE
 if TYPE_CHECKING:
     from safehold_offline.check.folder import Review
 
+_UNCLAIMED = "not proved: the bundle does not make this optional claim"
+
 
 @click.command()
 @click.argument("folder", type=FILE, metavar="DIR")
@@ -19,16 +22,19 @@ if TYPE_CHECKING:
 @console.json_option
 def check(folder: Path, trust: Path | None, junit: Path | None, as_json: bool) -> None:
     """Check every proof again, from the bundle and evidence alone."""
-    from safehold_offline.check.folder import BUNDLE, check_folder
+    from safehold_offline.check.folder import BUNDLE, PAYLOAD, check_folder
     from safehold_offline.junit import Case, junit_xml
-    from safehold_offline.output import write_files
+    from safehold_offline.output import require_writable, write_files
     from safehold_runtime.image import read_public_key
 
+    checked = [folder / BUNDLE, folder / PAYLOAD, *(folder / "evidence").rglob("*")]
+    require_writable([junit], filter(None, [trust, *checked]))
     review = check_folder(folder, read_public_key(trust) if trust else None)
     if junit:
         cases = [Case("check", one.name, one.failure) for one in review.claims]
+        cases += [Case("check", name, _UNCLAIMED, required=False) for name in review.unclaimed]
         write_files({junit: junit_xml("check", cases)})
-    success = "passed: every claim is proved"
+    success = f"passed: every claim{' of the bundle' if review.unclaimed else ''} is proved"
     if trust:
         success += ", and the bundle is signed with the trusted key"
     elif (folder / BUNDLE).exists():
@@ -37,8 +43,6 @@ def check(folder: Path, trust: Path | None, junit: Path | None, as_json: bool) -
 
 
 def finish_review(review: "Review", as_json: bool, success: str) -> NoReturn:
-    from safehold_runtime.bundle import decode_plan
-
     claims = [
         {"name": one.name, "verdict": "failed", "reason": one.failure}
         if one.failure is not None
@@ -46,8 +50,21 @@ def finish_review(review: "Review", as_json: bool, success: str) -> NoReturn:
         for one in review.claims
     ]
     rows = [(one["name"], one["verdict"], one.get("reason", "")) for one in claims]
-    ending = success if review.passed else "failed: do not rely on this folder."
-    if review.passed and review.payload and not decode_plan(review.payload).fine:
-        ending = f"The bundle claims Hard, and not Fine.\n{ending}"
-    text = f"{console.table([('claim', 'verdict', ''), *rows])}\n\n{ending}"
-    console.finish(as_json, "passed" if review.passed else "failed", text, {"claims": claims})
+    rows += [(name, "not claimed", "") for name in review.unclaimed]
+    lines = [console.table([("claim", "verdict", ""), *rows]), ""]
+    fields = {"claims": claims, "unclaimed": list(review.unclaimed)}
+    if not review.passed:
+        lines.append("failed: do not rely on this folder.")
+        console.finish(as_json, "failed", "\n".join(lines), fields)
+    console.finish(as_json, "passed", "\n".join([*lines, *_provisos(review), success]), fields)
+
+
+def _provisos(review: "Review") -> Iterator[str]:
+    from safehold_runtime.bundle import decode_plan
+
+    if review.payload:
+        plan = decode_plan(review.payload)
+        if not plan.fine:
+            yield "The bundle claims Hard, and not Fine."
+        if plan.modes.property_names and plan.modes.circuit.constraints:
+            yield "The mode file's properties hold only for as long as its [assumptions] do."

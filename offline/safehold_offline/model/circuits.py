@@ -65,6 +65,7 @@ class Design:
     # Only a mode file has these, and no proof depends on them.
     arrows: tuple[Arrow, ...] = ()
     probes: tuple[Probe, ...] = ()
+    assumptions: tuple[str, ...] = ()  # the circuit's constraints, in the user's words
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,6 @@ class Chance:
     name: str
     controller: Literal["network", "fallback"]
     system: System  # the loop's, with the claim's noise, unsafe set, probability and horizon
-    unsafe_text: str
 
 
 @dataclass(frozen=True, eq=False)

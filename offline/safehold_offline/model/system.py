@@ -49,6 +49,7 @@ class System:
     controller: Graph | None  # float32: the sensed state -> the commands
     plant: Graph  # exact: the state, the commands, the disturbances -> the next state
     unsafe: Graph | None  # exact: the state -> at least 0 if it is unsafe, at most 0 if it is not
+    unsafe_text: str  # as its author wrote it
     probability: Fraction
     horizon: int | None  # None: forever
 

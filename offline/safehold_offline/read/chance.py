@@ -38,7 +38,8 @@ def read_chance(
         sensor_noise=tuple(sensors.values()),
         disturbances={**system.disturbances, **disturbances},
         unsafe=file.condition(path, f"{place}.unsafe", table.unsafe),
+        unsafe_text=table.unsafe,
         probability=table.at_least,
         horizon=table.horizon,
     )
-    return Chance(name, table.controller, changed, table.unsafe)
+    return Chance(name, table.controller, changed)

@@ -33,8 +33,9 @@ def read_evidence(folder: Path) -> Evidence:
     listed = files.pop(SUMS, b"")
     if listed != checksums(files):
         changed = set(listed.splitlines()) ^ set(checksums(files).splitlines())
-        names = sorted({line[66:].decode(errors="replace") for line in changed} & set(files))
-        raise Rejected(f"the evidence does not match {SUMS}" + "".join(f": {n}" for n in names[:1]))
+        names = sorted(line[66:].decode(errors="replace")[:200] for line in changed)
+        which = [name if name in files else f"{name} is missing" for name in names[:1]]
+        raise Rejected(": ".join([f"the evidence does not match {SUMS}", *which]))
     try:
         about = _About.model_validate_json(files[ABOUT])
         inputs = {name: files[stored] for name, stored in about.inputs.items()}

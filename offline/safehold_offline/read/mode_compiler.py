@@ -71,7 +71,9 @@ class _Compiler:
         )
         legend = Legend(self.inputs, tuple(self.fields.values()))
         arrows = tuple(map(_arrow, file.transitions))
-        return Design(circuit, legend, properties, arrows, self._probes(scope, taken, constraints))
+        probes = self._probes(scope, taken, constraints)
+        assumed = tuple(f"{name}: {one_line(text)}" for name, text in file.assumptions.items())
+        return Design(circuit, legend, properties, arrows, probes, assumed)
 
     def _probes(self, scope: Scope, taken: list[int], constraints: list[int]) -> tuple[Probe, ...]:
         file = self.file

@@ -129,6 +129,7 @@ class SystemFile:
             commands=tuple(file.controller.outputs if file.controller else ()),
             plant=self._plant(),
             unsafe=self._unsafe(),
+            unsafe_text=file.claim.unsafe or "",
             controller=self._controller(),
             probability=file.claim.probability,
             horizon=file.claim.horizon,

@@ -67,6 +67,8 @@ def _first_problem(source: Source, schema: type[Table], error: ValidationError) 
             remedy = "Make the file's first line: format = 1"
     elif found["type"] in ("model_type", "dict_type"):
         problem, remedy = "this is not a table", f"Write {table}."
+    elif found["type"] == "too_short" and not found["input"]:
+        problem, remedy = "this is empty", "Give it at least one entry."
     else:
         message = found["msg"].removeprefix("Value error, ")
         problem, remedy = message[0].lower() + message[1:], "Correct that value."

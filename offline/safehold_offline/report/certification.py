@@ -41,6 +41,7 @@ class Certification:
     inputs: dict[str, str] = field(default_factory=dict)  # SHA-256, by file
     seed: int = 0
     properties: Sequence[str] = ()  # of the mode file, as written there
+    mode_assumptions: Sequence[str] = ()  # likewise
 
     @property
     def verdict(self) -> str:

@@ -1,6 +1,5 @@
 """Plots a loop's certified sets."""
 
-import io
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from safehold_offline.model.barrier import Frame
 from safehold_offline.model.box import Box
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Limits
+from safehold_offline.picture import picture
 from safehold_runtime.graph import Graph
 from safehold_runtime.plan import Signal
 
@@ -38,9 +38,7 @@ def plot_sets(case: LoopCase, *, fine: bool) -> bytes:
         close.level(guard.inner, levels.entry, _INNER, "--", "entry level")
         close.level(guard.inner, levels.quiet, _INNER, ":", "quiet level")
         close.finish("Fine", "fine limits")
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=110, metadata={"Software": None})
-    return image.getvalue()
+    return picture(figure)
 
 
 class _Panel:

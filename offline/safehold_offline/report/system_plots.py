@@ -1,6 +1,5 @@
 """Plots a system's certificate and runs, and its bounds beside Monte Carlo."""
 
-import io
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from safehold_offline.model.certificates import Bounds, Drift, Invariant, Table
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Reals
 from safehold_offline.model.system import System
+from safehold_offline.picture import picture
 
 _GRID = 240
 _SHOWN_RUNS = 24
@@ -28,13 +28,12 @@ def plot_system(system: System, findings: Findings, seed: int) -> dict[str, byte
     simulator, rng = Simulator(system), np.random.default_rng(seed)
     files = {}
     for name, draw in (("certificate", _draw_states), ("bounds", _draw_bounds)):
-        figure, image = Figure(figsize=(7, 5.4), layout="constrained"), io.BytesIO()
+        figure = Figure(figsize=(7, 5.4), layout="constrained")
         axes = figure.add_subplot()
         with np.errstate(all="ignore"):
             draw(axes, simulator, findings, rng)
         axes.legend(ncols=3, frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.12))
-        figure.savefig(image, format="png", dpi=110, metadata={"Software": None})
-        files[f"plots/{name}.png"] = image.getvalue()
+        files[f"plots/{name}.png"] = picture(figure)
     return files
 
 

@@ -92,7 +92,7 @@ def statement(claim: Claim, mission: Mission) -> str:
         names = [f"{name} noise" for name in system.states] + list(system.disturbances)
         return text.format(
             noise="; ".join(map(_law, names, system.noises)),
-            unsafe=chance.unsafe_text,
+            unsafe=system.unsafe_text,
             when=f"within {system.horizon} periods" if system.horizon else "ever",
             controller=chance.controller,
             risk=float(1 - system.probability),
@@ -220,7 +220,7 @@ def assumptions(mission: Mission) -> list[Assumption]:
         ),
         (
             "mode file",
-            "The mode file's assumptions hold." if mission.modes.circuit.constraints else "",
+            "The mode file's assumptions hold:" if mission.modes.circuit.constraints else "",
             "No.",
         ),
         (

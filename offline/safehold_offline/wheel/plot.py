@@ -1,14 +1,13 @@
 """Draws a recording: one window's speed, friction, changepoints and histograms, and its trend."""
 
-import io
 import textwrap
-import warnings
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from safehold_offline.model.obligation import Reals
+from safehold_offline.picture import picture
 from safehold_offline.wheel.analysis import Analysis, Stretch, shortest
 from safehold_offline.wheel.histograms import counts_of
 from safehold_offline.wheel.recording import Recording
@@ -34,11 +33,7 @@ def draw(analysis: Analysis, recording: Recording | None, verdict: str, form: st
             _histograms(axes, analysis.shown, analysis.settings)
         if len(analysis.windows) > 1:
             _trends(axes, analysis, recording)
-    image = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # a file's name may be in any script
-        figure.savefig(image, format=form, dpi=110)
-    return image.getvalue()
+    return picture(figure, form)
 
 
 def _series(axes: Any, analysis: Analysis, recording: Recording) -> None:

@@ -61,8 +61,7 @@ def board(action: str, port: str, baud: int, patience_s: float, as_json: bool) -
             if action == "activate":
                 status = ground.activate(status.staged_sha256)
             elif action == "confirm":
-                meant = status.staged_sha256 if status.staged_size else status.bundle_sha256
-                status = ground.confirm(meant)
+                status = ground.confirm(status.staged_sha256)
             elif action == "revert":
                 status = ground.revert()
     except BundleRefused as refusal:

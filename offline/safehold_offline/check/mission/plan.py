@@ -54,6 +54,12 @@ def check_mission(payload: bytes, evidence: Evidence) -> list[Checked]:
     return results
 
 
+def unclaimed(plan: Plan, evidence: Evidence) -> list[str]:
+    """The mission's claims that the plan does not make, and so that nothing has checked."""
+    mission = read_mission(*subjects(evidence, 1))
+    return [claim.name for claim in mission_claims(mission) if claim.name not in plan.claims]
+
+
 def obligation_of(claim: Claim, mission: Mission, plan: Plan, evidence: Evidence) -> Obligation:
     """For any claim that is neither about the mode logic nor of a probability."""
     if claim.kind == "motor":
@@ -120,4 +126,4 @@ def _require_faithful(plan: Plan, mission: Mission) -> None:
     for part in fields(Plan):
         if plan_sha256(replace(plan, **{part.name: getattr(expected, part.name)})) != actual:
             what = "controllers or signals" if part.name == "loops" else part.name
-            raise Rejected(f"the bundle was made for other {what} than its mission has")
+            raise Rejected(f"the bundle differs from its mission in its {what}")

@@ -1,6 +1,5 @@
 """A sweep's plots, as PNG files."""
 
-import io
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
+from safehold_offline.picture import picture
 from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS
 from safehold_offline.wheel.robustness.results import ALL, CAVEAT, CLASS_NAMES, Row
 
@@ -112,6 +112,4 @@ def _finished(figure: Figure, title: str, note: str) -> bytes:
     handles, labels = max(legends, key=lambda legend: len(legend[0]), default=([], []))
     if handles:
         figure.legend(handles, labels, loc="outside right center")
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=110, metadata={"Software": None})
-    return image.getvalue()
+    return picture(figure)

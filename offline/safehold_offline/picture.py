@@ -1,0 +1,16 @@
+"""A matplotlib figure as the bytes of a file."""
+
+import io
+import warnings
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def picture(figure: "Figure", form: str = "png", dpi: int = 110) -> bytes:
+    image = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # users' names may be in any script
+        figure.savefig(image, format=form, dpi=dpi)
+    return image.getvalue()
