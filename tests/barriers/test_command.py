@@ -9,12 +9,14 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from safehold_offline.barrier.cascade import Findings
 from safehold_offline.barrier.request import RULE_NAMES
 from safehold_offline.check.folder import check_folder
 from safehold_offline.check.system.barrier import CERTIFICATES
 from safehold_offline.commands import barrier as command
 from safehold_offline.output import write_output
 from safehold_offline.read.evidence import read_evidence
+from safehold_offline.report.system_words import explain
 from support.command import assert_bad_input, safehold
 from support.systems import LEAKY, PAST_THE_RIM, one_state, search, system_of, written
 
@@ -115,6 +117,12 @@ def test_a_held_disturbance_refutes_without_lowering_the_upper_bound(tmp_path):
     findings = search(system)
     assert (findings.verdict(system), findings.bounds.upper) == ("refuted", 1)
     assert findings.bounds.least_upper >= Fraction(3, 4) ** 2
+
+
+@pytest.mark.parametrize(("share", "doubted"), [(0.57, False), (0.45, True)])
+def test_sampling_error_is_no_reason_to_doubt_a_claim(tmp_path, share, doubted):
+    words = explain(system_of(tmp_path, LEAKY), Findings(safe_share=share))
+    assert ("probably false" in words) == doubted
 
 
 def test_a_failing_run_can_be_replayed(tmp_path):

@@ -39,6 +39,7 @@ from safehold_offline.read.certificates import decode_certificates, encode_certi
 
 _log = logging.getLogger("safehold")
 
+SIMULATED_RUNS = 256
 _GROWTH = 2.2  # the least by which a table takes longer than the one before
 
 
@@ -54,7 +55,7 @@ class Findings:
     best: tuple[Finding, ...] = ()  # for the lower bound, the upper and the least upper
     run: Run | None = None  # one that fails
     obstacle: str = TIMED_OUT.reason  # why there is nothing better
-    estimate: tuple[float, float] | None = None  # the worst and best start's share in simulation
+    safe_share: float | None = None  # of SIMULATED_RUNS from the worst start
     undefined: bool = False  # the obstacle is in the plant's expressions
     coreless: bool = False  # a core was looked for in vain
 
@@ -150,8 +151,8 @@ class _Cascade:
     def _try_bounds(self) -> None:
         system, request, simulator = self.system, self.request, self.simulator
         starts = simulator.starts(min(2 ** len(system.states), 16) + 1, self.rng)
-        shares = simulator.safe_shares(starts, 256, self.rng)[-1]
-        self._note(estimate=(float(shares.min()), float(shares.max())))
+        shares = simulator.safe_shares(starts, SIMULATED_RUNS, self.rng)[-1]
+        self._note(safe_share=float(shares.min()))
         _log.info("In simulation, %.3f to %.3f of runs do not fail", shares.min(), shares.max())
         core = None
         if request.wants_core and (system.horizon != simulator.steps or request.rule in RULES):

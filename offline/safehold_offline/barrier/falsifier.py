@@ -2,12 +2,15 @@
 
 import csv
 import io
+import logging
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
 
+from safehold_offline.barrier.enclosure import enclose_run
 from safehold_offline.barrier.sampling import sample, spread_over
+from safehold_offline.check.engine.lines import output_ranges
 from safehold_offline.check.engine.statement import Step
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.box import Box
@@ -17,10 +20,13 @@ from safehold_offline.model.system import point_in_words
 from safehold_runtime.console import table
 from safehold_runtime.graph import Graph
 
+_log = logging.getLogger("safehold")
+
 _RUNS = 512
 _STEPS = 400
 _SHOWN_STEPS = 12  # at each end of a long run
-_CLEARLY = 1e-9  # past a limit, well above what float64 loses in a replay
+_CLEARLY = 1e-9  # past a limit by less, a run is not worth a replay
+_OVERFLOWING = 1e30  # by more, it cannot be replayed
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,12 +92,20 @@ def falsify(
     together = rng.random((len(starts), 1)) < 0.5
     states, steps = starts, min(horizon or _STEPS * effort, _STEPS * effort)
     history = np.empty((steps, *pushes.shape), np.int8)
+    worst, due, wait = np.zeros(len(starts)), 0, 1
     for step in range(steps + 1):
-        failing = (evaluate_ideal(subject.danger, states) > _CLEARLY).any(axis=1)
-        for run in np.flatnonzero(failing)[:4]:
-            drawn = spread_over(subject.step.drawn, history[:step, run].astype(np.float64))
-            if replayed := replay(subject, starts[run], drawn):
-                return replayed
+        excess = evaluate_ideal(subject.danger, states).max(axis=1)
+        worst = np.maximum(worst, np.where(excess < _OVERFLOWING, excess, 0))
+        if worst.max() > _CLEARLY and (step >= due or step == steps):
+            furthest = np.argsort(-worst, kind="stable")[:4]
+            for run in furthest[worst[furthest] > _CLEARLY]:
+                drawn = spread_over(subject.step.drawn, history[:step, run].astype(np.float64))
+                if replayed := replay(subject, starts[run], drawn):
+                    return replayed
+            if wait == 1:
+                _log.info("  a run fails at step %d, but rounding may be the cause", step)
+            # Where rounding is the cause, a replay at every step would take all of the time.
+            worst[:], due, wait = 0, step + wait, 2 * wait
         if step == steps or deadline.passed:
             break
         history[step] = pushes
@@ -117,19 +131,17 @@ def undefined_at(subject: Subject, rng: Generator) -> str | None:
 
 
 def replay(subject: Subject, start: Reals, drawn: Reals) -> Run | None:
-    """The run with the controller in float32, as a board computes it, if it does fail."""
+    """The run as a board would fly it, if it fails with the exact plant and for any rounding."""
+    boxes = np.array(list(enclose_run(subject.step.graph, start, drawn)))
+    excess, _ = output_ranges(subject.danger, boxes[:, 0], boxes[:, 1])
+    if not len(failed := np.flatnonzero(excess.max(axis=1) > 0)):
+        return None
     state = start
     rows: list[list[float]] = []
-    for step in range(len(drawn) + 1):
-        excess = evaluate_ideal(subject.danger, state)
-        if not np.isfinite(excess).all():
-            break
-        if excess.max() > _CLEARLY:
-            failure = subject.dangers[excess.argmax()]
-            return Run(failure, subject.columns, [*rows, state.tolist()])
-        if step < len(drawn):
-            given = np.concatenate((state, drawn[step]))
-            command = evaluate_as_flown(subject.command, given) if subject.command else np.empty(0)
-            rows.append(np.concatenate((state, command, drawn[step])).tolist())
-            state = evaluate_as_flown(subject.step.graph, given)
-    return None
+    for draw in drawn[: failed[0]]:
+        given = np.concatenate((state, draw))
+        command = evaluate_as_flown(subject.command, given) if subject.command else np.empty(0)
+        rows.append(np.concatenate((state, command, draw)).tolist())
+        state = evaluate_as_flown(subject.step.graph, given)
+    failure = subject.dangers[excess[failed[0]].argmax()]
+    return Run(failure, subject.columns, [*rows, state.tolist()])

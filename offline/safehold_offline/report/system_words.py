@@ -1,6 +1,8 @@
 """Says in words what was found out about a system, and what to try if that was not enough."""
 
-from safehold_offline.barrier.cascade import Findings
+from scipy.special import bdtr
+
+from safehold_offline.barrier.cascade import SIMULATED_RUNS, Findings
 from safehold_offline.barrier.margin import Margin
 from safehold_offline.check.system.barrier import rounded_down, rounded_up, statements
 from safehold_offline.model.certificates import Pinned, rule_of
@@ -39,12 +41,13 @@ def explain(system: System, findings: Findings) -> str:
 def _advice(system: System, findings: Findings) -> str:
     if findings.undefined:
         return "Mend the expression, or narrow the ranges of its states."
-    if findings.estimate and system.probability < 1:
-        worst, claimed = findings.estimate[0], float(system.probability)
+    if findings.safe_share is not None and system.probability < 1:
+        worst, claimed = findings.safe_share, float(system.probability)
         seen = f"In simulation, about {worst:.2f} of the runs from the worst start do not fail."
         if system.horizon is None and findings.coreless:
             return f"{seen} Without a core every run may fail in the end: give the claim a horizon."
-        if worst < claimed:
+        # The worst of up to 17 starts is below the truth by chance alone.
+        if bdtr(round(worst * SIMULATED_RUNS), SIMULATED_RUNS, claimed) < 1e-3:
             return f"{seen} The claim of {claimed:g} is probably false: try less noise."
         return f"{seen} Try a longer --timeout, a shorter horizon, or a claim below {claimed:g}."
     if not all(noise.bounded for noise in system.noises):
