@@ -20,12 +20,12 @@ from safehold_runtime.functions import Floats
 
 BINS = 20
 MAX_SPAN = 32  # samples in one sliding mean
+GLITCH_RUN = 3  # this many disagreeing samples in a row are a real change
 OPEN_RISES = 4  # rises that can wait for their fall at one time
 
 _ZERO, _HALF, _ONE, _TWO = float32(0), float32(0.5), float32(1), float32(2)
 _INFINITY = float32(np.inf)
 _LAST_BIN = float32(BINS - 1)
-_GLITCH_RUN = 3  # this many disagreeing samples in a row are a real change
 _JITTER_GAIN = float32(4)
 _JITTER_WEIGHT = float32(1 / 32)
 _NOISE_CLIP = float32(9)
@@ -217,14 +217,14 @@ def _agrees(settings: Settings, state: Estimator, speed: float32, friction: floa
         state.jitter += ((change if near else tolerance) - state.jitter) * _JITTER_WEIGHT
         if near and abs(friction - state.anchor_friction) <= settings.friction_glitch_mNm:
             state.anchor_speed, state.anchor_friction = speed, friction
-            state.patience = _GLITCH_RUN
+            state.patience = GLITCH_RUN
             return True
         state.glitches += 1
         state.patience -= 1
     if state.patience == 0:
         # A new anchor may itself be a glitch, so it is not used.
         state.anchor_speed, state.anchor_friction = speed, friction
-        state.patience = _GLITCH_RUN
+        state.patience = GLITCH_RUN
     return False
 
 

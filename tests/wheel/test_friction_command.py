@@ -34,6 +34,24 @@ def test_any_size_of_wheel_is_measured_past_its_jumps_and_glitches(tmp_path, spe
     assert fit(*friction(path)) == pytest.approx(expected, rel=0.03)
 
 
+@pytest.mark.parametrize(("fill", "length"), [(3431, 4), (-999, 10), (65535, 60)])
+def test_a_burst_of_fill_values_does_not_bend_the_fit(tmp_path, fill, length):
+    truth = simulate(Fleet(), "N", seed=6)
+    speed, torque = truth.series.speed_rad_s, truth.series.friction_mNm
+    (clean,) = friction(write_wheel(tmp_path / "clean.csv", speed, torque))
+    speed[3000 : 3000 + length] = fill
+    (result,) = friction(write_wheel(tmp_path / "filled.csv", speed, torque))
+    assert fit(result) == pytest.approx(fit(clean), rel=0.01)
+    assert result["notes"] == [f"{length} speeds far beyond the wheel's range count as missing"]
+
+
+def test_one_spin_up_of_an_idle_wheel_is_no_burst(tmp_path):
+    speed = np.full(8000, 2.0) + np.random.default_rng(0).normal(0, 0.1, 8000)
+    speed[4000:4300] += 300 * np.sin(np.linspace(0, np.pi, 300))
+    (result,) = friction(write_wheel(tmp_path / "wheel.csv", speed, 4 + 0.02 * speed))
+    assert not result["notes"]
+
+
 def test_the_trend_follows_a_rising_friction(tmp_path):
     speed, torque = (np.tile(one, 3) for one in plain_wheel())
     path = write_wheel(tmp_path / "wheel.csv", speed, torque + np.repeat([0, 1, 2], 8000))

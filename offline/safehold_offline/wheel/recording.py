@@ -17,6 +17,7 @@ from safehold_offline.read.tables.units import Kind, quantity
 from safehold_offline.wheel.derive import from_coast_down, from_motor, usual_step, values_at
 from safehold_offline.wheel.series import Series
 from safehold_runtime.errors import InputError
+from safehold_runtime.friction import GLITCH_RUN
 from safehold_runtime.functions import Floats
 
 MAX_SERIES_SAMPLES = 1 << 26
@@ -101,9 +102,13 @@ def read_recording(
             "Give it, as in --inertia '0.004 kg m^2', or choose a column with --friction.",
         )
     with np.errstate(all="ignore"):
+        if (wild := _wild(speeds.values)).any():
+            speeds = Channel(speeds.time_s[~wild], speeds.values[~wild])
         time_s, speed, friction, notes = _samples(
             speeds, torques, channels.torque_is_motor, inertia
         )
+        if wild.any():
+            notes.append(f"{wild.sum():,} speeds far beyond the wheel's range count as missing")
         speed32, friction32 = speed.astype(np.float32), friction.astype(np.float32)
     keep = np.isfinite(speed32) & np.isfinite(friction32)
     if len(paths) > 1 and not keep.any():
@@ -141,6 +146,20 @@ def _samples(
 def _changes(channel: Channel) -> Channel:
     fresh = np.diff(channel.values, prepend=np.nan) != 0
     return Channel(channel.time_s[fresh], channel.values[fresh])
+
+
+def _wild(speed: Reals) -> Flags:
+    """Bursts that leap out of the usual range and back, and outlast the monitor's own filter.
+
+    A few such samples would decide the slope. A board has its mission's speed limit for them.
+    """
+    size, wild = np.abs(speed), np.zeros(len(speed), bool)
+    usual = np.quantile(size[:: 1 + len(size) // 100_000], 0.95)
+    bursts = np.flatnonzero(np.diff(size > 1.5 * usual, prepend=False, append=False)).reshape(-1, 2)
+    for start, end in bursts[bursts[:, 1] - bursts[:, 0] > GLITCH_RUN]:
+        leaps = [abs(speed[at] - speed[at - 1]) for at in (start, end) if 0 < at < len(speed)]
+        wild[start:end] = min(leaps, default=0) > size[start:end].max() / 2
+    return wild
 
 
 def _frozen(speed: Reals, torque: Reals) -> Flags:

@@ -30,6 +30,7 @@ MOTOR = Role("motor torque", Kind.TORQUE, "--torque-unit", ("motor", "torque"))
 ROLES = (TIME, SPEED, FRICTION, MOTOR)
 
 _BRACKETED = re.compile(r"(.*?)\s*[\[({]([^\[\](){}]*)[\])}]")
+_SCALE = re.compile(r"nano|micro|milli|centi|deci|kilo|mega|k|x?10{2,}|x10|x?1?e\d+")
 # Beside a value, Yamcs exports its raw counts and its limit state, and operators its command.
 _COMPANIONS = {"raw", "monitoring", "limits", "cmd", "command", "commanded", "setpoint", "target"}
 
@@ -51,11 +52,18 @@ def _words(text: str) -> tuple[str, ...]:
 def heading(text: str) -> Heading:
     words = _words(text[:200])
     if match := _BRACKETED.fullmatch(text[:200]):
-        return Heading(words, _words(match[1]), match[2].strip() or None)
+        return _with_scale(words, _words(match[1]), match[2].strip())
     for count in (3, 2, 1):
         if len(words) >= count and is_usual(unit := " ".join(words[-count:])):
-            return Heading(words, words[:-count], unit)
+            return _with_scale(words, words[:-count], unit)
     return Heading(words, words, None)
+
+
+def _with_scale(words: tuple[str, ...], name: tuple[str, ...], unit: str) -> Heading:
+    """A scale before a unit is part of it, so that it is read or refused, but never dropped."""
+    if name and is_usual(unit) and _SCALE.fullmatch(name[-1]):
+        return Heading(words, name[:-1], f"{name[-1]} {unit}")
+    return Heading(words, name, unit or None)
 
 
 def is_named(text: str, chosen: str) -> bool:

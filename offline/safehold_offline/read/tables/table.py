@@ -71,9 +71,11 @@ def _read_text(
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     separator = _separator(_head(data))
     if separator is None:
-        # Spaces part the columns, but not a name from its bracketed unit, or a date from its time.
+        # Spaces part the columns, but not a name from its bracketed unit, a date from its time,
+        # or a comment's mark from its first word.
         data = re.sub(rb"(?m)^ +| +$", b"", data)
-        data, separator = re.sub(rb" +(?![ (\[]|\d\d?:\d\d)", b"\t", data), "\t"
+        data = re.sub(rb" +(?![ (\[]|\d\d?:\d\d)", b"\t", data)
+        data, separator = re.sub(rb"(?m)^[#%]+\t", b"# ", data), "\t"
     rows = [
         [
             cell.strip()

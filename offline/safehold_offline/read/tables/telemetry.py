@@ -1,5 +1,6 @@
 """A wheel's channels, from one export or from several that each hold some of them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,8 @@ from safehold_runtime.errors import InputError
 
 _MOST_CLASHES = 0.05  # the share of times that may have two different values
 _LONGEST_S = 1e12
+_WHICH_WHEEL = re.compile(r"(reaction )?(wheel|rw)( (id|name|no|number|index))?")
+_MOST_WHEELS = 8
 _MOTIONS = Kind.SPEED, Kind.ACCELERATION
 _FIND_TORQUE = (
     "Choose one with --friction or --motor-torque, join the file that has it "
@@ -119,8 +122,12 @@ def _tidy(table: list[Column]) -> list[Column]:
     if any(one.cells.dtype != pl.String for one in table):
         return table
     first = table[0].cells
-    drop = (first == table[0].name) | first.str.starts_with("# ") | first.str.starts_with("%")
-    drop = drop.fill_null(False)
+    again = (first == table[0].name) | (first == f"# {table[0].name}")
+    for one in table[1:] if again.any() else ():
+        remedy = "Keep exports with other columns or units in files of their own."
+        differs = again & (one.cells.str.strip_chars() != one.name) & (one.cells != "")
+        one.refuse(differs, "is not this column's first heading", remedy)
+    drop = (again | first.str.starts_with("# ") | first.str.starts_with("%")).fill_null(False)
     units = [(one.cells[0] or "").strip(" []()") for one in table]
     if any(map(is_usual, units)) and not any(unit[:1].isdigit() for unit in units):
         drop[0] = True
@@ -140,6 +147,11 @@ def _sheets(table: list[Column], reading: Reading) -> list[_Sheet]:
     if not values:
         raise headings.absent(table, "has no column but time", "Export speed and friction too.")
     by_name = {heading(one.name).name: one for one in values}
+    for name, column in by_name.items():
+        if _WHICH_WHEEL.fullmatch(" ".join(name)) and not (
+            headings.has_unit_of(column, Kind.SPEED) or column.name == reading.speed
+        ):
+            _require_one_wheel(column)
     date = by_name.get(("date",))
     if date and time.cells.dtype == pl.String and _is_time_of_day(time):
         time = replace(time, cells=date.cells.cast(pl.String) + " " + time.cells)
@@ -153,6 +165,14 @@ def _sheets(table: list[Column], reading: Reading) -> list[_Sheet]:
         _Sheet(time.keep(rows), [replace(value.keep(rows), name=name)])
         for name, rows in masks.items()
     ] or [_Sheet(time, values)]
+
+
+def _require_one_wheel(column: Column) -> None:
+    """With many different values, it is a wheel's channel and not its name."""
+    names = column.cells.drop_nulls().unique(maintain_order=True)
+    if 1 < len(names) <= _MOST_WHEELS and len(column.cells) > 4 * _MOST_WHEELS:
+        problem = "names a second wheel"
+        column.refuse(column.cells == names[1], problem, "Export each wheel to a file of its own.")
 
 
 def _is_time_of_day(column: Column) -> bool:
