@@ -63,5 +63,5 @@ def subjects(evidence: Evidence, count: int) -> list[Source]:
 
 def proof_file(evidence: Evidence, name: str) -> bytes:
     if name not in evidence.proofs:
-        raise Rejected(f"the proof {name} is missing")
+        raise Rejected(f"the proof {name} is missing; a refuted or unknown claim has none")
     return evidence.proofs[name]

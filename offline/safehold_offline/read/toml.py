@@ -30,7 +30,8 @@ def parse_toml(source: Source) -> dict[str, Any]:
     try:
         return tomllib.loads(source.text(MAX_TOML_BYTES), parse_float=Decimal)
     except (ValueError, ArithmeticError) as error:
-        raise InputError(source.path, f"is not valid TOML: {error}", "Mend that line.") from error
+        cause = str(error).partition("; use sys.")[0]  # advice for programmers, on long integers
+        raise InputError(source.path, f"is not valid TOML: {cause}", "Mend that line.") from error
     except RecursionError as error:
         raise InputError(source.path, "is nested too deeply", "Flatten it.") from error
 
@@ -71,7 +72,8 @@ def _first_problem(source: Source, schema: type[Table], error: ValidationError) 
         problem, remedy = "this is empty", "Give it at least one entry."
     else:
         message = found["msg"].removeprefix("Value error, ")
-        problem, remedy = message[0].lower() + message[1:], "Correct that value."
+        problem = message if message.startswith("NaN") else message[0].lower() + message[1:]
+        remedy = "Correct that value."
     return InputError(source.path, problem, remedy, place)
 
 
