@@ -126,7 +126,7 @@ EXPORTS = {
     "numpy's savetxt": (text("#  time_s speed_rpm friction_mNm\n# by hand", "{s} {rpm} {f}"), {}),
     "prefix as a word": (text("time_s,speed_rpm,friction_milli_Nm", "{s},{rpm},{f}"), {}),
     "prefixed speed": (text("time_s,speed_kilo_rpm,friction_mNm", "{s},{rpm}e-3,{f}"), {}),
-    "one named wheel": (text("wheel," + CLEAN, "RW2,{s},{w},{f}"), {}),
+    "one named wheel": (text("wheel," + CLEAN, "RW2,{s},{w},{f}").replace("RW2", " rw2", 20), {}),
     "newest first": ("\n".join([CLEAN, *PLAIN[::-1]]), {}),
     "overlapping exports": ("\n".join([CLEAN, *PLAIN[:30], "", ",,", CLEAN, *PLAIN[20:]]), {}),
     "friction opposes speed": (

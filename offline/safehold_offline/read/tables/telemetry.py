@@ -20,7 +20,6 @@ from safehold_runtime.errors import InputError
 _MOST_CLASHES = 0.05  # the share of times that may have two different values
 _LONGEST_S = 1e12
 _WHICH_WHEEL = re.compile(r"(reaction )?(wheel|rw)( (id|name|no|number|index))?")
-_MOST_WHEELS = 8
 _MOTIONS = Kind.SPEED, Kind.ACCELERATION
 _FIND_TORQUE = (
     "Choose one with --friction or --motor-torque, join the file that has it "
@@ -168,11 +167,16 @@ def _sheets(table: list[Column], reading: Reading) -> list[_Sheet]:
 
 
 def _require_one_wheel(column: Column) -> None:
-    """With many different values, it is a wheel's channel and not its name."""
-    names = column.cells.drop_nulls().unique(maintain_order=True)
-    if 1 < len(names) <= _MOST_WHEELS and len(column.cells) > 4 * _MOST_WHEELS:
-        problem = "names a second wheel"
-        column.refuse(column.cells == names[1], problem, "Export each wheel to a file of its own.")
+    """A value that few rows have is a stray cell or a measurement, and not a wheel's name."""
+    kind = column.cells.dtype
+    if not (kind.is_numeric() or kind in (pl.String, pl.Categorical, pl.Enum)):
+        return
+    cells = column.cells.cast(pl.String).str.strip_chars().str.to_lowercase()
+    names = cells.filter(cells != "")
+    usual = names.unique_counts() > max(10, len(names) / 20)
+    if len(wheels := names.unique(maintain_order=True).filter(usual)) > 1:
+        remedy = "Export each wheel to a file of its own."
+        column.refuse(cells == wheels[1], "names a second wheel", remedy)
 
 
 def _is_time_of_day(column: Column) -> bool:
