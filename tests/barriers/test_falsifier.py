@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from safehold_offline.barrier.enclosure import enclose_run
+from safehold_offline.barrier.enclosure import Encloser, enclose_run
 from safehold_offline.barrier.falsifier import falsify
 from safehold_offline.barrier.subjects import system_subject
 from safehold_offline.jobs import Deadline
@@ -25,6 +25,11 @@ state = {{ mode = [-1, 2], x = [-1, {limit}] }}
 initial = {{ mode = [0, 0], x = [0, 0.02] }}
 next.mode = "where(x > 0.55, 1, mode)"
 next.x = "x + where(mode == 1, 0, 0.1)"
+"""
+MODE_IN_AN_ODE = """format = 1
+state = { mode = [-1, 2], x = [-1, 0.95] }
+initial = { mode = [1, 1], x = [0, 0] }
+derivative = { period = 0.1, method = "rk4", mode = "0", x = "where(mode == 1, 1, 0)" }
 """
 
 
@@ -65,6 +70,13 @@ def test_a_run_that_only_rounding_makes_fail_refutes_nothing(tmp_path, text):
         # Whichever way the tie at t = 1 goes.
         (CLOCKED.format(clock="t + 0.1", pushing="t > 1", limit=0.55), 17),
         (LATCHED.format(limit=0.71), 7),
+        (LATCHED.format(limit=1) + "claim.unsafe = 'x > where(mode == 1, 0.65, 5)'", 7),
+        (CLOCKED.format(clock="min(t + 0.3, 1)", pushing="t >= 1", limit=0.55), 10),
+        (CLOCKED.format(clock="(t + 2) / 2 * 2", pushing="t >= 4", limit=0.55), 8),
+        (one_state("x + 1 + 0.1 * sqrt(x)"), 2),
+        (one_state("x + 1.1 + 0.1 * sqrt(max(x - 1.3, 0))"), 2),
+        (one_state("x + exp(x)", domain=(0, 1000), initial=(80, 90)), 1),
+        (MODE_IN_AN_ODE, 10),
     ],
 )
 def test_ties_that_are_exact_or_harmless_do_not_hide_a_failure(tmp_path, text, step):
@@ -73,7 +85,7 @@ def test_ties_that_are_exact_or_harmless_do_not_hide_a_failure(tmp_path, text, s
 
 def test_a_mode_that_is_set_by_an_inexact_comparison_is_exact_afterwards(tmp_path):
     step = system_subject(system_of(tmp_path, LATCHED.format(limit=1))).step
-    *_, (lower, upper) = enclose_run(step.graph, np.array([0, 0.01]), np.zeros((50, 2)))
+    *_, (lower, upper) = enclose_run(Encloser(step.graph), np.array([0, 0.01]), np.zeros((50, 2)))
     assert np.allclose([lower, upper], [1, 0.71], rtol=0, atol=1e-8)
 
 
@@ -87,7 +99,7 @@ def test_the_enclosure_holds_a_switching_run_in_fractions(tmp_path_factory, numb
     after = f"where(x {sign} {edge}, {gain} * x + {offset}, x + {rise} * sign(x - {offset}))"
     step = system_subject(system_of(tmp_path_factory.mktemp("run"), one_state(after))).step
     x, edge, gain, offset, rise = map(Fraction, numbers)
-    boxes = list(enclose_run(step.graph, np.array([float(start)]), np.zeros((15, 1))))
+    boxes = list(enclose_run(Encloser(step.graph), np.array([float(start)]), np.zeros((15, 1))))
     assert len(boxes) == 16
     for lower, upper in boxes:
         assert Fraction(lower[0]) <= x <= Fraction(upper[0])
@@ -107,7 +119,7 @@ def test_the_enclosure_holds_the_run_in_100_digits_and_stays_narrow(tmp_path, da
     step = system_subject(system_of(tmp_path, text)).step
     drawn = np.zeros((steps, 3))
     drawn[:, 2] = np.random.default_rng(0).uniform(-push, push, steps)
-    boxes = list(enclose_run(step.graph, np.array([0.3, 0]), drawn))
+    boxes = list(enclose_run(Encloser(step.graph), np.array([0.3, 0]), drawn))
     assert len(boxes) == steps + 1
     with mpmath.workdps(100):
         a, w, dt = mpmath.mpf("0.3"), 0, mpmath.mpf("0.1")

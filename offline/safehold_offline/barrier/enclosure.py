@@ -6,113 +6,139 @@ stable loop.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from safehold_offline.check.engine.bounds import CENTRE, REMAINDER, forward, make_space
 from safehold_offline.check.engine.lines import lowered
 from safehold_offline.model.obligation import Reals
-from safehold_runtime.graph import Graph, Op, compute
+from safehold_runtime.graph import Graph, Node, Op, compute
 
 _COMPARISONS = {Op.LESS, Op.LESS_EQUAL}
-_KEEP_EXACT = {Op.ADD, Op.SUB, Op.MUL, Op.MIN, Op.MAX, Op.NEG, Op.ABS, Op.RELU, Op.CAST}
+# Of short operands, a result that is short in float64 was not rounded.
+_PLAIN = {Op.ADD, Op.SUB, Op.NEG, Op.ABS, Op.SQRT, Op.CAST, Op.CONSTANT, Op.GATHER}
 
 
-def enclose_run(step: Graph, start: Reals, drawn: Reals) -> Iterator[tuple[Reals, Reals]]:
-    """A box around each state, for any rounding of the controller. Ends where one is undefined."""
-    stepper, size = _Stepper(step), len(start)
-    centre, exact, generators = start, _if_short(start), np.empty((size, 0))
-    error = np.zeros(size)
-    for number in range(len(drawn) + 1):
-        error += stepper.program.slack * (np.abs(centre) + error) + 1e-100
-        generators = np.hstack((generators, np.diag(error)))
-        radius = np.abs(generators).sum(axis=1) * (1 + 1e-9)
-        yield centre - radius, centre + radius
-        if number == len(drawn):
-            return
-        middle, margin = np.append(centre, drawn[number]), np.pad(radius, (0, drawn.shape[1]))
-        known = np.append(exact, _if_short(drawn[number]))
-        if (found := stepper.advance(middle - margin, middle + margin, known)) is None:
-            return
-        centre, slopes, error, exact = found
-        by_state, by_draw = slopes[:, :size], slopes[:, size:]
-        generators = by_state / radius @ generators
-        # The box's ends were rounded, so its middle is not quite the centre.
-        off_centre = 4 * np.spacing(np.abs(middle[:size]) + radius) / radius
-        error += np.abs(by_state) @ off_centre + np.abs(by_draw).sum(axis=1)
+class Known(NamedTuple):
+    """Bounds on some values. Both are the value itself where it is known exactly."""
+
+    lower: Reals
+    upper: Reals
+
+    @property
+    def exact(self) -> Reals:
+        """NaN for the others."""
+        return np.where(self.lower == self.upper, self.lower, np.nan)
 
 
-class _Stepper:
+class Encloser:
+    """The engine on one small box at a time.
+
+    The engine pads every result and takes a tie both ways, which would lose a counter, a mode,
+    `sign(0)` or `sqrt(0)`. So it is told which values are exact.
+    """
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.program, self.outputs = lowered(graph)
         self.space = make_space(self.program)
-        is_comparison = [node.op in _COMPARISONS for node in graph.nodes]
-        self.compared = np.repeat(is_comparison, [node.width for node in graph.nodes])
-        self.comparisons = self.program.step_of_value[self.compared]
 
-    def advance(
-        self, lower: Reals, upper: Reals, exact: Reals
-    ) -> tuple[Reals, Reals, Reals, Reals] | None:
-        """The next state's centre, its slopes across the box, the error left, and `exact` for it.
-
-        The engine takes a tie both ways. One between exact values, as of a counter, a mode or
-        `sign(0)`, is settled here, and that may in turn settle others.
-        """
-        program, space = self.program, self.space
-        outcomes = np.full(len(self.compared), np.nan)
+    def enclose(self, inputs: Known) -> Known | None:
+        """None if some value may be undefined."""
+        program, space, steps = self.program, self.space, self.program.step_of_value
+        everything = np.full(len(steps), np.inf)
+        exact = _exact_values(self.graph, inputs.exact, Known(-everything, everything))
         while True:
-            self._enclose(lower, upper, outcomes[self.compared])
-            if space.defined[0] < len(program.kind):
-                return None
-            low, high = space.lower[self.comparisons, 0], space.upper[self.comparisons, 0]
-            outcomes[self.compared] = np.where(low == high, low, np.nan)
-            values = _exact_values(self.graph, exact, outcomes)
-            if np.isnan(values[self.compared][low < high]).all():
+            space.lower[:] = np.where(program.never_negative, 0.0, -np.inf)[:, None]
+            space.upper[:] = np.inf
+            known = ~np.isnan(exact)
+            for ends, given in zip((space.lower, space.upper), inputs, strict=True):
+                ends[: program.inputs] = given[:, None]
+                ends[steps[known]] = exact[known, None]
+            forward(program, space, False)
+            defined = steps < space.defined[0]
+            bounds = Known(
+                np.where(defined, space.lower[steps, 0], -np.inf),
+                np.where(defined, space.upper[steps, 0], np.inf),
+            )
+            # Bounds show which side of a choice is taken, and that may make more values exact.
+            exact = np.fmax(exact, _exact_values(self.graph, inputs.exact, bounds))
+            if np.isnan(exact[~known]).all():
                 break
-            outcomes = values
-        form = space.form[self.outputs, :, 0]
-        return (
-            form[:, program.inputs + CENTRE],
-            form[:, : program.inputs],
-            space.spread[self.outputs, REMAINDER, 0],
-            values[-self.graph.outputs :],
-        )
+        if space.defined[0] < len(program.kind):
+            return None
+        return Known(*(ends[-self.graph.outputs :] for ends in bounds))
 
-    def _enclose(self, lower: Reals, upper: Reals, outcomes: Reals) -> None:
-        program, space = self.program, self.space
-        space.lower[:] = np.where(program.never_negative, 0.0, -np.inf)[:, None]
-        space.upper[:] = np.inf
-        space.lower[: program.inputs] = np.nextafter(lower, -np.inf)[:, None]
-        space.upper[: program.inputs] = np.nextafter(upper, np.inf)[:, None]
-        settled = ~np.isnan(outcomes)
-        for ends in (space.lower, space.upper):
-            ends[self.comparisons[settled]] = outcomes[settled, None]
-        forward(program, space, False)
+    def lines(self) -> tuple[Reals, Reals, Reals]:
+        """Of the last outputs: centres, slopes across each input's radius, and what is left."""
+        form, inputs = self.space.form[self.outputs, :, 0], self.program.inputs
+        left = self.space.spread[self.outputs, REMAINDER, 0]
+        return form[:, inputs + CENTRE], form[:, :inputs], left
 
 
-def _exact_values(graph: Graph, inputs: Reals, outcomes: Reals) -> Reals:
+def enclose_run(step: Encloser, start: Reals, drawn: Reals) -> Iterator[Known]:
+    """Each state, for any rounding of the controller. Ends where one may be undefined."""
+    size, slack = len(start), step.program.slack
+    centre, exact, generators = start, _if_short(start), np.empty((size, 0))
+    error = np.zeros(size)
+    for number in range(len(drawn) + 1):
+        generators = np.hstack((generators, np.diag(error + slack * np.abs(centre) + 1e-100)))
+        radius = np.abs(generators).sum(axis=1) * (1 + 1e-9)
+        state = _around(centre, radius, exact)
+        yield state
+        if number == len(drawn):
+            return
+        draw = _around(drawn[number], 0.0, _if_short(drawn[number]))
+        if (after := step.enclose(Known(*np.hstack((state, draw))))) is None:
+            return
+        # The box's ends were rounded, so its middle and its radius are not quite ours.
+        misfit = 8 * np.spacing(np.abs(centre) + radius) / radius + slack
+        (centre, slopes, error), exact = step.lines(), after.exact
+        by_state, by_draw = slopes[:, :size], slopes[:, size:]
+        generators = by_state / radius @ generators
+        error += np.abs(by_state) @ misfit + np.abs(by_draw).sum(axis=1)
+
+
+def _around(centre: Reals, radius: Reals | float, exact: Reals) -> Known:
+    """One float wider, since a range such as [0.1, 0.1] holds no float."""
+    ends = np.nextafter(centre - radius, -np.inf), np.nextafter(centre + radius, np.inf)
+    return Known(*np.where(np.isnan(exact), ends, exact))
+
+
+def _exact_values(graph: Graph, inputs: Reals, bounds: Known) -> Reals:
     """All values laid end to end, with NaN for each that rounding may have touched."""
-    values = [inputs]
-    for node, start in zip(graph.nodes[1:], graph.offsets[1:], strict=False):
-        operands = [values[operand] for operand in node.operands]
-        value = np.full(node.width, np.nan)
-        if node.op in (Op.CONSTANT, Op.GATHER):
-            value = compute(node, operands)
-        elif node.op is Op.WHERE:
-            value = np.where(np.isnan(operands[0]), np.nan, compute(node, operands))
-        elif node.op in _COMPARISONS | _KEEP_EXACT:
-            otherwise = outcomes[start : start + node.width] if node.op in _COMPARISONS else np.nan
-            value = np.where(np.isnan(sum(operands)), otherwise, compute(node, operands))
-        values.append(_if_short(value))
+    values = [_if_short(inputs)]
+    parts = [Known(*part) for part in np.split(np.array(bounds), graph.offsets[1:-1], axis=1)]
+    with np.errstate(all="ignore"):
+        for node in graph.nodes[1:]:
+            operands = [values[operand] for operand in node.operands]
+            ranges = [parts[operand] for operand in node.operands]
+            values.append(_if_short(_exact_value(node, operands, ranges)))
     return np.concatenate(values)
+
+
+def _exact_value(node: Node, operands: list[Reals], ranges: list[Known]) -> Reals:
+    if node.op in _PLAIN:
+        return np.asarray(compute(node, operands))
+    if node.op is Op.WHERE:
+        return np.where(np.isnan(operands[0]), np.nan, compute(node, operands))
+    if node.op in (Op.MUL, Op.DIV):
+        return np.where((operands[0] == 0) | (operands[1] == 0), 0.0, compute(node, operands))
+    if node.op in (Op.MIN, Op.MAX, *_COMPARISONS):
+        (a, b), (of_a, of_b) = operands, ranges
+        is_less, is_greater = of_a.upper < of_b.lower, of_a.lower > of_b.upper
+        if_less, if_greater = {Op.MIN: (a, b), Op.MAX: (b, a)}.get(node.op, (1.0, 0.0))
+        otherwise = np.where(np.isnan(a + b), np.nan, compute(node, operands))
+        return np.where(is_less, if_less, np.where(is_greater, if_greater, otherwise))
+    return np.full(node.width, np.nan)
 
 
 def _if_short(numbers: Reals) -> Reals:
     """Multiples of 1/256 below 65,536, and NaN for the rest.
 
-    Float32 holds these, and float64 their sums and products. Such a constant is taken to be the
-    very number that was written.
+    Float32 holds these, and float64 their sums and products. A constant that rounds to one in
+    float64 is taken to be it.
     """
     numbers = np.asarray(numbers, np.float64)
     return np.where((numbers * 256 % 1 == 0) & (np.abs(numbers) < 65536), numbers, np.nan)

@@ -4,13 +4,13 @@ import csv
 import io
 import logging
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
 
-from safehold_offline.barrier.enclosure import enclose_run
+from safehold_offline.barrier.enclosure import Encloser, enclose_run
 from safehold_offline.barrier.sampling import sample, spread_over
-from safehold_offline.check.engine.lines import output_ranges
 from safehold_offline.check.engine.statement import Step
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.box import Box
@@ -26,7 +26,7 @@ _RUNS = 512
 _STEPS = 400
 _SHOWN_STEPS = 12  # at each end of a long run
 _CLEARLY = 1e-9  # past a limit by less, a run is not worth a replay
-_OVERFLOWING = 1e30  # by more, it cannot be replayed
+_HOPELESS = 1000  # how loosely a state is bounded, in widths of the domain
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +35,14 @@ class Subject:
 
     step: Step
     initial: Box
-    danger: Graph  # state -> values; a run fails when one is above 0
+    danger: Graph  # state -> values, the domain's first; a run fails when one is above 0
     dangers: tuple[str, ...]  # what it means when each is
     command: Graph | None  # the step's input -> what the controller commands
     columns: tuple[str, ...]  # the states, the commands, and what is drawn
+
+    @cached_property
+    def enclosers(self) -> tuple[Encloser, Encloser]:
+        return Encloser(self.step.graph), Encloser(self.danger)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,14 +98,16 @@ def falsify(
     history = np.empty((steps, *pushes.shape), np.int8)
     worst, due, wait = np.zeros(len(starts)), 0, 1
     for step in range(steps + 1):
-        excess = evaluate_ideal(subject.danger, states).max(axis=1)
-        worst = np.maximum(worst, np.where(excess < _OVERFLOWING, excess, 0))
+        worst = np.fmax(worst, evaluate_ideal(subject.danger, states).max(axis=1))
         if worst.max() > _CLEARLY and (step >= due or step == steps):
-            furthest = np.argsort(-worst, kind="stable")[:4]
-            for run in furthest[worst[furthest] > _CLEARLY]:
+            # The furthest runs are often alike, and so is what stands in their way.
+            others = rng.permutation(np.flatnonzero(worst > _CLEARLY))[:3]
+            for run in dict.fromkeys((worst.argmax(), *others)):
                 drawn = spread_over(subject.step.drawn, history[:step, run].astype(np.float64))
                 if replayed := replay(subject, starts[run], drawn):
                     return replayed
+                if deadline.passed:
+                    return None
             if wait == 1:
                 _log.info("  a run fails at step %d, but rounding may be the cause", step)
             # Where rounding is the cause, a replay at every step would take all of the time.
@@ -132,16 +138,25 @@ def undefined_at(subject: Subject, rng: Generator) -> str | None:
 
 def replay(subject: Subject, start: Reals, drawn: Reals) -> Run | None:
     """The run as a board would fly it, if it fails with the exact plant and for any rounding."""
-    boxes = np.array(list(enclose_run(subject.step.graph, start, drawn)))
-    excess, _ = output_ranges(subject.danger, boxes[:, 0], boxes[:, 1])
-    if not len(failed := np.flatnonzero(excess.max(axis=1) > 0)):
+    if (failure := _certain_failure(subject, start, drawn)) is None:
         return None
-    state = start
+    (steps, danger), state = failure, start
     rows: list[list[float]] = []
-    for draw in drawn[: failed[0]]:
+    for draw in drawn[:steps]:
         given = np.concatenate((state, draw))
         command = evaluate_as_flown(subject.command, given) if subject.command else np.empty(0)
         rows.append(np.concatenate((state, command, draw)).tolist())
         state = evaluate_as_flown(subject.step.graph, given)
-    failure = subject.dangers[excess[failed[0]].argmax()]
-    return Run(failure, subject.columns, [*rows, state.tolist()])
+    return Run(danger, subject.columns, [*rows, state.tolist()])
+
+
+def _certain_failure(subject: Subject, start: Reals, drawn: Reals) -> tuple[int, str] | None:
+    step, danger = subject.enclosers
+    for number, state in enumerate(enclose_run(step, start, drawn)):
+        if (excess := danger.enclose(state)) is None:
+            continue
+        if excess.lower.max() > 0:
+            return number, subject.dangers[excess.lower.argmax()]
+        if (excess.upper - excess.lower)[: len(start)].max() > _HOPELESS:
+            break
+    return None
