@@ -210,7 +210,7 @@ def test_a_proof_left_out_of_the_evidence_fails(forgery):
 def test_a_bundle_with_another_controller_fails(forgery):
     network = forgery.plan.loops[0].network
     forgery.loop(network=replace(network, graph=then(network.graph, Op.MUL, 1.001)))
-    assert "other controllers" in forgery.failures()["evidence"]
+    assert "in its controllers" in forgery.failures()["evidence"]
 
 
 def test_proofs_made_for_another_controller_fail(forgery):
