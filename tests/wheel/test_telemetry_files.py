@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from safehold_offline.model.telemetry import Reading
 from safehold_offline.read.tables.labels import read_labels
+from safehold_offline.read.tables.pairs import read_pairs
 from safehold_offline.read.tables.telemetry import NoTorqueError, paths_of
 from safehold_offline.read.tables.units import Kind, factor, quantity
 from safehold_offline.wheel.recording import read_recording
@@ -229,6 +230,90 @@ def test_bad_telemetry_names_the_file_and_the_cause(read, content, options, mess
     with pytest.raises(InputError, match=r"wheel\.csv") as caught:
         read(content, **options)
     caught.match(message)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp437", "mac_roman"])
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        (text("time_s,speed_rpm,friction_µNm", "{s},{rpm},{f}"), 1),
+        (text("time,speed,friction\ns,rpm,µNm", "{s},{rpm},{f}"), 2),
+        (text(DATED, "{at:%F %T},{rpm},{f}") + " µNm", 41),
+    ],
+    ids=["heading", "row of units", "cell"],
+)
+def test_no_byte_is_replaced_in_decoding(read, encoding, content, line):
+    with pytest.raises(InputError, match=f"line {line}: is not UTF-8 text"):
+        read(content.encode(encoding))
+
+
+@pytest.mark.parametrize("micro", ["\u00b5", "\u03bc", "u", "\u00b5_", "micro "])
+@pytest.mark.parametrize(
+    ("header", "cell"),
+    [
+        ("friction_{}Nm", ""),
+        ("Friction [{}N·m]", ""),
+        ("friction\ns,rpm,{}Nm", ""),
+        ("friction", " {}Nm"),
+    ],
+)
+def test_micro_is_read_wherever_it_stands(read, micro, header, cell):
+    row = "{s},{rpm},{f}e3" + cell.format(micro)
+    assert_same(read(text("time_s,speed_rpm," + header.format(micro), row)))
+
+
+LOST = ["\ufffd", "?", "Âµ", "Î¼", "ï¿½", "╡", "\uf06d", "&#181;", "$\\mu$", "10^-6", "1e-6"]
+
+
+@pytest.mark.parametrize("prefix", [*LOST, "\u00d710⁻³", "0.001"])
+def test_a_prefix_that_is_not_understood_is_never_dropped(read, prefix):
+    headers = ["friction_{}Nm", "friction {} Nm", "friction_{}N_m", "friction {}[Nm]"]
+    headers += ["friction ({}Nm)", "friction\ns,rpm,{}Nm", "friction_Nm\ns,rpm,{}Nm"]
+    for header in headers:
+        content = text("time_s,speed_rpm," + header.format(prefix), "{s},{rpm},{f}e3")
+        with pytest.raises(InputError, match=r"friction|line 2"):
+            read(content)
+    content = text(f"time_s,speed_rpm,friction_{prefix}Nm", "{s},{rpm},{f}e3")
+    assert_same(read(content, torque_unit="uNm"))
+    with pytest.raises(InputError, match="line 2"):
+        read(text("time_s,speed_rpm,friction", "{s},{rpm},{f}e3 " + prefix + "Nm"))
+
+
+@pytest.mark.parametrize(
+    ("header", "unit"),
+    [
+        ("time_?s,speed_rpm,friction_Nm", r"\?s"),
+        ("time_s,speed_m_deg_s,friction_Nm", "m deg s"),
+        ("time_s,speed_rpm,friction_ÂµNm", "ÂµNm"),
+        ("time_s,speed_rpm,friction__Nm", "_Nm"),
+        ("time_s,speed_rpm,friction [_Nm]", "_Nm"),
+        ("time_s,speed_rpm,friction_Nm‰", "Nm‰"),
+        ("time_s,speed_rpm,friction_Nm\ns,rpm,mNm", "nm or mNm"),
+    ],
+)
+def test_an_unclear_unit_is_named(read, header, unit):
+    with pytest.raises(InputError, match=f"'{unit}' is not the unit of"):
+        read(text(header, "{s},{rpm},{f}"))
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Time: s,Speed #1 (rpm),Friction τ [mNm]",
+        "Time__s_,Speed_X+_rpm,Friction M (mNm)",
+        "time_s,speed_10_rpm,friction_mNm\n[s],[U/min],[mN·m]",
+        "time - s,Speed ω / rpm,Friction (Prüfstand) mNm",
+    ],
+)
+def test_a_name_beside_a_unit_is_no_prefix(read, header):
+    assert_same(read(text(header, "{s},{rpm},{f}")))
+
+
+def test_recorded_pairs_lose_no_unit(tmp_path):
+    path = tmp_path / "pairs.csv"
+    path.write_text("angle,torque\n" + "1,2\n" * 8 + "1,2 mNm\n")
+    with pytest.raises(InputError, match=r"line 10.*'2 mNm' has more than a number"):
+        read_pairs(path, ["angle", "torque"], [])
 
 
 def test_files_with_no_time_in_common_are_refused(read):

@@ -31,6 +31,22 @@ ROLES = (TIME, SPEED, FRICTION, MOTOR)
 
 _BRACKETED = re.compile(r"(.*?)\s*[\[({]([^\[\](){}]*)[\])}]")
 _SCALE = re.compile(r"nano|micro|milli|centi|deci|kilo|mega|k|x?10{2,}|x10|x?1?e\d+")
+_WORD = re.compile(r"[^\W_]+|°")
+_PUNCTUATION = r"\s_.,:;=+·⋅*/|'\"\[\](){}\-\u2013\u2014"
+# What is neither part of a word nor plain punctuation, such as the ? that a lost µ leaves.
+STRANGE = re.compile(rf"[^\w°{_PUNCTUATION}]")
+# At the end of a name, these may be its unit's prefix or scale.
+_MAY_BE_PREFIX = re.compile(
+    rf"""(?:
+        {STRANGE.pattern}
+        | (?<![^\W_]) (?: \w?[\u00b5\u03bc\U0001d707] | mu | [\u00a1-\u024f]{{1,3}} )  # µ, garbled
+        | &\#?\w+;  # escaped, for HTML
+        | (?: 10 (?: (?:\^|\*\*) [({{]? | (?=[-\u2212⁻²³⁴-⁹]) ) | (?<![^\W_x]) 1(?:\.0)?[eE] )
+          [-+\u2212⁻]? [\d²³⁴-⁹]+
+        | (?<!\d) 0[.,]0*1
+    ) [{_PUNCTUATION}]*$""",
+    re.VERBOSE,
+)
 # Beside a value, Yamcs exports its raw counts and its limit state, and operators its command.
 _COMPANIONS = {"raw", "monitoring", "limits", "cmd", "command", "commanded", "setpoint", "target"}
 
@@ -42,21 +58,47 @@ class Heading:
     unit: str | None
 
 
+def _spaced(text: str) -> str:
+    """COSMOS runs some words together, as in PACKET_TIMESECONDS."""
+    return re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z]{2})|(?i:(?<=time)(?=seconds|formatted))", " ", text)
+
+
 def _words(text: str) -> tuple[str, ...]:
-    """COSMOS runs some together, as in PACKET_TIMESECONDS."""
-    text = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z]{2})", " ", text).casefold()
-    return tuple(re.findall(r"[^\W_]+|°", re.sub(r"time(?=seconds|formatted)", "time ", text)))
+    return tuple(word.casefold() for word in _WORD.findall(_spaced(text)))
 
 
 @lru_cache(maxsize=1024)
 def heading(text: str) -> Heading:
-    words = _words(text[:200])
-    if match := _BRACKETED.fullmatch(text[:200]):
-        return _with_scale(words, _words(match[1]), match[2].strip())
+    """What may belong to the unit stays with it as written, so that it is read or refused."""
+    text = _spaced(text[:200])
+    words, starts = _words(text), [word.start() for word in _WORD.finditer(text)]
+    if match := _BRACKETED.fullmatch(text):
+        unit = match[2].strip()
+        if is_usual(unit) and (prefix := _MAY_BE_PREFIX.search(match[1])):
+            return Heading(words, _words(text[: prefix.start()]), text[prefix.start() :])
+        return _with_scale(words, _words(match[1]), unit)
     for count in (3, 2, 1):
         if len(words) >= count and is_usual(unit := " ".join(words[-count:])):
+            if (start := _unclear_from(text, starts[-count])) is not None:
+                return Heading(words, _words(text[:start]), text[start:])
+            if words[-count - 1 : -count] in (("m",), ("u",)):
+                return Heading(words, words[: -count - 1], f"{words[-count - 1]} {unit}")
             return _with_scale(words, words[:-count], unit)
+    if len(words) > 1 and is_usual(re.sub(r"^[^ -~]+", "", words[-1])):
+        return Heading(words, words[:-1], text[starts[-1] :])
     return Heading(words, words, None)
+
+
+def _unclear_from(text: str, start: int) -> int | None:
+    """Where a heading's unit begins, if it has more to it than the words from `start` on."""
+    name, unit = text[:start], text[start:]
+    if prefix := _MAY_BE_PREFIX.search(name):
+        return prefix.start()
+    # Tools that make identifiers write _ for µ, as they do for a space and for each bracket.
+    spare = name.endswith("___" if unit.endswith("_") else "__")
+    if spare and _words(unit) in (("nm",), ("n", "m"), ("s",)):
+        return start - 1
+    return start if STRANGE.search(unit.replace("^", "")) else None
 
 
 def _with_scale(words: tuple[str, ...], name: tuple[str, ...], unit: str) -> Heading:

@@ -29,7 +29,7 @@ def read_pairs(path: Path, needed: Sequence[str], optional: Sequence[str]) -> di
         if found:
             columns[name] = found[0]
     mark = decimal_mark(list(columns.values()), "Save the numbers with decimal points.")
-    values = np.array([numbers(column, mark).values for column in columns.values()])
+    values = np.array([_bare(column, mark) for column in columns.values()])
     filled = ~np.isnan(values).all(axis=0)
     for column, own in zip(columns.values(), values, strict=True):
         if len(rows := np.flatnonzero(filled & ~np.isfinite(own))):
@@ -38,3 +38,11 @@ def read_pairs(path: Path, needed: Sequence[str], optional: Sequence[str]) -> di
         problem = f"has {filled.sum()} pairs, and at least {MIN_PAIRS} are needed"
         raise InputError(path, problem, "Record a whole episode.")
     return dict(zip(columns, values[:, filled], strict=True))
+
+
+def _bare(column: Column, mark: str) -> Reals:
+    found = numbers(column, mark)
+    if found.units is not None:
+        remedy = "Give the number alone, as the policy saw or gave it."
+        column.refuse(found.units.is_not_null(), "has more than a number", remedy)
+    return found.values

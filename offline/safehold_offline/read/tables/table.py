@@ -1,5 +1,6 @@
 """A table as ground software and spreadsheets export it: delimited text, or Parquet."""
 
+import codecs
 import csv
 import io
 import re
@@ -69,6 +70,12 @@ def _read_text(
     data = data.removeprefix(b"\xef\xbb\xbf")
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        line = 1 + data.count(b"\n", 0, error.start)
+        problem = f"is not UTF-8 text: it has the byte 0x{data[error.start]:02X}"
+        raise InputError(path, problem, _EXPORT, f"line {line}") from error
     separator = _separator(_head(data))
     if separator is None:
         # Spaces part the columns, but not a name from its bracketed unit, a date from its time,
@@ -98,11 +105,7 @@ def _read_text(
     # Our own header has one column more, to catch cells that the file's header does not name.
     own = separator.join(map(str, range(len(names) + 1))).encode()
     frame = pl.read_csv(
-        own + b"\n" + body,
-        separator=separator,
-        infer_schema=False,
-        encoding="utf8-lossy",
-        truncate_ragged_lines=True,
+        own + b"\n" + body, separator=separator, infer_schema=False, truncate_ragged_lines=True
     )
     if len(extra := (frame[:, -1].str.strip_chars().str.len_bytes() > 0).arg_true()):
         raise InputError(
@@ -115,8 +118,9 @@ def _read_text(
 
 
 def _head(data: bytes) -> list[str]:
-    lines = data[:_HEAD_BYTES].split(b"\n", _HEAD_LINES)[:_HEAD_LINES]
-    return [line.decode(errors="replace") for line in lines]
+    # Incremental, since the cut may fall inside a character.
+    text = codecs.getincrementaldecoder("utf-8")().decode(data[:_HEAD_BYTES])
+    return text.split("\n", _HEAD_LINES)[:_HEAD_LINES]
 
 
 def _separator(lines: list[str]) -> str | None:

@@ -1,5 +1,6 @@
 """A wheel's channels, from one export or from several that each hold some of them."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -130,13 +131,21 @@ def _tidy(table: list[Column]) -> list[Column]:
     units = [(one.cells[0] or "").strip(" []()") for one in table]
     if any(map(is_usual, units)) and not any(unit[:1].isdigit() for unit in units):
         drop[0] = True
-        table = [
-            replace(one, name=f"{one.name} [{unit}]")
-            if unit and not heading(one.name).unit
-            else one
-            for one, unit in zip(table, units, strict=True)
-        ]
+        table = [_with_unit(one, unit) for one, unit in zip(table, units, strict=True)]
     return [one.keep(~drop) for one in table] if drop.any() else table
+
+
+def _with_unit(column: Column, unit: str) -> Column:
+    """If its heading has another unit, neither counts: the column is refused when it is read."""
+    own = heading(column.name).unit
+    if unit and own:
+        sizes = [(factor(own, kind), factor(unit, kind)) for kind in Kind]
+        differs = any(one and other and not math.isclose(one, other) for one, other in sizes)
+        unclear = not any(other for _, other in sizes) and (
+            not unit.isascii() or headings.STRANGE.search(unit)
+        )
+        unit = f"{own} or {unit}" if differs or unclear else ""
+    return replace(column, name=f"{column.name} [{unit}]") if unit else column
 
 
 def _sheets(table: list[Column], reading: Reading) -> list[_Sheet]:
@@ -246,7 +255,9 @@ def _times(column: Column, reading: Reading, mark: str, needs_clock: bool) -> tu
         clock = "seconds" if column.cells.dtype == pl.String and _is_time_of_day(column) else "date"
         return stamps(column, reading.date_order), clock
     if not (needs_clock or reading.time_unit or heading(column.name).unit or first_unit(column)):
-        return numbers(column, mark).values, "unstated"
+        found = numbers(column, mark)
+        if found.units is None:
+            return found.values, "unstated"
     times = _amounts(column, TIME, reading.time_unit, mark)
     column.refuse(pl.Series(np.abs(times) > _LONGEST_S), "is too late a time", "Check its unit.")
     return times, "seconds"

@@ -71,6 +71,8 @@ def is_usual(unit: str) -> bool:
 
 def _spelled(unit: str) -> str | None:
     key = re.sub(r"[\s_.·⋅*^/-]", "", unit.casefold())
+    if re.match(r"\s*[_.·⋅*^/-]", unit):
+        return None  # it may stand for a prefix that an earlier tool could not write
     found = _SPELLINGS.get(key)
     if found and "/" in unit and "/" not in found:
         return None  # m/s is no time, and N/m no torque
