@@ -44,6 +44,14 @@ def glitches(series, random):
     return table(np.where(random.random(len(speed)) < 0.001, wrong, speed), series.friction)
 
 
+def bursts(series, random):
+    """20 bursts of 6 samples at 0.4 times the true speed."""
+    speed = series.speed.copy()
+    for start in random.integers(0, len(speed) - 5, 20):
+        speed[start : start + 6] = 0.4 * series.speed[start : start + 6]
+    return table(speed, series.friction)
+
+
 def faster(series, random):
     """The same viscous coefficient, so three times the viscous torque."""
     return table(3 * series.speed, series.friction + 2 * series.latent[1] * series.speed)
@@ -82,6 +90,7 @@ CASES = {
     "rate-0.1Hz": lambda s, _: table(s.speed[::10], s.friction[::10], 10.0),
     "units": other_units,
     "glitches": glitches,
+    "bursts": bursts,
     "healthy": plain,
 }
 NEED_FILES = "plain", "units", "healthy"

@@ -4,6 +4,11 @@ The series is cut wherever two adjacent sliding means differ by more than noise 
 pieces share one viscous slope. A rise that a like fall soon undoes is a pulse; every other jump
 is a step.
 
+A few wrong speeds would decide that slope, so friction is their witness: a wheel that really
+changes speed changes its friction too. A leap in speed that friction does not follow counts as
+missing until the speed comes back. If it never does, either side of it may be the wrong one, and
+the window can give no verdict.
+
 The ground compiles these same functions, and gets the same bits. So every real number here is a
 float32 (a bare literal would be compiled as a float64), selections are spelled as comparisons, and
 the state holds only numbers and arrays of fixed size.
@@ -20,7 +25,7 @@ from safehold_runtime.functions import Floats
 
 BINS = 20
 MAX_SPAN = 32  # samples in one sliding mean
-GLITCH_RUN = 3  # this many disagreeing samples in a row are a real change
+GLITCH_RUN = 3  # this many samples in a row, if friction bears them out, are a real change
 OPEN_RISES = 4  # rises that can wait for their fall at one time
 
 _ZERO, _HALF, _ONE, _TWO = float32(0), float32(0.5), float32(1), float32(2)
@@ -28,6 +33,10 @@ _INFINITY = float32(np.inf)
 _LAST_BIN = float32(BINS - 1)
 _JITTER_GAIN = float32(4)
 _JITTER_WEIGHT = float32(1 / 32)
+_STUCK_REPEATS = 8
+_REPEAT_COST, _MOST_FLICKER = 4, 64
+_APPEAL, _LEAST_PROBATION = 8, 32  # samples
+_FIT_DEVIATIONS, _FIT_SHARE = float32(3), float32(0.25)
 _NOISE_CLIP = float32(9)
 _NOISE_FIRST_COUNT, _NOISE_LAST_COUNT = float32(16), float32(256)
 
@@ -72,6 +81,7 @@ class Features(NamedTuple):
     samples: int  # those used: not missing, not glitches and outside the dead band
     glitches: int
     jumps: int  # pulses and steps
+    leaps: int  # in speed, that friction did not follow and that were never undone
     speed_range_rad_s: float32  # of |w|
     noise_mNm: float32
     dry_mNm: float32
@@ -94,10 +104,21 @@ class Estimator:
     used: int = 0
     # The glitch filter.
     glitches: int = 0
-    patience: int = 0  # disagreeing samples that it takes to give up the anchor
-    anchor_speed: float32 = _ZERO
+    leaps: int = 0
+    anchor_speed: float32 = _ZERO  # of the last sample believed
     anchor_friction: float32 = _ZERO
     jitter: float32 = _ZERO
+    rival_time: int = 0  # of the last sample weighed, believed or not
+    rival_speed: float32 = _ZERO
+    rival_samples: int = 0  # doubted in a row, with no leap among them
+    doubted: int = 0  # since the anchor, up to GLITCH_RUN
+    borne_out: int = 0  # doubted in a row that friction bears out, likewise
+    leapt: bool = False  # since the anchor, with nothing to show that the wheel did
+    # The test for a stuck tachometer.
+    read_speed: float32 = _ZERO
+    rising: bool = False
+    repeats: int = 0
+    flicker: int = 0  # changes of direction, less a cost for each repeat
     # The last sample used.
     last_time: int = 0
     last_speed: float32 = _ZERO
@@ -145,10 +166,10 @@ class Estimator:
 def push(settings: Settings, state: Estimator, speed: float32, friction: float32) -> None:
     """Take one period's sample. A value that is not finite means that there was none."""
     state.time += 1
-    x, size = abs(speed), abs(friction)
-    if not (x < _INFINITY and size < _INFINITY and _agrees(settings, state, speed, size)):
+    x = abs(speed)
+    if not (x < _INFINITY and abs(friction) < _INFINITY) or _stuck(settings, state, speed):
         return
-    if x <= settings.dead_band_rad_s:
+    if not _agrees(settings, state, speed, friction) or x <= settings.dead_band_rad_s:
         return
     y = friction if speed > _ZERO else -friction
     if state.used == 0:
@@ -165,10 +186,7 @@ def push(settings: Settings, state: Estimator, speed: float32, friction: float32
         state.unbroken = 0
     state.unbroken += 1
 
-    spread = settings.viscous_spread_mNm_s_rad
-    prior = state.variance / (spread * spread)
-    xx = state.closed_xx + state.piece_xx + prior
-    viscous = (state.closed_xy + state.piece_xy + prior * settings.viscous_mNm_s_rad) / xx
+    viscous, xx = _slope(settings, state)
     _track_noise(settings, state, (y - state.last_y) - viscous * (x - state.last_x))
     state.last_time, state.last_speed, state.last_x, state.last_y = state.time, speed, x, y
     _slide(settings, state, x, y)
@@ -197,6 +215,7 @@ def finish(settings: Settings, state: Estimator) -> Features:
         state.used,
         state.glitches,
         state.jumps,
+        state.leaps,
         state.most_x - state.least_x,
         np.sqrt(state.variance),
         dry,
@@ -208,24 +227,133 @@ def finish(settings: Settings, state: Estimator) -> Features:
     )
 
 
+def _slope(settings: Settings, state: Estimator) -> tuple[float32, float32]:
+    """Viscous friction so far, and the sum of squares that it rests on."""
+    spread = settings.viscous_spread_mNm_s_rad
+    prior = state.variance / (spread * spread)
+    xx = state.closed_xx + state.piece_xx + prior
+    return (state.closed_xy + state.piece_xy + prior * settings.viscous_mNm_s_rad) / xx, xx
+
+
+def _stuck(settings: Settings, state: Estimator, speed: float32) -> bool:
+    """Whether a reading that used to flicker stands still. A coarse or exact one may well."""
+    if speed != state.read_speed:
+        rising = bool(speed > state.read_speed)
+        if rising != state.rising and state.flicker < _MOST_FLICKER:
+            state.flicker += 1
+        state.read_speed, state.rising, state.repeats = speed, rising, 0
+    elif state.repeats < _STUCK_REPEATS:
+        state.repeats += 1
+        # A long run is the fault itself, and must not teach that repeats are usual.
+        if state.repeats <= GLITCH_RUN:
+            state.flicker = state.flicker - _REPEAT_COST if state.flicker > _REPEAT_COST else 0
+    stands_still = state.repeats == _STUCK_REPEATS and 2 * state.flicker > _MOST_FLICKER
+    stuck = stands_still and abs(speed) > settings.dead_band_rad_s
+    if stuck:
+        state.glitches += 1
+    return bool(stuck)
+
+
 def _agrees(settings: Settings, state: Estimator, speed: float32, friction: float32) -> bool:
     """Whether a sample is near the last one believed. A jittery wheel earns a wider tolerance."""
-    if state.patience > 0:
-        change = abs(speed - state.anchor_speed)
-        tolerance = settings.speed_glitch_rad_s + _JITTER_GAIN * state.jitter
-        near = change <= tolerance
-        state.jitter += ((change if near else tolerance) - state.jitter) * _JITTER_WEIGHT
-        if near and abs(friction - state.anchor_friction) <= settings.friction_glitch_mNm:
-            state.anchor_speed, state.anchor_friction = speed, friction
-            state.patience = GLITCH_RUN
+    if state.rival_time == 0:
+        _anchor(state, speed, friction)  # it may itself be a glitch, so it is not used
+        return False
+    change = abs(speed - state.anchor_speed)
+    tolerance = settings.speed_glitch_rad_s + _JITTER_GAIN * state.jitter
+    near = change <= tolerance
+    # In a longer burst, one sample may be near by chance.
+    if near and state.doubted < GLITCH_RUN:
+        state.jitter += (change - state.jitter) * _JITTER_WEIGHT
+        if abs(abs(friction) - state.anchor_friction) <= settings.friction_glitch_mNm:
+            _anchor(state, speed, friction)
             return True
-        state.glitches += 1
-        state.patience -= 1
-    if state.patience == 0:
-        # A new anchor may itself be a glitch, so it is not used.
-        state.anchor_speed, state.anchor_friction = speed, friction
-        state.patience = GLITCH_RUN
+    state.glitches += 1
+    if state.doubted < GLITCH_RUN:
+        state.doubted += 1
+    # A tachometer that drops out reads zero, which is no more than a gap.
+    if near or abs(speed) > settings.dead_band_rad_s:
+        _weigh(settings, state, speed, friction, tolerance)
     return False
+
+
+def _anchor(state: Estimator, speed: float32, friction: float32) -> None:
+    state.anchor_speed, state.anchor_friction = speed, abs(friction)
+    state.rival_speed, state.rival_time = speed, state.time
+    state.rival_samples = state.doubted = state.borne_out = 0
+    state.leapt = False
+
+
+def _weigh(
+    settings: Settings, state: Estimator, speed: float32, friction: float32, tolerance: float32
+) -> None:
+    """Make a doubted sample the anchor, if friction bears it out or it has lasted."""
+    change, distance = abs(speed - state.rival_speed), abs(speed - state.anchor_speed)
+    if change > tolerance:
+        state.rival_samples = 0
+        if _TWO * distance < abs(state.rival_speed - state.anchor_speed):
+            state.leapt = False  # back, to a wheel that may have moved on meanwhile
+        elif change > tolerance * float32(state.time - state.rival_time):
+            state.leapt = True
+    state.rival_speed, state.rival_time = speed, state.time
+    state.rival_samples += 1
+    lasted = state.rival_samples
+
+    moved, fits = True, bool(distance <= tolerance)
+    if not fits and state.used > 0:
+        moved, fits = _witness(settings, state, speed, friction)
+    # Not at the leap itself, where a friction that was derived from the speed has a spike.
+    if moved and lasted == GLITCH_RUN:
+        state.leapt = False
+    # Sooner or later, a jump in dry friction or a slew makes any wrong speed fit.
+    if not fits or (state.leapt and lasted > _APPEAL):
+        state.borne_out = 0
+    elif state.borne_out < GLITCH_RUN:
+        state.borne_out += 1
+    else:
+        state.jitter += (tolerance - state.jitter) * _JITTER_WEIGHT  # it really slews this fast
+
+    if state.borne_out == GLITCH_RUN and lasted >= GLITCH_RUN:
+        _anchor(state, speed, friction)
+    elif state.used < 2 * int(settings.span_samples) and lasted >= state.used + GLITCH_RUN:
+        _start_over(state)  # the window began in a burst, which is still all in the ring
+        _anchor(state, speed, friction)
+    elif lasted > int(settings.pulse_samples) and lasted > _LEAST_PROBATION:
+        # So long a gap ends the piece, and no jump is counted across it.
+        if state.leapt:
+            state.leaps += 1
+        _anchor(state, speed, friction)
+
+
+def _witness(
+    settings: Settings, state: Estimator, speed: float32, friction: float32
+) -> tuple[bool, bool]:
+    """Whether friction has moved since the anchor, and whether to where this speed puts it."""
+    viscous, xx = _slope(settings, state)
+    span = int(settings.span_samples)
+    count = state.used if state.used < span else span
+    dry = _ZERO
+    for number in range(state.used - count, state.used):
+        dry += state.ring_y[number % (2 * span)] - viscous * state.ring_x[number % (2 * span)]
+    dry /= float32(count)
+    before = (dry if state.anchor_speed > _ZERO else -dry) + viscous * state.anchor_speed
+    after = (dry if speed > _ZERO else -dry) + viscous * speed
+    shift, misfit = abs(friction - before), abs(friction - after)
+    run = abs(speed) - abs(state.anchor_speed)
+    deviation = np.sqrt(state.variance * (_ONE + run * run / xx))
+    allowed = _FIT_DEVIATIONS * deviation + _FIT_SHARE * abs(viscous * run)
+    follows = misfit < shift
+    # A bearing that seizes slows its wheel while friction rises.
+    moved = follows or shift > settings.friction_glitch_mNm
+    return bool(moved), bool(follows and misfit <= allowed)
+
+
+def _start_over(state: Estimator) -> None:
+    for number in range(state.used):
+        state.ring_x[number] = state.ring_y[number] = _ZERO
+    state.glitches += state.used
+    state.used = state.unbroken = 0
+    state.change_x = state.change_y = _ZERO
 
 
 def _track_noise(settings: Settings, state: Estimator, difference: float32) -> None:

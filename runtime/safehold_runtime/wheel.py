@@ -93,6 +93,7 @@ class Reason(IntEnum):
     TOO_FEW_SAMPLES = 5
     SPEED_TOO_STEADY = 6
     OVERFLOW = 7
+    SPEED_LEAPT = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,6 +162,8 @@ def decide(model: WheelModel, features: Features) -> WheelVerdict:
 
 
 def why_undecidable(settings: Settings, features: Features) -> Reason | None:
+    if features.leaps:
+        return Reason.SPEED_LEAPT
     if features.samples < settings.least_samples:
         return Reason.TOO_FEW_SAMPLES
     if not np.isfinite([features.dry_mNm, features.viscous_mNm_s_rad, features.noise_mNm]).all():

@@ -113,9 +113,9 @@ def test_friction_estimates(ask, seed):
             friction.push(model.named, state, speed, torque)
         expected = friction.finish(model.named, state)
     got = ask(ESTIMATE, data=model.settings.tobytes() + series.tobytes())
-    assert struct.unpack_from("<3I", got) == expected[:3]
-    assert repr(np.frombuffer(got[12:], np.float32).tolist()) == repr(
-        np.hstack(expected[3:]).tolist()
+    assert struct.unpack_from("<4I", got) == expected[:4]
+    assert repr(np.frombuffer(got[16:], np.float32).tolist()) == repr(
+        np.hstack(expected[4:]).tolist()
     )
 
 

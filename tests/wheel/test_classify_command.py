@@ -51,7 +51,7 @@ def test_a_long_file_gives_the_boards_features_bit_for_bit(classified):
     for window, verdict in zip(results["long"]["windows"], board, strict=True):
         assert window["label"] == verdict.label
         for name, value in verdict.features._asdict().items():
-            if name != "speed_range_rad_s":
+            if name not in ("speed_range_rad_s", "leaps"):
                 printed = np.float32(window[name.replace("s_rad", "s_per_rad")])
                 assert printed.tobytes() == np.float32(value).tobytes(), name
 

@@ -9,6 +9,11 @@ from safehold_offline.wheel.recording import Recording
 from safehold_runtime.friction import Features, Settings
 from safehold_runtime.functions import Floats
 
+LEAPT = (
+    "the speed leapt where friction did not follow, and stayed there, "
+    "so the tachometer was wrong before or after"
+)
+
 
 @dataclass(frozen=True)
 class Answer:

@@ -13,7 +13,7 @@ from safehold_offline.read.wheel_model import (
     read_training_histograms,
     read_wheel_model,
 )
-from safehold_offline.wheel.analysis import Analysis, Answer, Stretch, shortest, stretches
+from safehold_offline.wheel.analysis import LEAPT, Analysis, Answer, Stretch, shortest, stretches
 from safehold_offline.wheel.histograms import counts_of, mean_size
 from safehold_offline.wheel.recording import Recording
 from safehold_offline.wheel.series import urgency_of
@@ -131,6 +131,8 @@ def _reason(settings: Settings, verdict: WheelVerdict) -> str:
                 "speed varied too little between jumps and gaps to tell dry from viscous "
                 f"friction, with noise of {features.noise_mNm:.2g} mNm"
             )
+        case Reason.SPEED_LEAPT:
+            return LEAPT
         case Reason.OVERFLOW:
             return "the values are too large to compute with"
 

@@ -8,6 +8,7 @@ from safehold_offline.read.tables.telemetry import Channel
 
 _MILLI = 1000.0
 _NEAR = 1.5  # periods; samples further apart have a gap between them
+_LEAP = 4.0  # times the usual friction
 _COAST_BLOCKS = (120, 60, 30, 20)
 _COAST_SCATTER = 0.25  # between neighbouring blocks, as a share of the mean deceleration
 _COAST_MARGIN = 0.03  # of the fall
@@ -48,9 +49,14 @@ def from_motor(time_s: Reals, speed: Reals, motor_mNm: Reals, inertia: float) ->
     after, before = np.append(slopes, np.nan), np.insert(slopes, 0, np.nan)
     choices = {"around": (after + before) / 2, "after": after, "before": before}
     frictions = {name: motor_mNm - _MILLI * inertia * one for name, one in choices.items()}
+    # A leap in speed that no motor torque explains has a spike whichever way it is aligned.
+    rest = np.fmin(np.abs(frictions["after"][:-1]), np.abs(frictions["before"][1:]))
+    usual = np.nanquantile(rest, 0.9) if np.isfinite(rest).any() else np.inf
+    leaps = rest > _LEAP * usual
+    sound = ~(np.append(leaps, False) | np.insert(leaps, 0, False))
 
     def roughness(name: str) -> float:
-        changes = np.diff(frictions[name])
+        changes = np.diff(np.where(sound, frictions[name], np.nan))
         return float(np.square(changes[np.isfinite(changes)]).sum())
 
     best = min(frictions, key=roughness)

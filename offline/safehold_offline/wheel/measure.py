@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from safehold_offline.wheel.analysis import Analysis, Answer, Stretch, shortest, stretches
+from safehold_offline.wheel.analysis import LEAPT, Analysis, Answer, Stretch, shortest, stretches
 from safehold_offline.wheel.guess import LEAST_SAMPLES, changed, unlabelled_settings
 from safehold_offline.wheel.recording import Recording
 from safehold_offline.wheel.series import Series, UntrainableError
@@ -67,6 +67,8 @@ def _pieces(recording: Recording) -> list[Series]:
 
 
 def _answer(settings: Settings, features: Features, speed_rad_s: Floats) -> Answer:
+    if features.leaps:
+        return Answer(LEAPT)
     if features.samples < LEAST_SAMPLES:
         return Answer(f"too much data is missing: {features.samples} usable samples")
     speed = np.abs(speed_rad_s)

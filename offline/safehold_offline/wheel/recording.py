@@ -149,9 +149,9 @@ def _changes(channel: Channel) -> Channel:
 
 
 def _wild(speed: Reals) -> Flags:
-    """Bursts that leap out of the usual range and back, and outlast the monitor's own filter.
+    """Bursts that leap out of the usual range and back, as fill values do.
 
-    A few such samples would decide the slope. A board has its mission's speed limit for them.
+    They would sway the settings that are guessed from a file, and a long one would cost a verdict.
     """
     size, wild = np.abs(speed), np.zeros(len(speed), bool)
     usual = np.quantile(size[:: 1 + len(size) // 100_000], 0.95)

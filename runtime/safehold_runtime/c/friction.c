@@ -5,6 +5,13 @@
 #define GLITCH_RUN 3u
 #define JITTER_GAIN 4.0f
 #define JITTER_WEIGHT (1.0f / 32)
+#define STUCK_REPEATS 8u
+#define REPEAT_COST 4u
+#define MOST_FLICKER 64u
+#define APPEAL 8u
+#define LEAST_PROBATION 32u
+#define FIT_DEVIATIONS 3.0f
+#define FIT_SHARE 0.25f
 #define NOISE_CLIP 9.0f
 #define NOISE_FIRST_COUNT 16.0f
 #define NOISE_LAST_COUNT 256.0f
@@ -164,27 +171,146 @@ static void track_noise(const sh_settings *settings, sh_estimator *state, float 
     }
 }
 
+static float slope(const sh_settings *settings, const sh_estimator *state, float *xx) {
+    const float spread = settings->viscous_spread_mNm_s_rad;
+    const float prior = state->variance / (spread * spread);
+    *xx = state->closed.xx + state->piece.xx + prior;
+    return (state->closed.xy + state->piece.xy + prior * settings->viscous_mNm_s_rad) / *xx;
+}
+
+static bool stuck(const sh_settings *settings, sh_estimator *state, float speed) {
+    if (speed != state->read_speed) {
+        const bool rising = speed > state->read_speed;
+        if (rising != state->rising && state->flicker < MOST_FLICKER) {
+            state->flicker++;
+        }
+        state->read_speed = speed;
+        state->rising = rising;
+        state->repeats = 0;
+    } else if (state->repeats < STUCK_REPEATS) {
+        state->repeats++;
+        if (state->repeats <= GLITCH_RUN) {
+            state->flicker =
+                (uint8_t)(state->flicker > REPEAT_COST ? state->flicker - REPEAT_COST : 0);
+        }
+    }
+    const bool stands_still = state->repeats == STUCK_REPEATS && 2u * state->flicker > MOST_FLICKER;
+    if (stands_still && sh_abs(speed) > settings->dead_band_rad_s) {
+        state->glitches++;
+        return true;
+    }
+    return false;
+}
+
 static void anchor(sh_estimator *state, float speed, float friction) {
-    state->anchor_speed = speed;
-    state->anchor_friction = friction;
-    state->patience = GLITCH_RUN;
+    state->anchor_speed = state->rival_speed = speed;
+    state->anchor_friction = sh_abs(friction);
+    state->rival_time = state->time;
+    state->rival_samples = 0;
+    state->doubted = state->borne_out = 0;
+    state->leapt = false;
+}
+
+static void start_over(sh_estimator *state) {
+    for (uint32_t number = 0; number < state->used; number++) {
+        state->ring_x[number] = state->ring_y[number] = 0.0f;
+    }
+    state->glitches += state->used;
+    state->used = state->unbroken = 0;
+    state->change_x = state->change_y = 0.0f;
+}
+
+typedef struct {
+    bool moved;
+    bool fits;
+} testimony;
+
+static testimony witness(const sh_settings *settings, const sh_estimator *state, float speed,
+                         float friction) {
+    float xx = 0.0f;
+    const float viscous = slope(settings, state, &xx);
+    const uint32_t span = span_of(settings);
+    const uint32_t count = sh_smaller(state->used, span);
+    float dry = 0.0f;
+    for (uint32_t number = state->used - count; number < state->used; number++) {
+        dry += state->ring_y[number % (2 * span)] - viscous * state->ring_x[number % (2 * span)];
+    }
+    dry /= (float)count;
+    const float before = (state->anchor_speed > 0.0f ? dry : -dry) + viscous * state->anchor_speed;
+    const float after = (speed > 0.0f ? dry : -dry) + viscous * speed;
+    const float shift = sh_abs(friction - before);
+    const float misfit = sh_abs(friction - after);
+    const float run = sh_abs(speed) - sh_abs(state->anchor_speed);
+    const float deviation = sh_sqrt(state->variance * (1.0f + run * run / xx));
+    const float allowed = FIT_DEVIATIONS * deviation + FIT_SHARE * sh_abs(viscous * run);
+    const bool follows = misfit < shift;
+    return (testimony){follows || shift > settings->friction_glitch_mNm,
+                       follows && misfit <= allowed};
+}
+
+static void weigh(const sh_settings *settings, sh_estimator *state, float speed, float friction,
+                  float tolerance) {
+    const float change = sh_abs(speed - state->rival_speed);
+    const float distance = sh_abs(speed - state->anchor_speed);
+    if (change > tolerance) {
+        state->rival_samples = 0;
+        if (2.0f * distance < sh_abs(state->rival_speed - state->anchor_speed)) {
+            state->leapt = false;
+        } else if (change > tolerance * (float)(state->time - state->rival_time)) {
+            state->leapt = true;
+        }
+    }
+    state->rival_speed = speed;
+    state->rival_time = state->time;
+    const uint32_t lasted = ++state->rival_samples;
+
+    testimony given = {true, distance <= tolerance};
+    if (!given.fits && state->used > 0) {
+        given = witness(settings, state, speed, friction);
+    }
+    if (given.moved && lasted == GLITCH_RUN) {
+        state->leapt = false;
+    }
+    if (!given.fits || (state->leapt && lasted > APPEAL)) {
+        state->borne_out = 0;
+    } else if (state->borne_out < GLITCH_RUN) {
+        state->borne_out++;
+    } else {
+        state->jitter += (tolerance - state->jitter) * JITTER_WEIGHT;
+    }
+
+    if (state->borne_out == GLITCH_RUN && lasted >= GLITCH_RUN) {
+        anchor(state, speed, friction);
+    } else if (state->used < 2 * span_of(settings) && lasted >= state->used + GLITCH_RUN) {
+        start_over(state);
+        anchor(state, speed, friction);
+    } else if (beyond_a_pulse(settings, (int32_t)lasted) && lasted > LEAST_PROBATION) {
+        state->leaps += state->leapt ? 1u : 0u;
+        anchor(state, speed, friction);
+    }
 }
 
 static bool agrees(const sh_settings *settings, sh_estimator *state, float speed, float friction) {
-    if (state->patience > 0) {
-        const float change = sh_abs(speed - state->anchor_speed);
-        const float tolerance = settings->speed_glitch_rad_s + JITTER_GAIN * state->jitter;
-        const bool near = change <= tolerance;
-        state->jitter += ((near ? change : tolerance) - state->jitter) * JITTER_WEIGHT;
-        if (near && sh_abs(friction - state->anchor_friction) <= settings->friction_glitch_mNm) {
+    if (state->rival_time == 0) {
+        anchor(state, speed, friction);
+        return false;
+    }
+    const float change = sh_abs(speed - state->anchor_speed);
+    const float tolerance = settings->speed_glitch_rad_s + JITTER_GAIN * state->jitter;
+    const bool near = change <= tolerance;
+    if (near && state->doubted < GLITCH_RUN) {
+        state->jitter += (change - state->jitter) * JITTER_WEIGHT;
+        if (sh_abs(sh_abs(friction) - state->anchor_friction) <= settings->friction_glitch_mNm) {
             anchor(state, speed, friction);
             return true;
         }
-        state->glitches++;
-        state->patience--;
     }
-    if (state->patience == 0) {
-        anchor(state, speed, friction);
+    state->glitches++;
+    if (state->doubted < GLITCH_RUN) {
+        state->doubted++;
+    }
+    if (near || sh_abs(speed) > settings->dead_band_rad_s) {
+        weigh(settings, state, speed, friction, tolerance);
     }
     return false;
 }
@@ -192,8 +318,8 @@ static bool agrees(const sh_settings *settings, sh_estimator *state, float speed
 void sh_push(const sh_settings *settings, sh_estimator *state, float speed, float friction) {
     state->time++;
     const float x = sh_abs(speed);
-    if (!sh_finite(speed) || !sh_finite(friction) ||
-        !agrees(settings, state, speed, sh_abs(friction)) || x <= settings->dead_band_rad_s) {
+    if (!sh_finite(speed) || !sh_finite(friction) || stuck(settings, state, speed) ||
+        !agrees(settings, state, speed, friction) || x <= settings->dead_band_rad_s) {
         return;
     }
     const float y = speed > 0.0f ? friction : -friction;
@@ -211,11 +337,8 @@ void sh_push(const sh_settings *settings, sh_estimator *state, float speed, floa
     }
     state->unbroken++;
 
-    const float spread = settings->viscous_spread_mNm_s_rad;
-    const float prior = state->variance / (spread * spread);
-    const float xx = state->closed.xx + state->piece.xx + prior;
-    const float viscous =
-        (state->closed.xy + state->piece.xy + prior * settings->viscous_mNm_s_rad) / xx;
+    float xx = 0.0f;
+    const float viscous = slope(settings, state, &xx);
     track_noise(settings, state, (y - state->last_y) - viscous * (x - state->last_x));
     state->last_time = state->time;
     state->last_speed = speed;
@@ -237,6 +360,7 @@ void sh_finish(const sh_settings *settings, sh_estimator *state, sh_features *fe
         .samples = state->used,
         .glitches = state->glitches,
         .jumps = state->jumps,
+        .leaps = state->leaps,
         .speed_range_rad_s = state->most_x - state->least_x,
         .noise_mNm = sh_sqrt(state->variance),
         .dry_error_mNm = SH_INFINITY,

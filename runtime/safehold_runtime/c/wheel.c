@@ -77,8 +77,9 @@ static bool in_region(const sh_graph *region, const float *histogram, float *val
 }
 
 static bool is_decidable(const sh_settings *settings, const sh_features *features) {
-    return (float)features->samples >= settings->least_samples && sh_finite(features->dry_mNm) &&
-           sh_finite(features->viscous_mNm_s_rad) && sh_finite(features->noise_mNm) &&
+    return features->leaps == 0 && (float)features->samples >= settings->least_samples &&
+           sh_finite(features->dry_mNm) && sh_finite(features->viscous_mNm_s_rad) &&
+           sh_finite(features->noise_mNm) &&
            features->speed_range_rad_s >= settings->least_speed_range_rad_s &&
            features->dry_error_mNm <= settings->most_dry_error_mNm &&
            features->viscous_error_mNm_s_rad <= settings->most_viscous_error_mNm_s_rad;
