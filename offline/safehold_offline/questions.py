@@ -178,7 +178,7 @@ class _Single(Question):
 
     def answer(self, parts: Parts) -> Answer:
         if "unknown" in parts:
-            return Unknown(parts["unknown"].decode(errors="replace"))
+            return Unknown(parts["unknown"].decode(errors="backslashreplace"))
         return self._accept(parts)
 
 

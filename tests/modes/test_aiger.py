@@ -50,6 +50,11 @@ def test_symbols_name_signals_and_properties():
     assert [(one.name, one.bad) for one in read.properties] == [("jam", 10)]
 
 
+def test_a_symbol_that_is_not_utf8_keeps_its_bytes():
+    read = design(BINARY + b"i0 wait_\xb5s\n")
+    assert [field.name for field in read.legend.inputs] == [r"wait_\xb5s"]
+
+
 def test_outputs_are_the_properties_where_there_are_no_others():
     assert [one.bad for one in design(b"aag 1 1 0 2 0\n2\n2\n3\n").properties] == [2, 3]
 

@@ -58,9 +58,9 @@ def accept_guard(loop: MissionLoop, parts: Mapping[str, bytes]) -> LoopResult:
         elif kind == "nominal" and loop.fine and f"{kind} run" in parts:
             verdicts[kind] = Refuted(_replayed(loop_subject(loop, loop.fine), parts[f"{kind} run"]))
         elif f"{kind} untried" in parts:
-            verdicts[kind] = Untried(parts[f"{kind} untried"].decode(errors="replace"))
+            verdicts[kind] = Untried(parts[f"{kind} untried"].decode(errors="backslashreplace"))
         else:
-            verdicts[kind] = Unknown(parts[f"{kind} unknown"].decode(errors="replace"))
+            verdicts[kind] = Unknown(parts[f"{kind} unknown"].decode(errors="backslashreplace"))
     shapes = dict(zip(("outer", "inner"), Reader(parts["shapes"]).texts(2), strict=True))
     return LoopResult(verdicts, case, shapes)
 

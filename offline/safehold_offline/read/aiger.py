@@ -92,7 +92,7 @@ class _Parser:
         counts |= {"b": len(circuit.bad), "c": len(circuit.constraints)}
         names = {}
         for raw in self._stream:
-            line = raw.decode(errors="replace").strip()
+            line = raw.decode(errors="backslashreplace").strip()
             found = re.fullmatch(r"([ilobc])([0-9]{1,9})(?:\s+(.*))?", line)
             if found and int(found[2]) < counts[found[1]]:
                 if found[3]:

@@ -33,7 +33,7 @@ def read_evidence(folder: Path) -> Evidence:
     listed = files.pop(SUMS, b"")
     if listed != checksums(files):
         changed = set(listed.splitlines()) ^ set(checksums(files).splitlines())
-        names = sorted(line[66:].decode(errors="replace")[:200] for line in changed)
+        names = sorted(line[66:].decode(errors="backslashreplace")[:200] for line in changed)
         which = [name if name in files else f"{name} is missing" for name in names[:1]]
         raise Rejected(": ".join([f"the evidence does not match {SUMS}", *which]))
     try:
