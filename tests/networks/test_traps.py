@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from safehold_runtime.errors import InputError
 from support.networks import greatest, model, node, perceptron, random_layers, save, vnnlib
 
 
@@ -98,7 +99,7 @@ def test_alternatives_and_repeated_variables(word, inputs):
     layers, top = known(inputs)
     for gap, expected in ((1e-3, "proved"), (-1e-3, "refuted")):
         twice = f"(>= (+ Y_0 Y_0 (- Y_0)) {top + gap})"
-        either = f"(or (and (>= Y_0 {top - 0.1}) (<= Y_0 {top - 0.2})) (<= Y_0 -99) {twice})"
+        either = f"(or (and (>= Y_0 {top + 0.1}) (<= Y_0 {top + 0.2})) (<= Y_0 -99) {twice})"
         assert word(perceptron(*layers), [(0, 1)] * inputs, either) == expected
 
 
@@ -107,7 +108,8 @@ def test_empty_and_point_boxes(word, inputs):
     point, exactly = [(0.25, 0.25)] * inputs, f"(= Y_0 {inputs / 4})"
     assert word(adds, point, exactly) == "refuted"
     assert word(adds, point, f"(>= Y_0 {inputs / 4 + 1e-4})") == "proved"
-    assert word(adds, [*point[1:], (0.25, 0.2499999999)], exactly) == "proved"
+    with pytest.raises(InputError, match="no values meet"):
+        word(adds, [*point[1:], (0.25, 0.2499999999)], exactly)
 
 
 @pytest.mark.parametrize("kind", ["float32", "real"])

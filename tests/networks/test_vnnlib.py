@@ -2,10 +2,14 @@ import itertools
 import operator
 from fractions import Fraction
 
+import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
+from scipy.optimize import linprog
 
+from safehold_offline.model.feasible import feasible
+from safehold_offline.model.property import Constraint
 from safehold_offline.read.vnnlib import read_vnnlib
 from safehold_runtime.errors import InputError
 from support.networks import in_memory, vnnlib
@@ -62,7 +66,11 @@ conditions = st.recursive(
 
 @given(conditions)
 def test_the_cases_mean_what_the_assertions_say(condition):
-    cases = read(vnnlib(BOX, 1, spell(condition))).cases
+    try:
+        cases = read(vnnlib(BOX, 1, spell(condition))).cases
+    except InputError as error:
+        assume("alternative" not in error.problem)
+        cases = ()
     for point in itertools.product([Fraction(k, 2) for k in range(-2, 3)], repeat=3):
         met = any(
             all(low <= x <= high for x, (low, high) in zip(point, case.box.ranges, strict=False))
@@ -70,6 +78,35 @@ def test_the_cases_mean_what_the_assertions_say(condition):
             for case in cases
         )
         assert met == meaning(condition, dict(zip(["X_0", "X_1", "Y_0"], point, strict=True)))
+
+
+@pytest.mark.parametrize("end", ["(check-sat)", "(exit)"])
+def test_assertions_after_the_end_are_left_out(end):
+    (case,) = read(f"{vnnlib(BOX, 1)} {end} (assert (<= X_0 0)) (assert (<= Y_0 0))").cases
+    assert (case.box.ranges, case.constraints) == (list(BOX), ())
+
+
+def test_alternatives_that_only_clash_with_each_other_are_left_out():
+    sides = "(or (<= X_0 -0.5) (>= X_0 0.5))"
+    assert len(read(vnnlib(BOX, 1, sides, sides)).cases) == 2
+
+
+def test_feasibility_agrees_with_a_linear_program():
+    random, answers = np.random.default_rng(0), []
+    for _ in range(300):
+        rows = random.integers(-2, 3, (7, 3)) * (random.random((7, 3)) < 0.7)
+        constants, strict = random.integers(-1, 3, 7), random.random(7) < 0.4
+        # The most room, up to 1, that all strict constraints can have at once.
+        ranges = [(None, None)] * 3 + [(0, 1)]
+        best = linprog([0, 0, 0, -1], np.column_stack((-rows, strict)), constants, bounds=ranges)
+        answers.append(best.success and best.fun < -1e-6)
+        assert answers[-1] == feasible(
+            Constraint({i: Fraction(w) for i, w in enumerate(row) if w}, Fraction(constant), flag)
+            for row, constant, flag in zip(
+                rows.tolist(), constants.tolist(), strict.tolist(), strict=True
+            )
+        )
+    assert 50 < sum(answers) < 250
 
 
 def test_numbers_are_the_decimals_written():
@@ -110,6 +147,15 @@ def test_spelling_does_not_matter(change):
         (vnnlib(BOX, 1, "(=> Y_0 0)"), "'=>' makes no condition"),
         (vnnlib(BOX, 1, "(<= Y_0 0)")[:-3], "line 8: this '.' is never closed"),
         (vnnlib(BOX, 1) + ")", "closes nothing"),
+        (vnnlib([(1, -1), (-1, 1)], 1, "(<= Y_0 0)"), "line 5: no values meet the assertions"),
+        (vnnlib(BOX, 1, "(> X_0 1)"), "line 8: no values meet"),
+        (vnnlib(BOX, 1, "(>= (+ X_0 X_1) 2.5)", "(<= Y_0 0)"), "line 8: no values meet"),
+        (vnnlib(BOX, 1, "(< X_0 X_1)", "(< X_1 Y_0)", "(<= Y_0 X_0)"), "line 10: no values meet"),
+        (vnnlib(BOX, 1, "(<= 0.7 Y_0 0.3)"), "line 8: no values meet"),
+        (vnnlib(BOX, 1, "(> Y_0 Y_0)"), "line 8: no values meet"),
+        (vnnlib(BOX, 1, "(or (> X_0 1) (> X_1 1))"), "line 8: no values meet the assertions"),
+        (vnnlib(BOX, 1, "(or (<= X_0 0)\n(<= 0.6 X_0 0.5))"), "line 9: no values meet this alt"),
+        ("(exit)" + vnnlib(BOX, 1), "asserts nothing"),
         ("(vnnlib-version <2.0>)", "VNN-LIB 2"),
         ("(" * 100_000, "nested"),
         (vnnlib(BOX, 1, *["(or (< Y_0 0) (> Y_0 1))"] * 60), "limit of 10,000 cases"),

@@ -39,7 +39,7 @@ class Case:
 
 @dataclass(frozen=True, eq=False)
 class Property:
-    """Holds if no case has a counterexample. Cases that contradict themselves are left out."""
+    """Holds if no case has a counterexample. There is at least one, and no box is empty."""
 
     cases: tuple[Case, ...]
 

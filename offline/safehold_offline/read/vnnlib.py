@@ -2,12 +2,14 @@
 
 import math
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import chain, pairwise, product
 
 from safehold_offline.model.box import Box
+from safehold_offline.model.feasible import feasible
 from safehold_offline.model.property import Case, Constraint, Property
 from safehold_offline.read.sources import Source
 from safehold_runtime.errors import InputError
@@ -22,7 +24,7 @@ _MAX_MAGNITUDE = 10**300
 _TOKEN = re.compile(r";[^\r\n]*|\r\n?|\n|[()]|[^\s();]+")
 _NUMBER = re.compile(r"[+-]?([0-9]{1,400}(\.[0-9]{0,400})?|\.[0-9]{1,400})([eE][+-]?[0-9]{1,3})?")
 _VARIABLE = re.compile(r"([XY])_(0|[1-9][0-9]{0,8})")
-_IGNORED = {"set-logic", "set-info", "set-option", "check-sat", "get-model", "get-value", "exit"}
+_IGNORED = {"set-logic", "set-info", "set-option", "get-model", "get-value"}
 # For `a < b` and the like: the signs s for which s * (a - b) must not be negative, and if strictly.
 _COMPARISONS = {
     "<=": ((-1,), False),
@@ -32,6 +34,7 @@ _COMPARISONS = {
     "=": ((1, -1), False),
 }
 _CONSTANT = -1
+_UNSWAP = "Check that no lower and upper bound are swapped: an empty set proves nothing."
 
 _Sum = dict[int, Fraction]  # a weight for each variable, and for _CONSTANT
 _Cases = list[tuple[Constraint, ...]]
@@ -66,6 +69,8 @@ class _Reader:
     def read(self) -> Property:
         asserted = []
         for form in self.forms():
+            if form.head in ("check-sat", "exit"):
+                break  # what follows is no part of the question
             if form.head == "declare-const":
                 self.declare(form)
             elif form.head == "assert" and len(form.items) == 2:
@@ -77,11 +82,23 @@ class _Reader:
                 remedy = "Write (declare-const X_0 Real) or (assert CONDITION), or ; for a comment."
                 raise self.error(form, problem, remedy)
         if not asserted:
-            raise InputError(
-                self.source.path, "asserts nothing", "Check that it is a VNN-LIB file."
-            )
+            remedy = "Check that it is a VNN-LIB file, with its assertions before (check-sat)."
+            raise InputError(self.source.path, "asserts nothing", remedy)
         cases = self.combine(asserted, every=True, negated=False)
+        if not any(map(feasible, cases)):
+            raise self.contradiction(asserted)
         return Property(tuple(filter(None, map(self.case, cases))))
+
+    def contradiction(self, asserted: list[_Form]) -> InputError:
+        """Names the first assertion that nothing meets along with the earlier ones."""
+
+        def contradictory(last: int) -> bool:
+            cases = self.combine(asserted[: last + 1], every=True, negated=False)
+            return not any(map(feasible, cases))
+
+        form = asserted[bisect_left(range(len(asserted)), True, key=contradictory)]
+        problem = "no values meet the assertions up to this one, whatever the network does"
+        return self.error(form, problem, _UNSWAP)
 
     def forms(self) -> Iterator[_Form]:
         line = 1
@@ -156,6 +173,9 @@ class _Reader:
                     f"or {MAX_TERMS:,} terms"
                 )
                 raise self.error(part, problem, "Split the property into several files.")
+            # One that only clashes with other assertions may be meant, as in a shared template.
+            if not every and not any(map(feasible, cases)):
+                raise self.error(part, "no values meet this alternative", _UNSWAP)
             found.append(cases)
         return [tuple(chain(*choice)) for choice in product(*found)] if every else [*chain(*found)]
 
