@@ -13,7 +13,6 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from maraboupy import Marabou, MarabouCore
 
 import safehold_models
 from safehold_offline.jobs import Deadline
@@ -58,6 +57,8 @@ def ours(model, groups):
 
 def marabou(networks, groups):
     """The network is read, and its query built, once for each rival: only bounds change."""
+    from maraboupy import Marabou, MarabouCore
+
     options, words = Marabou.createOptions(verbosity=0, timeoutInSeconds=5), []
     for (stage, winner), envelopes in groups.items():
         network = networks[stage]
@@ -90,6 +91,8 @@ def marabou(networks, groups):
 
 
 def with_total(path):
+    from maraboupy import Marabou
+
     network = Marabou.read_onnx(str(path))
     inputs = network.inputVars[0].ravel().tolist()
     network.addEquality([*inputs, network.getNewVariable()], [1.0] * len(inputs) + [-1.0], 0.0)

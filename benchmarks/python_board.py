@@ -18,9 +18,9 @@ import tty
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
+from safehold_offline.networks.onnx_runtime import open_session
 from safehold_runtime import link
 from safehold_runtime.board import Board
 from safehold_runtime.bundle import load_bundle, read_public_key
@@ -118,9 +118,7 @@ def session(graph):
     opsets = [helper.make_opsetid("", 17)]
     body = helper.make_graph(nodes, "graph", *ends, stored)
     model = helper.make_model(body, opset_imports=opsets, ir_version=8)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return open_session(model.SerializeToString())
 
 
 def microseconds(function, calls):

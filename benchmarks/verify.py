@@ -22,6 +22,7 @@ from pathlib import Path
 
 MARABOU = """
 import sys
+import safehold_runtime  # turns off the telemetry of onnxruntime, which maraboupy imports
 from maraboupy import Marabou
 options = Marabou.createOptions(verbosity=0)
 network = Marabou.read_onnx(sys.argv[1])

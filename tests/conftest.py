@@ -6,6 +6,8 @@ for library in ("OMP", "OPENBLAS", "MKL"):
 
 from hypothesis import HealthCheck, settings  # noqa: E402
 
+import safehold_runtime  # noqa: E402, F401 (turns off onnxruntime's telemetry)
+
 settings.register_profile(
     "seeded",
     derandomize=True,

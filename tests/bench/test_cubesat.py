@@ -3,11 +3,11 @@
 from itertools import pairwise
 
 import numpy as np
-import onnxruntime
 import pytest
 from scipy.spatial.transform import Rotation
 
 from safehold_models.examples import copy_example
+from safehold_offline.networks.onnx_runtime import open_session
 from safehold_offline.networks.recorded import require_recorded_actions
 from safehold_offline.read.mission import read_mission_files
 from safehold_offline.read.sources import Source
@@ -77,7 +77,7 @@ def test_shadow_mode_logs_what_onnxruntime_makes_of_the_policy(cubesat_build, tm
         np.array(mission["policy"]["normalise"][k], float) for k in ("mean", "variance")
     )
     axes = np.array([wheel["axis"] for wheel in mission["wheel"].values()], float)
-    policy = onnxruntime.InferenceSession(cubesat_build.folder / "policy.onnx")
+    policy = open_session((cubesat_build.folder / "policy.onnx").read_bytes())
     assert {(row["mode"], row["driver"]) for row in rows[1:75]} == {("shadow", "fallback")}
     for last, row in pairwise(rows[:75]):
         sent = (1e-4 * np.array(last["speeds"]) - last["actuators"]) @ axes

@@ -3,10 +3,10 @@ import shutil
 import zlib
 
 import numpy as np
-import onnxruntime
 import pytest
 
 from safehold_models.train_wheel import FOLDER
+from safehold_offline.networks.onnx_runtime import open_session
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import (
     MAX_HISTOGRAM_BYTES,
@@ -30,7 +30,7 @@ def test_networks_agree_with_onnxruntime_and_fit_their_histograms():
         scores = evaluate(network, histograms)
         assert np.mean(scores.argmax(axis=1) == classes) > 0.97
         assert set(classes) == {0, 1, 2, 3}
-        peer = onnxruntime.InferenceSession(FOLDER / f"{name}.onnx")
+        peer = open_session((FOLDER / f"{name}.onnx").read_bytes())
         for row in range(0, len(classes), 50):
             (expected,) = peer.run(None, {"histogram": histograms[row : row + 1]})
             assert scores[row] == pytest.approx(expected[0], abs=1e-3)
