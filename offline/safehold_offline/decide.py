@@ -16,6 +16,7 @@ from safehold_offline.check.system.barrier import (
     settings_of,
     verdict_of,
 )
+from safehold_offline.check.system.loop import in_onnxruntime
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.model.certificates import Drift, Invariant, rule_of
 from safehold_offline.model.evidence import Evidence
@@ -78,7 +79,7 @@ def decide_system(
     """With a margin, the evidence is for the largest scale that was proved."""
     source, variant = Source.at(path), Variant(start or {})
     file = SystemFile(source)
-    as_written = file.system()
+    as_written = in_onnxruntime(file.system())
     request.require_fit(as_written, path)
     _require_names(path, "--start", variant.start, as_written.states)
     _require_names(path, "--margin", [margin] if margin else [], scalable(as_written))

@@ -3,11 +3,11 @@ from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
-import onnxruntime
 import pytest
 
 from safehold_offline.check.network.verify import check_verify
 from safehold_offline.jobs import Deadline
+from safehold_offline.networks.onnx_runtime import open_session
 from safehold_offline.networks.verify import verify
 from safehold_offline.read.evidence import read_evidence
 from safehold_runtime.errors import InputError
@@ -42,11 +42,16 @@ CLAIMS = {
     "absorption": (ABSORBS, vnnlib([(0.25, 0.75)], 1, "(<= Y_0 0.1)"), "refuted", "proved"),
     "only over the reals": (ABSORBS, vnnlib(UNIT, 1, "(>= Y_0 0.5)"), "unknown", "refuted"),
     "tiny neuron": (TINY_NEURON, vnnlib(UNIT, 1, "(>= Y_0 0.9)"), "refuted", "refuted"),
-    "empty box": (RELU, vnnlib([(1, 0)], 1, "(>= Y_0 0)"), "proved", "proved"),
+    "asserted too late": (
+        RELU,
+        vnnlib(UNIT, 1, "(>= Y_0 0.5)") + "(check-sat) (assert (<= X_0 0.25))",
+        "refuted",
+        "refuted",
+    ),
     "no float32 in the box": (RELU, vnnlib([(0.1, 0.1)], 1, "(> Y_0 0)"), "refuted", "refuted"),
     "input rounds up": (RELU, vnnlib([(0, 0.1)], 1, "(>= Y_0 0.100000001)"), "refuted", "proved"),
     "no output named": (RELU, vnnlib(UNIT, 1), "refuted", "refuted"),
-    "same variable twice": (RELU, vnnlib(UNIT, 1, "(> Y_0 Y_0)"), "proved", "proved"),
+    "same variable twice": (RELU, vnnlib(UNIT, 1, "(> (+ Y_0 Y_0) 2.1)"), "proved", "proved"),
     "input constraint": (
         PAIR,
         vnnlib(UNIT * 2, 2, "(<= (+ X_0 X_1) 1)", "(>= Y_0 0.6)", "(>= Y_1 0.6)"),
@@ -134,6 +139,10 @@ def test_reference_rows(decide):
 def test_traps(decide, kind, column):
     traps = NETWORKS / "traps"
     for row in rows(traps / "expected.csv"):
+        if row["vnnlib"] == "empty_box.vnnlib":
+            with pytest.raises(InputError, match="no values meet"):
+                decide(traps / row["onnx"], traps / row["vnnlib"], kind)
+            continue
         word = decide(traps / row["onnx"], traps / row["vnnlib"], kind).verdict.word
         assert word == WORDS[row[column]] or (word == "unknown" and "tie_strict" in row["vnnlib"])
 
@@ -144,6 +153,7 @@ def test_the_checker_rejects_false_evidence(decide, tmp_path):
     (name,) = good.proofs
     weaker = text.replace("0.1)", "0.3)").encode()
     second_box = text.replace("(>= X_0 0.25)", "(or (>= X_0 0.25) (>= X_0 0))").encode()
+    swapped = text.replace("(>= X_0 0.25)", "(>= X_0 0.8)").encode()
     other = perceptron(([[1]], [0]), ([[1]], [-1])).SerializeToString()
     for change in (
         {"settings": {"arithmetic": "float32"}},
@@ -153,6 +163,7 @@ def test_the_checker_rejects_false_evidence(decide, tmp_path):
         {"subjects": good.subjects[:1]},
         {"inputs": {**good.inputs, "prop.vnnlib": weaker}},
         {"inputs": {**good.inputs, "prop.vnnlib": second_box}},
+        {"inputs": {**good.inputs, "prop.vnnlib": swapped}, "proofs": {}},
         {"inputs": {**good.inputs, "net.onnx": other}},
         {"inputs": {**good.inputs, "net.onnx": b"junk"}},
     ):
@@ -175,7 +186,7 @@ def test_command_gives_a_counterexample_that_replays(tmp_path):
     assert run.code == 1
     point = run.json["counterexample"]
     assert all(Fraction("-0.7") <= x <= Fraction("0.3") for x in point)
-    (((y0, y1),),) = onnxruntime.InferenceSession(paths[0]).run(None, {"x": np.float32([point])})
+    (((y0, y1),),) = open_session(paths[0].read_bytes()).run(None, {"x": np.float32([point])})
     assert y0 >= y1
     assert (tmp_path / "r").read_text().startswith(f"sat\n((X_0 {point[0]})\n (X_1 ")
 

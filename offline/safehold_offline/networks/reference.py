@@ -3,10 +3,15 @@
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import ArrayLike
 from onnx import version_converter
 
+from safehold_offline.check.engine.bounds import forward, make_space
+from safehold_offline.check.engine.lines import forget_ranges, lowered
+from safehold_offline.check.engine.program import LINEAR, Loose
+from safehold_offline.check.engine.rewrites import loosened
+from safehold_offline.model.obligation import Reals
+from safehold_offline.networks.onnx_runtime import LEVELS, Level, open_session
 from safehold_offline.read.onnx import load_model
 from safehold_offline.read.onnx_tensors import MAX_VALUES
 from safehold_offline.read.sources import Source
@@ -15,34 +20,29 @@ from safehold_runtime.functions import Floats
 from safehold_runtime.graph import ELEMENTWISE, Graph, Op
 
 _SAMPLES = 48
+_BOUNDED_WEIGHTS = 1 << 22  # the engine bounds as many samples as take about this many products
 _OLDEST_OPSET = 7  # that onnxruntime runs
 # Each step is disturbed by about 16 roundings, in several trials, to see what rounding can do.
 _DISTURBANCE = 2.0**-20
 _TRIALS = 8
 _ALLOWANCE = 16
-_ROUNDED = {Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.SQRT, Op.EXP}
+_ROUNDED = {Op.MUL, Op.DIV, Op.SQRT, Op.EXP}
 _APPROXIMATED = {Op.SIN, Op.COS, Op.TANH, Op.SIGMOID}
 
 
 class Reference:
     """The file as onnxruntime runs it, with inputs and outputs flat as in our graph."""
 
-    def __init__(self, source: Source, output: str | None = None) -> None:
+    def __init__(
+        self, source: Source, output: str | None = None, level: Level = "ENABLE_ALL"
+    ) -> None:
         self._source = source
         self._model = load_model(source, output)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.log_severity_level = 4
         proto = self._model.proto
         try:
             if any(not o.domain and o.version < _OLDEST_OPSET for o in proto.opset_import):
                 proto = version_converter.convert_version(proto, _OLDEST_OPSET)
-            self._session = onnxruntime.InferenceSession(
-                proto.SerializeToString(),
-                options,
-                providers=["CPUExecutionProvider"],
-                enable_fallback=False,
-            )
+            self._session = open_session(proto.SerializeToString(), level)
         except Exception as error:  # onnxruntime's errors share no narrower class
             raise self._refusal(error) from error
 
@@ -84,8 +84,13 @@ def require_agreement(
     upper: ArrayLike | None = None,
     output: str | None = None,
 ) -> None:
-    """Raise InputError unless `graph` and onnxruntime agree on samples, from the box if given."""
-    random = np.random.default_rng(0)
+    """Raise InputError unless `graph` and onnxruntime agree on samples, from the box if given.
+
+    At each level of its optimiser, onnxruntime has to be within the bounds that a proof relies on.
+    Those are for the worst case, which in a deep network is wide enough to hide a misreading. So
+    it also has to be within what errors of that size do when their signs are random.
+    """
+    graph, random = loosened(graph), np.random.default_rng(0)
     count = int(np.clip(MAX_VALUES // graph.offsets[-1], 4, _SAMPLES))
     shape = (count, graph.inputs)
     with np.errstate(all="ignore"):
@@ -95,24 +100,48 @@ def require_agreement(
             share = random.random(shape)
             samples = (1 - share) * np.asarray(lower, float) + share * np.asarray(upper, float)
         inputs = samples.astype(np.float32)
-        theirs = Reference(source, output)(inputs)
         ours = _disturbed(graph, inputs, 0, random)
         trials = [_disturbed(graph, inputs, _DISTURBANCE, random) for _ in range(_TRIALS)]
         tolerance = _ALLOWANCE * np.abs(np.array(trials) - ours).max(axis=0) + 1e-30
-        if not (difference := _difference(inputs, theirs, ours, tolerance)):
-            return
-    raise InputError(
-        source.path,
-        f"safehold and onnxruntime read this network differently: {difference}",
-        "Export it with a batch size of 1. If that does not help, please report it.",
-    )
+        low, high = np.float64(ours) - tolerance, np.float64(ours) + tolerance
+        weights = sum(node.data.size for node in graph.nodes)
+        some = slice(None, None, min(count // 2, 1 + count * weights // _BOUNDED_WEIGHTS))
+        least, greatest = bounds_at(graph, inputs[some])
+        low[some], high[some] = np.fmax(low[some], least), np.fmin(high[some], greatest)
+    for level in reversed(LEVELS):
+        theirs = Reference(source, output, level)(inputs)
+        if difference := _difference(inputs, theirs, ours, low, high):
+            raise InputError(
+                source.path,
+                f"safehold and onnxruntime read this network differently: {difference}",
+                "Export it with a batch size of 1. If that does not help, please report it.",
+            )
 
 
-def _difference(inputs: Floats, theirs: Floats, ours: Floats, tolerance: Floats) -> str | None:
+def bounds_at(graph: Graph, inputs: Floats) -> tuple[Reals, Reals]:
+    """The engine's bounds on the outputs at each row of inputs. Infinite where it has none."""
+    program, outputs = lowered(graph)
+    # With the inputs as constants, the engine needs no memory for a form in each of them.
+    program.kind[: graph.inputs] = LINEAR
+    program = program._replace(inputs=0)
+    space = make_space(program)
+    least, greatest = np.full((2, len(inputs), len(outputs)), [[[-np.inf]], [[np.inf]]])
+    for row, point in enumerate(inputs):
+        program.bias[: graph.inputs] = point
+        forget_ranges(program, space)
+        forward(program, space, False)
+        if space.defined[0] == len(program.kind):
+            least[row], greatest[row] = space.lower[outputs, 0], space.upper[outputs, 0]
+    return least, greatest
+
+
+def _difference(
+    inputs: Floats, theirs: Floats, ours: Floats, low: Reals, high: Reals
+) -> str | None:
     if theirs.shape != ours.shape:
         return f"it has {theirs.shape[1]} outputs there and {ours.shape[1]} here"
     # Where a value overflows the graph is undefined, and nothing is proved about it.
-    wrong = np.isfinite(tolerance) & ~(np.abs(theirs - ours) <= tolerance)
+    wrong = np.isfinite(low) & np.isfinite(high) & ~((low <= theirs) & (theirs <= high))
     if not wrong.any():
         return None
     row, output = np.argwhere(wrong)[0]
@@ -139,6 +168,10 @@ def _disturbed(graph: Graph, inputs: Floats, size: float, random: np.random.Gene
         else:
             value = ELEMENTWISE[node.op][1](*operands)
             scale = np.abs(value) if node.op in _ROUNDED else float(node.op in _APPROXIMATED)
+            if node.op in (Op.ADD, Op.SUB):
+                scale = sum(map(np.abs, operands))
+        if isinstance(node, Loose):
+            scale = scale * max(1.0, node.relative / (_ALLOWANCE * _DISTURBANCE))
         values.append((value + size * scale * random.normal(size=value.shape)).astype(np.float32))
     finite = np.isfinite(np.concatenate(values, axis=1)).all(axis=1, keepdims=True)
     return np.where(finite, values[-1], np.float32(np.nan))

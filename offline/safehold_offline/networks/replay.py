@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ _Point = tuple[Fraction, ...]
 _Ranges = list[tuple[Fraction, Fraction]]
 # Fractions are slow, so they are spent only on inputs that float64 finds this near to a violation.
 _NEAR = 1e-9
+_SAMPLES = 64
 
 
 class Replay:
@@ -48,6 +50,25 @@ class Replay:
                     if outputs and any(_meets(case, inputs, outputs) for case in cases):
                         return Counterexample(inputs, tuple(float((a + b) / 2) for a, b in outputs))
         return None
+
+    def sampled(self, seed: int) -> Iterator[Reals]:
+        """Corners and random inputs at which onnxruntime nearly meets a case.
+
+        An attack follows the exact network, and so misses a violation that rounding alone makes.
+        """
+        if not self._reference:
+            return
+        random = np.random.default_rng(seed)
+        for box, cases in islice(self._cases.items(), _SAMPLES):
+            low, high = box.outer()
+            share = random.random((2 + _SAMPLES // len(self._cases), len(box)))
+            share[:2] = [[0], [1]]
+            points = (1 - share) * low + share * high
+            with np.errstate(over="ignore"):
+                outputs = self._reference(points)
+            for point, output in zip(points, outputs.tolist(), strict=True):
+                if any(_nearly_meets(case, [*point.tolist(), *output]) for case in cases):
+                    yield point
 
     def _outputs(self, inputs: _Point, cases: list[Case]) -> _Ranges | None:
         """A range that holds each output, unless it is undefined or plainly harmless."""

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -87,10 +88,7 @@ def _read(
     if claim_source.name in source.kept:
         raise InputError(claim_path, "has the same name as the network's file", "Rename it.")
     obligations = list(property_obligations(with_tail, claim, arithmetic))
-    if claim.cases:
-        require_agreement(source, network, *claim.cases[0].box.inner())
-    else:
-        _log.warning("No input meets the bounds in %s, so it says nothing.", claim_path)
+    require_agreement(source, network, *claim.cases[0].box.inner())
     task = _Task(source, network, claim, arithmetic, obligations)
     return task, (source.name, claim_source.name), source.kept | claim_source.kept
 
@@ -118,7 +116,8 @@ def _decide(task: _Task, workers: Workers, deadline: Deadline, seed: int) -> Ver
 
 def _attack(task: _Task, seed: int) -> Counterexample | None:
     points = (point for obligation in task.obligations for point in attack(obligation, seed))
-    return next(filter(None, map(task.replay(), points)), None)
+    replay = task.replay()
+    return next(filter(None, map(replay, chain(points, replay.sampled(seed)))), None)
 
 
 def _prove(

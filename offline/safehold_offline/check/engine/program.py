@@ -5,6 +5,7 @@ All float32 rounding ends up in LINEAR steps, as an error that may take any valu
 """
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,22 @@ INPUT, LINEAR, KINK, PRODUCT, STEP, SQUARE, RECIPROCAL, SQRT, EXP, SIN, TANH = r
 EXACT_LIMIT = 1e60
 _FLOAT32_LIMIT = 1.7e38  # half the greatest float32, which leaves room for the rounding itself
 _UNIT_ROUNDOFF = 2.0**-24
-_UNDERFLOW = 2.0**-149
+UNDERFLOW = 2.0**-149
+
+
+@dataclass(frozen=True, eq=False)
+class Loose(Node):
+    """A sum, product, quotient or root that may err by this much more than a board's does."""
+
+    relative: float = 0.0
+    absolute: float = 0.0
+    operand_limit: float = math.inf  # it is undefined if 1, or any operand, may reach this
+
+
+def rounding_error(roundings: int) -> float:
+    """Higham, Accuracy and Stability of Numerical Algorithms, section 3.1: any order will do."""
+    worst = roundings * _UNIT_ROUNDOFF
+    return worst / (1 - worst) if worst < 0.25 else math.inf
 
 
 class Program(NamedTuple):
@@ -44,7 +60,11 @@ def lower_graph(graph: Graph) -> Program:
     steps = _Steps()
     values = [[steps.add(INPUT, [], []) for _ in range(graph.inputs)]]
     for node in graph.nodes[1:]:
-        values.append(steps.node(node, [values[operand] for operand in node.operands]))
+        given = [values[operand] for operand in node.operands]
+        if isinstance(node, Loose) and not node.exact:
+            values.append(steps.loose_node(node, given))
+        else:
+            values.append(steps.node(node, given))
     kind, operands, weights, bias, relative, absolute, limit = zip(*steps.rows, strict=True)
     operand = np.concatenate(operands)
     sizes = [len(row) for row in operands]
@@ -107,10 +127,7 @@ class _Steps:
         """A sum in which no term is rounded to float32 more than `roundings` times."""
         if not roundings:
             return self.add(LINEAR, operands, weights, bias)
-        # Higham, Accuracy and Stability of Numerical Algorithms, section 3.1: any order will do.
-        worst = roundings * _UNIT_ROUNDOFF
-        relative = worst / (1 - worst) if worst < 0.25 else math.inf
-        absolute = roundings * _UNDERFLOW
+        relative, absolute = rounding_error(roundings), roundings * UNDERFLOW
         return self.add(LINEAR, operands, weights, bias, relative, absolute, _FLOAT32_LIMIT)
 
     def unary(self, kind: int, x: int, bias: float = 0.0) -> int:
@@ -128,6 +145,18 @@ class _Steps:
             x = np.array(operands[0], np.int32)
             return [self._dense_row(x, row, node.exact) for row in node.data]
         return [self._element(node.op, node.exact, *one) for one in zip(*operands, strict=True)]
+
+    def loose_node(self, node: Loose, operands: list[list[int]]) -> list[int]:
+        if node.operand_limit < math.inf:
+            # Nothing reads this step. If it may reach its limit, all later ones are undefined.
+            every = np.unique(np.concatenate(operands))
+            self.add(LINEAR, every, np.ones(len(every)), 1.0, limit=node.operand_limit)
+        results = self.node(node, operands)
+        for step in results:  # each is the LINEAR step that holds the rounding
+            kind, terms, weights, bias, relative, absolute, limit = self.rows[step]
+            relative += node.relative * (1 + relative)
+            self.rows[step] = kind, terms, weights, bias, relative, absolute + node.absolute, limit
+        return results
 
     def _dense_row(self, x: Indices, row: Reals, exact: bool) -> int:
         # A zero weight times a finite number adds nothing, and rounds nothing.

@@ -1,7 +1,9 @@
 """What a network has to satisfy for a property to hold, and the check of evidence that it does."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from safehold_offline.check.engine.rewrites import loosened
 from safehold_offline.check.engine.splits import check_split_proof
 from safehold_offline.check.network.tails import Softmax, before_arg_max
 from safehold_offline.model.box import Box
@@ -30,6 +32,8 @@ def property_obligations(
     A strict constraint counts as met at equality, which can only make the goal harder.
     """
     inputs, all_cases = network.graph.inputs, claim.cases
+    if arithmetic == "float32":
+        network = replace(network, graph=loosened(network.graph), body=loosened(network.body))
     if network.arg_max:
         all_cases = tuple(before_arg_max(all_cases, inputs, network.body.outputs))
     by_box: dict[Box, list[Case]] = {}

@@ -8,6 +8,7 @@ from pydantic import PositiveInt, TypeAdapter, ValidationError
 
 from safehold_offline.check.system.drift import check_drift
 from safehold_offline.check.system.invariant_rule import check_certain_safety
+from safehold_offline.check.system.loop import in_onnxruntime
 from safehold_offline.check.system.stepwise_rule import check_table
 from safehold_offline.model.certificates import Bounds, Certificate, Drift, Invariant, Pinned, Table
 from safehold_offline.model.cores import cores
@@ -26,7 +27,7 @@ _FRACTIONS = TypeAdapter(dict[str, tuple[int, PositiveInt]])
 
 def check_barrier(evidence: Evidence) -> list[Checked]:
     """The claims are what the certificates prove, which has to bear out the stated verdict."""
-    system = read_system(*subjects(evidence, 1))
+    system = in_onnxruntime(read_system(*subjects(evidence, 1)))
     variant = _variant(evidence.settings, system)
     system = variant.of(system)
     bounds = certified_bounds(system, proof_file(evidence, CERTIFICATES))

@@ -1,10 +1,18 @@
 """A system's loop and its sets, as parts for the graphs that the rules bound."""
 
+from dataclasses import replace
+
+from safehold_offline.check.engine.rewrites import loosened
 from safehold_offline.check.engine.statement import beyond, level, sensed
 from safehold_offline.model.builder import Builder, Value, call, joined
 from safehold_offline.model.certificates import Invariant
 from safehold_offline.model.system import Noise, System
 from safehold_runtime.graph import Graph
+
+
+def in_onnxruntime(system: System) -> System:
+    """The system with its controller run by onnxruntime or a board, and not by a board alone."""
+    return replace(system, controller=system.controller and loosened(system.controller))
 
 
 def closed_loop(system: System) -> Graph:
