@@ -211,7 +211,7 @@ def test_a_large_mean_is_read_and_its_rounding_found(decide, tmp_path):
     theirs = Reference(in_memory(normalises))(x[:, None])[:, 0]
     gaps = theirs - (np.float64(x) - np.float32(700.3)) / 1.1e-4**0.5
     top, y = Fraction(float(x[gaps.argmax()])), theirs[gaps.argmax()]
-    box = [(0, f"(/ {top.numerator} {top.denominator})")]
+    box = [(700, f"(/ {top.numerator} {top.denominator})")]
 
     def words(limit):
         paths = save(tmp_path, normalises, vnnlib(box, 1, f"(>= Y_0 {limit})"))

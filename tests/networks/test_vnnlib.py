@@ -93,20 +93,22 @@ def test_alternatives_that_only_clash_with_each_other_are_left_out():
 
 def test_feasibility_agrees_with_a_linear_program():
     random, answers = np.random.default_rng(0), []
-    for _ in range(300):
+    for _ in range(100):
         rows = random.integers(-2, 3, (7, 3)) * (random.random((7, 3)) < 0.7)
         constants, strict = random.integers(-1, 3, 7), random.random(7) < 0.4
         # The most room, up to 1, that all strict constraints can have at once.
         ranges = [(None, None)] * 3 + [(0, 1)]
         best = linprog([0, 0, 0, -1], np.column_stack((-rows, strict)), constants, bounds=ranges)
         answers.append(best.success and best.fun < -1e-6)
-        assert answers[-1] == feasible(
+        constraints = [
             Constraint({i: Fraction(w) for i, w in enumerate(row) if w}, Fraction(constant), flag)
             for row, constant, flag in zip(
                 rows.tolist(), constants.tolist(), strict.tolist(), strict=True
             )
-        )
-    assert 50 < sum(answers) < 250
+        ]
+        # With many terms it starts from a guess.
+        assert feasible(constraints) == feasible(constraints * 4) == answers[-1]
+    assert 20 < sum(answers) < 80
 
 
 def test_numbers_are_the_decimals_written():

@@ -4,9 +4,10 @@ This is the general simplex method of Dutertre and de Moura (A Fast Linear-Arith
 DPLL(T), 2006). Taking the least variable at each choice (Bland's rule) makes it end.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from fractions import Fraction
+
+import numpy as np
 
 from safehold_offline.model.property import Constraint
 
@@ -14,9 +15,11 @@ from safehold_offline.model.property import Constraint
 _Number = tuple[Fraction, Fraction]
 _Row = dict[int, Fraction]
 _ZERO = Fraction(0), Fraction(0)
+_FEW_TERMS = 32
+_REFLECTIONS = 5000
 
 
-def feasible(constraints: Iterable[Constraint]) -> bool:
+def feasible(constraints: Sequence[Constraint]) -> bool:
     lower: dict[int, _Number] = {}
     upper: dict[int, _Number] = {}
     rows: dict[int, _Row] = {}  # each basic variable, as a sum of the others
@@ -35,21 +38,21 @@ def feasible(constraints: Iterable[Constraint]) -> bool:
         ends[variable] = tighter(end, ends.get(variable, end))
     if any(low > upper.get(variable, low) for variable, low in lower.items()):
         return False
-    # Variables that are not basic stay within their bounds.
-    values = defaultdict(lambda: _ZERO, upper | lower)
+
+    def within(variable: int, value: _Number) -> _Number:
+        value = max(value, lower.get(variable, value))
+        return min(value, upper.get(variable, value))
+
+    # Variables that are not basic stay within their bounds. Any such start gives the same answer.
+    guess = _guess(constraints) if sum(map(len, rows.values())) > _FEW_TERMS else {}
+    values = {i: within(i, guess.get(i, _ZERO)) for row in rows.values() for i in row}
     for basic, row in rows.items():
         values[basic] = _ZERO
         for variable, weight in row.items():
             values[basic] = _plus(values[basic], weight, values[variable])
-    while True:
-        for basic in sorted(rows):
-            value = values[basic]
-            target = max(value, lower.get(basic, value))
-            target = min(target, upper.get(basic, target))
-            if target != value:
-                break
-        else:
-            return True
+    while broken := [basic for basic in rows if within(basic, values[basic]) != values[basic]]:
+        basic = min(broken)
+        value, target = values[basic], within(basic, values[basic])
         ahead, behind = (upper, lower) if target > value else (lower, upper)
         free = [
             variable
@@ -59,9 +62,31 @@ def feasible(constraints: Iterable[Constraint]) -> bool:
         if not free:
             return False
         _pivot(rows, basic, min(free))
-        change, values[basic] = _plus(target, Fraction(-1), value), target
+        change, values[basic] = _plus(target, -1, value), target
         for variable, row in rows.items():
-            values[variable] = _plus(values[variable], row.get(basic, Fraction(0)), change)
+            values[variable] = _plus(values[variable], row.get(basic, 0), change)
+    return True
+
+
+def _guess(constraints: Sequence[Constraint]) -> dict[int, _Number]:
+    """Pivots on many fractions are slow, so first reflect a point in each broken plane."""
+    planes = [one for one in constraints if one.weights]
+    row, variable, weight = zip(
+        *((k, i, float(w)) for k, one in enumerate(planes) for i, w in one.weights.items()),
+        strict=True,
+    )
+    rows, variables, weights = np.array(row), np.array(variable), np.array(weight)
+    constants = np.array([one.constant for one in planes], float)
+    point = np.zeros(variables.max() + 1)
+    with np.errstate(all="ignore"):
+        norms = np.sqrt(np.bincount(rows, weights**2))
+        for _ in range(_REFLECTIONS):
+            room = (np.bincount(rows, weights * point[variables]) + constants) / norms
+            if not room[worst := np.argmin(room)] < 0:
+                break
+            terms = rows == worst
+            point[variables[terms]] -= 2 * room[worst] * weights[terms] / norms[worst]
+    return {i: (Fraction(np.nan_to_num(point[i])), Fraction(0)) for i in set(variable)}
 
 
 def _pivot(rows: dict[int, _Row], leaving: int, entering: int) -> None:
@@ -78,5 +103,5 @@ def _pivot(rows: dict[int, _Row], leaving: int, entering: int) -> None:
     rows[entering] = solved
 
 
-def _plus(a: _Number, factor: Fraction, b: _Number) -> _Number:
+def _plus(a: _Number, factor: Fraction | int, b: _Number) -> _Number:
     return a[0] + factor * b[0], a[1] + factor * b[1]
