@@ -1,18 +1,17 @@
 """The board's friction estimator, compiled for whole series. It gives the board's bits."""
 
 import inspect
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
 from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy.typing import ArrayLike, NDArray
 
+from safehold_offline.model.compiled import kernel
 from safehold_runtime import friction
 from safehold_runtime.friction import Estimator, Features, Settings, finish, push
 from safehold_runtime.functions import Floats
@@ -40,7 +39,7 @@ def estimate(
     length, values = int(settings.window_samples), np.array(settings, np.float32)
     for start in range(0, len(speeds), length):
         part = slice(start, start + length)
-        features, cuts, jumps, _ = run(values, np.zeros(1, layout), speeds[part], frictions[part])
+        features, cuts, jumps = run(values, np.zeros(1, layout), speeds[part], frictions[part])
         yield Window(start, _as_on_board(features), cuts + start, jumps)
 
 
@@ -53,8 +52,6 @@ def _compiled() -> tuple[Callable[..., Any], np.dtype[np.void]]:
     fresh = Estimator()
     values = {one.name: np.asarray(getattr(fresh, one.name)) for one in fields(fresh)}
     layout = np.dtype([(name, v.dtype, v.shape) for name, v in values.items()], align=True)
-    # numba's disk cache watches only this file, but its key includes what the loop closes over.
-    source = zlib.crc32(inspect.getsource(friction).encode())
 
     def run(values: Floats, states: Any, speeds: Floats, frictions: Floats) -> Any:
         settings, state = Settings(*to_fixed_tuple(values, SETTING_COUNT)), states[0]
@@ -67,9 +64,9 @@ def _compiled() -> tuple[Callable[..., Any], np.dtype[np.void]]:
                 cuts[count], jumps[count] = state.last_cut_time, state.last_cut_size
                 count += 1
         state.time = int(settings.window_samples)
-        return finish(settings, state), cuts[:count].copy(), jumps[:count].copy(), source
+        return finish(settings, state), cuts[:count].copy(), jumps[:count].copy()
 
-    return numba.njit(run, error_model="numpy", cache=True, nogil=True), layout
+    return kernel(run, allocates=True), layout
 
 
 def _as_on_board(features: Features) -> Features:
