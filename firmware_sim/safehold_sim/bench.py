@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from safehold_offline.jobs import UNLIKE, Deadline, Workers, workers_for
+from safehold_offline.output.folder import claimed
 from safehold_runtime.errors import InputError
 from safehold_runtime.port import DEFAULT_BAUD, DEFAULT_PATIENCE_S
 from safehold_sim.boards.registry import BOARDS
@@ -16,7 +17,7 @@ from safehold_sim.build import read_build
 from safehold_sim.dispatch import first_unlike, fly_all
 from safehold_sim.flying.run import Clock
 from safehold_sim.plants.own import load_maker
-from safehold_sim.results.earlier import Earlier
+from safehold_sim.results.earlier import Earlier, is_of_a_flight
 from safehold_sim.results.outcome import Outcome, logged_outcome
 from safehold_sim.results.summary import SUMMARIES, write_summaries
 from safehold_sim.rig import ENDINGS, Flight, Rig
@@ -83,9 +84,16 @@ def fly_scenarios(
 
 
 def _fly_and_sum_up(flights: list[Flight], rig: Rig, workers: Workers) -> list[Outcome]:
+    names = [rig.file(trial, ending).name for trial, _ in flights for ending in ENDINGS]
+    with claimed(rig.out, is_of_a_flight) as folder:
+        folder.require_own([*SUMMARIES, *names])
+        return _fly_in_place_of(Earlier(rig.out, [*SUMMARIES, *names]), flights, rig, workers)
+
+
+def _fly_in_place_of(
+    earlier: Earlier, flights: list[Flight], rig: Rig, workers: Workers
+) -> list[Outcome]:
     trials = [trial for trial, _ in flights]
-    names = [rig.file(trial, ending).name for trial in trials for ending in ENDINGS]
-    earlier = Earlier(rig.out, [*SUMMARIES, *names])
     done: dict[str, Outcome] = {}
     began = False
     try:

@@ -9,7 +9,7 @@ import click
 
 from safehold_offline.wheel.simulate import Fleet, simulate_all
 from safehold_offline.wheel.train import Choices, train_healthy
-from safehold_offline.wheel.train_files import save
+from safehold_offline.wheel.train_files import model_folder, save
 from safehold_offline.wheel.train_summary import summary_text
 
 FOLDER = Path(__file__).parent / "cubesat" / "wheel"
@@ -34,7 +34,8 @@ def main(out: Path) -> None:
     """Train the cubesat example's wheel model."""
     healthy = [one.series for one in simulate_all(FLEET, WINDOWS, SEED, ["N"])]
     trained = train_healthy(healthy, FLEET.period_s, Choices(seed=SEED))
-    save(trained, out)
+    with model_folder(out) as folder:
+        save(trained, folder)
     click.echo(summary_text(trained))
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
-from safehold_offline.output import write_folder
 from safehold_offline.read.wheel_model import MODEL_FILE
 from safehold_offline.wheel.simulate import Fleet, simulate_all
 from safehold_offline.wheel.train import Choices, train
+from safehold_offline.wheel.train_files import model_folder
 
 FOLDER = Path(__file__).parent / "pointing" / "wheel"
 TRAINING_SEED, TEST_SEED = 1, 2
@@ -24,7 +24,8 @@ def main(out: Path) -> None:
     series = [one.series for one in simulate_all(fleet, 400, TRAINING_SEED)]
     test = [one.series for one in simulate_all(fleet, 200, TEST_SEED)]
     trained = train(series, fleet.period_s, Choices(seed=TRAINING_SEED), test)
-    write_folder(out, trained.files.items(), MODEL_FILE)
+    with model_folder(out) as folder:
+        folder.replace(trained.files.items(), [MODEL_FILE])
     result = trained.tested
     click.echo(
         f"On unseen simulated series: {result.mean_accuracy:.1%} mean accuracy per class, "

@@ -10,26 +10,34 @@ from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from safehold_offline.barrier.admission import lockout
 from safehold_offline.barrier.falsifier import Run
 from safehold_offline.barrier.guard import Untried
 from safehold_offline.cache import Cache, Entry, key_of
 from safehold_offline.check.folder import BUNDLE, PAYLOAD, check_evidence
 from safehold_offline.check.mission.claims import Claim, mission_claims
 from safehold_offline.check.mission.plan import obligation_of
+from safehold_offline.dar.probes import require_runs
 from safehold_offline.jobs import Deadline, Workers, workers_for
 from safehold_offline.junit import JUNIT, junit_xml
-from safehold_offline.mission_search import Searched, search_advice, search_cautions, search_mission
+from safehold_offline.mission_search import (
+    Searched,
+    search_advice,
+    search_allowances,
+    search_cautions,
+    search_mission,
+)
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.mission import Mission
 from safehold_offline.model.obligation import Obligation, SplitProof
 from safehold_offline.model.proof_file import decode_proof
-from safehold_offline.model.verdict import Checked, Proved, Refuted, Unknown
+from safehold_offline.model.verdict import Checked, Proved, Refuted, Unknown, overall
 from safehold_offline.networks.export import to_onnx
 from safehold_offline.networks.marabou import Agrees, Opinion, Witness, second_opinion
 from safehold_offline.networks.marabou_query import curved_operator
 from safehold_offline.networks.recorded import require_recorded_actions
 from safehold_offline.networks.reference import require_agreement
-from safehold_offline.output import require_usable, write_output
+from safehold_offline.output.proofs import proof_folder
 from safehold_offline.pack import pack
 from safehold_offline.questions import Verdict
 from safehold_offline.read.mission import MissionFiles, read_mission_files
@@ -39,6 +47,7 @@ from safehold_offline.report.certification import Certification, Outcome
 from safehold_offline.report.margins import estimate_margin
 from safehold_offline.report.review import render_report
 from safehold_offline.report.scenario import as_scenario
+from safehold_offline.report.wording import unbounded_tachometers
 from safehold_offline.signing import sign_payload
 from safehold_runtime.bundle import BundleRefused, encode_plan
 from safehold_runtime.errors import InputError
@@ -54,7 +63,14 @@ _log = logging.getLogger("safehold")
 _FOR_MARABOU = ("start", "arm", "domain", "engage", "entry", "quiet", "region")
 _MARABOU_SECONDS = 30.0  # for each
 _PLOTS_SECONDS = 2.0
-_WITHOUT_ROOM = ("modes", "property", "probability", "region")  # no margin is estimated
+_WITHOUT_ROOM = (
+    "modes",
+    "property",
+    "probability",
+    "region",
+    "pending",
+    "tachometer",
+)  # no margin is estimated
 
 
 def certify_mission(
@@ -74,14 +90,38 @@ def certify_mission(
     """
     source = Source.at(path)
     files = read_mission_files(source)
-    mission, claims = files.mission, mission_claims(files.mission)
     evidence = Evidence("certify", (source.name,), dict(source.kept), {})
     _require_flyable(path, files)
-    pairs = require_recorded_actions(files.policy, mission.loops) if files.policy else 0
-    require_usable(out)
-    _log.info("Certifying %s: %d claims", mission.name, len(claims))
-    plan, kept = None, Cache(cache or out / "cache")
-    with workers_for(jobs, scheduler, deadline) as workers:
+    require_runs(files.modes.design, files.modes_path)
+    pairs = require_recorded_actions(files.policy, files.mission.loops) if files.policy else 0
+    with proof_folder(out, certifying=True) as folder:
+        workers, kept = workers_for(jobs, scheduler, deadline), Cache(cache or out / "cache")
+        result, evidence, written = _certify(
+            files, evidence, out, workers, kept, deadline, seed, key
+        )
+        result = replace(result, recorded_pairs=pairs)
+        page = render_report(result, with_plots=deadline.remaining > _PLOTS_SECONDS)
+        written |= {result.report.name: page, JUNIT: junit_xml("certify", result.cases())}
+        folder.write(evidence, written)
+    return result
+
+
+def _certify(
+    files: MissionFiles,
+    evidence: Evidence,
+    out: Path,
+    workers: Workers,
+    kept: Cache,
+    deadline: Deadline,
+    seed: int,
+    key: Ed25519PrivateKey | None,
+) -> tuple[Certification, Evidence, dict[str, bytes]]:
+    """With the other files of the output folder, by name."""
+    plan, claims = None, mission_claims(files.mission)
+    _log.info("Certifying %s: %d claims", files.mission.name, len(claims))
+    with workers:
+        files = search_allowances(files, workers.local, deadline, seed)
+        mission = files.mission
         searched = search_mission(files, claims, workers, kept, deadline, seed)
         verdicts, found = searched.verdicts, searched.found
         outcomes = {claim.name: _outcome(claim, searched) for claim in claims}
@@ -95,6 +135,13 @@ def certify_mission(
                 plan = None
         cautions = search_cautions(files, workers.local, deadline, seed)
         advice = search_advice(files, verdicts, workers, deadline, seed)
+    if plan:
+        cautions += filter(None, (lockout(one.case) for one in found.loops.values() if one.case))
+    elif not all(claim in found.proofs for claim in claims if claim.group == "hard"):
+        cautions += unbounded_tachometers(mission)
+    if not plan:
+        words = (one.verdict for one in outcomes.values() if one.claim.required)
+        evidence = evidence.stating(overall(words))
     written = _counterexamples(mission, verdicts) | (_flight_files(plan, key) if plan else {})
     flight_files = {name: written[name] for name in (PAYLOAD, BUNDLE) if name in written}
     result = Certification(
@@ -106,19 +153,12 @@ def certify_mission(
         needs=needs_of(plan, len(written[PAYLOAD])) if plan else None,
         advice=advice,
         warnings=cautions,
-        recorded_pairs=pairs,
         inputs=_hashes(evidence.inputs),
         seed=seed,
         properties=[one.meaning for one in files.modes.design.properties],
         mode_assumptions=files.modes.design.assumptions,
     )
-    page = render_report(result, with_plots=deadline.remaining > _PLOTS_SECONDS)
-    written |= {result.report.name: page, JUNIT: junit_xml("certify", result.cases())}
-    had_bundle = (out / BUNDLE).exists()
-    write_output(out, evidence, written)
-    if had_bundle and not result.bundle:
-        _log.warning("The earlier %s is gone, as it does not belong to these results", out / BUNDLE)
-    return result
+    return result, evidence, written
 
 
 def _require_flyable(path: Path, files: MissionFiles) -> None:

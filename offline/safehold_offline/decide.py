@@ -14,7 +14,6 @@ from safehold_offline.check.system.barrier import (
     rounded_down,
     rounded_up,
     settings_of,
-    verdict_of,
 )
 from safehold_offline.check.system.loop import in_onnxruntime
 from safehold_offline.jobs import Deadline, Workers
@@ -25,7 +24,7 @@ from safehold_offline.model.variant import Variant, scalable
 from safehold_offline.model.verdict import Unknown
 from safehold_offline.networks.export import to_onnx
 from safehold_offline.networks.reference import require_agreement
-from safehold_offline.output import require_usable, write_output
+from safehold_offline.output.proofs import optional_proof_folder
 from safehold_offline.read.certificates import encode_certificates
 from safehold_offline.read.onnx import read_onnx
 from safehold_offline.read.sources import Source
@@ -85,12 +84,10 @@ def decide_system(
     _require_names(path, "--margin", [margin] if margin else [], scalable(as_written))
     if file.network:
         require_agreement(file.network, read_onnx(file.network))
-    if out:
-        require_usable(out)
     system = variant.of(as_written)
     for_plots = min(_PLOT_SECONDS, deadline.remaining / 10) if out else 0
     searching = Deadline(deadline.at - for_plots)
-    with Workers(jobs) as workers:
+    with optional_proof_folder(out) as folder, Workers(jobs) as workers:
         limit = searching.share(1 / 3) if margin else searching
         job = partial(run_cascade, system, request, limit.share(0.97), seed, workers.count)
         (result,) = workers.map([job], limit)
@@ -104,11 +101,11 @@ def decide_system(
             if known.findings and known.proved is not None:
                 variant = replace(variant, scales={margin: known.proved})
                 shown = Answer(variant.of(as_written), known.findings)
-        if out:
+        if folder:
             plotting = partial(plot_system, shown.system, shown.findings, seed)
             (plots,) = workers.map([plotting], deadline)
             files = _exports(shown) | ({} if isinstance(plots, Unknown) else plots)
-            write_output(out, _evidence(source, variant, shown), files)
+            folder.write(_evidence(source, variant, shown), files)
     return answer
 
 
@@ -122,7 +119,7 @@ def _require_names(path: Path, option: str, given: Iterable[str], known: Sequenc
 def _evidence(source: Source, variant: Variant, answer: Answer) -> Evidence:
     certificates = [finding.certificate for finding in answer.findings.best]
     proofs = {CERTIFICATES: encode_certificates(certificates)} if certificates else {}
-    settings = settings_of(verdict_of(answer.system, answer.findings.bounds), variant)
+    settings = settings_of(answer.verdict, variant)
     return Evidence("barrier", (source.name,), source.kept, proofs, settings)
 
 

@@ -44,6 +44,11 @@ def junit_xml(command: str, cases: Sequence[Case]) -> bytes:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'.encode()
 
 
+def is_our_junit(head: bytes) -> bool:
+    """From how a file begins."""
+    return re.match(rb'<\?xml [^>]*>\n<testsuites [^>]*name="safehold ', head) is not None
+
+
 def _counts(cases: Sequence[Case]) -> dict[str, str]:
     failed = sum(case.mark == "failure" for case in cases)
     return {"tests": str(len(cases)), "failures": str(failed), "errors": "0"}

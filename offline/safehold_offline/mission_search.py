@@ -5,13 +5,15 @@ What comes from the cache, from a cluster or from an identical question is check
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from safehold_offline.barrier.advice import Advice, advise, knobs
+from safehold_offline.barrier.allowances import find_allowances
 from safehold_offline.barrier.falsifier import Run
 from safehold_offline.barrier.guard import NOT_FLOWN
 from safehold_offline.cache import Cache, Entry, Parts, key_of
+from safehold_offline.check.mission.allowances import with_stored_allowances
 from safehold_offline.check.mission.claims import Claim
 from safehold_offline.check.mission.safety_case import FINE_CLAIMS, GUARD_CLAIMS, HARD_CLAIMS
 from safehold_offline.dar.cautions import find_cautions
@@ -46,6 +48,19 @@ class Searched:
 class _Tried:
     answer: Answer
     seconds: float  # that the search was allowed
+
+
+def search_allowances(
+    files: MissionFiles, workers: Workers, deadline: Deadline, seed: int
+) -> MissionFiles:
+    """The mission with the allowances that all other searches then start from."""
+    mission = files.mission
+    if not (mission.tachometer or mission.latency.total_us):
+        return files
+    (found,) = workers.map([partial(find_allowances, mission, deadline, seed)], deadline)
+    if isinstance(found, Unknown):
+        return files
+    return replace(files, mission=with_stored_allowances(mission, found))
 
 
 def search_mission(
@@ -192,7 +207,7 @@ def search_cautions(
 ) -> list[str]:
     patience = deadline.share(1 / 4).within(_CAUTION_SECONDS)
     (found,) = workers.map([partial(find_cautions, files.modes, patience, seed)], deadline)
-    return [] if isinstance(found, Unknown) else found
+    return [] if isinstance(found, Unknown) else [f"in the mode logic, {one}" for one in found]
 
 
 def _fails_at_start(verdict: Verdict) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from safehold_offline.barrier.guard import LoopResult
+from safehold_offline.check.mission.allowances import ALLOWANCES, encode_allowances
 from safehold_offline.check.mission.claims import Claim, frame_file
 from safehold_offline.check.mission.plan import PLAN_SETTING
 from safehold_offline.model.evidence import Evidence
@@ -40,6 +41,7 @@ def pack(
     for index, case in enumerate(cases):
         proofs[frame_file(index, "outer")] = case.outer_frame.encode()
         proofs[frame_file(index, "inner")] = case.inner_frame.encode()
+    proofs[ALLOWANCES] = encode_allowances(mission)
     regions = [
         tuple(tuple(found.regions.get((wheel, n, c)) for c in range(CLASSES)) for n in range(2))
         for wheel in range(len(mission.wheels))

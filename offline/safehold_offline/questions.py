@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from safehold_offline.barrier.cascade import run_cascade
+from safehold_offline.barrier.allowances import can_be_sent, sent_range
+from safehold_offline.barrier.cascade import Findings, run_cascade
 from safehold_offline.barrier.guard import LoopResult, find_guard
 from safehold_offline.barrier.guard_parts import accept_guard, checked, encode_guard
 from safehold_offline.barrier.request import Request
@@ -15,6 +16,7 @@ from safehold_offline.barrier.split import Stuck, prove, violations
 from safehold_offline.barrier.synthesis import accepted
 from safehold_offline.cache import Parts
 from safehold_offline.check.circuit.modes import check_mode_property, check_modes
+from safehold_offline.check.mission.allowances import pending_claim, tachometer_claim
 from safehold_offline.check.mission.chance import check_chance, flown_system
 from safehold_offline.check.mission.claims import Claim
 from safehold_offline.check.mission.continuous import continuous_claim, is_continuous
@@ -23,6 +25,7 @@ from safehold_offline.check.mission.regions import region_obligation
 from safehold_offline.check.mission.safety_case import GUARD_CLAIMS, HARD_CLAIMS, motor_claim
 from safehold_offline.dar.mission import prove_mode_property, prove_modes
 from safehold_offline.jobs import Deadline
+from safehold_offline.model.box import Box
 from safehold_offline.model.ideal import evaluate_as_flown
 from safehold_offline.model.mission import Mission, MissionLoop
 from safehold_offline.model.modes import FlightModes
@@ -49,6 +52,7 @@ Answer = LoopResult | Verdict
 
 _MOST_LEAVES = 200_000
 _CHANCE_SECONDS = 600.0
+_NOT_SENT = "The limits allow that command, but no controller was seen to send it: narrow them."
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +101,10 @@ def mission_questions(files: MissionFiles, claims: list[Claim]) -> list[Question
             return _Guard(group, loops[where[0]])
         if kind == "motor":
             return _Motor(group, motor_claim(mission, mission.actuators, mission.wheels), mission)
+        if kind == "tachometer":
+            return _Allowance(group, tachometer_claim(mission))
+        if kind == "pending":
+            return _Allowance(group, pending_claim(mission.loops[where[0]]))
         if is_continuous(kind):
             return continuous_question(group[0], mission)
         if kind == "modes":
@@ -104,7 +112,10 @@ def mission_questions(files: MissionFiles, claims: list[Claim]) -> list[Question
         if kind == "property":
             return _Property(group, files.modes, where[0])
         if kind == "probability":
-            return _Chance(group, flown_system(loops[where[0]], loops[where[0]].chances[where[1]]))
+            loop = loops[where[0]]
+            return _Chance(
+                group, flown_system(loop, loop.chances[where[1]]), mission.loops[where[0]]
+            )
         wheel, network, winner = where
         graph = mission.wheels[wheel].model.networks[network]
         return _Region(group, graph, winner, histograms[wheel][network][winner])
@@ -143,7 +154,8 @@ class _Guard(Question):
         # Hard holds whatever the network, so retraining a policy needs no new search.
         network = loop.network if loop.fine else loop.network.limits
         system = replace(loop.system, controller=None)
-        return system, loop.sensor_range, network, loop.fallback, loop.fault, loop.hard, loop.fine
+        limits, errors = (loop.fault, loop.hard, loop.fine), (loop.rounding, loop.allowances)
+        return system, loop.sensor_range, network, loop.fallback, limits, errors
 
     def search(self, deadline: Deadline, seed: int) -> Answer:
         return find_guard(self.loop, deadline, seed)
@@ -211,6 +223,13 @@ class _Stated(_Single):
 
 
 @dataclass(frozen=True, eq=False)
+class _Allowance(_Stated):
+    def _explain(self, failure: Refuted[Reals] | Stuck) -> Verdict:
+        """The bound is ours, so its failure refutes nothing that the mission says."""
+        return Unknown(failure.reason if isinstance(failure, Stuck) else "no bound was found")
+
+
+@dataclass(frozen=True, eq=False)
 class _Continuous(_Stated):
     variables: tuple[str, ...]
     mission: Mission
@@ -222,9 +241,17 @@ class _Continuous(_Stated):
             advice = needed_changes(self.claims[0], self.mission, plant, -worst.least_room)
             known = np.concatenate((worst.points, known))
         if len(bad := violations(self.obligation, known)):
-            return Refuted(f"It fails at {_listed(self.variables, bad[0])}. {advice}".strip())
+            text = f"It fails at {_listed(self.variables, bad[0])}. {advice}".strip()
+            return _if_sent(text, *self._commands_at(bad[0]))
         reason = failure.reason if isinstance(failure, Stuck) else "it is too close to call"
         return Unknown(f"{reason}. {advice}".strip())
+
+    def _commands_at(self, point: Reals) -> tuple[Sequence[MissionLoop], Reals]:
+        claim, loops = self.claims[0], self.mission.loops
+        if claim.kind.endswith("gap"):  # it is about one loop alone
+            loop = loops[claim.where[0]]
+            return [loop], point[len(loop.states) :]
+        return loops, point[self.variables.index(f"{loops[0].name}.{loops[0].commands[0].name}") :]
 
 
 @dataclass(frozen=True, eq=False)
@@ -249,10 +276,11 @@ class _Motor(_Stated):
             else "That is outside the actuator's limits."
         )
         speeds = [f"{wheel.name}.speed" for wheel in mission.wheels]
-        return Refuted(
+        text = (
             f"For {_listed(commands + speeds, violation)}, the "
             f"board sends {_listed([one.name for one in actuators.signals], signals)}. {outcome}"
         )
+        return _if_sent(text, mission.loops, violation)
 
 
 @dataclass(frozen=True, eq=False)
@@ -309,21 +337,42 @@ class _Chance(_Single):
     """A proof is the encoded certificates, and the probability that they show."""
 
     system: System
+    loop: MissionLoop  # as the mission states it
 
     def content(self) -> object:
         return self.system
 
     def search(self, deadline: Deadline, seed: int) -> Answer:
         system, patience = self.system, deadline.within(_CHANCE_SECONDS)
-        findings = run_cascade(system, Request(), patience, seed, report=lambda _: None)
+        findings = _cascade(system, patience, seed)
         match findings.verdict(system):
             case "proved":
                 best = findings.best[0]
                 return Proved((encode_certificates([best.certificate]), best.bounds.lower))
+            case "refuted" if self.loop.delayed_plant:
+                return self._with_a_real_command(findings, patience, seed)
             case "refuted":
                 return Refuted(explain(system, findings))
             case _:
                 return Unknown(explain(system, findings))
+
+    def _with_a_real_command(self, found: Findings, deadline: Deadline, seed: int) -> Answer:
+        """The claim allows for any pending command within the limits, and not all are ever sent."""
+        own = len(self.loop.states)
+
+        def is_real(system: System, findings: Findings) -> bool:
+            run = findings.run if findings.refuted_by_run(system) else None
+            start = run.rows[0] if run else findings.bounds.worst_start or ()
+            refuted = findings.verdict(system) == Refuted.word
+            return refuted and can_be_sent(self.loop, np.array(start[own:], float))
+
+        if is_real(self.system, found):
+            return Refuted(explain(self.system, found))
+        initial = Box.of(self.system.initial.ranges[:own]) * sent_range(self.loop)
+        narrower = replace(self.system, initial=initial)
+        if is_real(narrower, again := _cascade(narrower, deadline, seed)):
+            return Refuted(explain(narrower, again))
+        return Unknown(f"{explain(self.system, found)} {_NOT_SENT}")
 
     def _encode(self, proof: Any) -> Parts:
         return {"certificates": proof[0]}
@@ -365,6 +414,18 @@ class _Region(_Single):
 
     def _obligation(self, region: Graph) -> Obligation:
         return region_obligation(self.claims[0].name, self.network, region, self.winner)
+
+
+def _cascade(system: System, deadline: Deadline, seed: int) -> Findings:
+    return run_cascade(system, Request(), deadline, seed, report=lambda _: None)
+
+
+def _if_sent(failure: str, loops: Sequence[MissionLoop], commands: Reals) -> Verdict:
+    """Refuted, if these loops can give the commands, which are laid end to end."""
+    parts = np.split(commands, np.cumsum([len(loop.commands) for loop in loops]))
+    if all(map(can_be_sent, loops, parts)):
+        return Refuted(failure)
+    return Unknown(f"{failure} {_NOT_SENT}")
 
 
 def _listed(names: Sequence[str], values: Any) -> str:

@@ -3,6 +3,8 @@
 import contextlib
 import io
 import os
+import shlex
+import stat
 import tempfile
 from pathlib import Path
 
@@ -13,6 +15,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from safehold_runtime.errors import InputError
 from safehold_runtime.files import read_limited, unwritable
 from safehold_runtime.image import HEADER_BYTES, MAX_KEY_BYTES, Image, verify_image
+
+_SHARED = stat.S_IRGRP | stat.S_IWGRP | stat.S_IROTH | stat.S_IWOTH
 
 
 def generate_keys(name: Path) -> tuple[Path, Path]:
@@ -54,6 +58,9 @@ def read_private_key(path: Path) -> Ed25519PrivateKey:
         raise InputError(path, "is not a private key in PEM form", remedy) from error
     if not isinstance(key, Ed25519PrivateKey):
         raise InputError(path, "is not an Ed25519 key", remedy)
+    if path.is_file() and path.stat().st_mode & _SHARED:
+        remedy = f"Keep it to yourself with: chmod 600 {shlex.quote(str(path))}"
+        raise InputError(path, "is a private key that other users can read or change", remedy)
     return key
 
 

@@ -14,10 +14,10 @@ from safehold_offline.barrier.request import RULE_NAMES
 from safehold_offline.check.folder import check_folder
 from safehold_offline.check.system.barrier import CERTIFICATES
 from safehold_offline.commands import barrier as command
-from safehold_offline.output import write_output
 from safehold_offline.read.evidence import read_evidence
 from safehold_offline.report.system_words import explain
 from support.command import assert_bad_input, safehold
+from support.files import write_output
 from support.systems import LEAKY, PAST_THE_RIM, one_state, search, system_of, written
 
 CALM = one_state("0.5 * x + d", initial=(-0.1, 0.1), noise="d.range = [-0.2, 0.2]")

@@ -31,6 +31,7 @@ state = { mode = [-1, 2], x = [-1, 0.95] }
 initial = { mode = [1, 1], x = [0, 0] }
 derivative = { period = 0.1, method = "rk4", mode = "0", x = "where(mode == 1, 1, 0)" }
 """
+NEARLY_ONE = "1.00000000000000001"  # float64 has 1 for it
 
 
 def failing_run(folder, text):
@@ -52,6 +53,14 @@ def failing_run(folder, text):
         one_state("3 * sign(sin(pi))"),
         one_state("3 * x - 2 * d", initial=(0.1, 0.1), noise="d.range = [0.1, 0.1]"),
         CLOCKED.format(clock="t + 0.1", pushing="t < 1", limit=1.08),
+        one_state("where(x >= 1 + 1e-17, 3, x)", initial=(1, 1)),
+        one_state("where(x * 1e-29**12 == 0, 3, x)", initial=(1, 1)),
+        one_state("where(x == 1, 3, x)").replace("[0, 0]", f"[{NEARLY_ONE}, {NEARLY_ONE}]"),
+        one_state("where(d == 1, 3, 0)", noise=f"d.range = [{NEARLY_ONE}, {NEARLY_ONE}]"),
+        MODE_IN_AN_ODE.replace("0.1,", f"{NEARLY_ONE},")
+        .replace("rk4", "euler")
+        .replace("0.95", "9")
+        .replace("mode == 1, 1, 0", "x == 0, 1, where(x == 1, 99, 0)"),
     ],
 )
 def test_a_run_that_only_rounding_makes_fail_refutes_nothing(tmp_path, text):

@@ -9,8 +9,10 @@ import onnx.helper
 import pytest
 
 from safehold_models.examples import copy_example
+from safehold_offline.check.folder import check_folder
+from safehold_runtime.image import read_public_key
 from support.command import assert_bad_input, safehold
-from support.files import edit
+from support.files import contents, edit
 
 
 @pytest.fixture
@@ -21,10 +23,6 @@ def mission(tmp_path):
 def certify(mission, build, out):
     run = safehold("certify", mission, "--key", build.key, "--out", out, "--json")
     return run, {claim["name"]: claim for claim in run.json["claims"]}
-
-
-def contents(folder):
-    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
 def test_the_inner_barrier_is_exported_as_a_relu_network(pointing_build):
@@ -55,7 +53,10 @@ def test_a_reversed_controller_is_refuted(mission, pendulum_build, tmp_path):
     story = claims["pendulum.nominal"]["counterexample"]
     assert "with the network driving" in story and "torque" in story
     assert claims["pendulum.fallback"]["verdict"] == "proved"
-    assert not list(out.glob("*.bin")) and "bundle.bin is gone" in run.err
+    assert not list(out.glob("*.bin")) and "earlier signed build is now in" in run.err
+    (kept,) = (out / "earlier").iterdir()
+    assert check_folder(kept, read_public_key(pendulum_build.public_key)).passed
+    assert check_folder(out).verdict == "refuted"
     assert "no bundle was written" in (out / "report.html").read_text()
 
 

@@ -11,7 +11,6 @@ from safehold_offline.check.folder import check_folder
 from safehold_offline.check.mission.claims import mission_claims
 from safehold_offline.check.system.barrier import certified_bounds
 from safehold_offline.model.builder import Builder
-from safehold_offline.output import write_output
 from safehold_offline.pack import bind
 from safehold_offline.read.evidence import read_evidence, subjects
 from safehold_offline.read.mission import read_mission
@@ -20,6 +19,7 @@ from safehold_runtime.bundle import decode_plan, encode_plan
 from safehold_runtime.graph import Op
 from safehold_runtime.image import read_public_key
 from support.command import assert_bad_input, safehold
+from support.files import write_output
 
 SEARCH_TOOLS = ("torch", "maraboupy", "onnxruntime", "scipy", "highspy", "matplotlib", "imgtool")
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from safehold_offline.check.circuit.prove import check_prove
+from safehold_offline.check.folder import check_folder
 from safehold_offline.model.circuits import to_aiger
 from safehold_offline.model.verdict import Rejected
 from safehold_offline.read.evidence import read_evidence
@@ -153,10 +154,12 @@ def test_competition_conventions(tmp_path):
     assert (tmp_path / "proof.aig").read_bytes().startswith(b"aig ")
 
 
-def test_assumptions_that_allow_nothing_are_warned_of(valve):
+def test_assumptions_that_allow_nothing_prove_nothing(valve, tmp_path):
     valve.write_text(VALVE + 'assumptions.impossible = "wait == 1"')
-    run = safehold("prove", valve, "--jobs", 1)
-    assert run.code == 0 and "vacuously" in run.err
+    assert_bad_input(safehold("prove", valve, "--jobs", 1), "no input meets the assumptions")
+    out = tmp_path / "out"
+    assert safehold("prove", "--hwmcc", valve, "--jobs", 1, "--out", out).code == 20
+    assert "no input meets" in check_folder(out).claims[0].failure
 
 
 @pytest.mark.parametrize(

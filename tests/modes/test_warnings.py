@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from safehold_offline.dar.decide import decide
-from safehold_offline.dar.probes import find_notices
+from safehold_offline.dar.probes import find_notices, require_runs
 from safehold_offline.jobs import Deadline
+from safehold_runtime.errors import InputError
 from support.command import safehold
 from support.mode_files import compiled, persistence
 from support.mode_interpreter import Interpreter, random_mode_file
@@ -48,8 +49,18 @@ def test_a_premise_that_never_applies_is_named(text, vacuous):
     assert notices(f"{DOOR}properties.p = {text}") == ALWAYS + [("premise", "p")] * vacuous
 
 
-def test_assumptions_that_end_every_run_or_shut_out_a_mode_are_named():
-    assert notices(DOOR + 'assumptions.young = "age < 3"') == [("assumptions", ""), *ALWAYS]
+@pytest.mark.parametrize(
+    ("assumed", "when"),
+    [("push and not push", "at reset"), ("age < 3", "by step 3 "), ("long < 300", "by step 300 ")],
+)
+def test_assumptions_that_end_every_run_are_bad_input(assumed, when):
+    text = f'{DOOR}counters.long = {{ max = 1000, up = true }}\nassumptions.one = "{assumed}"'
+    with pytest.raises(InputError, match=f"no input meets the assumptions {when}"):
+        require_runs(compiled(text), Path("door.toml"))
+
+
+def test_assumptions_that_shut_out_a_mode_are_named():
+    require_runs(compiled(DOOR + 'assumptions.calm = "not push"'), Path("door.toml"))
     assert ("mode", "open") in notices(DOOR + 'assumptions.calm = "not push"')
 
 

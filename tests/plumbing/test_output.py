@@ -1,21 +1,26 @@
 import errno
 import os
+from itertools import count
 from pathlib import Path
 
 import pytest
 
 from safehold_offline.model.evidence import Evidence
-from safehold_offline.output import require_free, require_writable, write_files, write_output
+from safehold_offline.output.files import require_writable, write_files
+from safehold_offline.output.folder import claimed
+from safehold_offline.output.proofs import proof_folder
 from safehold_offline.read.evidence import read_evidence
 from safehold_runtime.errors import InputError
+from support.files import contents, write_output
 
 OLD = Evidence("barrier", ("a.toml",), {"a.toml": b"old"}, {"step.proof": b"1"})
 NEW = Evidence("barrier", ("b.toml",), {"b.toml": b"new"}, {})
 
 
 def test_new_results_replace_all_of_the_old(tmp_path):
-    write_output(tmp_path, OLD, {"bundle.bin": b"old"})
-    write_output(tmp_path, NEW)
+    write_output(tmp_path, OLD, {"payload.bin": b"old", "report.html": b"old"})
+    with proof_folder(tmp_path) as folder:
+        folder.write(NEW)
     assert read_evidence(tmp_path / "evidence") == NEW
     assert {path.name for path in tmp_path.iterdir()} == {"evidence", "safehold-files.json"}
 
@@ -34,7 +39,13 @@ def test_a_full_disk_loses_nothing(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("used", [False, True])
-@pytest.mark.parametrize("name", ["plots", "certificates/own.onnx", "evidence/inputs/notes.txt"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("plots", "certificates/own.onnx", "evidence/inputs/notes.txt", "plots/.hidden"),
+        *("report.html", "junit.xml", "bundle.bin", "payload.bin"),
+    ],
+)
 def test_a_users_own_file_is_not_deleted(tmp_path, used, name):
     if used:
         write_output(tmp_path, OLD, {"certificates/ours.onnx": b"old"})
@@ -47,7 +58,7 @@ def test_a_users_own_file_is_not_deleted(tmp_path, used, name):
     assert read_evidence(tmp_path / "evidence") == NEW
 
 
-@pytest.mark.parametrize("failing", range(8))
+@pytest.mark.parametrize("failing", range(9))
 def test_a_rename_that_fails_puts_the_old_results_back(tmp_path, monkeypatch, failing):
     write_output(tmp_path, OLD, {"bundle.bin": b"old", "report.html": b"old"})
     rename, calls = Path.replace, iter(range(99))
@@ -67,10 +78,91 @@ def test_a_rename_that_fails_puts_the_old_results_back(tmp_path, monkeypatch, fa
 def test_what_a_failed_run_left_does_not_take_a_folder(tmp_path):
     (tmp_path / "progress").mkdir()
     write_files({tmp_path / ".staging-1" / "draft": b""})
-    require_free(tmp_path)
-    write_files({tmp_path / "progress" / "mine": b""})
-    with pytest.raises(InputError, match="holds other files"):
-        require_free(tmp_path)
+    with claimed(tmp_path) as folder:
+        folder.require_empty()
+        write_files({tmp_path / "progress" / "mine": b""})
+        with pytest.raises(InputError, match="holds other files"):
+            folder.require_empty()
+
+
+def test_a_file_that_the_user_has_changed_is_the_users(tmp_path):
+    write_output(tmp_path, OLD, {"report.html": b"ours"})
+    (tmp_path / "report.html").write_bytes(b"ours, with notes")
+    with pytest.raises(InputError, match="has changed since"):
+        write_output(tmp_path, NEW, {"report.html": b"new"})
+    with proof_folder(tmp_path) as folder:  # which writes no report
+        folder.write(NEW)
+    assert (tmp_path / "report.html").read_bytes() == b"ours, with notes"
+
+
+FLOWN = {"runs/healthy.jsonl": b'{"format":1,"simulated_plant":"system"}', "runs/notes": b"mine"}
+SIGNED = {"bundle.bin": b"signed", "payload.bin": b"old", "report.html": b"old"}
+
+
+def signed_and_flown(folder):
+    write_output(folder, OLD, SIGNED)
+    write_files({folder / name: data for name, data in FLOWN.items()})
+    return contents(folder)
+
+
+@pytest.mark.parametrize("new", [{}, {"payload.bin": b"new"}], ids=["failed", "unsigned"])
+def test_a_signed_build_that_none_replaces_is_kept_whole(tmp_path, new):
+    before = signed_and_flown(tmp_path)
+    write_output(tmp_path, NEW, new)
+    (kept,) = (tmp_path / "earlier").iterdir()
+    assert contents(kept) == before
+    assert not {"bundle.bin", "runs", "report.html"} & {path.name for path in tmp_path.iterdir()}
+
+
+def test_flights_stay_only_beside_the_bundle_that_they_flew(tmp_path):
+    before = signed_and_flown(tmp_path)
+    write_output(tmp_path, OLD, {"payload.bin": b"old"})
+    assert {"bundle.bin", *FLOWN} <= {
+        x for x, data in contents(tmp_path).items() if data == before[x]
+    }
+    write_output(tmp_path, NEW, {"payload.bin": b"new", "bundle.bin": b"signed anew"})
+    (kept,) = (tmp_path / "earlier").iterdir()
+    assert contents(kept) == FLOWN and not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize("new", [{}, dict.fromkeys(SIGNED, b"new")], ids=["failed", "signed"])
+def test_the_next_run_finishes_what_a_killed_one_began(tmp_path, new):
+    def killed_at(rename, folder):
+        if not (child := os.fork()):
+            real, calls = Path.replace, count()
+            Path.replace = lambda *paths: os._exit(9) if next(calls) == rename else real(*paths)
+            try:
+                write_output(folder, NEW, new)
+            finally:
+                os._exit(0)
+        return os.waitpid(child, 0)[1] != 0
+
+    before = signed_and_flown(tmp_path / "whole")
+    write_output(tmp_path / "whole", NEW, new)
+    for rename in count():
+        signed_and_flown(folder := tmp_path / str(rename))
+        if not killed_at(rename, folder):
+            break
+        if (folder / "bundle.bin").exists():
+            assert read_evidence(folder / "evidence") == OLD
+        with proof_folder(folder, certifying=True):
+            pass
+        assert contents(folder) == (contents(tmp_path / "whole") if rename else before)
+    assert rename > 6
+
+
+def test_one_run_at_a_time_writes_to_a_folder(tmp_path):
+    with proof_folder(tmp_path), pytest.raises(InputError, match="in use by another run"):
+        write_output(tmp_path, NEW)
+    write_output(tmp_path, NEW)
+
+
+def test_a_journal_cannot_move_files_outside_its_folder(tmp_path):
+    write_files({tmp_path / "out/.safehold-staging/moves.json": b'[["../mine", "plots"]]'})
+    (tmp_path / "mine").touch()
+    with pytest.raises(InputError, match="is damaged"):
+        write_output(tmp_path / "out", NEW)
+    assert (tmp_path / "mine").exists()
 
 
 def test_no_file_is_replaced_unless_all_can_be_written(tmp_path):

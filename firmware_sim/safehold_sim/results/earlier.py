@@ -2,13 +2,31 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain, count
 from pathlib import Path
 
-from safehold_offline.output import uninterrupted
+from safehold_offline.junit import is_our_junit
+from safehold_offline.output.files import head, uninterrupted, unused
 from safehold_runtime.files import unwritable
 
 EARLIER = "before-interrupted-run"
+
+
+def is_of_a_flight(path: Path) -> bool:
+    """Whether the bench wrote this file, which has a name that it writes."""
+    start = head(path)
+    match path.suffix:
+        case ".json":
+            return b'"planned_runs":' in start
+        case ".xml":
+            return is_our_junit(start)
+        case ".html":
+            return b" - safehold</title>" in start
+        case ".jsonl":
+            return not start or b'"simulated_plant":' in start
+        case ".log":  # a board that never started leaves it alone
+            return True
+    log = path.with_suffix(".jsonl")
+    return log.is_file() and is_of_a_flight(log)
 
 
 class Earlier:
@@ -20,9 +38,8 @@ class Earlier:
 
     def set_aside(self) -> None:
         """In a new folder, where they can neither pass for this flight's nor replace older ones."""
-        choices = chain([EARLIER], (f"{EARLIER}-{number}" for number in count(2)))
         try:
-            folder = next(self._out / one for one in choices if not (self._out / one).exists())
+            folder = unused(self._out / EARLIER)
             with uninterrupted():
                 for name in self._names:
                     if (self._out / name).is_file():

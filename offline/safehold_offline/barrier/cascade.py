@@ -162,7 +162,8 @@ class _Cascade:
             else:
                 core = found
         doubtful = shares.min() < system.probability
-        if doubtful and simulator.free.any() and request.rule is None:
+        free = any(noise.adversarial for noise in simulator.noises)
+        if doubtful and free and request.rule is None:
             self._try_pinned()
         if request.wants_table(system):
             self._try_tables(simulator, core, self.deadline, self._offer)
@@ -173,7 +174,7 @@ class _Cascade:
     def _try_pinned(self) -> None:
         """Try to refute the claim with the disturbances held at their worst ends."""
         starts = self.simulator.starts(64, self.rng)
-        ranges = [n for n in self.system.disturbances.values() if n.law == "range"]
+        ranges = [n for n in self.system.disturbances.values() if n.adversarial]
         choices = itertools.islice(itertools.product((False, True), repeat=len(ranges)), 16)
         simulators = {ends: Simulator(pinned(self.system, ends)) for ends in choices}
         shares = {

@@ -77,11 +77,20 @@ class Encloser:
         return form[:, inputs + CENTRE], form[:, :inputs], left
 
 
-def enclose_run(step: Encloser, start: Reals, drawn: Reals) -> Iterator[Known]:
-    """Each state, for any rounding of the controller. Ends where one may be undefined."""
+def enclose_run(
+    step: Encloser,
+    start: Reals,
+    drawn: Reals,
+    start_error: Reals | float = 0.0,
+    draw_error: Reals | float = 0.0,
+) -> Iterator[Known]:
+    """Each state, for any rounding of the controller. Ends where one may be undefined.
+
+    The start and each draw are known only to within these errors.
+    """
     size, slack = len(start), step.program.slack
-    centre, exact, generators = start, _if_short(start), np.empty((size, 0))
-    error = np.zeros(size)
+    centre, exact = start, _if_short(np.where(start_error, np.nan, start))
+    generators, error = np.empty((size, 0)), np.zeros(size) + start_error
     for number in range(len(drawn) + 1):
         generators = np.hstack((generators, np.diag(error + slack * np.abs(centre) + 1e-100)))
         radius = np.abs(generators).sum(axis=1) * (1 + 1e-9)
@@ -89,7 +98,9 @@ def enclose_run(step: Encloser, start: Reals, drawn: Reals) -> Iterator[Known]:
         yield state
         if number == len(drawn):
             return
-        draw = _around(drawn[number], 0.0, _if_short(drawn[number]))
+        draw = _around(
+            drawn[number], draw_error, _if_short(np.where(draw_error, np.nan, drawn[number]))
+        )
         if (after := step.enclose(Known(*np.hstack((state, draw))))) is None:
             return
         # The box's ends were rounded, so its middle and its radius are not quite ours.
@@ -137,8 +148,8 @@ def _exact_value(node: Node, operands: list[Reals], ranges: list[Known]) -> Real
 def _if_short(numbers: Reals) -> Reals:
     """Multiples of 1/256 below 65,536, and NaN for the rest.
 
-    Float32 holds these, and float64 their sums and products. A constant that rounds to one in
-    float64 is taken to be it.
+    Float32 holds these, and float64 their sums and products. No constant becomes one by rounding:
+    see `model.box.as_float`.
     """
     numbers = np.asarray(numbers, np.float64)
     return np.where((numbers * 256 % 1 == 0) & (np.abs(numbers) < 65536), numbers, np.nan)

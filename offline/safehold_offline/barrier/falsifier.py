@@ -35,6 +35,8 @@ class Subject:
 
     step: Step
     initial: Box
+    chosen: Box  # what a run may draw. That leaves out what `step` only allows for
+    rounding: Reals  # by draw: what may be added to it, whether that helps the run to fail or not
     danger: Graph  # state -> values, the domain's first; a run fails when one is above 0
     dangers: tuple[str, ...]  # what it means when each is
     command: Graph | None  # the step's input -> what the controller commands
@@ -90,7 +92,7 @@ def falsify(
     corners = starts[: len(starts) - _RUNS * effort]
     starts[::2] = corners[rng.integers(len(corners), size=len(starts[::2]))]
     starts = np.concatenate((corners, starts))
-    pushes = rng.choice((-1, 1), (len(starts), len(subject.step.drawn))).astype(np.int8)
+    pushes = rng.choice((-1, 1), (len(starts), len(subject.chosen))).astype(np.int8)
     restlessness = 0.5 ** rng.uniform(1, 9, (len(starts), 1))
     # In half of the runs all pushes turn together, which is what drives a resonance.
     together = rng.random((len(starts), 1)) < 0.5
@@ -103,7 +105,7 @@ def falsify(
             # The furthest runs are often alike, and so is what stands in their way.
             others = rng.permutation(np.flatnonzero(worst > _CLEARLY))[:3]
             for run in dict.fromkeys((worst.argmax(), *others)):
-                drawn = spread_over(subject.step.drawn, history[:step, run].astype(np.float64))
+                drawn = spread_over(subject.chosen, history[:step, run].astype(np.float64))
                 if replayed := replay(subject, starts[run], drawn):
                     return replayed
                 if deadline.passed:
@@ -115,7 +117,7 @@ def falsify(
         if step == steps or deadline.passed:
             break
         history[step] = pushes
-        drawn = spread_over(subject.step.drawn, pushes.astype(np.float64))
+        drawn = spread_over(subject.chosen, pushes.astype(np.float64))
         states = evaluate_ideal(subject.step.graph, np.column_stack((states, drawn)))
         luck = np.where(together, rng.random(together.shape), rng.random(pushes.shape))
         pushes = np.where(luck < restlessness, -pushes, pushes)
@@ -128,7 +130,7 @@ def undefined_at(subject: Subject, rng: Generator) -> str | None:
     lower, upper = subject.initial.inner()
     # Divisors are most often zero where a state is.
     starts = np.vstack((np.clip(0.0, lower, upper), (lower + upper) / 2, starts))
-    calm = spread_over(subject.step.drawn, np.zeros((len(starts), len(subject.step.drawn))))
+    calm = spread_over(subject.chosen, np.zeros((len(starts), len(subject.chosen))))
     after = evaluate_ideal(subject.step.graph, np.column_stack((starts, calm)))
     for start in starts[~np.isfinite(after).all(axis=1)][:1]:
         where = point_in_words(subject.columns, start)
@@ -150,9 +152,17 @@ def replay(subject: Subject, start: Reals, drawn: Reals) -> Run | None:
     return Run(danger, subject.columns, [*rows, state.tolist()])
 
 
+def _off_box(box: Box) -> Reals:
+    """How far `box.inner()` can be outside a range that holds no float, as [0.1, 0.1]."""
+    ends = box.inner()[0].tolist()
+    missed = [not low <= end <= high for end, (low, high) in zip(ends, box.ranges, strict=True)]
+    return np.where(missed, np.spacing(np.abs(ends)), 0.0)
+
+
 def _certain_failure(subject: Subject, start: Reals, drawn: Reals) -> tuple[int, str] | None:
     step, danger = subject.enclosers
-    for number, state in enumerate(enclose_run(step, start, drawn)):
+    errors = _off_box(subject.initial), _off_box(subject.chosen) + subject.rounding
+    for number, state in enumerate(enclose_run(step, start, drawn, *errors)):
         if (excess := danger.enclose(state)) is None:
             continue
         if excess.lower.max() > 0:

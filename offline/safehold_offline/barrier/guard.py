@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from safehold_offline.barrier.admission import at_rest
 from safehold_offline.barrier.ellipsoid import Ellipsoid, enlarged, fit_ellipsoid
 from safehold_offline.barrier.falsifier import Run, falsify
 from safehold_offline.barrier.sampling import directions, extremes, sample
@@ -50,6 +51,9 @@ _LEAST_GROWTH, _MOST_GROWTH, _GROWTHS = 0.25, 8.0, 4
 _SPARE = 0.01  # in radii: the margin that an ellipsoid keeps, for a quick proof
 _NOISE_ROOM = 2.5  # a test on y has to allow for noise on the way in and on the way out
 _FAULTS_TRIED = 16
+# Room around the initial set, in what a network and a fault can do in a period.
+_ROOMS_TO_REST = (1.0, 2.0, 4.0)
+_SECONDS_TO_ADMIT = 120.0
 _NO_ROOM = Unknown(
     "no outer set was found that holds all that a fault can do in one period from the inner set. "
     "Try tighter fine limits, narrower network limits or wider hard limits"
@@ -111,8 +115,8 @@ class _GuardSearch:
             self.verdicts["fallback"] = Refuted(run)
         elif loop.fine:
             case = self._guard_for_both(loop.fine)
-        elif outer := self._find_outer(self.starts):
-            case = self._guard_any_network(self._with_outer(self._bare_case(outer), outer), outer)
+        else:
+            case = self._guard_for_hard()
         failed = [kind for kind, one in self.verdicts.items() if not isinstance(one, Proved)]
         untried = Untried(f"not tried, as {loop.name}.{failed[0] if failed else ''} is not proved")
         kinds = GUARD_CLAIMS if loop.fine else HARD_CLAIMS
@@ -122,6 +126,38 @@ class _GuardSearch:
             if isinstance(verdict, Proved) and case:
                 verdicts[kind] = accepted(kinds[kind](case), verdict.proof)
         return LoopResult(verdicts, case, self.shapes)
+
+    def _guard_for_hard(self) -> LoopCase | None:
+        """If a network could not hold the initial set at rest, larger outer sets are tried."""
+        resting = at_rest(self.loop)
+        case = self._guard_any_network(self.starts, resting)
+        if not (case and self.generous and self._has_proved(HARD_CLAIMS)):
+            return case
+        best = case, self.verdicts, self.shapes
+        whole, self.deadline = self.deadline, self.deadline.share(0.7).within(_SECONDS_TO_ADMIT)
+        for room in _ROOMS_TO_REST:
+            if not (refused := _share_refused(best[0], resting)) or self.deadline.passed:
+                break
+            _log.info(
+                "%s: the guard keeps the network out of part of the initial set", self.loop.name
+            )
+            self.verdicts, self.shapes = {}, {}
+            case = self._guard_any_network(self._around(resting, room), resting)
+            if not (case and self._has_proved(HARD_CLAIMS)):
+                break
+            if _share_refused(case, resting) < refused:
+                best = case, self.verdicts, self.shapes
+        (case, self.verdicts, self.shapes), self.deadline = best, whole
+        return case
+
+    def _around(self, resting: Reals, room: float) -> Reals:
+        """The starts, and so many times as far from rest as a period can take the state."""
+        loop, size = self.loop, len(self.loop.states)
+        drawn = self.noise * safety_case.network_commands(loop, fault=True) * loop.fault
+        given = extremes(len(resting), drawn, self.rng)
+        given[:, :size] += resting[:, :size]
+        moved = np.nan_to_num(evaluate_ideal(loop.system.plant, given) - resting[:, :size])
+        return np.concatenate((self.starts, resting[:, :size] + room * moved))
 
     def _guard_for_both(self, limits: Limits) -> LoopCase | None:
         """The outer set is fitted around the inner one, or failing that, the other way round."""
@@ -194,7 +230,10 @@ class _GuardSearch:
     def _has_proved(self, kinds: Iterable[str]) -> bool:
         return all(isinstance(self.verdicts.get(kind), Proved) for kind in kinds)
 
-    def _guard_any_network(self, case: LoopCase, outer: Barrier) -> LoopCase:
+    def _guard_any_network(self, inside: Reals, resting: Reals) -> LoopCase | None:
+        if (outer := self._find_outer(inside)) is None:
+            return None
+        case = self._with_outer(self._bare_case(outer), outer)
         members = self._members(outer, 1.0)
         least = float(evaluate_ideal(outer.graph, members).min())
         test = command_test(self.loop, outer.graph, members, self.rng)
@@ -202,7 +241,9 @@ class _GuardSearch:
         case = self._loosest(case, "hand-over", "quiet", least + 0.02 * (1 - least), 1.0)
         quiet = case.guard.levels.quiet
         self.shapes["inner"] = self.shapes["outer"]
-        return _with_level(case, "entry", least + 0.8 * (quiet - least))
+        # Hard does not rest on the entry level. Its gap below `quiet` only prevents chatter.
+        needed = float(evaluate_ideal(test, resting).max()) + 0.02 * (quiet - least)
+        return _with_level(case, "entry", min(quiet, max(least + 0.8 * (quiet - least), needed)))
 
     def _task(
         self,
@@ -228,7 +269,7 @@ class _GuardSearch:
 
     def _escapes(self, outer: Barrier, state: Value) -> list[Value]:
         """Above 0 if an extreme command and fault lead from near this state to the set's edge."""
-        drawn = self.noise * safety_case.network_commands(self.loop) * self.loop.fault
+        drawn = self.noise * safety_case.network_commands(self.loop, fault=True) * self.loop.fault
         corners = self.rng.permutation(np.unique(extremes(64, drawn, self.rng), axis=0))
         size, plant, calm = len(state), self.loop.system.plant, np.mean(drawn.inner(), axis=0)
         given = np.vstack((calm, corners[:_FAULTS_TRIED]))
@@ -274,7 +315,7 @@ class _GuardSearch:
 
     def _roomiest(self, task: Task, best: Ellipsoid, deadline: Deadline) -> Ellipsoid:
         """The ellipsoid that holds the most of where a network can go, which widens the guard."""
-        drawn = safety_case.network_commands(self.loop) * self.loop.fault
+        drawn = safety_case.network_commands(self.loop, fault=True) * self.loop.fault
         given = np.column_stack((task.inside, extremes(len(task.inside), drawn, self.rng)))
         reached = evaluate_ideal(self.loop.system.plant, given) - best.frame.centre
         centre, held, beyond_reach = best.frame.centre, 0.0, _MOST_GROWTH
@@ -315,7 +356,7 @@ class _GuardSearch:
     def _after_hand_over(self, measured: Reals, centre: Reals) -> Reals:
         """The starts, and where a fault can take these states in the network's last period."""
         loop, measured = self.loop, np.tile(measured, (4, 1))
-        drawn = self.noise * safety_case.network_commands(loop) * loop.fault
+        drawn = self.noise * safety_case.network_commands(loop, fault=True) * loop.fault
         given = extremes(len(measured), drawn, self.rng)
         given[:, : len(self.noise)] += measured
         after = evaluate_ideal(loop.system.plant, given)
@@ -350,6 +391,10 @@ class _GuardSearch:
             if self._prove(_with_level(case, level, 1 + 2.0**power), kind):
                 return self._loosest(case, kind, level, 1 + 2.0**power, 1.0)
         return case
+
+
+def _share_refused(case: LoopCase, resting: Reals) -> float:
+    return 1 - float(np.mean(evaluate_ideal(case.guard.inner, resting) <= case.guard.levels.entry))
 
 
 def _with_level(case: LoopCase, name: str, level: float) -> LoopCase:

@@ -102,7 +102,7 @@ def _replayed(subject: Subject, stored: bytes) -> Run:
     numbers = np.frombuffer(stored, "<f8")
     start = numbers[:size]
     drawn = numbers[:-size].reshape(-1, width)[:, -len(subject.step.drawn) :]
-    for box, values in ((subject.initial, start), (subject.step.drawn, drawn)):
+    for box, values in ((subject.initial, start), (subject.chosen, drawn)):
         lower, upper = box.inner()
         if not ((lower <= values) & (values <= upper)).all():
             raise Rejected("a failing run is outside the mission's ranges")

@@ -1,9 +1,13 @@
 """The closed loops that the falsifier and the barrier searches are set on."""
 
+from fractions import Fraction
+
+import numpy as np
+
 from safehold_offline.barrier.falsifier import Subject
 from safehold_offline.barrier.task import danger_graph
 from safehold_offline.check.engine.statement import Step, beyond, clipped, sensed
-from safehold_offline.check.mission.safety_case import controlled_step, nominal_range
+from safehold_offline.check.mission.safety_case import controlled_step, times_greatest_command
 from safehold_offline.check.system.loop import closed_loop
 from safehold_offline.check.system.noise_cells import DEVIATIONS
 from safehold_offline.model.box import Box
@@ -18,6 +22,7 @@ def system_subject(system: System) -> Subject:
     reach = [(noise, 1 if noise.bounded else DEVIATIONS) for noise in system.noises]
     drawn = Box.of((noise.lower * times, noise.upper * times) for noise, times in reach)
     size, unsafe, controller = len(system.states), system.unsafe, system.controller
+    allowed = [noise.allowance for noise in system.noises]
     command = None
     if controller:
         sizes = size, size, len(system.disturbances)
@@ -25,6 +30,8 @@ def system_subject(system: System) -> Subject:
     return Subject(
         step=Step(closed_loop(system), drawn),
         initial=system.initial,
+        chosen=_without(drawn, allowed),
+        rounding=np.where(allowed, drawn.outer()[1], 0.0),
         danger=danger_graph(system.domain, lambda s: [call(unsafe, s)] if unsafe else []),
         dangers=(*_edges(system.states, system.domain, "the domain's end"), _UNSAFE),
         command=command,
@@ -36,7 +43,7 @@ def loop_subject(loop: MissionLoop, limits: Limits) -> Subject:
     """For the hard limits, the fallback under faults. For the fine ones, the nominal network."""
     system, hard = loop.system, limits is loop.hard
     controller = loop.fallback if hard else loop.network
-    step = controlled_step(loop, controller, loop.fault if hard else nominal_range(loop))
+    step = controlled_step(loop, controller, fault=hard)
     size, unsafe = len(system.states), system.unsafe if hard else None
 
     def broken(state: Value) -> list[Value]:
@@ -53,14 +60,42 @@ def loop_subject(loop: MissionLoop, limits: Limits) -> Subject:
         _UNSAFE,
     )
     driver = "the fallback" if hard else "the network"
+    # The tachometer may as well be right. With latency, the error is a sensor's noise too.
+    allowed = [*(noise.allowance for noise in system.noises), *[True] * len(loop.commands)]
+    rounding = np.zeros(len(allowed))
+    rounding[allowed] = np.resize(
+        times_greatest_command(loop, loop.rounding).outer()[1], sum(allowed)
+    )
     return Subject(
         step=step,
-        initial=system.initial,
+        initial=_at_power_on(loop),
+        chosen=_without(step.drawn, allowed),
+        rounding=rounding,
         danger=danger_graph(system.domain, broken),
         dangers=tuple(f"with {driver} driving, {one}" for one in dangers),
         command=graph_of(command, size, size, len(step.drawn) - size),
         columns=(*_columns(system), *(f"{name} rounding" for name in system.commands)),
     )
+
+
+def _at_power_on(loop: MissionLoop) -> Box:
+    """The initial set. With latency, the default command is the one on its way."""
+    ranges, own = loop.system.initial.ranges, len(loop.states) - pending_count(loop)
+    pending = (
+        min(max(low, Fraction(x)), high)
+        for x, (low, high) in zip(loop.default, ranges[own:], strict=False)
+    )
+    return Box.of([*ranges[:own], *((x, x) for x in pending)])
+
+
+def pending_count(loop: MissionLoop) -> int:
+    """How many of the states, the last ones, are commands on their way. See `remembering`."""
+    return sum(noise.allowance for noise in loop.system.sensor_noise)
+
+
+def _without(drawn: Box, allowances: list[bool]) -> Box:
+    zero = Fraction(0), Fraction(0)
+    return Box.of(zero if is_one else x for x, is_one in zip(drawn.ranges, allowances, strict=True))
 
 
 def _columns(system: System) -> tuple[str, ...]:

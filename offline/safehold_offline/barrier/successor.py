@@ -12,7 +12,6 @@ from numpy.random import Generator
 
 from safehold_offline.barrier.sampling import some_of, spread_over
 from safehold_offline.check.mission.safety_case import network_commands, nominal_range
-from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import MissionLoop
@@ -27,7 +26,7 @@ _WIDENINGS = (1.02, 1.1, 1.3, 2.0, 4.0, 16.0)
 def successor_tests(loop: MissionLoop, members: Reals, rng: Generator) -> Iterator[Graph]:
     """Ever more tolerant tests, fitted at these states of the inner set."""
     size, noise = len(loop.states), support(loop.system.sensor_noise)
-    known, after, slopes, offset = _fit(loop, nominal_range(loop), members, rng)
+    known, after, slopes, offset = _fit(loop, members, rng, fault=False)
     missed = after - known @ slopes.T
     radius = noise.outer()[1]
     rounding = 1e-4 * (np.abs(known).max(axis=0) @ np.abs(slopes).T + np.abs(after).max(axis=0))
@@ -42,17 +41,17 @@ def successor_tests(loop: MissionLoop, members: Reals, rng: Generator) -> Iterat
 
 def command_test(loop: MissionLoop, outer: Graph, members: Reals, rng: Generator) -> Graph:
     """y and a command -> the outer barrier where they would lead."""
-    *_, slopes, offset = _fit(loop, loop.fault, members, rng)
+    *_, slopes, offset = _fit(loop, members, rng, fault=True)
     builder = Builder(slopes.shape[1])
     predicted = builder.dense(builder.input, slopes, offset, exact=False)
     return builder.finish(builder.embed(outer, predicted))
 
 
 def _fit(
-    loop: MissionLoop, disturbances: Box, members: Reals, rng: Generator
+    loop: MissionLoop, members: Reals, rng: Generator, *, fault: bool
 ) -> tuple[Reals, Reals, Reals, Reals]:
     """Rows of states and commands, their successors, and the best slopes and offset."""
-    drawn = network_commands(loop) * disturbances
+    drawn = network_commands(loop, fault=fault) * (loop.fault if fault else nominal_range(loop))
     states = some_of(members, _SAMPLES, rng)
     pushes = rng.uniform(-8, 8, (_SAMPLES, len(drawn))).clip(-1, 1)
     given = np.column_stack((states, spread_over(drawn, pushes)))

@@ -7,11 +7,12 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from safehold_offline.check.circuit.prove import check_prove
+from safehold_offline.check.mission.allowances import ALLOWANCE_CLAIMS
 from safehold_offline.check.mission.plan import check_mission, unclaimed
 from safehold_offline.check.network.verify import check_verify
 from safehold_offline.check.system.barrier import check_barrier
 from safehold_offline.model.evidence import Evidence
-from safehold_offline.model.verdict import Checked, Rejected
+from safehold_offline.model.verdict import Checked, Rejected, as_stated
 from safehold_offline.read.evidence import read_evidence
 from safehold_runtime.bundle import BundleRefused, decode_plan, load_bundle, open_image
 from safehold_runtime.errors import InputError
@@ -28,11 +29,18 @@ _WITHOUT_BUNDLE = {"barrier": check_barrier, "verify": check_verify, "prove": ch
 class Review:
     claims: list[Checked]
     payload: bytes | None = None  # the very bytes that the claims are about
-    unclaimed: Sequence[str] = ()  # optional claims of the mission that a passing bundle leaves out
+    unclaimed: Sequence[str] = ()  # claims of the mission that a passing bundle leaves out
+    assumes: Sequence[str] = ()  # in place of those of them that a guarantee rests on
+    signature: str = "none"  # or trusted, unchecked or rejected
+
+    @property
+    def verdict(self) -> str:
+        words = {claim.verdict for claim in self.claims} or {"failed"}
+        return next((word for word in ("failed", "refuted", "unknown") if word in words), "passed")
 
     @property
     def passed(self) -> bool:
-        return bool(self.claims) and all(claim.failure is None for claim in self.claims)
+        return self.verdict == "passed"
 
 
 def check_folder(folder: Path, trusted_key: Ed25519PublicKey | None = None) -> Review:
@@ -40,24 +48,34 @@ def check_folder(folder: Path, trusted_key: Ed25519PublicKey | None = None) -> R
     if not any((folder / name).exists() for name in ("evidence", BUNDLE, PAYLOAD)):
         remedy = "Give the --out folder of certify, barrier, verify or prove."
         raise InputError(folder, "holds no evidence", remedy)
+    signed = (folder / BUNDLE).exists()
     try:
         payload = _payload(folder, trusted_key)
     except (Rejected, BundleRefused) as error:
-        return Review([Checked("bundle", str(error))])
+        return Review([Checked("bundle", str(error))], signature="rejected" if signed else "none")
+    signature = "trusted" if trusted_key else "unchecked" if signed else "none"
     try:
         evidence = read_evidence(folder / "evidence")
     except Rejected as error:
-        return Review([Checked("evidence", str(error))])
-    review = Review(check_evidence(evidence, payload), payload)
-    if review.passed and payload:
-        return replace(review, unclaimed=unclaimed(decode_plan(payload), evidence))
-    return review
+        return Review([Checked("evidence", str(error))], signature=signature)
+    review = Review(check_evidence(evidence, payload), payload, signature=signature)
+    if not (review.passed and payload):
+        return review
+    left_out = unclaimed(decode_plan(payload), evidence)
+    assumes = [
+        text for kind, text in ALLOWANCE_CLAIMS.items() if kind in (x.kind for x in left_out)
+    ]
+    return replace(review, unclaimed=[claim.name for claim in left_out], assumes=assumes)
 
 
 def check_evidence(evidence: Evidence, payload: bytes | None = None) -> list[Checked]:
     try:
         if payload is not None and evidence.kind == "certify":
             return check_mission(payload, evidence)
+        # Of the others, a part can be proved though the whole is not.
+        is_whole = payload is None and evidence.kind in ("certify", "verify")
+        if is_whole and (stated := as_stated(" meets ".join(evidence.subjects), evidence.stated())):
+            return [stated]
         if payload is None and evidence.kind in _WITHOUT_BUNDLE:
             return _WITHOUT_BUNDLE[evidence.kind](evidence)
         if payload is None and evidence.kind == "certify":

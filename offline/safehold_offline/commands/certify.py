@@ -61,7 +61,7 @@ def describe(result: "Certification") -> str:
         if one.detail and one.detail not in explained and one.tried:
             lines += [f"{one.claim.name} is {one.verdict}: {one.detail}", ""]
             explained.add(one.detail)
-    lines += [f"Warning, of the mode logic: {one}.\n" for one in result.warnings]
+    lines += [f"Warning: {one}.\n" for one in result.warnings]
     if result.advice:
         heading = "loop", "for", "change", "from", "to"
         rows_of_advice = [

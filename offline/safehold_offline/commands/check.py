@@ -12,7 +12,12 @@ from safehold_runtime.commands.options import FILE
 if TYPE_CHECKING:
     from safehold_offline.check.folder import Review
 
-_UNCLAIMED = "not proved: the bundle does not make this optional claim"
+_UNCLAIMED = "not proved: the bundle does not make this claim"
+_NOT_PASSED = {
+    "failed": "do not rely on this folder",
+    "refuted": "a claim does not hold",
+    "unknown": "a claim is undecided",
+}
 
 
 @click.command()
@@ -23,45 +28,48 @@ _UNCLAIMED = "not proved: the bundle does not make this optional claim"
 def check(folder: Path, trust: Path | None, junit: Path | None, as_json: bool) -> None:
     """Check every proof again, from the bundle and evidence alone."""
     from safehold_offline.check.folder import BUNDLE, PAYLOAD, check_folder
-    from safehold_offline.junit import Case, junit_xml
-    from safehold_offline.output import require_writable, write_files
+    from safehold_offline.junit import Case, is_our_junit, junit_xml
+    from safehold_offline.output.files import require_writable, withdrawn, write_files
     from safehold_runtime.image import read_public_key
 
     checked = [folder / BUNDLE, folder / PAYLOAD, *(folder / "evidence").rglob("*")]
     require_writable([junit], filter(None, [trust, *checked]))
-    review = check_folder(folder, read_public_key(trust) if trust else None)
-    if junit:
-        cases = [Case("check", one.name, one.failure) for one in review.claims]
-        cases += [Case("check", name, _UNCLAIMED, required=False) for name in review.unclaimed]
-        write_files({junit: junit_xml("check", cases)})
+    with withdrawn(junit, is_our_junit):
+        review = check_folder(folder, read_public_key(trust) if trust else None)
+        if junit:
+            cases = [Case("check", one.name, one.failure) for one in review.claims]
+            cases += [Case("check", name, _UNCLAIMED, required=False) for name in review.unclaimed]
+            write_files({junit: junit_xml("check", cases)})
     success = f"passed: every claim{' of the bundle' if review.unclaimed else ''} is proved"
     if trust:
         success += ", and the bundle is signed with the trusted key"
     elif (folder / BUNDLE).exists():
         success += ". Who signed the bundle was not checked; give --trust for that"
-    finish_review(review, as_json, f"{success}.")
+    finish_review(review, as_json, f"{success}.", signature=review.signature)
 
 
-def finish_review(review: "Review", as_json: bool, success: str) -> NoReturn:
+def finish_review(review: "Review", as_json: bool, success: str, **more: str) -> NoReturn:
     claims = [
-        {"name": one.name, "verdict": "failed", "reason": one.failure}
-        if one.failure is not None
-        else {"name": one.name, "verdict": "proved"}
+        {"name": one.name, "verdict": one.verdict}
+        | ({"reason": one.failure} if one.failure else {})
         for one in review.claims
     ]
     rows = [(one["name"], one["verdict"], one.get("reason", "")) for one in claims]
     rows += [(name, "not claimed", "") for name in review.unclaimed]
     lines = [console.table([("claim", "verdict", ""), *rows]), ""]
-    fields = {"claims": claims, "unclaimed": list(review.unclaimed)}
+    fields: dict[str, object] = {"claims": claims, "unclaimed": list(review.unclaimed)}
+    fields |= {"assumes": list(review.assumes), **more}
     if not review.passed:
-        lines.append("failed: do not rely on this folder.")
-        console.finish(as_json, "failed", "\n".join(lines), fields)
+        lines.append(f"{review.verdict}: {_NOT_PASSED[review.verdict]}.")
+        console.finish(as_json, review.verdict, "\n".join(lines), fields)
     console.finish(as_json, "passed", "\n".join([*lines, *_provisos(review), success]), fields)
 
 
 def _provisos(review: "Review") -> Iterator[str]:
     from safehold_runtime.bundle import decode_plan
 
+    for assumed in review.assumes:
+        yield f"These proofs assume that {assumed}. Certify again to do without that."
     if review.payload:
         plan = decode_plan(review.payload)
         if not plan.fine:

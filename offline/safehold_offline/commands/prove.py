@@ -66,19 +66,20 @@ def prove(
     if engine == "bmc" and (published_order or sequences):
         raise click.UsageError("--published-order and --sequences need DAR, not --engine bmc.")
     requests = Requests(witness, certificate, vcd, aiger, diagram)
-    requests.require_possible(file)
-    result = prove_file(
-        file,
-        engines=(engine,) if engine else ENGINES,
-        published_order=published_order,
-        log_sequences=sequences,
-        until_refuted=hwmcc,
-        timeout_s=timeout_s,
-        seed=seed,
-        jobs=jobs,
-        out=out,
-    )
-    requests.write(result)
+    with requests.prepared(file):
+        result = prove_file(
+            file,
+            engines=(engine,) if engine else ENGINES,
+            published_order=published_order,
+            log_sequences=sequences,
+            until_refuted=hwmcc,
+            allow_vacuous=hwmcc,
+            timeout_s=timeout_s,
+            seed=seed,
+            jobs=jobs,
+            out=out,
+        )
+        requests.write(result)
     verdict = result.word if isinstance(result, Unknown) else result.verdict
     for notice in () if isinstance(result, Unknown) else result.warnings:
         click.echo(f"Warning: {notice.message}.", err=True)

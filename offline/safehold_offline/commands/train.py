@@ -54,18 +54,21 @@ def train(
     if not healthy and len(files) > 1:
         raise click.UsageError("Give one table of file,label, or --healthy and recordings.")
 
-    from safehold_offline.output import require_free
-    from safehold_offline.read.wheel_model import MODEL_FILE
     from safehold_offline.wheel.stated import Stated
-    from safehold_offline.wheel.train_files import save, train_on_healthy, train_on_labels
+    from safehold_offline.wheel.train_files import (
+        model_folder,
+        save,
+        train_on_healthy,
+        train_on_labels,
+    )
     from safehold_offline.wheel.train_summary import summary_fields, summary_text
 
-    require_free(out, MODEL_FILE)
     share = hold_out / 100
-    if healthy:
-        trained = train_on_healthy(files, reading, Stated(**stated), share, seed)
-    else:
-        trained = train_on_labels(Path(files[0]), reading, Stated(**stated), test, share, seed)
-    save(trained, out)
+    with model_folder(out) as folder:
+        if healthy:
+            trained = train_on_healthy(files, reading, Stated(**stated), share, seed)
+        else:
+            trained = train_on_labels(Path(files[0]), reading, Stated(**stated), test, share, seed)
+        save(trained, folder)
     text = f"{summary_text(trained)}\nThe model is in {out}"
     console.finish(as_json, "passed", text, {"model": str(out), **summary_fields(trained)})

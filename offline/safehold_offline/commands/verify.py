@@ -1,16 +1,22 @@
 """`safehold verify`."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import click
 
 from safehold_offline.commands.options import evidence_option, search_options
+from safehold_offline.model.evidence import Evidence
+from safehold_offline.model.verdict import Proved, Refuted, Unknown
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
 
 if TYPE_CHECKING:
     from safehold_offline.model.property import Arithmetic, Counterexample
+    from safehold_offline.networks.verify import Verification
+
+_ANSWER = re.compile(rb"(sat|unsat|timeout|unknown)\s*(\(|$)")
 
 
 @click.command()
@@ -47,21 +53,35 @@ def verify(
     as_json: bool,
 ) -> None:
     """Prove that no input to a network meets a property's assertions."""
-    from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
+    from safehold_offline.jobs import Deadline, Workers
 
     deadline = Deadline.after(timeout_s)
 
-    from safehold_offline.model.verdict import Proved, Refuted, Unknown
-    from safehold_offline.networks.verify import verify as decide
-    from safehold_offline.output import require_usable, require_writable, write_files, write_output
+    from safehold_offline.output.files import require_writable, withdrawn, write_files
+    from safehold_offline.output.proofs import optional_proof_folder
 
     require_writable([result], [network, claim])
-    if out:
-        require_usable(out)
-    with Workers(jobs) as workers:
-        done = decide(network, claim, workers, deadline, arithmetic, engine, seed)
+    with withdrawn(result, _ANSWER.match), optional_proof_folder(out) as folder:
+        from safehold_offline.networks.verify import verify as decide
+
+        with Workers(jobs) as workers:
+            done = decide(network, claim, workers, deadline, arithmetic, engine, seed)
+        answer, text, fields = _told(done, arithmetic)
+        if folder:
+            # Should the time run out before the files are read, earlier results still have to go.
+            evidence = done.evidence or Evidence("verify", (network.name, claim.name), {}, {})
+            found = {"counterexamples/result.txt": answer} if "counterexample" in fields else {}
+            folder.write(evidence.stating(done.verdict.word), found)
+        if result:
+            write_files({result: answer})
+    console.finish(as_json, done.verdict.word, text, fields)
+
+
+def _told(done: "Verification", arithmetic: str) -> tuple[bytes, str, dict[str, object]]:
+    """For the result file, for people, and for programs."""
+    from safehold_offline.jobs import TIMED_OUT
+
     fields: dict[str, object] = {"arithmetic": arithmetic}
-    files = {}
     match done.verdict:
         case Proved():
             answer = "unsat\n"
@@ -72,16 +92,11 @@ def verify(
             text = f"refuted: this input meets the assertions, in {arithmetic} arithmetic\n"
             text += console.table([(f"  {name}", value) for name, value in values])
             fields |= {"counterexample": list(map(float, found.inputs)), "outputs": found.outputs}
-            files["counterexamples/result.txt"] = answer.encode()
         case Unknown(reason):
             answer = "timeout\n" if reason == TIMED_OUT.reason else "unknown\n"
             text = f"unknown: {reason}"
             fields["reason"] = reason
-    if out and done.evidence:
-        write_output(out, done.evidence, files)
-    if result:
-        write_files({result: answer.encode()})
-    console.finish(as_json, done.verdict.word, text, fields)
+    return answer.encode(), text, fields
 
 
 def _named_values(found: "Counterexample") -> list[tuple[str, str]]:

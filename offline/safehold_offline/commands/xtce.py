@@ -7,7 +7,7 @@ import click
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import read_limited, write_whole
+from safehold_runtime.files import read_limited
 from safehold_runtime.refusal import BundleRefused
 
 
@@ -17,6 +17,7 @@ from safehold_runtime.refusal import BundleRefused
 @console.json_option
 def xtce(bundle: Path, out: Path, as_json: bool) -> None:
     """Write the XTCE dictionary of the link to a board that flies BUNDLE."""
+    from safehold_offline.output.files import require_writable, write_files
     from safehold_offline.xtce import xtce_text
     from safehold_runtime.bundle import load_bundle
     from safehold_runtime.image import MAX_BUNDLE_BYTES, bundle_file
@@ -26,7 +27,6 @@ def xtce(bundle: Path, out: Path, as_json: bool) -> None:
         plan = load_bundle(read_limited(bundle, MAX_BUNDLE_BYTES), None)
     except BundleRefused as refusal:
         raise InputError(bundle, str(refusal), "Give the bundle.bin of a signed build.") from None
-    if out.exists() and out.samefile(bundle):
-        raise InputError(out, "is the bundle itself", "Give --out another name.")
-    write_whole(out, xtce_text(plan).encode())
+    require_writable([out], [bundle])
+    write_files({out: xtce_text(plan).encode()})
     console.finish(as_json, "passed", f"Wrote {out}.", {"dictionary": str(out)})

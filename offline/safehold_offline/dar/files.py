@@ -1,6 +1,8 @@
 """The files that `safehold prove` writes on request, beside its evidence."""
 
-import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from safehold_offline.dar.export import certificate, design_as_aiger, status_wit
 from safehold_offline.dar.prove import Outcome
 from safehold_offline.dar.waveform import waveform
 from safehold_offline.model.verdict import Proved, Refuted, Unknown
-from safehold_offline.output import require_writable, write_files
+from safehold_offline.output.files import require_writable, withdrawn, write_files
 from safehold_offline.read.sources import Source
 from safehold_runtime.errors import InputError
 
@@ -23,22 +25,26 @@ class Requests:
     aiger: Path | None = None
     diagram: Path | None = None
 
-    def require_possible(self, model: Path) -> None:
-        """Fail before the search starts."""
+    @contextmanager
+    def prepared(self, model: Path) -> Iterator[None]:
+        """Fail before the search starts, and let no earlier answer pass for this one's."""
         require_writable(astuple(self), [model])
         if self.diagram:
             if not is_mode_file(Source.at(model)):
                 raise InputError(model, "has no modes to draw", "Give --diagram a mode file.")
             require_drawable(self.diagram)
+        with (
+            withdrawn(self.witness, re.compile(rb"[012]\nb\d").match),
+            withdrawn(self.certificate, re.compile(rb"a[ai]g \d").match),
+            withdrawn(self.vcd, re.compile(rb"\$timescale 1 s \$end\n\$scope module ").match),
+        ):
+            yield
 
     def write(self, result: Outcome | Unknown) -> None:
         files = {self.witness: status_witness(0, proved=False)} if self.witness else {}
         if isinstance(result, Outcome):
             files |= self._contents(result)
         write_files(files)
-        for path in filter(None, astuple(self)):
-            if path not in files and path.is_file():
-                logging.getLogger("safehold").warning("Warning: %s is not from this run.", path)
 
     def _contents(self, outcome: Outcome) -> dict[Path, bytes]:
         design, verdicts = outcome.design, [decision.verdict for decision in outcome.decisions]

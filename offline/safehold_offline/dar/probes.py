@@ -1,10 +1,12 @@
 """Warns of what can never happen: a proof about it says less than its author thinks."""
 
 import random
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from safehold_offline.check.circuit.invariant import replay
+from safehold_offline.check.circuit.invariant import can_start, replay
 from safehold_offline.dar.decide import Strategy, decide
 from safehold_offline.dar.simulation import ALL_RUNS, at_reset, noise, restless_runs, settle
 from safehold_offline.dar.system import System
@@ -13,10 +15,11 @@ from safehold_offline.jobs import Deadline
 from safehold_offline.model.circuits import Design, Probe, Property
 from safehold_offline.model.verdict import Proved, Refuted
 from safehold_runtime.circuit import FALSE, Circuit
+from safehold_runtime.errors import InputError
 
 _MOST_RANDOM_STEPS = 20_000
 _MOST_EVALUATIONS = 3_000_000  # of a gate
-_LONGEST_RUN_TRIED = 32
+_LONGEST_RUN_TRIED = 4096
 _MOST_SIGNALS_UNROLLED = 100_000
 _WORK_A_PROBE = 15_000_000  # about a second and a half
 _MOST_UNDECIDED = 4
@@ -30,7 +33,7 @@ class Notice:
 
 
 def find_notices(design: Design, deadline: Deadline, seed: int) -> list[Notice]:
-    notices = list(_short_runs(design.circuit))
+    notices = list(_short_runs(design))
     if not design.probes:
         return notices
     circuit = design.probes[0].happens.circuit
@@ -54,20 +57,38 @@ def find_notices(design: Design, deadline: Deadline, seed: int) -> list[Notice]:
     return notices
 
 
-def _short_runs(circuit: Circuit) -> Iterator[Notice]:
-    """Assumptions that end every run make every property hold from then on."""
-    if not circuit.constraints:
+def require_runs(design: Design, path: Path) -> None:
+    """Refuse assumptions that end every run: from then on, any property would hold.
+
+    A circuit's constraints may do that by AIGER's conventions, so it need only be able to start.
+    """
+    if not design.circuit.constraints:
         return
+    step = 0 if not can_start(design.circuit) else None
+    if step is None and design.assumptions:
+        step = _last_step(design.circuit)
+    if step is not None:
+        what = "assumptions" if design.assumptions else "constraints"
+        when = f"by step {step} of any run" if step else "at reset"
+        problem = f"no input meets the {what} {when}, so a proof would say nothing"
+        raise InputError(path, problem, "Loosen one of them.", what)
+
+
+def _short_runs(design: Design) -> Iterator[Notice]:
+    may_end = design.circuit.constraints and not design.assumptions  # see `require_runs`
+    if may_end and (step := _last_step(design.circuit)) is not None:
+        message = f"the assumptions fail by step {step} of every run"
+        yield Notice("assumptions", "", f"{message}, so from then on properties hold vacuously")
+
+
+def _last_step(circuit: Circuit) -> int | None:
+    """The step by which every run has broken a constraint, if a bounded search finds one."""
     system = System(Property("the assumptions", circuit, FALSE))
     unrolling = Unrolling(system)
     longest = min(_LONGEST_RUN_TRIED, 1 + _MOST_SIGNALS_UNROLLED // system.circuit.variables)
-    for step in range(longest):
-        lasts = unrolling.can_last(step + 1)
-        if lasts is False:
-            message = f"the assumptions fail by step {step} of every run"
-            yield Notice("assumptions", "", f"{message}, so from then on properties hold vacuously")
-        if not lasts:
-            return
+    if unrolling.can_last(longest) is not False:
+        return None
+    return bisect_left(range(longest), True, key=lambda x: unrolling.can_last(x + 1) is False)
 
 
 def _unseen_at_random(circuit: Circuit, probes: Sequence[Probe], seed: int) -> list[Probe]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from safehold_offline.check.circuit.design import proof_name, read_design, size_limit
 from safehold_offline.dar.decide import ENGINES, Decision, Engine, Strategy, decide_named
 from safehold_offline.dar.export import witness
-from safehold_offline.dar.probes import Notice, find_notices
+from safehold_offline.dar.probes import Notice, find_notices, require_runs
 from safehold_offline.dar.rounds import Dar
 from safehold_offline.dar.waveform import waveform
 from safehold_offline.dar.words import Words
@@ -18,7 +18,7 @@ from safehold_offline.jobs import TIMED_OUT, Deadline, Workers, hand_in
 from safehold_offline.model.circuits import Design, Legend, Property, to_aiger
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.verdict import Proved, Refuted, Unknown, overall
-from safehold_offline.output import require_usable, write_output
+from safehold_offline.output.proofs import ProofFolder, optional_proof_folder
 from safehold_offline.read.sources import Source
 
 _GRACE_S = 0.5  # for a search that has met its deadline to say how far it came
@@ -45,6 +45,7 @@ def prove_file(
     published_order: bool = False,
     log_sequences: bool = False,
     until_refuted: bool = False,
+    allow_vacuous: bool = False,
     timeout_s: float = math.inf,
     seed: int = 0,
     jobs: int | None = None,
@@ -52,16 +53,15 @@ def prove_file(
 ) -> Outcome | Unknown:
     """Unknown if the file could not be read in time.
 
-    With `until_refuted`, the first property found broken ends the search for the others.
+    With `until_refuted`, the first property found broken ends the search for the others. With
+    `allow_vacuous`, assumptions that no input meets prove everything, as in the competition.
     """
     deadline = Deadline.after(timeout_s)
     source = Source.at(path)
     source.read(size_limit(source))  # here, so that the evidence keeps what the worker is sent
     result: Outcome | Unknown
-    with Workers(jobs) as workers:
-        (design,) = workers.map([partial(read_design, source)], deadline)
-        if out is not None:
-            require_usable(out)
+    with optional_proof_folder(out) as folder, Workers(jobs) as workers:
+        (design,) = workers.map([partial(_read, source, allow_vacuous)], deadline)
         if isinstance(design, Unknown):
             result = Unknown(f"{design.reason} while the file was being read")
         else:
@@ -70,9 +70,16 @@ def prove_file(
             decisions = _decide_all(design.properties, turn, workers, deadline, until_refuted)
             warnings = _warnings(design, decisions, workers, deadline, seed)
             result = Outcome(design, decisions, warnings)
-    if out is not None:
-        _write(out, source, result)
+        if folder:
+            _write(folder, source, result)
     return result
+
+
+def _read(source: Source, allow_vacuous: bool) -> Design:
+    design = read_design(source)
+    if not allow_vacuous:
+        require_runs(design, source.path)
+    return design
 
 
 def _take_turn(
@@ -137,10 +144,10 @@ def _warnings(
     return tuple(found)
 
 
-def _write(out: Path, source: Source, result: Outcome | Unknown) -> None:
-    proofs, runs = {}, {}
+def _write(folder: ProofFolder, source: Source, result: Outcome | Unknown) -> None:
+    proofs, runs, words = {}, {}, [Unknown.word]
     if isinstance(result, Outcome):
-        design = result.design
+        design, words = result.design, [one.verdict.word for one in result.decisions]
         for index, decision in enumerate(result.decisions):
             match decision.verdict:
                 case Proved(invariant):
@@ -149,4 +156,4 @@ def _write(out: Path, source: Source, result: Outcome | Unknown) -> None:
                     name = f"counterexamples/property-{index}"
                     runs[f"{name}.aiw"] = witness(index, trace)
                     runs[f"{name}.vcd"] = waveform(design.properties[index], trace, design.legend)
-    write_output(out, Evidence("prove", (source.name,), source.kept, proofs), runs)
+    folder.write(Evidence("prove", (source.name,), source.kept, proofs).stating(*words), runs)

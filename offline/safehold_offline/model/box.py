@@ -83,6 +83,17 @@ def scaled(
     return about + factor * (ends[0] - about), about + factor * (ends[1] - about)
 
 
+def as_float(number: Fraction) -> float:
+    """Within one float64 of the number, and a float32 only if the number is one.
+
+    So whoever sees a short constant, such as 1, knows that it was not written as 1 + 1e-17.
+    """
+    nearest = float(number)
+    if nearest != number and math.frexp(nearest)[0] * 2**24 % 1 == 0:
+        return math.nextafter(nearest, math.inf if number > nearest else -math.inf)
+    return nearest
+
+
 def _rounded(numbers: Iterable[Fraction], towards: float) -> Reals:
     def one(number: Fraction) -> float:
         nearest = float(number)

@@ -9,9 +9,10 @@ import json
 import posixpath
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
-FORMAT = 1
+FORMAT = 2
 ABOUT = "about.json"
 SUMS = "SHA256SUMS"
 
@@ -23,6 +24,14 @@ class Evidence:
     inputs: Mapping[str, bytes]  # those, and the files that they name
     proofs: Mapping[str, bytes]  # by file name: letters, digits, and . _ -
     settings: Mapping[str, str] = field(default_factory=dict)  # whatever else the claim depends on
+    format: int = FORMAT
+
+    def stating(self, *verdicts: str) -> Self:
+        """With the verdict on each claim. No checker takes "proved" from here."""
+        return replace(self, settings={**self.settings, "verdict": " ".join(verdicts)})
+
+    def stated(self, claim: int = 0) -> str | None:
+        return next(iter(self.settings.get("verdict", "").split()[claim:]), None)
 
     def files(self) -> dict[str, bytes]:
         stored = {
@@ -30,7 +39,7 @@ class Evidence:
             for number, name in enumerate(sorted(self.inputs))
         }
         about = {
-            "format": FORMAT,
+            "format": self.format,
             "kind": self.kind,
             "subjects": self.subjects,
             "inputs": stored,

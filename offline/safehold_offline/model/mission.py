@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, Self
 
 from safehold_offline.model.box import Box
 from safehold_offline.model.continuous import Continuous
@@ -14,6 +14,8 @@ from safehold_runtime.plan import Actuators, Controller, ModeLogic, Ranges, Sign
 Shape = Literal["auto", "quadratic", "relu", "mixed"]
 # Hard is always required. These are the groups of claims that a mission may also require.
 Group = Literal["fine", "regions", "properties", "probability"]
+# The share of a command's greatest size by which an actuator stage may miss it.
+ROUNDING = Fraction(1, 2**16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,28 @@ class Chance:
     system: System  # the loop's, with the claim's noise, unsafe set, probability and horizon
 
 
+@dataclass(frozen=True)
+class Allowances:
+    """By command: bounds that a search chooses, one claim proves, and the others rely on."""
+
+    # How far a wrong wheel speed can move the command that the plant gets.
+    nominal_error: tuple[Fraction, ...]
+    fault_error: tuple[Fraction, ...]
+    pending: Box | None = None  # with latency, what can be on its way in the initial set; None: all
+
+    @classmethod
+    def none(cls, commands: int) -> Self:
+        return cls((Fraction(0),) * commands, (Fraction(0),) * commands)
+
+
+@dataclass(frozen=True)
+class Tachometer:
+    """By wheel: how far its true speed can be from the measured one, while a command acts."""
+
+    nominal_rad_s: tuple[Fraction, ...]
+    fault_rad_s: tuple[Fraction, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class MissionLoop:
     name: str
@@ -45,6 +69,9 @@ class MissionLoop:
     fault: Box  # a range for each of the system's disturbances
     hard: Limits
     fine: Limits | None
+    allowances: Allowances
+    rounding: Fraction = ROUNDING  # 0 if the commands are sent as they are
+    default: tuple[float, ...] = ()  # what the plant makes of the default command, wheels at rest
     chances: tuple[Chance, ...] = ()
     # With latency: the state, the last commands, the commands, the disturbances -> the next state.
     # The controllers then read the last commands too; see `check.mission.delay`.
@@ -86,6 +113,8 @@ class Mission:
     modes: ModeLogic
     required: frozenset[Group]
     continuous: Continuous | None = None  # None: each system file is taken to be the plant
+    # None if no command depends on a wheel's speed, or if the continuous file covers that.
+    tachometer: Tachometer | None = None
     latency: Latency = Latency()
     setpoint: tuple[Signal, ...] = ()
     policy: Graph | None = None  # see `Plan.policy`

@@ -16,10 +16,17 @@ class Noise:
     law: Literal["uniform", "triangular", "normal", "range"]
     lower: Fraction  # for `normal`, one standard deviation below and above the mean
     upper: Fraction
+    # A bound that a proof allows for, and that need not be reached. No refutation may choose it.
+    allowance: bool = False
 
     @property
     def bounded(self) -> bool:
         return self.law != "normal" or self.lower == self.upper
+
+    @property
+    def adversarial(self) -> bool:
+        """A refutation may hold it at any value of its range."""
+        return self.law == "range" and not self.allowance
 
 
 NO_NOISE = Noise("uniform", Fraction(0), Fraction(0))

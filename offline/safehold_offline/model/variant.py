@@ -19,7 +19,8 @@ class Variant:
     def of(self, system: System) -> System:
         def varied(noise: Noise, *names: str) -> Noise:
             factor = Fraction(math.prod(self.scales.get(name, 1) for name in names))
-            return Noise(noise.law, *scaled((noise.lower, noise.upper), factor))
+            lower, upper = scaled((noise.lower, noise.upper), factor)
+            return replace(noise, lower=lower, upper=upper)
 
         initial = dict(zip(system.states, system.initial.ranges, strict=True))
         initial |= {name: (value, value) for name, value in self.start.items() if name in initial}
@@ -52,7 +53,7 @@ def pinned(system: System, upper_ends: tuple[bool, ...]) -> System:
     """The system with each `range` disturbance, in order, held at one of its ends."""
     ends, held = list(upper_ends), dict(system.disturbances)
     for name, noise in system.disturbances.items():
-        if noise.law == "range" and ends:
+        if noise.adversarial and ends:
             value = noise.upper if ends.pop(0) else noise.lower
             held[name] = Noise("range", value, value)
     return replace(system, disturbances=held)

@@ -40,4 +40,18 @@ class Checked:
     """A checker's answer on one claim."""
 
     name: str
-    failure: str | None = None
+    failure: str | None = None  # why it is not proved
+    instead: str = "failed"  # or refuted or unknown, if the evidence is sound and says so
+
+    @property
+    def verdict(self) -> str:
+        return Proved.word if self.failure is None else self.instead
+
+
+def as_stated(name: str, verdict: str | None) -> Checked | None:
+    """The answer on a claim that its evidence does not even try to prove."""
+    reasons = {
+        Refuted.word: "the search found a counterexample, which is no part of the evidence",
+        Unknown.word: "the search did not decide it",
+    }
+    return Checked(name, reasons[verdict], verdict) if verdict in reasons else None

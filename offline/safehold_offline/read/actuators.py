@@ -42,6 +42,20 @@ class Stage:
     sent: Graph
     applied: Graph
 
+    @property
+    def depends_on_speed(self) -> bool:
+        """Whether a wheel's speed can change what the plants make of the signals."""
+        read = [np.arange(self.applied.inputs) >= len(self.signals)]
+        for node in self.applied.nodes[1:]:
+            operands = [read[operand] for operand in node.operands]
+            if node.op is Op.GATHER:
+                read.append(np.concatenate(operands)[node.data])
+            elif node.op is Op.DENSE:
+                read.append((node.data[:, :-1] != 0) @ operands[0])
+            else:
+                read.append(np.any([np.zeros(node.width, np.bool_), *operands], axis=0))
+        return bool(read[-1].any())
+
     def actuators(self, path: Path, defaults: Mapping[str, Fraction]) -> Actuators:
         names = [signal.name for signal in self.signals]
         default = for_each(path, "default_command", defaults, names, Fraction(0))

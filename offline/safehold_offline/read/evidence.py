@@ -41,14 +41,14 @@ def read_evidence(folder: Path) -> Evidence:
         inputs = {name: files[stored] for name, stored in about.inputs.items()}
     except (KeyError, ValidationError) as error:
         raise Rejected(f"the evidence has no usable {ABOUT}, or lacks an input") from error
-    if about.format != FORMAT:
+    if not 1 <= about.format <= FORMAT:
         raise InputError(folder, f"is evidence of format {about.format}", "Use a newer safehold.")
     proofs = {
         name.removeprefix("proofs/"): data
         for name, data in files.items()
         if name.startswith("proofs/")
     }
-    evidence = Evidence(about.kind, about.subjects, inputs, proofs, about.settings)
+    evidence = Evidence(about.kind, about.subjects, inputs, proofs, about.settings, about.format)
     if evidence.files()[SUMS] != listed:
         raise Rejected("the evidence holds files that are no part of it")
     return evidence

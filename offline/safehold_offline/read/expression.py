@@ -13,6 +13,7 @@ from functools import reduce
 from itertools import pairwise
 from pathlib import Path
 
+from safehold_offline.model.box import as_float
 from safehold_offline.model.builder import Builder, Value
 from safehold_offline.read.fields import exact_number, for_each
 from safehold_offline.read.syntax import one_line, parse_expression, shortened
@@ -107,7 +108,9 @@ class Scope:
             return number
         if abs(number) > MAX_MAGNITUDE:
             raise self._error("makes a number beyond 1e30", "Use other units.")
-        return self.builder.constant(float(number), exact=self.exact)
+        return self.builder.constant(
+            as_float(number) if self.exact else float(number), exact=self.exact
+        )
 
     def _term(self, node: ast.expr) -> Term:
         source = self._text[node.col_offset : node.end_col_offset].decode()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,8 @@ from typing import get_args
 
 import numpy as np
 
-from safehold_offline.model.mission import Group, Latency, Mission, MissionLoop
+from safehold_offline.model.ideal import evaluate_ideal
+from safehold_offline.model.mission import Group, Latency, Mission, MissionLoop, Tachometer
 from safehold_offline.model.modes import FlightModes
 from safehold_offline.read.actuators import (
     Matrix,
@@ -28,10 +29,12 @@ from safehold_offline.read.system import SystemFile
 from safehold_offline.read.toml import read_toml
 from safehold_offline.read.wheel_model import read_wheel_model
 from safehold_runtime.errors import InputError
+from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph
 from safehold_runtime.plan import Signal, Wheel
 
 MAX_PERIOD_S = 3600
+_SOUND_TACHOMETER = Fraction(1, 100)  # of the speed limit, unless the mission says
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class MissionFiles:
 
     mission: Mission
     modes: FlightModes
+    modes_path: Path
     networks: tuple[Source, ...]  # one a loop, unless there is a policy
     wheel_models: tuple[Source, ...]  # one a wheel
     policy: PolicyFile | None
@@ -68,6 +72,8 @@ def read_mission_files(source: Source) -> MissionFiles:
     )
     stage, axes = _actuator_stage(path, file, loops)
     actuators = stage.actuators(path, file.default_command)
+    loops = _staged(file, loops, stage, actuators.default)
+    oldest_s = Fraction(max_age_us + latency.command_us + period_us, 10**6)
     continuous = None
     if file.continuous is not None:
         signals = [signal.name for signal in actuators.signals]
@@ -87,6 +93,7 @@ def read_mission_files(source: Source) -> MissionFiles:
         modes=modes.logic,
         required=_required(path, file),
         continuous=continuous,
+        tachometer=_tachometer(path, file, stage, oldest_s),
         latency=latency,
         setpoint=tuple(map(Signal, file.setpoint)),
         policy=policy.graph(loops, list(file.wheel), file.setpoint) if policy else None,
@@ -94,7 +101,15 @@ def read_mission_files(source: Source) -> MissionFiles:
     )
     networks = tuple(system.network for system in systems if system.network)
     delays = tuple(partial(delayed_plant, one, table.period_constant) for (_, table), one in tables)
-    return MissionFiles(mission, modes, networks, models, policy, delays)
+    return MissionFiles(
+        mission,
+        modes,
+        source.beside(file.modes).path if file.modes else path,
+        networks,
+        models,
+        policy,
+        delays,
+    )
 
 
 def _require_names(path: Path, file: MissionFile) -> None:
@@ -114,6 +129,48 @@ def _wheel(path: Path, file: MissionFile, name: str, source: Source) -> Wheel:
         remedy = "Train it at the mission's period, with train --period."
         raise InputError(path, problem, remedy, f"wheel.{name}.model")
     return Wheel(name, float(np.float32(table.speed_limit_rad_s)), table.debounce, model)
+
+
+def _staged(
+    file: MissionFile, loops: tuple[MissionLoop, ...], stage: Stage, default: Floats
+) -> tuple[MissionLoop, ...]:
+    """The loops, with what the actuator stage means for them."""
+    at_rest = evaluate_ideal(stage.applied, [*default, *[0] * len(file.wheel)])
+    applied = iter(np.nan_to_num(at_rest).tolist())
+    return tuple(
+        replace(
+            loop,
+            rounding=loop.rounding if file.actuator or file.allocation else Fraction(0),
+            default=tuple(next(applied) for _ in loop.commands),
+        )
+        for loop in loops
+    )
+
+
+def _tachometer(
+    path: Path, file: MissionFile, stage: Stage, oldest_s: Fraction
+) -> Tachometer | None:
+    """`oldest_s` is the age of a measured speed when its command ceases to act."""
+    bounds = []
+    for name, wheel in file.wheel.items():
+        noise, acceleration = wheel.speed_noise_rad_s, wheel.acceleration_rad_s2
+        if noise is None and acceleration is None:
+            # Hard then has to hold even if the tachometer is dead, and reads 0.
+            limit = Fraction(float(np.float32(wheel.speed_limit_rad_s)))
+            bounds.append((_SOUND_TACHOMETER * limit, limit))
+        elif file.continuous:
+            problem = "bounds the tachometer, which is for the continuous file to do"
+            remedy = "Remove speed_noise_rad_s and acceleration_rad_s2."
+            raise InputError(path, problem, remedy, f"wheel.{name}")
+        elif noise is None or acceleration is None:
+            key = "speed_noise_rad_s" if noise is None else "acceleration_rad_s2"
+            remedy = "A measured speed is both noisy and old, so give both bounds."
+            raise InputError(path, "this is missing", remedy, f"wheel.{name}.{key}")
+        else:
+            bounds.append((noise + acceleration * oldest_s,) * 2)
+    if file.continuous or not stage.depends_on_speed:
+        return None
+    return Tachometer(*zip(*bounds, strict=True))
 
 
 def _timing(path: Path, file: MissionFile) -> tuple[int, int, Latency]:

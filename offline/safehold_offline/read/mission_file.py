@@ -55,6 +55,8 @@ class LoopTable(Table):
 class WheelTable(Table):
     model: str
     speed_limit_rad_s: Size
+    speed_noise_rad_s: Size | None = None
+    acceleration_rad_s2: Size | None = None
     debounce: int = Field(3, ge=1, le=1000, strict=True)
     axis: list[Exact] = Field(default_factory=list)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder, widened
-from safehold_offline.model.mission import Limits, MissionLoop
+from safehold_offline.model.mission import Allowances, Limits, MissionLoop
 from safehold_offline.model.system import System
 from safehold_offline.read.chance import read_chance
 from safehold_offline.read.expression import Scope
@@ -72,6 +72,7 @@ def read_loop(
         fault=_fault(path, f"{place}.fault", table.fault, system),
         hard=_limits(path, f"{place}.hard", table.hard, file),
         fine=_limits(path, f"{place}.fine", table.fine, file) if table.fine else None,
+        allowances=Allowances.none(len(commands)),
         chances=tuple(
             read_chance(path, f"{place}.probability", key, one, file, system)
             for key, one in table.probability.items()

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from safehold_offline.model.box import Box
+from safehold_offline.model.box import Box, as_float
 from safehold_offline.model.builder import Builder, Value
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.system import NO_NOISE, Noise, System
@@ -262,10 +262,10 @@ class SystemFile:
         for _ in range(ode.substeps):
             k1 = right_side("derivative", rates, state)
             if ode.method == "euler":
-                state = state + k1 * float(h)
+                state = state + k1 * as_float(h)
                 continue
-            k2 = right_side("derivative", rates, state + k1 * float(h / 2))
-            k3 = right_side("derivative", rates, state + k2 * float(h / 2))
-            k4 = right_side("derivative", rates, state + k3 * float(h))
-            state = state + (k1 + (k2 + k3) * 2.0 + k4) * float(h / 6)
+            k2 = right_side("derivative", rates, state + k1 * as_float(h / 2))
+            k3 = right_side("derivative", rates, state + k2 * as_float(h / 2))
+            k4 = right_side("derivative", rates, state + k3 * as_float(h))
+            state = state + (k1 + (k2 + k3) * 2.0 + k4) * as_float(h / 6)
         return builder.finish(state)

@@ -36,7 +36,7 @@ class Certification:
     hashes: dict[str, str] = field(default_factory=dict)  # SHA-256, by what is hashed
     needs: Needs | None = None  # of a board
     advice: Sequence[Advice] = ()
-    warnings: Sequence[str] = ()  # of the mode logic
+    warnings: Sequence[str] = ()  # sentences, with no full stop
     recorded_pairs: int = 0  # that the policy was compared with
     inputs: dict[str, str] = field(default_factory=dict)  # SHA-256, by file
     seed: int = 0

@@ -30,7 +30,7 @@ def explain(system: System, findings: Findings) -> str:
         refuting = min(findings.best, key=lambda one: one.bounds.least_upper).certificate
         if isinstance(refuting, Pinned):
             ranges = [
-                (name, noise) for name, noise in system.disturbances.items() if noise.law == "range"
+                (name, noise) for name, noise in system.disturbances.items() if noise.adversarial
             ]
             for (name, noise), upper in zip(ranges, refuting.upper_ends, strict=True):
                 where += f", with {name} held at {float(noise.upper if upper else noise.lower):g}"

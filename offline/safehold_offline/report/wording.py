@@ -1,6 +1,8 @@
 """Claims and assumptions in words."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 from safehold_offline.check.circuit.modes import RULES
 from safehold_offline.check.mission.claims import REGION_CLASSES, Claim
@@ -14,7 +16,7 @@ from safehold_offline.model.system import Noise, point_in_words, support
 from safehold_offline.report.certification import Certification, Outcome
 from safehold_runtime.plan import Signal
 
-_FLOWN = ("noise", "plant", "sample", "latency", "set-point")
+_FLOWN = ("noise", "tachometer", "plant", "sample", "latency", "set-point")
 _COUPLING = (
     "With every loop within its {} limits, all that the other loops, the wheels and the outside "
     "do to this one lies within its own {} range, at every instant."
@@ -28,7 +30,7 @@ _ACCELERATION = (
 )
 # For each kind of claim: what it says, and the assumptions under which that is true of a flight.
 _CLAIMS: dict[str, tuple[str, tuple[str, ...]]] = {
-    "start": ("From every state of the initial set, the arm test passes.", ("noise",)),
+    "start": ("From every state of the initial set, the arm test passes{}.", ("noise",)),
     "arm": ("When the arm test passes, the state is in the outer set.", ("noise",)),
     "domain": (
         "In the outer set, the measurement is within the guard's box and shows no breach.",
@@ -42,14 +44,25 @@ _CLAIMS: dict[str, tuple[str, tuple[str, ...]]] = {
     ),
     "hard-limits": ("The outer set is strictly within the hard limits.", ("between",)),
     "motor": (
-        "Each actuator's signal is within its limits, and gives the plant the command meant.",
+        "Each actuator's signal is within its limits, and gives the plant the command meant if "
+        "the measured wheel speeds are the true ones.",
         ("actuators", "wheels"),
+    ),
+    "tachometer": (
+        "A tachometer's error and age move the command that the plant gets by less than {}. The "
+        "loops' claims allow for that.",
+        ("tachometer", "actuators", "wheels"),
+    ),
+    "pending": (
+        "When the fallback has brought the state into the initial set, the command on its way is "
+        "within {}.",
+        ("fault", *_FLOWN),
     ),
     "modes": (
         f"For all inputs, commands and wheel verdicts: {'; '.join(RULES.values())}.",
         ("board",),
     ),
-    "engage": ("From every state of the initial set, the entry test passes.", ("noise",)),
+    "engage": ("From every state of the initial set, the entry test passes{}.", ("noise",)),
     "entry": ("When the entry test passes, the state is in the inner set.", ("noise",)),
     "nominal": ("The network keeps the state in the inner set.", ("nominal", *_FLOWN)),
     "quiet": ("In the inner set, the guard's level test passes.", ("noise",)),
@@ -67,9 +80,9 @@ _CLAIMS: dict[str, tuple[str, tuple[str, ...]]] = {
     "property": ("This property of the mode file holds.", ("mode file", "board")),
     "region": ("Every histogram in the region gets the class {}.", ("board",)),
     "probability": (
-        "Starting in the initial set, with {noise}: the probability that {unsafe} at some sample "
-        "{when}, while the {controller} still drives, is at most {risk:g}.",
-        ("plant", "sample", "latency"),
+        "Starting in the initial set{pending}, with {noise}: the probability that {unsafe} at "
+        "some sample {when}, while the {controller} still drives, is at most {risk:g}.",
+        ("tachometer", "plant", "sample", "latency"),
     ),
 }
 _CHECKERS = {"modes": "invariant", "property": "invariant", "probability": "probability"}
@@ -84,6 +97,22 @@ class Assumption:
 
 def statement(claim: Claim, mission: Mission) -> str:
     text = _CLAIMS[claim.kind][0]
+    pending = ", whatever command is on its way" if mission.latency.total_us else ""
+    if claim.kind in ("start", "engage"):
+        return text.format(pending and ", with any command that `pending` allows on its way")
+    if claim.kind == "pending":
+        loop = mission.loops[claim.where[0]]
+        return text.format(_ranges(loop.commands, loop.allowances.pending or loop.command_range))
+    if claim.kind == "tachometer":
+        commands = tuple(one for loop in mission.loops for one in loop.commands)
+        allowed = [loop.allowances for loop in mission.loops]
+        nominal = [x for one in allowed for x in one.nominal_error]
+        fault = [x for one in allowed for x in one.fault_error]
+        return text.format(_by_regime(commands, nominal, fault))
+    if claim.kind == "motor" and not (
+        mission.wheels and (mission.tachometer or mission.continuous)
+    ):
+        return f"{text.partition(' if ')[0]}."
     if claim.kind == "region":
         return text.format(REGION_CLASSES[claim.where[1]][claim.where[2]])
     if claim.kind == "probability":
@@ -92,6 +121,7 @@ def statement(claim: Claim, mission: Mission) -> str:
         names = [f"{name} noise" for name in system.states] + list(system.disturbances)
         return text.format(
             noise="; ".join(map(_law, names, system.noises)),
+            pending=pending,
             unsafe=system.unsafe_text,
             when=f"within {system.horizon} periods" if system.horizon else "ever",
             controller=chance.controller,
@@ -113,6 +143,7 @@ def margin(outcome: Outcome) -> str:
     if outcome.verdict != "proved":
         return ""
     without = {"modes": "exact", "property": "exact", "region": "none kept"}
+    without |= dict.fromkeys(("pending", "tachometer"), "none kept")
     return without.get(outcome.claim.kind, "not estimated")
 
 
@@ -183,6 +214,7 @@ def assumptions(mission: Mission) -> list[Assumption]:
     found = [
         ("sample", f"A fresh, finite sample arrives every {period:g} s.", "Yes: it disarms."),
         ("noise", f"Sensor noise stays within: {noise_text}.", "No."),
+        ("tachometer", _tachometer(mission), "No."),
         (
             "fault",
             f"Disturbances stay within the fault range: {fault_text}.",
@@ -230,6 +262,39 @@ def assumptions(mission: Mission) -> list[Assumption]:
         ),
     ]
     return [Assumption(*one) for one in found if one[1]]
+
+
+def _tachometer(mission: Mission) -> str:
+    if (bounds := mission.tachometer) is None:
+        return ""
+    wheels = tuple(Signal(one.name, "rad/s") for one in mission.wheels)
+    return (
+        "For as long as a command acts, each wheel's true speed is this near to the measured speed "
+        "that it was worked out from, noise and age together: "
+        f"{_by_regime(wheels, bounds.nominal_rad_s, bounds.fault_rad_s)}."
+    )
+
+
+def unbounded_tachometers(mission: Mission) -> list[str]:
+    """A likely cause, where Hard is not proved."""
+    bounds = mission.tachometer
+    pairs = (
+        zip(mission.wheels, bounds.nominal_rad_s, bounds.fault_rad_s, strict=True) if bounds else ()
+    )
+    return [
+        f"the mission does not bound the tachometer of {wheel.name}, so Hard has to hold even if "
+        "it is dead. If that is too much to ask, give the wheel speed_noise_rad_s and "
+        "acceleration_rad_s2"
+        for wheel, nominal, fault in pairs
+        if nominal != fault
+    ]
+
+
+def _by_regime(
+    signals: tuple[Signal, ...], nominal: Sequence[Fraction], fault: Sequence[Fraction]
+) -> str:
+    usual, worst = (_ranges(signals, Box.of((-x, x) for x in one)) for one in (nominal, fault))
+    return usual if usual == worst else f"{worst} for Hard; {usual} for Fine and for probabilities"
 
 
 def _latency(mission: Mission) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from safehold_offline.output import require_free, write_folder
+from safehold_offline.output.folder import claimed
 from safehold_offline.wheel.series import Series
 
 _LABELS_FILE = "labels.csv"
@@ -25,8 +25,9 @@ def write_series(folder: Path, series: Iterable[Series], period_s: float) -> Pat
             yield name, as_csv(one, period_s)
         yield _LABELS_FILE, "\n".join([*rows, ""]).encode()
 
-    require_free(folder)
-    write_folder(folder, files(), _LABELS_FILE)
+    with claimed(folder) as out:
+        out.require_empty()
+        out.replace(files(), [_LABELS_FILE])
     return folder / _LABELS_FILE
 
 

@@ -6,7 +6,8 @@ from itertools import chain
 from pathlib import Path
 
 from safehold_offline.model.telemetry import Reading
-from safehold_offline.output import require_writable, write_files
+from safehold_offline.output.files import head, require_writable, write_files
+from safehold_offline.picture import is_our_png
 from safehold_offline.read.tables.telemetry import NoTorqueError, paths_of
 from safehold_offline.wheel.analysis import Analysis, Answer
 from safehold_offline.wheel.recording import Recording, read_recording
@@ -63,4 +64,8 @@ def _plot_paths(plot: Path, inputs: list[list[Path]]) -> list[Path]:
     stems = [paths[0].stem for paths in inputs]
     if len(set(stems)) < len(stems):
         stems = [f"{number}_{stem}" for number, stem in enumerate(stems, 1)]
-    return [plot / f"{stem}.png" for stem in stems]
+    paths = [plot / f"{stem}.png" for stem in stems]
+    for path in paths:  # the user chose the folder, and not these names
+        if path.exists() and not is_our_png(head(path)):
+            raise InputError(path, "was not drawn by safehold, and would be lost", "Move it.")
+    return paths

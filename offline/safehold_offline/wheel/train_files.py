@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from safehold_offline.model.telemetry import AS_WRITTEN, Reading
-from safehold_offline.output import write_folder
+from safehold_offline.output.files import head
+from safehold_offline.output.folder import Folder, claimed
+from safehold_offline.read.sources import Source
 from safehold_offline.read.tables.labels import Labelled, read_labels
 from safehold_offline.read.tables.telemetry import paths_of
 from safehold_offline.read.tables.units import Kind
-from safehold_offline.read.wheel_model import MODEL_FILE
+from safehold_offline.read.wheel_model import MODEL_FILE, read_training_histograms, read_wheel_model
 from safehold_offline.wheel.recording import read_series
 from safehold_offline.wheel.series import Series, UntrainableError
 from safehold_offline.wheel.stated import Stated
@@ -58,9 +60,31 @@ def train_on_healthy(
         return train_healthy(series, period_s, choices)
 
 
-def save(trained: Trained, folder: Path) -> None:
+@contextmanager
+def model_folder(path: Path) -> Iterator[Folder]:
+    """A new or empty folder, or an earlier model's."""
+    with claimed(path, _is_part_of_a_model) as folder:
+        if not folder.owns(MODEL_FILE):
+            folder.require_empty()
+        folder.require_own([_REPORT_FILE])
+        yield folder
+
+
+def save(trained: Trained, folder: Folder) -> None:
     report = (summary_text(trained) + "\n").encode()
-    write_folder(folder, {**trained.files, _REPORT_FILE: report}.items(), MODEL_FILE)
+    folder.replace({**trained.files, _REPORT_FILE: report}.items(), [MODEL_FILE, _REPORT_FILE])
+
+
+def _is_part_of_a_model(path: Path) -> bool:
+    if path.name == _REPORT_FILE:
+        return head(path).startswith(b"Trained on ")
+    source = Source.at(path.with_name(MODEL_FILE))
+    try:
+        read_wheel_model(source)
+        read_training_histograms(source)
+    except InputError:
+        return False
+    return path.name in source.kept
 
 
 def _identity(file: Labelled) -> tuple[Path, ...]:

@@ -27,6 +27,8 @@ def check_proof(claim: Property, proof: bytes) -> None:
     except InputError as error:
         raise Rejected(str(error).splitlines()[0]) from error
     check_invariant(claim, invariant)
+    if claim.circuit.constraints and not can_start(claim.circuit):
+        raise Rejected("no input meets the assumptions, so the property says nothing")
 
 
 def check_invariant(claim: Property, invariant: Circuit) -> None:
@@ -44,17 +46,30 @@ def check_invariant(claim: Property, invariant: Circuit) -> None:
         holds = formula.encode(invariant, state)[invariant.outputs[0]]
         holds_next = formula.encode(invariant, following)[invariant.outputs[0]]
         allowed = [signal[literal] for literal in circuit.constraints]
-        reset = [
-            variable if latch.reset else -variable
-            for variable, latch in zip(state, circuit.latches, strict=True)
-            if latch.reset is not None
-        ]
-        if formula.satisfiable([*reset, -holds]):
+        if formula.satisfiable([*_at_reset(circuit, state), -holds]):
             raise Rejected("the invariant does not hold at reset")
         if formula.satisfiable([holds, *allowed, -holds_next]):
             raise Rejected("the invariant is not kept by every step")
         if formula.satisfiable([holds, *allowed, signal[claim.bad]]):
             raise Rejected(f"the invariant does not rule out a violation of {claim.name}")
+
+
+def can_start(circuit: Circuit) -> bool:
+    """Whether some input meets the constraints at reset. If not, every property is vacuous."""
+    with Cadical153() as solver:
+        formula = _Formula(solver)
+        leaves = [formula.fresh() for _ in range(circuit.inputs + len(circuit.latches))]
+        signal = formula.encode(circuit, leaves)
+        allowed = [signal[literal] for literal in circuit.constraints]
+        return formula.satisfiable([*_at_reset(circuit, leaves[circuit.inputs :]), *allowed])
+
+
+def _at_reset(circuit: Circuit, state: Sequence[int]) -> list[int]:
+    return [
+        variable if latch.reset else -variable
+        for variable, latch in zip(state, circuit.latches, strict=True)
+        if latch.reset is not None
+    ]
 
 
 def replay(claim: Property, trace: Trace) -> list[tuple[bool, ...]]:

@@ -3,7 +3,7 @@
 from safehold_offline.check.circuit.design import proof_name, read_design
 from safehold_offline.check.circuit.invariant import check_proof
 from safehold_offline.model.evidence import Evidence
-from safehold_offline.model.verdict import Checked, Rejected
+from safehold_offline.model.verdict import Checked, Rejected, as_stated
 from safehold_offline.read.evidence import proof_file, subjects
 from safehold_runtime.errors import InputError
 
@@ -16,6 +16,9 @@ def check_prove(evidence: Evidence) -> list[Checked]:
         raise Rejected(str(error).splitlines()[0]) from error
     answers = []
     for index, claim in enumerate(design.properties):
+        if stated := as_stated(claim.name, evidence.stated(index)):
+            answers.append(stated)
+            continue
         try:
             check_proof(claim, proof_file(evidence, proof_name(index)))
             answers.append(Checked(claim.name))

@@ -27,8 +27,8 @@ def flown_system(loop: MissionLoop, chance: Chance) -> System:
     sizes = size, len(loop.commands), len(system.disturbances), len(loop.commands)
     # No name in a file has a space.
     errors = {
-        f"error in {name}": Noise("range", *ends)
-        for name, ends in zip(system.commands, command_error(loop).ranges, strict=True)
+        f"error in {name}": Noise("range", *ends, allowance=True)
+        for name, ends in zip(system.commands, command_error(loop, fault=False).ranges, strict=True)
     }
     return replace(
         system,

@@ -15,7 +15,7 @@ REGION_CLASSES = (("no-C", "C1", "C2", "C3"), ("no-D", "D1", "D2", "D3"))
 class Claim:
     name: str
     # A key of HARD_CLAIMS or FINE_CLAIMS, one that `is_continuous`, or motor, modes, property,
-    # region or probability.
+    # region, probability, pending or tachometer.
     kind: str
     group: Literal["hard"] | Group
     # A loop; a wheel; a property; a wheel, a network and a class; or a loop and its chance.
@@ -61,6 +61,11 @@ def mission_claims(mission: Mission) -> list[Claim]:
         for number, chance in enumerate(loop.chances):
             name = f"probability:{loop.name}.{chance.name}"
             add(name, "probability", "probability", index, number)
+    for index, loop in enumerate(mission.loops):
+        if loop.delayed_plant:
+            add(f"{loop.name}.pending", "pending", "hard", index)
+    if mission.tachometer:
+        add("tachometer", "tachometer", "hard")
     return claims
 
 

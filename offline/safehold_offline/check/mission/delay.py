@@ -26,17 +26,19 @@ def remembering(loop: MissionLoop) -> MissionLoop:
     count, size = len(loop.commands), len(loop.states)
     pending = tuple(Signal(f"last_{one.name}", one.unit) for one in loop.commands)
     unlimited = np.full(count, np.finfo(np.float32).max)
-    idle = [min(max(low, Fraction(0)), high) for low, high in loop.command_range.ranges]
+    error = command_error(loop, fault=True)
+    # A claim of probability may begin under either controller, and after any noise.
+    any_command = loop.command_range + error
     builder, (s, last, u, d) = Builder.with_parts(size, count, count, len(loop.fault))
     plant = builder.finish(builder.join([call(loop.delayed_plant, s, last, u, d), u]))
 
-    def with_pending(system: System) -> System:
-        errors = (Noise("range", *ends) for ends in command_error(loop).ranges)
+    def with_pending(system: System, at_start: Box) -> System:
+        errors = (Noise("range", *ends, allowance=True) for ends in error.ranges)
         return replace(
             system,
             states=(*system.states, *(one.name for one in pending)),
             domain=system.domain * times_greatest_command(loop, _ROOM),
-            initial=system.initial * Box.of((x, x) for x in idle),
+            initial=system.initial * at_start,
             sensor_noise=(*system.sensor_noise, *errors),
             controller=None,
             plant=plant,
@@ -49,11 +51,13 @@ def remembering(loop: MissionLoop) -> MissionLoop:
     lower, upper = loop.sensor_range.lower, loop.sensor_range.upper
     return replace(
         loop,
-        system=with_pending(loop.system),
+        system=with_pending(loop.system, loop.allowances.pending or any_command),
         states=(*loop.states, *pending),
         sensor_range=Ranges(np.append(lower, -unlimited), np.append(upper, unlimited)),
         hard=limited(loop.hard),
         fine=loop.fine and limited(loop.fine),
-        chances=tuple(replace(one, system=with_pending(one.system)) for one in loop.chances),
+        chances=tuple(
+            replace(one, system=with_pending(one.system, any_command)) for one in loop.chances
+        ),
         delayed_plant=None,
     )

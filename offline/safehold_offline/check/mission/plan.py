@@ -4,6 +4,12 @@ from dataclasses import fields, replace
 
 from safehold_offline.check.circuit.modes import check_mode_property, check_modes
 from safehold_offline.check.engine.splits import check_split_proof
+from safehold_offline.check.mission.allowances import (
+    ALLOWANCE_CLAIMS,
+    pending_claim,
+    tachometer_claim,
+    with_allowances_of,
+)
 from safehold_offline.check.mission.chance import check_chance, flown_system
 from safehold_offline.check.mission.claims import Claim, frame_file, mission_claims, owed
 from safehold_offline.check.mission.continuous import continuous_claim, is_continuous
@@ -33,10 +39,12 @@ def check_mission(payload: bytes, evidence: Evidence) -> list[Checked]:
         raise Rejected("the evidence is not the one that the bundle names")
     if evidence.settings.get(PLAN_SETTING) != plan_sha256(plan):
         raise Rejected("the evidence was made for another bundle")
-    mission = read_mission(*subjects(evidence, 1))
+    mission = with_allowances_of(evidence, read_mission(*subjects(evidence, 1)))
     _require_faithful(plan, mission)
     _require_no_idle_nodes(plan)
     claims = [claim for claim in mission_claims(mission) if owed(claim, plan)]
+    if evidence.format == 1:  # what that leaves assumed, `check` reports
+        claims = [claim for claim in claims if claim.kind not in ALLOWANCE_CLAIMS]
     if unknown := sorted(set(plan.claims) - {claim.name for claim in claims}):
         raise Rejected(f"the bundle claims {unknown[0]!r}, which is no claim of its mission")
     if plan.fine and not all(loop.fine for loop in mission.loops):
@@ -54,16 +62,20 @@ def check_mission(payload: bytes, evidence: Evidence) -> list[Checked]:
     return results
 
 
-def unclaimed(plan: Plan, evidence: Evidence) -> list[str]:
+def unclaimed(plan: Plan, evidence: Evidence) -> list[Claim]:
     """The mission's claims that the plan does not make, and so that nothing has checked."""
     mission = read_mission(*subjects(evidence, 1))
-    return [claim.name for claim in mission_claims(mission) if claim.name not in plan.claims]
+    return [claim for claim in mission_claims(mission) if claim.name not in plan.claims]
 
 
 def obligation_of(claim: Claim, mission: Mission, plan: Plan, evidence: Evidence) -> Obligation:
     """For any claim that is neither about the mode logic nor of a probability."""
     if claim.kind == "motor":
         return motor_claim(mission, plan.actuators, plan.wheels)
+    if claim.kind == "tachometer":
+        return tachometer_claim(mission)
+    if claim.kind == "pending":
+        return pending_claim(mission.loops[claim.where[0]])
     if claim.kind == "region":
         wheel, network, winner = claim.where
         model = plan.wheels[wheel].model

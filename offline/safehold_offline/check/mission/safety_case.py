@@ -23,14 +23,11 @@ from safehold_offline.check.engine.statement import (
 from safehold_offline.model.barrier import Barrier, Frame
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder, Value, call, joined
-from safehold_offline.model.mission import Limits, Mission, MissionLoop
+from safehold_offline.model.mission import ROUNDING, Limits, Mission, MissionLoop
 from safehold_offline.model.obligation import Obligation
 from safehold_offline.model.system import support
 from safehold_runtime.graph import Graph, Op
 from safehold_runtime.plan import Actuators, Controller, Guard, Ranges, Wheel
-
-# The share of a command's greatest size by which the actuator stage may miss it.
-COMMAND_ERROR = Fraction(1, 2**16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +66,10 @@ class LoopCase:
         """
         loop = self.loop
         statement, (s, n, u, error, d) = self._outer.for_every_member(
-            self._noise, Box.from_floats(loop.network.limits), command_error(loop), loop.fault
+            self._noise,
+            Box.from_floats(loop.network.limits),
+            command_error(loop, fault=True),
+            loop.fault,
         )
         tested = [sensed(s, n)] if loop.fine else [sensed(s, n), u]
         statement.assume(call(self.guard.inner, *tested) - self.guard.levels.quiet)
@@ -103,7 +103,7 @@ class LoopCase:
         statement, (s, n, u, error, d, next_n) = self._inner.for_every_member(
             self._noise,
             Box.from_floats(self.loop.network.limits),
-            command_error(self.loop),
+            command_error(self.loop, fault=False),
             nominal_range(self.loop),
             self._noise,
         )
@@ -175,12 +175,12 @@ GUARD_CLAIMS = HARD_CLAIMS | FINE_CLAIMS
 
 
 def fallback_claim(loop: MissionLoop, outer: Barrier) -> Obligation:
-    step = controlled_step(loop, loop.fallback, loop.fault)
+    step = controlled_step(loop, loop.fallback, fault=True)
     return StateSet(outer, loop.system.domain).stays_inside(f"{loop.name}.fallback", step)
 
 
 def nominal_claim(loop: MissionLoop, inner: Barrier) -> Obligation:
-    step = controlled_step(loop, loop.network, nominal_range(loop))
+    step = controlled_step(loop, loop.network, fault=False)
     return StateSet(inner, loop.system.domain).stays_inside(f"{loop.name}.nominal", step)
 
 
@@ -211,9 +211,11 @@ def past_limits(limits: Limits, unsafe: Graph | None, s: Value) -> Value:
 
 
 def motor_claim(mission: Mission, actuators: Actuators, wheels: tuple[Wheel, ...]) -> Obligation:
-    """Each actuator's signal is within its limits, and the plants get the commands meant."""
+    """Each signal is within its limits, and gives the commands meant at the measured speeds."""
     commands = Box.of(pair for loop in mission.loops for pair in loop.command_range.ranges)
-    errors = Box.of(pair for loop in mission.loops for pair in command_error(loop).ranges)
+    errors = Box.of(
+        x for loop in mission.loops for x in times_greatest_command(loop, ROUNDING).ranges
+    )
     statement = Statement(commands, Box.from_floats(speed_limits(wheels)))
     u, speeds = statement.variables
     signals = call(actuators.graph, u, speeds)
@@ -227,17 +229,18 @@ def motor_claim(mission: Mission, actuators: Actuators, wheels: tuple[Wheel, ...
     return statement.obligation("motor", statement.builder.input)
 
 
-def controlled_step(loop: MissionLoop, controller: Controller, disturbances: Box) -> Step:
+def controlled_step(loop: MissionLoop, controller: Controller, *, fault: bool) -> Step:
     """What is drawn is the sensor noise, the disturbances and the actuator stage's error."""
-    drawn = support(loop.system.sensor_noise), disturbances, command_error(loop)
+    disturbances = loop.fault if fault else nominal_range(loop)
+    drawn = support(loop.system.sensor_noise), disturbances, command_error(loop, fault=fault)
     builder, (s, n, d, error) = Builder.with_parts(len(loop.states), *map(len, drawn))
     u = clipped(call(controller.graph, sensed(s, n)), controller.limits) + error
     return Step(builder.finish(call(loop.system.plant, s, u, d)), drawn[0] * drawn[1] * drawn[2])
 
 
-def network_commands(loop: MissionLoop) -> Box:
+def network_commands(loop: MissionLoop, *, fault: bool) -> Box:
     """All that the plant can be given while a network drives."""
-    return Box.from_floats(loop.network.limits) + command_error(loop)
+    return Box.from_floats(loop.network.limits) + command_error(loop, fault=fault)
 
 
 def nominal_range(loop: MissionLoop) -> Box:
@@ -249,8 +252,10 @@ def speed_limits(wheels: tuple[Wheel, ...]) -> Ranges:
     return Ranges(-fastest, fastest)
 
 
-def command_error(loop: MissionLoop) -> Box:
-    return times_greatest_command(loop, COMMAND_ERROR)
+def command_error(loop: MissionLoop, *, fault: bool) -> Box:
+    """What the plant gets, less the command: the bounds of `motor` and `tachometer`, added."""
+    by_speed = loop.allowances.fault_error if fault else loop.allowances.nominal_error
+    return times_greatest_command(loop, loop.rounding) + Box.of((-x, x) for x in by_speed)
 
 
 def times_greatest_command(loop: MissionLoop, factor: Fraction) -> Box:

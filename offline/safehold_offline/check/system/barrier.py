@@ -15,7 +15,7 @@ from safehold_offline.model.cores import cores
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.system import System
 from safehold_offline.model.variant import Variant, pinned, scalable
-from safehold_offline.model.verdict import Checked, Rejected
+from safehold_offline.model.verdict import Checked, Rejected, as_stated
 from safehold_offline.read.certificates import decode_certificates
 from safehold_offline.read.evidence import proof_file, subjects
 from safehold_offline.read.system import read_system
@@ -26,18 +26,27 @@ _FRACTIONS = TypeAdapter(dict[str, tuple[int, PositiveInt]])
 
 
 def check_barrier(evidence: Evidence) -> list[Checked]:
-    """The claims are what the certificates prove, which has to bear out the stated verdict."""
+    """What the certificates prove, and then the system's claim, unless that is proved too."""
     system = in_onnxruntime(read_system(*subjects(evidence, 1)))
     variant = _variant(evidence.settings, system)
     system = variant.of(system)
-    bounds = certified_bounds(system, proof_file(evidence, CERTIFICATES))
-    stated = evidence.settings.get("verdict")
-    if stated != "unknown" and stated != verdict_of(system, bounds):
-        raise Rejected(f"the certificates do not show that the system's claim is {stated}")
-    claims = [f"{words}{variant.describe()}" for words in statements(system, bounds)]
-    if not claims:
-        raise Rejected("the certificates prove nothing")
-    return [Checked(claim) for claim in claims]
+    name = f"the claim of {float(system.probability):g}{variant.describe()}"
+    stated = as_stated(name, evidence.stated())
+    bounds = Bounds()
+    if CERTIFICATES in evidence.proofs or not stated:
+        bounds = certified_bounds(system, proof_file(evidence, CERTIFICATES))
+    shown = [Checked(f"{words}{variant.describe()}") for words in statements(system, bounds)]
+    verdict = verdict_of(system, bounds)
+    if verdict == "refuted" and stated:
+        most = rounded_up(bounds.least_upper)
+        return [*shown, Checked(name, f"from some start it is at most {most}", verdict)]
+    if verdict == "unknown" and stated:
+        return [*shown, stated]
+    if verdict != evidence.stated():
+        raise Rejected(
+            f"the certificates do not show that the system's claim is {evidence.stated()}"
+        )
+    return shown
 
 
 def certified_bounds(system: System, stored: bytes, *, with_upper: bool = True) -> Bounds:
@@ -75,8 +84,6 @@ def statements(system: System, bounds: Bounds) -> list[str]:
         return [f"no run fails {when}" if system.horizon else "no run ever fails"]
     said = [f"P(no failure {when}) >= {rounded_down(bounds.lower)}"] * (bounds.lower > 0)
     said += [f"P(no failure {when}) <= {rounded_up(bounds.upper)}"] * (bounds.upper < 1)
-    if bounds.least_upper < system.probability:
-        said.append(f"the claim of {float(system.probability)} is false")
     return said
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,12 +10,18 @@ from pathlib import Path
 
 import numpy as np
 
+from safehold_offline.output.files import head
 from safehold_offline.wheel.robustness.trials import TRIAL, Trials
 from safehold_runtime.files import read_limited, write_whole
 
 FORMAT = 1
 MARKER = "progress/about.json"
+_ABOUT = json.dumps({"format": FORMAT}).encode()
 MAX_JOB_BYTES = 2 << 20  # packed or not; 50 windows at 50 strengths take 1.3 MB
+
+
+def is_sweep(out: Path) -> bool:
+    return head(out / MARKER) == _ABOUT
 
 
 class Progress:
@@ -22,7 +29,7 @@ class Progress:
         self._folder = (out / MARKER).parent
         self._used: set[Path] = set()
         if not (out / MARKER).is_file():
-            write_whole(out / MARKER, json.dumps({"format": FORMAT}).encode())
+            write_whole(out / MARKER, _ABOUT)
 
     def load(self, key: str) -> Trials | None:
         """None if the job is still to do, or its file is damaged."""
@@ -45,7 +52,8 @@ class Progress:
 
     def drop_unused(self) -> None:
         for path in set(self._folder.glob("*.npz")) - self._used:
-            path.unlink()
+            if re.fullmatch("[0-9a-f]{16,}", path.stem):
+                path.unlink()
 
     def _path(self, key: str) -> Path:
         path = self._folder / f"{key}.npz"

@@ -18,7 +18,7 @@ from safehold_offline.model.telemetry import AS_WRITTEN, Reading
 from safehold_offline.model.verdict import Proved, Unknown
 from safehold_offline.networks.envelopes import PROVED
 from safehold_offline.networks.marabou import Witness, second_opinion
-from safehold_offline.output import require_free, write_folder
+from safehold_offline.output.folder import Folder, claimed
 from safehold_offline.read.sources import Source
 from safehold_offline.read.tables.labels import read_labels
 from safehold_offline.read.wheel_model import read_training_histograms, read_wheel_model
@@ -26,7 +26,7 @@ from safehold_offline.wheel.recording import read_series
 from safehold_offline.wheel.robustness import report
 from safehold_offline.wheel.robustness.coverage import Coverage, measure_coverage
 from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS, crest, strengths
-from safehold_offline.wheel.robustness.progress import FORMAT, MARKER, Progress
+from safehold_offline.wheel.robustness.progress import FORMAT, Progress, is_sweep
 from safehold_offline.wheel.robustness.results import CLASS_NAMES, Results, Study
 from safehold_offline.wheel.robustness.trials import (
     NOT_CONSULTED,
@@ -75,12 +75,26 @@ def robustness(
     reading: Reading = AS_WRITTEN,
 ) -> Results | Unknown:
     """Write the tables and plots to `out`. After Unknown or Ctrl-C, the same call resumes."""
-    require_free(out, MARKER)
+    with claimed(out, lambda _: is_sweep(out)) as folder:
+        if not is_sweep(out):
+            folder.require_empty()
+        return _sweep(model, labels, folder, workers, deadline, sweep, reading)
+
+
+def _sweep(
+    model: Path,
+    labels: Path,
+    out: Folder,
+    workers: Workers,
+    deadline: Deadline,
+    sweep: Sweep,
+    reading: Reading,
+) -> Results | Unknown:
     (read,) = workers.local.map([partial(_read, model, labels, reading)], deadline)
     if isinstance(read, Unknown):
         return read
     study, training = read
-    progress = Progress(out)
+    progress = Progress(out.path)
     trials = _Runner(study, sweep, progress, workers, deadline).run()
     if isinstance(trials, Unknown):
         return trials
@@ -91,7 +105,7 @@ def robustness(
     (files,) = workers.local.map([partial(report.render, results)], deadline)
     if isinstance(files, Unknown):
         return files
-    write_folder(out, files.items(), report.INDEX)
+    out.replace(files.items(), [report.INDEX])
     progress.drop_unused()
     return results
 
