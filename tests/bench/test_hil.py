@@ -94,6 +94,7 @@ def test_every_wrong_expectation_is_named(pointing_build, tmp_path, no_plots):
             "the hard limits were broken, first by rate in the period from 10 s",
             "the fine limits were broken",
             "unguarded, the hard limits were broken",
+            "the board ended disarmed",
             "trips: 1",
         ],
         blind: ["the network never drove", "the board never armed"],

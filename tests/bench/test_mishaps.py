@@ -152,7 +152,7 @@ def test_a_limit_broken_while_disarmed_says_so(pendulum_build, tmp_path):
 def test_the_headline_counts_the_runs_that_did_not_try_the_certificate(pendulum_build, tmp_path):
     texts = {
         "shoved": 'faults.disturbance = [{ name = "push", value = 1.1, at_s = 0 }]',
-        "far": "start.angle = 0.45",
+        "far": 'start.angle = 0.45\nexpect.ends = "never armed"',
         "calm": "",
     }
     paths = [scenario(tmp_path, text, name, 0.04) for name, text in texts.items()]

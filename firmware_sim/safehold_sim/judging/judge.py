@@ -21,7 +21,8 @@ from safehold_sim.flying.record import Run
 from safehold_sim.flying.track import Track, limits_of, unsafe_in
 from safehold_sim.judging.assumptions import Departure
 from safehold_sim.judging.latency import misstated_latency
-from safehold_sim.judging.phases import network_shares, slewing, slews
+from safehold_sim.judging.phases import network_shares, percent, slewing, slews
+from safehold_sim.judging.tried import without_effect
 from safehold_sim.scenario.trial import Trial, state_names
 
 _MOST_LISTED = 12
@@ -38,6 +39,8 @@ def failures(trial: Trial, run: Run, unguarded: Track | None, left: list[Departu
     return [
         *_honesty(trial, run, left),
         *_limits(trial, run, unguarded),
+        *_arming(trial, run),
+        *without_effect(trial, run),
         *_counts(trial, run),
         *_shares(trial, run),
         *_slews(trial, run),
@@ -136,15 +139,51 @@ def _limits(trial: Trial, run: Run, unguarded: Track | None) -> Iterator[str]:
             yield f"{subject} were broken, first by {broken.text}"
     if expect.fine_limits and not any(driving):
         yield "the network never drove, so the fine limits were not tried"
-    if not any(armed):
-        yield "the board never armed, so the hard limits were not tried"
+
+
+def _arming(trial: Trial, run: Run) -> Iterator[str]:
+    """No guarantee holds on a disarmed board, so a run must say that it means to leave one."""
+    ends, last = trial.scenario.expect.ends, len(run.periods) - 1
+    if run.never_armed:
+        if ends != "never armed":
+            why = _why_disarmed(trial, run, last)
+            yield f"the board never armed ({why}), so the hard limits were not tried"
+    elif ends == "never armed":
+        yield "the board armed, but was expected never to"
+    elif run.periods[last].armed:
+        if ends == "disarmed":
+            yield "the board ended armed, but was expected to end disarmed"
+    elif ends == "armed" or not (ends or _means_to_end_disarmed(trial, run)):
+        since_s = trial.build.time_s(_disarmed_since(run, last))
+        yield (
+            f"the board ended disarmed, from {since_s:g} s ({_why_disarmed(trial, run, last)}), "
+            'which the scenario does not expect (with ends = "disarmed")'
+        )
+
+
+def _means_to_end_disarmed(trial: Trial, run: Run) -> bool:
+    """By its other expectations. A slew that never ends has a failure of its own."""
+    expect, report = trial.scenario.expect, run.periods[-1].report
+    if report and mode_name(trial.build.plan, report.mode) in (
+        expect.final_mode,
+        *expect.modes[-1:],
+    ):
+        return True
+    at_the_end = np.arange(len(run.periods)) >= _disarmed_since(run, len(run.periods) - 1) - 1
+    if expect.hard_limits == "break" and first_break(trial, run.track, "hard", at_the_end):
+        return True
+    return bool(slewing(trial, run)[-1])
+
+
+def _disarmed_since(run: Run, step: int) -> int:
+    while step and not run.periods[step - 1].armed:
+        step -= 1
+    return step
 
 
 def _why_disarmed(trial: Trial, run: Run, step: int) -> str:
     """By the first of the disarmed periods that lead up to this one."""
-    while step and not run.periods[step - 1].armed:
-        step -= 1
-    if (report := run.periods[step].report) is None:
+    if (report := run.periods[_disarmed_since(run, step)].report) is None:
         return "no sample reached the board"
     levels = (loop.guard.levels.arm for loop in trial.build.plan.loops)
     beyond = not all(outer <= arm for outer, arm in zip(report.outer, levels, strict=True))
@@ -211,7 +250,9 @@ def _events(trial: Trial, run: Run) -> Iterator[str]:
     events = run.events()
     for wanted in trial.scenario.expect.events:
         until_s = min(wanted.until_s, trial.scenario.duration_s)
-        if not any(
+        if trial.step_at(wanted.from_s) >= trial.steps:
+            yield f"the event {wanted.event} is due from {wanted.from_s:g} s, after the run's end"
+        elif not any(
             event.kind is EventKind[wanted.event.upper()]
             and (wanted.cause is None or wanted.cause.upper() in _causes(event))
             and wanted.from_s <= trial.build.time_s(step) <= until_s
@@ -235,14 +276,14 @@ def _listed(words: list[str]) -> str:
 def summary(trial: Trial, run: Run, unguarded: Track | None, left: list[Departure]) -> str:
     if not run.periods:
         return ""
-    share, settled = (x and math.floor(100 * x) for x in network_shares(trial, run))
+    share, settled = map(percent, network_shares(trial, run))
     limits = "hard limits " + ("broken" if hard_limits_broken(trial, run) else "held")
     unproved = int(slewing(trial, run).sum())
     limits += " outside slews" if unproved else ""
     if unguarded is not None:
         limits += f" ({'broken' if first_break(trial, unguarded, 'hard') else 'held'} unguarded)"
-    parts = [limits, f"network drove {share:g}%"]
-    parts[-1] += "" if settled in (None, share) else f" ({settled:g}% once settled)"
+    parts = [limits, f"network drove {share}"]
+    parts[-1] += "" if settled in ("", share) else f" ({settled} once settled)"
     if not run.periods[-1].armed:
         why = _why_disarmed(trial, run, len(run.periods) - 1)
         parts.append(f"{'never armed' if run.never_armed else 'ended disarmed'} ({why})")

@@ -1,5 +1,6 @@
 """The phases of a run: slews, in which nothing is proved, and the time once settled."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,6 +46,11 @@ def network_shares(trial: Trial, run: Run) -> tuple[float | None, float | None]:
         driving.append(period.network_drives)
         settled += driving[-1:] if armed_for > SETTLING_PERIODS else []
     return _share(driving), _share(settled)
+
+
+def percent(share: float | None) -> str:
+    """Rounded down, so that 100% is all of the time and a broken limit has no margin of 0%."""
+    return "" if share is None else f"{math.floor(round(100 * max(share, -1e300), 9))}%"
 
 
 def _share(flags: list[bool]) -> float | None:

@@ -86,6 +86,7 @@ class Tally:
     never_armed: int
     outside_assumptions: int
     least_margin: float | None
+    least_network_share: float | None
     least_settled_network_share: float | None
 
 
@@ -102,6 +103,7 @@ def tallies(outcomes: Sequence[Outcome]) -> list[Tally]:
             sum(one.never_armed for one in runs),
             sum(one.outside_assumptions for one in runs),
             _least(one.least_margin for one in runs),
+            _least(one.network_share for one in runs),
             _least(one.settled_network_share for one in runs),
         )
         for name, runs in by_scenario.items()

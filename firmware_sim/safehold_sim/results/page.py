@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from safehold_offline.report.page import machine, render_page, versions
+from safehold_sim.judging.phases import percent
 from safehold_sim.results.outcome import Outcome, cautions, tallies
 from safehold_sim.scenario.trial import Trial
 
@@ -23,6 +24,7 @@ def bench_page(
         name=build.plan.name,
         verdict="incomplete" if stopped else verdict,
         stopped=stopped,
+        percent=percent,
         cautions=cautions(outcomes),
         slewed=any(one.slews for one in outcomes),
         totals=tallies(outcomes),

@@ -27,6 +27,7 @@ from safehold_sim.scenario.trial import (
     is_own,
     sensor_names,
     state_names,
+    step_at,
     wheel_axes,
 )
 
@@ -94,8 +95,7 @@ class _Reader:
     scenario: Scenario
 
     def step_at(self, time_s: float) -> int:
-        """The first period that starts at or after this time."""
-        return math.ceil(round(time_s * 1e6 / self.build.plan.period_us, 6))
+        return step_at(self.build, time_s)
 
     def position(self, name: str, choices: Sequence[str], place: str) -> int:
         if name not in choices:
@@ -274,16 +274,29 @@ class _Reader:
             if last_s < update.at_s or self.step_at(last_s) >= steps:
                 remedy = "Stage it and then activate it, both before the run's end."
                 raise InputError(self.path, "these times cannot be kept", remedy, "update")
-        for place, entries in lists.items():
-            for number, entry in enumerate(entries, 1):
-                step = self.step_at(entry.at_s)
-                if step >= steps:
-                    problem, remedy = "this comes after the run's end", "Make it earlier."
-                elif isinstance(entry, Timed) and not entry.active(self.build.time_s(step)):
-                    problem, remedy = "this is over before a period starts", "Make it longer."
-                else:
-                    continue
-                raise InputError(self.path, problem, remedy, f"{place}[{number}]")
+        entries = {f"{key}[{n}]": x for key in lists for n, x in enumerate(lists[key], 1)}
+        places = [*(key for key in lists if lists[key]), *entries]
+        for place in scenario.expect.may_have_no_effect:
+            if place not in places:
+                problem, remedy = f"the scenario has no {place!r}", suggest(place, places)
+                raise InputError(self.path, problem, remedy, "expect.may_have_no_effect")
+        for place, entry in entries.items():
+            step = self.step_at(entry.at_s)
+            if step >= steps:
+                problem, remedy = "this comes after the run's end", "Make it earlier"
+            elif isinstance(entry, Timed) and not entry.active(self.build.time_s(step)):
+                problem, remedy = "this is over before a period starts", "Make it longer"
+            else:
+                continue
+            if not scenario.expect.allows_no_effect(place):
+                remedy += f", or list {place!r} in expect.may_have_no_effect."
+                raise InputError(self.path, problem, remedy, place)
+        for key, series in scenario.script:
+            for name, values in series.items():
+                if len(values) > steps:
+                    problem = f"{name} has {len(values):,} values, and the run {steps:,} periods"
+                    remedy = "Remove the rest, or make the run longer."
+                    raise InputError(self.path, problem, remedy, f"script.{key}")
 
     def check_expectations(self) -> None:
         expect, plan = self.scenario.expect, self.build.plan

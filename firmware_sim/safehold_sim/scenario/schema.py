@@ -211,10 +211,16 @@ class Expect(Table):
     leaves: tuple[Annotated[str, _one_of(*ASSUMPTIONS)], ...] = ()
     modes: tuple[str, ...] = ()
     final_mode: str | None = None
+    ends: Annotated[str, _one_of("armed", "disarmed", "either", "never armed")] | None = None
+    may_have_no_effect: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     verdicts: dict[str, tuple[Annotated[str, _one_of(*LABELS, CANNOT_TELL)], ...]] = Field(
         default_factory=dict
     )
     events: tuple[ExpectedEvent, ...] = ()
+
+    def allows_no_effect(self, place: str) -> bool:
+        """An entry such as `commands[2]` is named alone, or with all of its list."""
+        return any(one in self.may_have_no_effect for one in (place, place.partition("[")[0]))
 
 
 class Scenario(Table):

@@ -1,5 +1,6 @@
 """One run of a scenario, checked against the mission that it is to fly."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,6 +66,9 @@ class Trial:
     def plant_name(self) -> str:
         return self.scenario.plant if self.simulator == BUILT_IN else self.simulator
 
+    def step_at(self, time_s: float) -> int:
+        return step_at(self.build, time_s)
+
     def chances(self) -> list[Generator]:
         """For the plant, and for the sensors."""
         return chances_of(self.scenario.seed, self.run)[:2]
@@ -94,6 +98,11 @@ class Trial:
         from safehold_sim.plants.basilisk import BasiliskPlant  # an extra, and slow to load
 
         return BasiliskPlant(hardware, self.start, period_s)
+
+
+def step_at(build: Build, time_s: float) -> int:
+    """The first period that starts at or after this time."""
+    return math.ceil(round(time_s * 1e6 / build.plan.period_us, 6))
 
 
 def is_own(simulator: str) -> bool:
