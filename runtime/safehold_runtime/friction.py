@@ -37,6 +37,7 @@ _STUCK_REPEATS = 8
 _REPEAT_COST, _MOST_FLICKER = 4, 64
 _APPEAL, _LEAST_PROBATION = 8, 32  # samples
 _FIT_DEVIATIONS, _FIT_SHARE = float32(3), float32(0.25)
+_WITNESS_TRUST = float32(1024)
 _NOISE_CLIP = float32(9)
 _NOISE_FIRST_COUNT, _NOISE_LAST_COUNT = float32(16), float32(256)
 
@@ -186,7 +187,7 @@ def push(settings: Settings, state: Estimator, speed: float32, friction: float32
         state.unbroken = 0
     state.unbroken += 1
 
-    viscous, xx = _slope(settings, state)
+    viscous, xx = _slope(settings, state, _ONE)
     _track_noise(settings, state, (y - state.last_y) - viscous * (x - state.last_x))
     state.last_time, state.last_speed, state.last_x, state.last_y = state.time, speed, x, y
     _slide(settings, state, x, y)
@@ -227,10 +228,13 @@ def finish(settings: Settings, state: Estimator) -> Features:
     )
 
 
-def _slope(settings: Settings, state: Estimator) -> tuple[float32, float32]:
-    """Viscous friction so far, and the sum of squares that it rests on."""
+def _slope(settings: Settings, state: Estimator, trust: float32) -> tuple[float32, float32]:
+    """Viscous friction so far, and the sum of squares that it rests on.
+
+    `trust` weighs the slope that the settings assume.
+    """
     spread = settings.viscous_spread_mNm_s_rad
-    prior = state.variance / (spread * spread)
+    prior = trust * state.variance / (spread * spread)
     xx = state.closed_xx + state.piece_xx + prior
     return (state.closed_xy + state.piece_xy + prior * settings.viscous_mNm_s_rad) / xx, xx
 
@@ -265,7 +269,7 @@ def _agrees(settings: Settings, state: Estimator, speed: float32, friction: floa
     # In a longer burst, one sample may be near by chance.
     if near and state.doubted < GLITCH_RUN:
         state.jitter += (change - state.jitter) * _JITTER_WEIGHT
-        if abs(abs(friction) - state.anchor_friction) <= settings.friction_glitch_mNm:
+        if abs(abs(friction) - abs(state.anchor_friction)) <= settings.friction_glitch_mNm:
             _anchor(state, speed, friction)
             return True
     state.glitches += 1
@@ -278,7 +282,7 @@ def _agrees(settings: Settings, state: Estimator, speed: float32, friction: floa
 
 
 def _anchor(state: Estimator, speed: float32, friction: float32) -> None:
-    state.anchor_speed, state.anchor_friction = speed, abs(friction)
+    state.anchor_speed, state.anchor_friction = speed, friction
     state.rival_speed, state.rival_time = speed, state.time
     state.rival_samples = state.doubted = state.borne_out = 0
     state.leapt = False
@@ -329,7 +333,9 @@ def _witness(
     settings: Settings, state: Estimator, speed: float32, friction: float32
 ) -> tuple[bool, bool]:
     """Whether friction has moved since the anchor, and whether to where this speed puts it."""
-    viscous, xx = _slope(settings, state)
+    # In a first hold the fitted slope wanders, and near zero it would bear out any speed.
+    viscous, _ = _slope(settings, state, _WITNESS_TRUST)
+    _, xx = _slope(settings, state, _ONE)
     span = int(settings.span_samples)
     count = state.used if state.used < span else span
     dry = _ZERO
@@ -345,7 +351,10 @@ def _witness(
     follows = misfit < shift
     # A bearing that seizes slows its wheel while friction rises.
     moved = follows or shift > settings.friction_glitch_mNm
-    return bool(moved), bool(follows and misfit <= allowed)
+    # Just after a jump in dry friction, the mean lags behind and the anchor does not.
+    step = friction - state.anchor_friction
+    steps_along = abs(step - (after - before)) < abs(step)
+    return bool(moved), bool(follows and steps_along and misfit <= allowed)
 
 
 def _start_over(state: Estimator) -> None:

@@ -12,6 +12,7 @@
 #define LEAST_PROBATION 32u
 #define FIT_DEVIATIONS 3.0f
 #define FIT_SHARE 0.25f
+#define WITNESS_TRUST 1024.0f
 #define NOISE_CLIP 9.0f
 #define NOISE_FIRST_COUNT 16.0f
 #define NOISE_LAST_COUNT 256.0f
@@ -171,9 +172,9 @@ static void track_noise(const sh_settings *settings, sh_estimator *state, float 
     }
 }
 
-static float slope(const sh_settings *settings, const sh_estimator *state, float *xx) {
+static float slope(const sh_settings *settings, const sh_estimator *state, float trust, float *xx) {
     const float spread = settings->viscous_spread_mNm_s_rad;
-    const float prior = state->variance / (spread * spread);
+    const float prior = trust * state->variance / (spread * spread);
     *xx = state->closed.xx + state->piece.xx + prior;
     return (state->closed.xy + state->piece.xy + prior * settings->viscous_mNm_s_rad) / *xx;
 }
@@ -204,7 +205,7 @@ static bool stuck(const sh_settings *settings, sh_estimator *state, float speed)
 
 static void anchor(sh_estimator *state, float speed, float friction) {
     state->anchor_speed = state->rival_speed = speed;
-    state->anchor_friction = sh_abs(friction);
+    state->anchor_friction = friction;
     state->rival_time = state->time;
     state->rival_samples = 0;
     state->doubted = state->borne_out = 0;
@@ -228,7 +229,8 @@ typedef struct {
 static testimony witness(const sh_settings *settings, const sh_estimator *state, float speed,
                          float friction) {
     float xx = 0.0f;
-    const float viscous = slope(settings, state, &xx);
+    const float viscous = slope(settings, state, WITNESS_TRUST, &xx);
+    (void)slope(settings, state, 1.0f, &xx);
     const uint32_t span = span_of(settings);
     const uint32_t count = sh_smaller(state->used, span);
     float dry = 0.0f;
@@ -244,8 +246,10 @@ static testimony witness(const sh_settings *settings, const sh_estimator *state,
     const float deviation = sh_sqrt(state->variance * (1.0f + run * run / xx));
     const float allowed = FIT_DEVIATIONS * deviation + FIT_SHARE * sh_abs(viscous * run);
     const bool follows = misfit < shift;
+    const float step = friction - state->anchor_friction;
+    const bool steps_along = sh_abs(step - (after - before)) < sh_abs(step);
     return (testimony){follows || shift > settings->friction_glitch_mNm,
-                       follows && misfit <= allowed};
+                       follows && steps_along && misfit <= allowed};
 }
 
 static void weigh(const sh_settings *settings, sh_estimator *state, float speed, float friction,
@@ -300,7 +304,8 @@ static bool agrees(const sh_settings *settings, sh_estimator *state, float speed
     const bool near = change <= tolerance;
     if (near && state->doubted < GLITCH_RUN) {
         state->jitter += (change - state->jitter) * JITTER_WEIGHT;
-        if (sh_abs(sh_abs(friction) - state->anchor_friction) <= settings->friction_glitch_mNm) {
+        const float step = sh_abs(friction) - sh_abs(state->anchor_friction);
+        if (sh_abs(step) <= settings->friction_glitch_mNm) {
             anchor(state, speed, friction);
             return true;
         }
@@ -338,7 +343,7 @@ void sh_push(const sh_settings *settings, sh_estimator *state, float speed, floa
     state->unbroken++;
 
     float xx = 0.0f;
-    const float viscous = slope(settings, state, &xx);
+    const float viscous = slope(settings, state, 1.0f, &xx);
     track_noise(settings, state, (y - state->last_y) - viscous * (x - state->last_x));
     state->last_time = state->time;
     state->last_speed = speed;
