@@ -100,6 +100,7 @@ def _singles(outcomes: list["Outcome"]) -> list[str]:
 
 
 def _campaign(outcomes: list["Outcome"]) -> list[str]:
+    from safehold_sim.judging.phases import percent
     from safehold_sim.results.outcome import tallies
 
     head = ("scenario", "simulated runs", "failed", "broke a hard limit", "tripped", "disarmed")
@@ -109,7 +110,7 @@ def _campaign(outcomes: list["Outcome"]) -> list[str]:
     for one in tallies(outcomes):
         counts = one.runs, one.failed, one.hard_limits_broken, one.tripped, one.disarmed
         least = one.least_margin, one.least_settled_network_share
-        shares = ("" if share is None else f"{share:.0%}" for share in least)
+        shares = map(percent, least)
         rows.append(
             (one.scenario, *(f"{n:,}" for n in (*counts, one.outside_assumptions)), *shares)
         )
