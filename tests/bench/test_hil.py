@@ -116,7 +116,10 @@ def test_names_stay_text_in_the_page_and_the_xml(pointing_build, pointing, tmp_p
     sign_again(build, plan)
     text = f"""description = '{odd}'
     start = {{ '{odd}' = 1 }}
-    expect = {{ final_mode = '{modes[-1]}', verdicts = {{ '{odd}' = ["N"] }} }}"""
+    [expect]
+    ends = "never armed"
+    final_mode = '{modes[-1]}'
+    verdicts = {{ '{odd}' = ["N"] }}"""
     (one,) = fly(build, tmp_path, scenario(tmp_path, text, odd))
     assert [odd in failure for failure in one.failures] == [True] * 3
     case = ElementTree.parse(tmp_path / "junit.xml").find(".//testcase")
@@ -129,7 +132,7 @@ def test_names_stay_text_in_the_page_and_the_xml(pointing_build, pointing, tmp_p
 
 def test_a_plant_that_diverges_fails_cleanly(pendulum_build, tmp_path):
     text = """faults.disturbance = [{ name = "push", value = 1e12, at_s = 0 }]
-    expect.unguarded_hard_limits = "break"
+    expect = { unguarded_hard_limits = "break", ends = "disarmed" }
     """
     (outcome,) = fly(pendulum_build, tmp_path, scenario(tmp_path, text))
     (failure,) = outcome.failures
