@@ -45,6 +45,7 @@ def main(path, trust, kind="cortex-m4", flips="1000"):
     }
     if kind != "python":
         places |= {"plan in RAM": "plan", "loops and wheels in RAM": "parts"}
+        places |= {"monitors and last values": "live"}
 
     def sample_at(period):
         now, each = period * plan.period_us, len(plan.wheels)

@@ -9,14 +9,17 @@ from typing import assert_never
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from safehold_runtime import flight, link
+from safehold_runtime import bars, flight, link
 from safehold_runtime.bundle import load_bundle
 from safehold_runtime.events import NO_GUARANTEE, Event, Restart, describe
 from safehold_runtime.flash import Flash
+from safehold_runtime.functions import is_ieee
 from safehold_runtime.image import verify_image
+from safehold_runtime.kept import NOTHING_KEPT, Kept
 from safehold_runtime.refusal import BundleRefused, Refusal, require
 from safehold_runtime.store import Store
 
+RETRY_PERIODS = 64  # between tries to store bars in a flash that has failed
 _log = logging.getLogger("safehold")
 
 
@@ -50,6 +53,7 @@ class Board:
         self._deadline_s = deadline_s
         self._restarts = 0
         self.loaded: Loaded | None = None
+        self._store = Store(flash)
         self._reset(Restart.POWER_ON)
 
     @property
@@ -69,7 +73,9 @@ class Board:
     def _boot(self, cause: Restart) -> None:
         """Fly the confirmed bundle, if there is one."""
         self.loaded, self._on_trial, self._worst_step_ns = None, False, 0
-        store = self._store = Store(self._flash)
+        self._rehearsal: link.Rehearse | None = None
+        before, store = self._store, Store(self._flash)
+        self._store = store
         if not store.has_record:
             store.recover(self._highest_stored_counter())
         if store.damaged:
@@ -79,31 +85,35 @@ class Board:
         bundle = store.confirmed()
         with suppress(OSError):
             store.mend()
+        if before.unstored:
+            store.keep(before.kept)
         if store.record.confirmed_size and (bundle is None or store.record.slot != home):
             cause = Restart.BUNDLE_DAMAGED
             _log.warning("The stored bundle is damaged%s.", "; the spare is not" if bundle else "")
         self._cause = cause
         if bundle is not None:
             try:
-                self._load(bundle, cause)
+                self._load(bundle, cause, store.kept)
             except BundleRefused as refusal:
                 _log.warning("The stored bundle is not flown: %s.", refusal)
 
-    def _highest_stored_counter(self) -> int:
-        counters = [0]
+    def _highest_stored_counter(self) -> int | None:
+        counters = []
         for image in self._store.images():
             with suppress(BundleRefused):
                 counters.append(verify_image(image, self._trusted_key).counter)
-        return max(counters)
+        return max(counters, default=None)
 
-    def _load(self, bundle: bytes, cause: Restart) -> None:
+    def _load(self, bundle: bytes, cause: Restart, kept: Kept) -> None:
         """A refused bundle changes nothing: the one that is running goes on."""
         live = bytearray(bundle)
         plan = load_bundle(live, self._trusted_key, self._store.record.counter)
-        state = flight.start(plan, cause)
+        state = flight.start(plan, cause, kept)
         self.loaded = Loaded(live, bundle, hashlib.sha256(bundle).digest(), state)
         self._cause, self._worst_step_ns = cause, 0
         _log.info("Loaded %r, counter %d. Disarmed: %s.", plan.name, plan.counter, NO_GUARANTEE)
+        if state.kept.bars:
+            _log.info(_describe_bars(state))
 
     def receive(self, data: bytes) -> bytes:
         replies = map(self._answer, self._deframer.feed(data))
@@ -114,7 +124,10 @@ class Board:
         if not isinstance(request, link.Request):
             return None
         if isinstance(request, link.Hello):
+            self._end_rehearsal()
             return link.Packet(packet.sequence, self.status())
+        if isinstance(request, link.Inquire):
+            return link.Packet(packet.sequence, self.barred())
         if last is not None and not link.follows(packet.sequence, last.sequence):
             return last if packet.sequence == last.sequence else None
         reply = self._step(request) if isinstance(request, link.Tick) else self._update(request)
@@ -142,16 +155,33 @@ class Board:
             staged_sha256=record.staged_sha256,
         )
 
+    def barred(self) -> link.Barred:
+        state = self.state
+        codes = _lifting_commands(state) if state else []
+        return link.Barred(
+            last_sequence=self._last.sequence if self._last else link.NO_SEQUENCE,
+            bars=len((state or self._store).kept.bars),
+            stored=not self._store.unstored,
+            commands=sum(1 << code for code in codes).to_bytes(32, "little"),
+        )
+
     def _step(self, tick: link.Tick) -> link.Report | link.NoBundle:
         began_ns = self._clock_ns()
         if self.loaded and self.loaded.live != self.loaded.copy:
             _log.warning("The bundle has changed in memory. Restarting.")
             self._restarts += 1
             self._boot(Restart.BUNDLE_DAMAGED)
+        elif self.loaded and not is_ieee():
+            _log.warning("The processor's arithmetic has changed. Restarting.")
+            self._restarts += 1
+            self._boot(Restart.FAULT)
         if self.loaded is None:
             return link.NoBundle()
         state = self.loaded.state
-        report = flight.step(state, tick)
+        before = state.kept.bars
+        report = flight.step(state, tick) if self._rehearsal else self._step_and_keep(state, tick)
+        if state.kept.bars != before:
+            _log.info("step %d: %s", report.step, _describe_bars(state))
         for word in report.events:
             _log.info("step %d: %s", report.step, describe(Event.from_word(word), state.plan))
         with suppress(OSError):  # `has_spare` tells the ground
@@ -161,6 +191,21 @@ class Board:
         period_ns = state.plan.period_us * 1000
         state.late = took_ns > (period_ns if self._deadline_s is None else self._deadline_s * 1e9)
         return report
+
+    def _step_and_keep(self, state: flight.State, tick: link.Tick) -> link.Report:
+        store = self._store
+        report = flight.step(state, tick, store.offer)
+        if store.unstored and state.steps % RETRY_PERIODS == 0:
+            store.insist(state.kept)
+        store.keep(state.kept)
+        return report
+
+    def _end_rehearsal(self) -> None:
+        if self._rehearsal:
+            if self._rehearsal.discard:
+                with suppress(OSError):
+                    self._store.discard()
+            self._boot(Restart.REVERTED)
 
     def _update(self, request: link.Update) -> link.Received | link.Refused:
         try:
@@ -174,6 +219,8 @@ class Board:
         return link.Received(self._store.received)
 
     def _act(self, request: link.Update) -> None:
+        if not isinstance(request, link.Begin | link.Chunk | link.Rehearse):
+            self._end_rehearsal()
         store = self._store
         match request:
             case link.Begin(size, sha256):
@@ -182,7 +229,15 @@ class Board:
             case link.Chunk(offset, data):
                 store.append(offset, data)
             case link.Activate(sha256):
-                self._activate(sha256)
+                self._activate(sha256, store.kept)
+            case link.Rehearse(sha256, carry, discard):
+                so_far = self.state.kept if self.state and self._rehearsal else NOTHING_KEPT
+                self._activate(sha256, so_far if carry else NOTHING_KEPT, bool(discard))
+                self._rehearsal = request
+            case link.Lift():
+                require(store.offer(NOTHING_KEPT), Refusal.NOT_STORED)
+                if self.loaded:
+                    self._load(self.loaded.copy, Restart.ACTIVATED, NOTHING_KEPT)
             case link.Confirm(sha256):
                 self._confirm(sha256)
             case link.Revert():
@@ -192,20 +247,20 @@ class Board:
             case _:
                 assert_never(request)
 
-    def _activate(self, sha256: bytes) -> None:
+    def _activate(self, sha256: bytes, kept: Kept, discard: bool = True) -> None:
         if (
             self.loaded
             and self.loaded.sha256 == sha256
             and self._store.record.staged_sha256 != sha256
         ):
-            self._load(self.loaded.copy, Restart.ACTIVATED)
+            self._load(self.loaded.copy, Restart.ACTIVATED, kept)
             return
         bundle = self._store.staged(sha256)
         try:
             require(hashlib.sha256(bundle).digest() == sha256, Refusal.ALTERED, "on its way here")
-            self._load(bundle, Restart.ACTIVATED)
+            self._load(bundle, Restart.ACTIVATED, kept)
         except BundleRefused:
-            if not self._on_trial:
+            if discard and not self._on_trial:
                 with suppress(OSError):
                     self._store.discard()  # so that the slot holds a spare again
             raise
@@ -218,3 +273,14 @@ class Board:
             require(self._store.staged(sha256) == self.loaded.copy, Refusal.ALTERED, "in the flash")
             self._store.confirm(self.loaded.state.plan.counter)
             self._on_trial = False
+
+
+def _lifting_commands(state: flight.State) -> list[int]:
+    return bars.lifting_commands(state.plan, bars.Modes(state.latches, state.kept, state.sent))
+
+
+def _describe_bars(state: flight.State) -> str:
+    if not state.kept.bars:
+        return "the network is no longer barred"
+    names = [state.plan.modes.command_names[code] for code in _lifting_commands(state)]
+    return f"the network is barred; see {', '.join(names) or 'safehold board lift'}"

@@ -10,6 +10,7 @@ from dataclasses import astuple
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from safehold_runtime.circuit import Circuit
+from safehold_runtime.functions import is_ieee
 from safehold_runtime.image import open_image, read_public_key, verify_image
 from safehold_runtime.packed import (
     read_circuit,
@@ -20,7 +21,9 @@ from safehold_runtime.packed import (
     write_wheel_model,
 )
 from safehold_runtime.plan import (
+    MAX_BARS,
     Actuators,
+    Bars,
     Controller,
     Guard,
     Levels,
@@ -51,16 +54,18 @@ MAX_WHEELS = 16
 MAX_SIGNALS = 32  # a loop's states, its commands, or the actuators
 MAX_MODE_BITS = 16
 MAX_MODES = 256
+LIFT_WORDS = 8  # for each bar: a bit for each command
 
 # The header's flags. A board refuses any that it does not know, so a later feature can add its
 # sections at the end under a flag of its own, and bundles without it keep their bytes.
 FLAG_FINE = 1
 FLAG_DELAYED = 2
 FLAG_TESTS_COMMAND = 4
+FLAG_BARS = 8
 # Two bytes of the flags are counts: of the set-point's values, and of a policy's action's.
 SETPOINT_SHIFT = 8
 ACTION_SHIFT = 16
-KNOWN_FLAGS = 0x00FFFF07
+KNOWN_FLAGS = 0x00FFFF0F
 
 
 def load_bundle(
@@ -79,7 +84,7 @@ def encode_plan(plan: Plan) -> bytes:
     """Refuses only what the format cannot hold. Whether it can fly is for `decode_plan` to say."""
     out = Writer()
     counts = (len(plan.loops), len(plan.wheels))
-    flags = FLAG_FINE * plan.fine | FLAG_DELAYED * plan.delayed
+    flags = FLAG_FINE * plan.fine | FLAG_DELAYED * plan.delayed | FLAG_BARS * bool(plan.bars)
     flags |= FLAG_TESTS_COMMAND * plan.tests_command | len(plan.setpoint) << SETPOINT_SHIFT
     flags |= (plan.policy.outputs if plan.policy else 0) << ACTION_SHIFT
     out.words((plan.counter, plan.period_us, plan.max_age_us, flags, *counts))
@@ -98,11 +103,14 @@ def encode_plan(plan: Plan) -> bytes:
         _write_signals(out, plan.setpoint)
     if plan.policy:
         write_graph(out, plan.policy)
+    if plan.bars:
+        _write_bars(out, plan.bars)
     return out.finish()
 
 
 def decode_plan(payload: bytes | memoryview) -> Plan:
     """The plan in an unsigned payload, or `BundleRefused`."""
+    require(is_ieee(), Refusal.WRONG_ANSWER, "it flushes subnormal numbers, or rounds otherwise")
     source = Reader(payload)
     counter, period_us, max_age_us, flags, loop_count, wheel_count = source.words(6)
     require(not flags & ~KNOWN_FLAGS, Refusal.UNKNOWN_FORMAT, "it needs a later board")
@@ -124,6 +132,7 @@ def decode_plan(payload: bytes | memoryview) -> Plan:
     require(len(setpoint) == setpoints, Refusal.BAD_VALUE, "the set-point")
     seen = sum(len(loop.states) + len(loop.commands) for loop in loops) + len(wheels) + setpoints
     policy = read_graph(source, "policy", seen + actions, actions) if actions else None
+    bars = _read_bars(source, modes) if flags & FLAG_BARS else None
     source.finish()
     return Plan(
         name=name,
@@ -142,6 +151,7 @@ def decode_plan(payload: bytes | memoryview) -> Plan:
         tests_command=bool(flags & FLAG_TESTS_COMMAND),
         setpoint=setpoint,
         policy=policy,
+        bars=bars,
     )
 
 
@@ -253,6 +263,27 @@ def _read_invariant(source: Reader, circuit: Circuit) -> Circuit:
     at_reset = invariant.settle((), [bool(latch.reset) for latch in circuit.latches])
     require(at_reset[invariant.outputs[0]], Refusal.BAD_CIRCUIT, "the invariant fails at reset")
     return invariant
+
+
+def _write_bars(out: Writer, bars: Bars) -> None:
+    write_circuit(out, bars.circuit)
+    masks = [sum(1 << code for code in codes) for codes in bars.lifts]
+    out.words([mask >> 32 * word & 0xFFFFFFFF for mask in masks for word in range(LIFT_WORDS)])
+
+
+def _read_bars(source: Reader, modes: ModeLogic) -> Bars:
+    circuit = read_circuit(source, "bars", len(modes.circuit.latches))
+    count = len(circuit.outputs)
+    require(not circuit.latches, Refusal.BAD_CIRCUIT, "the bars have latches")
+    require(count <= MAX_BARS, Refusal.TOO_LARGE, f"more than {MAX_BARS} bars")
+    words = source.words(count * LIFT_WORDS)
+    lifts = tuple(
+        tuple(code for code in range(32 * LIFT_WORDS) if words[at + code // 32] >> code % 32 & 1)
+        for at in range(0, len(words), LIFT_WORDS)
+    )
+    named = all(0 < code < len(modes.command_names) for codes in lifts for code in codes)
+    require(named, Refusal.BAD_CIRCUIT, "a bar is lifted by a command that has no name")
+    return Bars(circuit, lifts)
 
 
 def _write_signals(out: Writer, signals: Sequence[Signal]) -> None:

@@ -10,15 +10,18 @@ from pathlib import Path
 from types import ModuleType
 
 from safehold_runtime import (
+    board,
     bundle,
     events,
     flash,
     friction,
     graph,
     image,
+    kept,
     link,
     needs,
     packed,
+    plan,
     refusal,
     sections,
     signals,
@@ -34,7 +37,10 @@ _NUMBERS: dict[ModuleType, str] = {
     image: "MAX_BUNDLE_BYTES ENVELOPE_BYTES",
     sections: "FORMAT MAX_TEXT_BYTES",
     bundle: "MAX_LOOPS MAX_WHEELS MAX_SIGNALS MAX_MODE_BITS MAX_MODES FLAG_FINE"
-    " FLAG_DELAYED FLAG_TESTS_COMMAND SETPOINT_SHIFT ACTION_SHIFT KNOWN_FLAGS",
+    " FLAG_DELAYED FLAG_TESTS_COMMAND SETPOINT_SHIFT ACTION_SHIFT KNOWN_FLAGS FLAG_BARS LIFT_WORDS",
+    plan: "MAX_BARS",
+    kept: "KEPT_BARS BAR_NAMES KEPT_LATCHES KEPT_BYTES",
+    board: "RETRY_PERIODS",
     packed: "MAX_NODES MAX_VALUES MAX_OPERAND_VALUES MAX_VARIABLES",
     events: "UNUSABLE BREACH LOUD TRIP DISARMING",
     friction: "BINS MAX_SPAN OPEN_RISES",

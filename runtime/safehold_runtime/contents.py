@@ -42,6 +42,8 @@ def contents_of(data: bytes, trusted_key: Ed25519PublicKey | None = None) -> dic
         "actuators": [signal.name for signal in plan.actuators.signals],
         "modes": list(plan.modes.mode_names),
         "commands": list(plan.modes.command_names[1:]),
+        "bars": plan.bars
+        and [[plan.modes.command_names[code] for code in codes] for codes in plan.bars.lifts],
         "claims": list(plan.claims),
         "needs": asdict(needs_of(plan, payload_bytes)),
     }

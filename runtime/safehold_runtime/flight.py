@@ -4,11 +4,12 @@ The proofs assume exactly this step. Every test is written so that NaN fails it.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 
 import numpy as np
 
+from safehold_runtime import bars
 from safehold_runtime.events import (
     BREACH,
     DISARMING,
@@ -24,12 +25,13 @@ from safehold_runtime.events import (
 )
 from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph, evaluate
+from safehold_runtime.kept import NOTHING_KEPT, Kept
 from safehold_runtime.link import Report, Tick
 from safehold_runtime.plan import Controller, Loop, Plan, Ranges
-from safehold_runtime.signals import signal_widths
 from safehold_runtime.wheel import Monitor
 
 _NOTHING = Finding(0)
+_END_OF_TIME = 2**64 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,9 @@ class State:
     complement: tuple[bool, ...]
     wheels: list[_Watch]
     cause: Restart
+    kept: Kept  # for the next `start`. The network is barred while it has any `bars`
+    lift_from_us: int  # an earlier Tick lifts no bar
+    sent: int = 0  # see `bars.Modes`
     late: bool = False  # set by whoever has a clock, if the last period missed its deadline
     steps: int = 0
     taken_us: int | None = None  # of the last fresh sample
@@ -96,15 +101,21 @@ class _Guarded:
     proposed: list[Floats] | None = None  # by each loop's network
 
 
-def start(plan: Plan, cause: Restart = Restart.POWER_ON) -> State:
+def start(plan: Plan, cause: Restart = Restart.POWER_ON, kept: Kept = NOTHING_KEPT) -> State:
     """The state after a reset, which is disarmed. The plan comes from `decode_plan`."""
-    latches = _reset_latches(plan)
+    modes = bars.start(plan, kept)
     wheels = [_Watch(Monitor(one.model), WheelStatus()) for one in plan.wheels]
-    return State(plan, latches, _complement(latches), wheels, cause)
+    # The first Tick may be a repeat of one from before the restart.
+    lift_from_us = _END_OF_TIME if kept.bars else 0
+    latches = modes.latches
+    return State(plan, latches, _complement(latches), wheels, cause, modes.kept, lift_from_us)
 
 
-def step(state: State, sample: Tick) -> Report:
-    """Advance `state` by one period, in place."""
+def step(state: State, sample: Tick, keep: Callable[[Kept], bool] = lambda _: True) -> Report:
+    """Advance `state` by one period, in place.
+
+    If `state.kept` is about to change, `keep` is to store it. Should that fail, no bar is lifted.
+    """
     plan = state.plan
     with np.errstate(all="ignore"):
         findings = _admit(state, sample)
@@ -125,7 +136,15 @@ def step(state: State, sample: Tick) -> Report:
             guarded = _guard(state, findings, measured, speeds, setpoint)
     verdicts = _feed_monitors(state, sample if fresh else None)
     findings = guarded.findings
-    if not _step_modes(state, guarded, sample.command, verdicts):
+    may_lift = sample.now_us >= state.lift_from_us and not findings & Finding.STALE_SAMPLE
+    state.lift_from_us = min(sample.now_us + 1, _END_OF_TIME)
+    inputs = _inputs(state, guarded, sample.command, verdicts)
+    modes, sound = _step_modes(state, guarded, inputs, may_lift)
+    if modes.kept != state.kept and not keep(modes.kept):
+        modes, sound = _step_modes(state, guarded, inputs, may_lift=False)
+    state.latches, state.kept, state.sent = modes
+    state.complement = _complement(state.latches)
+    if not sound:
         findings |= Finding.MODE_STATE_BROKEN
     driver, command = _choose(plan, state.latches, guarded)
     state.last = None
@@ -292,54 +311,42 @@ def _feed_monitors(state: State, sample: Tick | None) -> list[bool]:
     return ended
 
 
-def _step_modes(state: State, guarded: _Guarded, command: int, verdicts: list[bool]) -> bool:
-    """False if the circuit had to be reset, which disarms."""
-    plan, modes = state.plan, state.plan.modes
+def _step_modes(
+    state: State, guarded: _Guarded, inputs: bars.Inputs, may_lift: bool
+) -> tuple[bars.Modes, bool]:
+    """With False if the circuit had to be reset, which disarms."""
+    plan, logic = state.plan, state.plan.modes
+    modes = bars.Modes(state.latches, state.kept, state.sent)
     intact = state.complement == _complement(state.latches)
-    latches = modes.circuit.step(state.latches, _inputs(state, guarded, command, verdicts))
-    reachable = plan.invariant.settle((), latches)[plan.invariant.outputs[0]]
+    if intact:
+        modes = bars.step(plan, modes, inputs, may_lift)
+    else:
+        modes = modes._replace(latches=bars.restored(plan, state.kept))
+        if inputs.told:  # it may set a bar
+            modes = bars.step(plan, modes, inputs._replace(tests=bars.NO_SAMPLE), may_lift)
+    latches = modes.latches
     # Proved mode logic never fails this, but the board does not take that on trust.
-    needs_driver = latches[modes.armed] or latches[modes.network]
-    driven = not needs_driver or _choose(plan, latches, guarded)[1] is not None
-    named = _mode(plan, latches) < len(modes.mode_names)
-    sound = intact and reachable and driven and named
-    state.latches = latches if sound else _reset_latches(plan)
-    state.complement = _complement(state.latches)
-    return sound
+    needs_driver = latches[logic.armed] or latches[logic.network]
+    driven = not needs_driver or (intact and _choose(plan, latches, guarded)[1] is not None)
+    if driven and bars.possible(plan, latches) and not (modes.kept.held and latches[logic.network]):
+        return modes, intact
+    return modes._replace(latches=bars.restored(plan, modes.kept)), False
 
 
-def _inputs(state: State, guarded: _Guarded, command: int, verdicts: list[bool]) -> list[bool]:
+def _inputs(state: State, guarded: _Guarded, command: int, verdicts: list[bool]) -> bars.Inputs:
+    """In the order of signals.py."""
     findings = guarded.findings
     usable = not findings & UNUSABLE
-    signals: dict[str, int] = {
-        "usable": usable,
-        "breach": bool(findings & BREACH),
-        "arm_test": guarded.tests.arm,
-        "entry_test": guarded.tests.entry,
-        "level_test": usable and not findings & LOUD,
-        "successor_test": usable and not findings & Finding.NOT_A_SUCCESSOR,
-        "command": command,
-    }
-    for one, watch, ended in zip(state.plan.wheels, state.wheels, verdicts, strict=True):
-        signals[f"{one.name}_verdict"] = ended
-        signals[f"{one.name}_anomaly"] = watch.status.anomaly
-        signals[f"{one.name}_urgency"] = watch.status.urgency
-        signals[f"{one.name}_certified"] = watch.status.certified
-    bits = _input_bits(tuple(one.name for one in state.plan.wheels))
-    return [bool(signals[name] >> bit & 1) for name, bit in bits]
-
-
-@cache
-def _input_bits(wheels: tuple[str, ...]) -> list[tuple[str, int]]:
-    return [(name, bit) for name, width in signal_widths(wheels).items() for bit in range(width)]
-
-
-def _mode(plan: Plan, latches: tuple[bool, ...]) -> int:
-    return sum(latches[latch] << bit for bit, latch in enumerate(plan.modes.mode))
-
-
-def _reset_latches(plan: Plan) -> tuple[bool, ...]:
-    return tuple(bool(latch.reset) for latch in plan.modes.circuit.latches)
+    tests = (
+        usable,
+        bool(findings & BREACH),
+        guarded.tests.arm,
+        guarded.tests.entry,
+        usable and not findings & LOUD,
+        usable and not findings & Finding.NOT_A_SUCCESSOR,
+    )
+    wheels = zip(state.wheels, verdicts, strict=True)
+    return bars.Inputs(tests, command, [watch.status.byte << 1 | ended for watch, ended in wheels])
 
 
 def _complement(latches: tuple[bool, ...]) -> tuple[bool, ...]:
@@ -367,7 +374,7 @@ def _report(
 ) -> Report:
     modes = state.plan.modes
     armed = state.latches[modes.armed]
-    mode = _mode(state.plan, state.latches)
+    mode = bars.mode_of(state.plan, state.latches)
     events = [Event(EventKind.STARTED, state.cause)] if state.steps == 0 else []
     events += (
         Event(EventKind.WHEEL_VERDICT, watch.status.byte, index)

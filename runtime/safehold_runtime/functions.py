@@ -72,3 +72,12 @@ def _polynomial(terms: tuple[np.float32, ...], x: Floats) -> Floats:
     for term in terms[2:]:
         total = total * x + term
     return total
+
+
+def is_ieee() -> bool:
+    """Whether this thread keeps subnormal numbers and rounds to nearest. Libraries change it."""
+    # Subnormal in and out; then three quarters of the last place, above and below zero.
+    left = np.array([0x00000002, 0x3F800000, 0xBF800000], np.uint32).view(np.float32)
+    right = np.array([0x00000001, 0x33C00000, 0xB3C00000], np.uint32).view(np.float32)
+    with np.errstate(all="ignore"):
+        return bool((left + right).view(np.uint32).tolist() == [3, 0x3F800001, 0xBF800001])

@@ -19,6 +19,7 @@ from safehold_runtime.refusal import BundleRefused, Refusal
 _REPEAT_AFTER_S = 0.25
 # Each wait is longer than the last, or else repeats would pile up without end on a slow line.
 _BACK_OFF = 1.5
+_QUESTIONS: dict[type, type] = {link.Hello: link.Status, link.Inquire: link.Barred}
 
 
 class LinkError(Exception):
@@ -51,9 +52,20 @@ class Ground:
             raise LinkError("the board speaks another version of the link")
         if status.restart_cause not in list(Restart):
             raise LinkError(f"the board gives {status.restart_cause} as the cause of its start")
-        if status.last_sequence != link.NO_SEQUENCE:
-            self._sequence = status.last_sequence % link.SEQUENCES
+        self._count_from(status.last_sequence)
         return status
+
+    def inquire(self, patience_s: float | None = None) -> link.Barred:
+        """The bars on the network. Later requests count on as they do after `hello`."""
+        barred = self._recorded(self._exchange(link.Inquire(), patience_s or self._patience_s))
+        if not isinstance(barred, link.Barred):
+            raise LinkError(f"the board answered an inquiry with {barred}")
+        self._count_from(barred.last_sequence)
+        return barred
+
+    def _count_from(self, last_sequence: int) -> None:
+        if last_sequence != link.NO_SEQUENCE:
+            self._sequence = last_sequence % link.SEQUENCES
 
     def tick(self, tick: link.Tick) -> link.Report:
         reply = self._ask(tick)
@@ -94,6 +106,15 @@ class Ground:
         self._update(link.Revert())
         return self.hello()
 
+    def lift(self) -> link.Status:
+        """Drop every bar on the network. The running bundle starts afresh."""
+        self._update(link.Lift())
+        return self.hello()
+
+    def rehearse(self, sha256: bytes, *, carry: bool = False, discard: bool = False) -> None:
+        """Fly the staged or the running bundle, leaving the stored bars alone, until `hello`."""
+        self._update(link.Rehearse(sha256, carry, discard))
+
     def _running(self, sha256: bytes) -> link.Status:
         status = self.hello()
         if status.bundle_sha256 != sha256:
@@ -133,7 +154,7 @@ class Ground:
                 if now >= repeat:
                     self.port.write(data)
                     repeat = now + wait_s
-                    wait_s *= 1 if isinstance(request, link.Hello) else _BACK_OFF
+                    wait_s *= 1 if type(request) in _QUESTIONS else _BACK_OFF
                 for packet in self._deframer.feed(self.port.read()):
                     if packet.sequence == self._sequence and _answers(packet.message, request):
                         return packet
@@ -143,9 +164,10 @@ class Ground:
 
 
 def _answers(message: link.Message, request: link.Request) -> bool:
-    """A `Hello` borrows its sequence count, and a line may echo a request."""
-    greeting = isinstance(request, link.Hello)
-    return isinstance(message, link.Reply) and isinstance(message, link.Status) == greeting
+    """A question borrows its sequence count, and a line may echo a request."""
+    if type(request) in _QUESTIONS:
+        return type(message) is _QUESTIONS[type(request)]
+    return isinstance(message, link.Reply) and type(message) not in _QUESTIONS.values()
 
 
 @contextmanager

@@ -25,6 +25,7 @@ U16 = Annotated[int, "H"]
 U32 = Annotated[int, "I"]
 U64 = Annotated[int, "Q"]
 Sha256 = Annotated[bytes, "32s"]
+Bitmap = Annotated[bytes, "32s"]
 Octets = Annotated[bytes, "*B"]
 Words = Annotated[tuple[int, ...], "*I"]
 Reals = Annotated[tuple[float, ...], "*f"]
@@ -74,6 +75,28 @@ class Revert:
 
 
 @dataclass(frozen=True)
+class Inquire:
+    """Asks for the `Barred` reply. It changes nothing, so it may carry any sequence count."""
+
+
+@dataclass(frozen=True)
+class Lift:
+    """Drops every bar on the network, and starts the running bundle afresh."""
+
+
+@dataclass(frozen=True)
+class Rehearse:
+    """An `Activate` for a bench: the bundle flies with bars of its own, which are not stored.
+
+    Any restart ends that, as does a `Hello`, with which the next ground program begins.
+    """
+
+    sha256: Sha256
+    carry: U8  # the bars of the rehearsal so far go on
+    discard: U8  # the staged bundle is dropped at the end
+
+
+@dataclass(frozen=True)
 class Tick:
     """One period. With no `states` it says that the sensors gave nothing."""
 
@@ -106,6 +129,16 @@ class Status:
     staged_received: U32
     bundle_sha256: Sha256  # zeros if none is loaded
     staged_sha256: Sha256
+
+
+@dataclass(frozen=True)
+class Barred:
+    """The reply to an `Inquire`."""
+
+    last_sequence: U16
+    bars: U8  # how many hold. With any, the network does not drive
+    stored: U8  # 0 while the store cannot be written, so that a restart may lose one
+    commands: Bitmap  # bit N % 8 of byte N // 8: command N helps to lift one
 
 
 @dataclass(frozen=True)
@@ -144,9 +177,9 @@ class Report:
     events: Words  # each an `Event`
 
 
-Update = Begin | Chunk | Activate | Confirm | Revert
-Request = Hello | Tick | Update
-Reply = Status | Received | Refused | NoBundle | Report
+Update = Begin | Chunk | Activate | Confirm | Revert | Lift | Rehearse
+Request = Hello | Inquire | Tick | Update
+Reply = Status | Barred | Received | Refused | NoBundle | Report
 Message = Request | Reply
 
 # By application process identifier. Requests are telecommands and replies are telemetry.
@@ -158,11 +191,15 @@ MESSAGES: dict[int, type[Message]] = {
     0x14: Tick,
     0x15: Confirm,
     0x16: Revert,
+    0x17: Inquire,
+    0x18: Lift,
+    0x19: Rehearse,
     0x20: Status,
     0x21: Received,
     0x22: Refused,
     0x23: NoBundle,
     0x24: Report,
+    0x25: Barred,
 }
 FIELDS: dict[type[Message], dict[str, str]] = {
     kind: {

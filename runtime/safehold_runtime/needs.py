@@ -63,7 +63,8 @@ def needs_of(plan: Plan, payload_bytes: int) -> Needs:
         each_period += (guard.outer, guard.inner, guard.successor)
     stored = [graph for wheel in plan.wheels for choices in _stages(wheel) for graph in choices]
     values_bytes = 4 * max(graph.offsets[-1] for graph in (*each_period, *stored))
-    circuit_bytes = max(plan.modes.circuit.variables, plan.invariant.variables)
+    circuits = [plan.modes.circuit, plan.invariant, *([plan.bars.circuit] if plan.bars else [])]
+    circuit_bytes = max(circuit.variables for circuit in circuits)
     worst = each_period + [
         max(choices, key=_multiply_adds) for wheel in plan.wheels for choices in _stages(wheel)
     ]
@@ -73,7 +74,7 @@ def needs_of(plan: Plan, payload_bytes: int) -> Needs:
         scratch_bytes=4 * (measured + commands) + max(values_bytes, circuit_bytes),
         multiply_adds=sum(map(_multiply_adds, worst)),
         other_operations=sum(graph.offsets[-1] - graph.inputs for graph in worst),
-        gates=len(plan.modes.circuit.gates) + len(plan.invariant.gates),
+        gates=sum(len(circuit.gates) for circuit in circuits),
     )
 
 

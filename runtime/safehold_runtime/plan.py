@@ -7,6 +7,8 @@ from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph
 from safehold_runtime.wheel import WheelModel
 
+MAX_BARS = 32
+
 
 @dataclass(frozen=True)
 class Signal:
@@ -87,6 +89,14 @@ class ModeLogic:
     property_names: tuple[str, ...]  # one for each of `circuit.bad`
 
 
+@dataclass(frozen=True)
+class Bars:
+    """Where a bar holds, the network cannot drive again until one of its commands comes."""
+
+    circuit: Circuit  # the mode circuit's latches -> whether each bar holds
+    lifts: tuple[tuple[int, ...], ...]  # for each, the codes of its commands, in rising order
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     name: str
@@ -108,3 +118,4 @@ class Plan:
     # All loops' measured states, all their last commands, the wheels' clipped speeds, the set-point
     # and its own last action -> its action. What is not known of the last period is 0.
     policy: Graph | None = None
+    bars: Bars | None = None  # None: the bundle does not state them, and the board guesses

@@ -1,4 +1,4 @@
-"""What a board keeps across a restart: two slots, and a record of what is in them.
+"""What a board keeps across a restart: two slots, and a record of them and of the bars.
 
 One slot holds the confirmed bundle. The other holds the bundle being staged, or else a spare copy.
 The record is kept twice, and the second copy is changed only once the first is whole. So a power
@@ -14,12 +14,14 @@ from typing import NamedTuple
 
 from safehold_runtime.flash import SECTOR_BYTES, Flash
 from safehold_runtime.image import ENVELOPE_BYTES
+from safehold_runtime.kept import IN_DOUBT, KEPT_BYTES, NOTHING_KEPT, Kept
 from safehold_runtime.link import CHUNK_ALIGNMENT, NO_SHA256
 from safehold_runtime.refusal import Refusal, require
 
 STORE_MAGIC = int.from_bytes(b"SHST", "little")
-STORE_FORMAT = 1
-_FIELDS = struct.Struct("<8I32s32s")
+STORE_FORMAT = 2
+_FIELDS = struct.Struct(f"<8I32s32s{KEPT_BYTES}s")
+_HASHED_BYTES = {1: _FIELDS.size - KEPT_BYTES, STORE_FORMAT: _FIELDS.size}  # format 1 has no bars
 _RECORD_BYTES = _FIELDS.size + 32  # their SHA-256 follows
 _COPIES = (0, SECTOR_BYTES)
 
@@ -32,9 +34,10 @@ class Record(NamedTuple):
     confirmed_size: int = 0
     staged_size: int = 0
     staged_saved: int = 0  # staging goes on from here after a restart
-    reserved: int = 0
+    serial: int = 0  # rises with each change of `kept`
     confirmed_sha256: bytes = NO_SHA256
     staged_sha256: bytes = NO_SHA256
+    kept: bytes = NOTHING_KEPT.encode()
 
     def encode(self) -> bytes:
         fields = _FIELDS.pack(*self)
@@ -47,29 +50,69 @@ class Store:
     def __init__(self, flash: Flash) -> None:
         self._flash = flash
         copies = [flash.read(offset, _RECORD_BYTES) for offset in _COPIES]
-        whole = [record for data in copies if (record := self._decode(data)) is not None]
-        self.has_record = bool(whole)
+        first, second = map(self._decode, copies)
+        # The first copy decides, unless a bar could be written only to the second.
+        self._from_first = first is not None and (second is None or first.serial >= second.serial)
+        found = first if self._from_first else second
+        self.has_record = found is not None
         # No power cut leaves both copies written to and broken.
-        self.damaged = not whole and all(len(set(data)) > 1 for data in copies)
-        self.record = whole[0] if whole else Record()
+        self.damaged = not found and all(len(set(data)) > 1 for data in copies)
+        self.record = found or Record()
         self.received = self.record.staged_saved
+        self.unstored = False  # the record's bars are in neither copy
         self._tended = 0  # sectors since the record last changed
 
     def _decode(self, data: bytes) -> Record | None:
-        record = Record(*_FIELDS.unpack_from(data))
-        known = (record.magic, record.format) == (STORE_MAGIC, STORE_FORMAT) and record.slot <= 1
+        size = _HASHED_BYTES.get(int.from_bytes(data[4:8], "little"))
+        if size is None or hashlib.sha256(data[:size]).digest() != data[size : size + 32]:
+            return None
+        record = Record(*_FIELDS.unpack(data[:size].ljust(_FIELDS.size, b"\0")))
+        known = record.magic == STORE_MAGIC and record.slot <= 1
         fits = max(record.confirmed_size, record.staged_size) <= self._flash.slot_bytes
-        whole = record.encode() == data and record.staged_saved <= record.staged_size
-        return record if known and fits and whole else None
+        sound = known and fits and record.staged_saved <= record.staged_size
+        return record._replace(format=STORE_FORMAT) if sound else None
 
     def mend(self) -> None:
-        """Make both copies of the record say what it is now."""
-        for offset in _COPIES:
+        """Make both copies of the record say what it is now; last, the one that it came from."""
+        for offset in _COPIES[::-1] if self._from_first else _COPIES:
             self._put(offset, self.record.encode())
 
-    def recover(self, counter: int) -> None:
-        """Start a record where there is none."""
-        self.record = Record(counter=counter)
+    def recover(self, counter: int | None) -> None:
+        """Start a record where there is none. `counter` is that of any signed bundle in a slot."""
+        flown = self.damaged or counter is not None
+        kept = IN_DOUBT if flown else NOTHING_KEPT
+        self.record = Record(counter=counter or 0, kept=kept.encode())
+
+    @property
+    def kept(self) -> Kept:
+        return Kept.decode(self.record.kept)
+
+    def offer(self, kept: Kept) -> bool:
+        """Store these bars, or else change nothing and return False."""
+        if kept.encode() != self.record.kept:
+            tended = self._tended
+            try:
+                self._save(self._with(kept))
+            except OSError:
+                return False
+            self._tended = tended
+        return True
+
+    def keep(self, kept: Kept) -> None:
+        """Store these bars if either copy takes them, and in any case remember them."""
+        if not self.offer(kept):
+            self.insist(kept)
+
+    def insist(self, kept: Kept) -> None:
+        """This may break both copies, which bars the network too."""
+        self.record, self.unstored = self._with(kept), True
+        for offset in _COPIES:
+            with suppress(OSError):
+                self._put(offset, self.record.encode())
+                self.unstored = False
+
+    def _with(self, kept: Kept) -> Record:
+        return self.record._replace(serial=(self.record.serial + 1) % 2**32, kept=kept.encode())
 
     def images(self) -> Iterator[bytes]:
         """What each slot holds, going by its own header."""
@@ -126,7 +169,7 @@ class Store:
         """The staged bundle becomes the confirmed one, and the counter rises to its own."""
         record = self.record
         self._save(
-            Record(
+            _unstaged(record)._replace(
                 counter=counter,
                 slot=1 - record.slot,
                 confirmed_size=record.staged_size,
@@ -162,7 +205,7 @@ class Store:
         first, second = _COPIES
         self._put(second, self.record.encode())  # what a cut in the next write falls back to
         self._put(first, record.encode())
-        self.record, self._tended = record, 0
+        self.record, self._tended, self.unstored = record, 0, False
         with suppress(OSError):  # the first copy decides, so the change is made
             self._put(second, record.encode())
 

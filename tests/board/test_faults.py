@@ -1,3 +1,5 @@
+import ctypes
+import platform
 import random
 import time
 
@@ -5,13 +7,13 @@ import pytest
 
 from safehold_runtime import flight, link
 from safehold_runtime import ground as ground_module
-from safehold_runtime.bundle import decode_plan, encode_plan
+from safehold_runtime.bundle import Refusal, decode_plan, encode_plan
 from safehold_runtime.events import Driver, Event, EventKind, Finding, Restart
 from safehold_runtime.ground import Ground, LinkError
 from safehold_runtime.serve import serve
 from safehold_sim.cortex.debugger import symbols
-from support.firmware import CORTEX, HOST, IN_RAM, PYTHON, CortexRig, PythonRig
-from support.plans import PERIOD_US, affine, changed, make_plan, tick
+from support.firmware import CORTEX, HOST, IN_RAM, PYTHON, CortexRig, HostRig, PythonRig
+from support.plans import PERIOD_US, affine, changed, make_plan, refusal_of, tick
 from support.random_plans import short_windows
 from support.upsets import inject, most_periods
 
@@ -41,6 +43,7 @@ def started(report):
 def test_no_flipped_bit_goes_unnoticed_or_changes_a_report(rig, flips, signed):
     bundle = signed(short_windows(make_plan(), 5))
     in_ram = ("latches",) if isinstance(rig, PythonRig) else IN_RAM
+    in_ram += ("scalars",) * isinstance(rig, HostRig)
     places = {name: name for name in in_ram} | {n: range(len(bundle)) for n in ("one", "two")}
     found = inject(rig, bundle, sample_at, places, flips)
     assert all(set(found[name]) == {1} for name in in_ram)
@@ -146,7 +149,7 @@ def test_the_cortex_restarts_from_a_hang_or_a_fault_and_says_so(rig, signed, cod
     assert ground.hello().armed
     with rig.board.debugger.halted() as probe:
         # QEMU puts the code back at a reset, as if the upset had been in a register.
-        probe.write(symbols(rig.board.firmware)["sh_step"], bytes.fromhex(code))
+        probe.write(symbols(rig.board.firmware)["sh_begin_step"], bytes.fromhex(code))
     report = ground.tick(tick(1))
     assert (started(report), report.driver) == (cause, Driver.FALLBACK)
     status = ground.hello()
@@ -178,6 +181,32 @@ def test_the_python_board_does_too(rig, signed, monkeypatch, trouble, cause):
     (packet,) = link.Deframer().feed(replies[0])
     assert started(packet.message) == cause
     assert rig.board.status().restarts == 1
+
+
+def set_own_arithmetic(mxcsr):
+    libm, environment = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
+    libm.fegetenv(environment)
+    environment[7] = mxcsr
+    libm.fesetenv(environment)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it sets an x86 register")
+@pytest.mark.parametrize("rig", [PYTHON, HOST], indirect=True)
+@pytest.mark.parametrize(
+    "bits", [0x8000, 0x40, 0x2000, 0x4000, 0x6000], ids=["ftz", "daz", "down", "up", "to zero"]
+)
+def test_nothing_flies_with_other_arithmetic_than_was_proved(rig, signed, bits):
+    bundle, ground, usual = signed(make_plan()), rig.ground(), 0x1F80
+    ground.upload(bundle)
+    set_arithmetic = getattr(rig, "set_arithmetic", set_own_arithmetic)
+    set_arithmetic(usual | bits)
+    try:
+        with pytest.raises(LinkError, match="no bundle"):
+            ground.tick(tick(0))
+        assert refusal_of(ground.upload, bundle) is Refusal.WRONG_ANSWER
+    finally:
+        set_arithmetic(usual)
+    assert ground.upload(bundle).loaded
 
 
 class BadLine:

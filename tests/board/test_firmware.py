@@ -14,6 +14,7 @@ from safehold_runtime.events import Driver
 from safehold_sim.cortex import build, sodium
 from safehold_sim.cortex.debugger import symbols
 from support import fuzzers
+from support.barring import barring_plan
 from support.command import assert_bad_input, safehold
 from support.firmware import CORE_SOURCES, CORTEX, HOST_FLAGS, needs_clang, needs_cortex
 from support.flights import hil, scenario
@@ -57,9 +58,9 @@ def test_the_embedding_example_flies_as_the_python_board_does(signed, key, tmp_p
     plan = make_plan()
     (tmp_path / "key").write_bytes(key.public_key().public_bytes_raw())
 
-    def run(bundle, samples):
+    def run(bundle, samples, *bars):
         (tmp_path / "bundle").write_bytes(bundle)
-        command = [program, "bundle", "key"]
+        command = [program, "bundle", "key", *bars]
         return subprocess.run(command, cwd=tmp_path, input=samples, capture_output=True, text=True)
 
     rows = [(x, 0, 100, 6) for x in (0.1, 0.1, 0.2, 1.5, 3.5, np.nan, 0.3)]
@@ -71,6 +72,13 @@ def test_the_embedding_example_flies_as_the_python_board_does(signed, key, tmp_p
     assert {one.driver for one in reports} == set(Driver)
     refused = run(signed(plan).replace(b"motor", b"rotor"), "")
     assert refused.returncode == 1 and f"code {Refusal.ALTERED}" in refused.stderr
+
+    def drivers(name, periods):
+        done = run(signed(barring_plan(name)), "0 0 100 5\n" * periods, "bars")
+        return {int(line.split()[1]) for line in done.stdout.splitlines()}
+
+    assert Driver.NETWORK in drivers("default", 3)
+    assert drivers("starts barred", 1) == drivers("default", 3) == {Driver.FALLBACK}
 
 
 @needs_clang

@@ -21,10 +21,12 @@ from safehold_runtime.bundle import (
     encode_plan,
 )
 from safehold_runtime.c_definitions import CORE
+from safehold_runtime.circuit import Circuit
 from safehold_runtime.events import EventKind, Finding, Restart, WheelStatus
 from safehold_runtime.graph import ELEMENTWISE, Graph, Node, Op, evaluate
+from safehold_runtime.kept import NOTHING_KEPT
 from safehold_runtime.packed import write_graph
-from safehold_runtime.plan import Actuators, Controller, Guard, Loop
+from safehold_runtime.plan import Actuators, Bars, Controller, Guard, Loop
 from safehold_runtime.sections import Writer
 from support.firmware import (
     CORTEX,
@@ -121,18 +123,24 @@ def test_friction_estimates(ask, seed):
 
 @pytest.mark.parametrize(
     ("rig", "plans"),
-    [pytest.param("host", 48, marks=HOST.marks), pytest.param("cortex-m4", 16, marks=CORTEX.marks)],
+    [pytest.param("host", 48, marks=HOST.marks), pytest.param("cortex-m4", 24, marks=CORTEX.marks)],
     indirect=["rig"],
 )
 def test_random_missions(rig, plans, signed):
     rng, ground, reports = np.random.default_rng(1), rig.ground(), []
+    kept = NOTHING_KEPT
     for number in range(plans):
         plan = random_plan(rng, features=number % 16)
         ground.upload(signed(plan))
-        twin = flight.start(decode_plan(encode_plan(plan)), Restart.ACTIVATED)
+        if number % 3 == 0:
+            ground.lift()
+            kept = NOTHING_KEPT
+        twin = flight.start(decode_plan(encode_plan(plan)), Restart.ACTIVATED, kept)
         for sample in random_ticks(rng, plan, 90):
             reports.append(flight.step(twin, sample))
             assert repr(ground.tick(sample)) == repr(reports[-1])
+            kept = twin.kept
+            assert rig.stored_bars() == kept.encode()
     # The comparison is worth only as much as it reaches.
     found = np.bitwise_or.reduce([report.findings for report in reports])
     assert ~Finding(int(found)) == Finding.DEADLINE_MISSED
@@ -144,7 +152,8 @@ def test_random_missions(rig, plans, signed):
 @needs_clang
 def test_damaged_payloads_are_refused_alike(ask):
     rng, reasons = np.random.default_rng(0), set()
-    payloads = [encode_plan(make_plan(1, 2)), encode_plan(random_plan(rng, 1, 0, features=15))]
+    barred = make_plan(1, 2, bars=Bars(Circuit(3, outputs=(2, 5)), ((1,), ())))
+    payloads = [encode_plan(barred), encode_plan(random_plan(rng, 1, 0, features=15))]
     for number in range(1500):
         words = np.frombuffer(payloads[number % 2], "<u4").copy()
         at = rng.integers(len(words)) if number % 10 != 1 else words[5] // 4 + 3  # the flags
@@ -189,6 +198,9 @@ def test_any_bytes_on_the_line_get_the_same_replies(rig, signed):
             link.Confirm(named): 0.5,
             link.Revert(): 0.3,
             link.Hello(): 2,
+            link.Inquire(): 1,
+            link.Lift(): 0.2,
+            link.Rehearse(named, *rng.integers(2, size=2).tolist()): 0.2,
             tick(period): 4,
             link.NoBundle(): 0.2,
         }
@@ -202,7 +214,7 @@ def test_any_bytes_on_the_line_get_the_same_replies(rig, signed):
         expected = twin.receive(data)
         assert rig.receive(data) == expected, period
         kinds |= {type(packet.message) for packet in link.Deframer().feed(expected)}
-    assert len(kinds) == 5 and twin.board.status().minimum_counter == 6
+    assert len(kinds) == 6 and twin.board.status().minimum_counter == 6
     assert rig.flash[:] == twin.flash
 
 

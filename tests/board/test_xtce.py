@@ -104,7 +104,13 @@ def test_every_command_is_laid_out_as_the_link_has_it():
     values = {"sequence_count": 77, "sha256": sha256, "size": 9, "offset": 16, "data_count": 2}
     values |= {"data": b"ab", "now_us": 2**40, "taken_us": 5, "command": "use_fallback"}
     values |= {"state_loop0_x": 0.5, "state_loop0_v": -2.0, "speed_wheel0": 3.0}
-    values |= {"friction_wheel0": 4.0, "powered_wheel0": 1, "setpoint_roll": 7.0}
+    values |= {
+        "friction_wheel0": 4.0,
+        "powered_wheel0": 1,
+        "carry": 1,
+        "discard": 0,
+        "setpoint_roll": 7.0,
+    }
     requests = {
         "Hello": link.Hello(),
         "Begin": link.Begin(9, sha256),
@@ -114,6 +120,9 @@ def test_every_command_is_laid_out_as_the_link_has_it():
         "TickWithoutSample": link.Tick(2**40, 1, 5),
         "Confirm": link.Confirm(sha256),
         "Revert": link.Revert(),
+        "Inquire": link.Inquire(),
+        "Lift": link.Lift(),
+        "Rehearse": link.Rehearse(sha256, 1, 0),
     }
     assert {one.get("name") for one in root.iterfind(".//{*}MetaCommand")} == set(requests)
     for name, request in requests.items():

@@ -18,6 +18,7 @@ from safehold_runtime.c_definitions import CORE
 from safehold_runtime.flash import SECTOR_BYTES
 from safehold_runtime.ground import Ground
 from safehold_runtime.image import read_public_key
+from safehold_runtime.kept import KEPT_BYTES
 from safehold_sim.cortex.build import COMPILER, CORE_FLAGS, EMULATOR, WARNINGS
 from safehold_sim.cortex.debugger import symbols
 from safehold_sim.cortex.emulator import cortex_board
@@ -28,8 +29,9 @@ CORE_SOURCES = [path for path in sorted(CORE.glob("*.c")) if path.name != "crypt
 HOST_FLAGS = [*CORE_FLAGS, *WARNINGS, "-Werror", "-O1", "-g", f"-I{CORE}"]
 HOST_FLAGS += "-D_DEFAULT_SOURCE", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
 SLOT_BYTES = 32 * SECTOR_BYTES
-SET_UP, START, RECEIVE, FAULT, CLOCK, FLIP, DECODE, EVALUATE, ESTIMATE = range(9)
-IN_RAM = ("plan", "parts", "latches")
+SET_UP, START, RECEIVE, FAULT, CLOCK, FLIP, DECODE, EVALUATE, ESTIMATE, ARITHMETIC = range(10)
+EVERY = 2**32 - 2  # operation of the flash
+IN_RAM = ("plan", "parts", "latches", "live")
 
 
 def _needs(present, packages):
@@ -111,6 +113,9 @@ class Rig:
         """Where the confirmed bundle starts in the flash."""
         return self.slot_start(self.flash[12])
 
+    def stored_bars(self):
+        return bytes(self.flash[96 : 96 + KEPT_BYTES])
+
     def flip_stored(self, offset, bit):
         self.flash[offset] ^= 1 << bit
 
@@ -132,7 +137,7 @@ class _FaultyFlash(MemoryFlash):
     def _operate(self, offset, data, half_done):
         at, share, power_cut = self.fault
         self.operations += 1
-        if at != self.operations - 1:
+        if at not in (EVERY, self.operations - 1):
             return super().write(offset, data)
         done = len(data) * share // 256
         super().write(offset, data[:done])
@@ -209,8 +214,11 @@ class HostRig(Rig):
     def set_clock(self, ns_per_look):
         self._ask(CLOCK, ns_per_look)
 
+    def set_arithmetic(self, mxcsr):
+        self._ask(ARITHMETIC, mxcsr)
+
     def flip(self, where, byte, bit):
-        self._ask(FLIP, (*IN_RAM, "record").index(where), byte, bit)
+        self._ask(FLIP, (*IN_RAM, "record", "scalars").index(where), byte, bit)
 
 
 class CortexRig(Rig):
@@ -222,11 +230,12 @@ class CortexRig(Rig):
 
     def flip(self, where, byte, bit):
         with self.board.debugger.halted() as probe:
-            table = probe.read(symbols(self.board.firmware)["probe_points"], 20)
-            latches, count, plan, plan_size, parts = struct.unpack("<5I", table)
+            table = probe.read(symbols(self.board.firmware)["probe_points"], 28)
+            latches, count, plan, plan_size, parts, first, last = struct.unpack("<7I", table)
             start, size = {
                 "plan": (plan, plan_size),
                 "parts": (probe.word(parts), probe.word(parts + 4)),
+                "live": (probe.word(first), probe.word(last) - probe.word(first)),
                 "latches": (probe.word(latches), 2 * probe.word(count)),
             }[where]
             probe.flip(start + byte % size, bit)

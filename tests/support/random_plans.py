@@ -8,7 +8,16 @@ from safehold_runtime.circuit import TRUE, Circuit, Latch
 from safehold_runtime.friction import BINS
 from safehold_runtime.graph import ELEMENTWISE, Graph, Node, Op
 from safehold_runtime.link import Tick
-from safehold_runtime.plan import Actuators, Controller, Guard, Levels, Loop, ModeLogic, Signal
+from safehold_runtime.plan import (
+    Actuators,
+    Bars,
+    Controller,
+    Guard,
+    Levels,
+    Loop,
+    ModeLogic,
+    Signal,
+)
 from safehold_runtime.signals import signal_widths
 from support.graphs import random_graph
 from support.plans import MAX_AGE_US, PERIOD_US, affine, changed, make_plan, make_wheel, within
@@ -77,7 +86,18 @@ def random_modes(rng, inputs):
     copies = [Latch(2 * int(index)) for index in rng.integers(1, inputs + 1, 4)]
     circuit = Circuit(inputs, (*map(Latch, following, resets), *copies), gates)
     names = tuple(f"m{index}" for index in range(int(rng.choice([29, 32]))))
-    return ModeLogic(circuit, 0, 1, 2, tuple(range(count - 1, count + 4)), names, ("none",), ())
+    commands = ("none", *(f"c{n}" for n in rng.permutation(8)[: rng.integers(7)]))
+    return ModeLogic(circuit, 0, 1, 2, tuple(range(count - 1, count + 4)), names, commands, ())
+
+
+def random_bars(rng, modes):
+    """Each holds where two latches have given values. Some plans have more than can be kept."""
+    latches, count = len(modes.circuit.latches), int(rng.choice([0, 2, 3, 20]))
+    gates = tuple(tuple(rng.integers(2, 2 * latches + 2, 2).tolist()) for _ in range(count))
+    outputs = tuple(2 * (1 + latches + n) for n in range(count))
+    codes = range(1, len(modes.command_names))
+    lifts = tuple(tuple(code for code in codes if rng.random() < 0.5) for _ in outputs)
+    return Bars(Circuit(latches, gates=gates, outputs=outputs), lifts)
 
 
 def with_settings(wheel, **settings):
@@ -150,7 +170,8 @@ def random_plan(rng, loops=None, wheels=None, features=None):
     # Not both of two latches that start low.
     rare = Circuit(count, gates=((2, 2 * count),), outputs=(2 * count + 3,))
     invariant = rare if rng.random() < 0.5 else Circuit(count, outputs=(TRUE,))
-    return replace(plan, modes=modes, invariant=invariant)
+    bars = random_bars(rng, modes) if rng.random() < 0.6 else None
+    return replace(plan, modes=modes, invariant=invariant, bars=bars)
 
 
 def random_ticks(rng, plan, count):
@@ -172,7 +193,7 @@ def random_ticks(rng, plan, count):
         with np.errstate(invalid="ignore"):
             yield Tick(
                 (taken + age) % 2**64,
-                int(rng.integers(256)) if rng.random() < 0.3 else 0,
+                int(rng.integers(rng.choice([7, 7, 256]))) if rng.random() < 0.3 else 0,
                 taken,
                 (*wild_numbers(rng, states + int(odd[3]), 0.06).tolist(), *setpoint.tolist()),
                 *map(tuple, readings.tolist()),

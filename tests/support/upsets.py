@@ -29,9 +29,10 @@ def inject(rig, bundle, sample_at, places, count, seed=0):
         nonlocal period, twin
         sample, period = sample_at(period), period + 1
         report = ground.tick(sample)
-        restarted = Event(EventKind.STARTED, Restart.BUNDLE_DAMAGED).word in report.events
+        causes = (Restart.BUNDLE_DAMAGED, Restart.FAULT)
+        restarted = [one for one in causes if Event(EventKind.STARTED, one).word in report.events]
         if restarted:
-            twin = flight.start(plan, Restart.BUNDLE_DAMAGED)
+            twin = flight.start(plan, restarted[0], twin.kept)
         if broken := report.findings & Finding.MODE_STATE_BROKEN:
             assert not report.armed
             twin.complement = twin.latches

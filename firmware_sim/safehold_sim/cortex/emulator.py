@@ -75,7 +75,7 @@ class CortexBoard(SimulatedBoard):
     def overrun(self) -> None:
         """`read` moves the clock on, once the processor has stopped in the middle of the period."""
         with self.debugger.halted() as probe:
-            probe.ask(f"Z0,{symbols(self.firmware)['sh_step']:x},2")
+            probe.ask(f"Z0,{symbols(self.firmware)['sh_begin_step']:x},2")
         self._overrunning = True
 
     def read(self) -> bytes:
@@ -84,7 +84,7 @@ class CortexBoard(SimulatedBoard):
             probe.wait()
             (turns,) = (at + 4 for name, at in places.items() if name.startswith("ticks."))
             probe.write(turns, (probe.word(turns) + _OVERRUN_TURNS).to_bytes(4, "little"))
-            probe.ask(f"z0,{places['sh_step']:x},2")
+            probe.ask(f"z0,{places['sh_begin_step']:x},2")
             probe.resume()
         return super().read()
 

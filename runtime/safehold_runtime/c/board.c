@@ -4,12 +4,16 @@
 #include "numbers.h"
 #include "scrub.h"
 
+static const sh_kept nothing_kept;
+
 /* A refused bundle changes nothing: the one that is running goes on. */
-static sh_refusal load(sh_board *board, sh_octets bundle, const uint8_t *sha256, sh_restart cause) {
+static sh_refusal load(sh_board *board, sh_octets bundle, const uint8_t *sha256, sh_restart cause,
+                       sh_kept kept) {
     const sh_setup *setup = board->setup;
     const sh_refusal refusal = sh_load(&board->flight, &setup->memory, bundle, setup->trusted_key,
                                        board->store.record.counter);
     if (refusal == SH_ACCEPTED) {
+        sh_restore(&board->flight, &kept);
         memcpy(board->sha256, sha256, sizeof board->sha256);
         board->cause = board->flight.cause = (uint8_t)cause;
         board->worst_step_ns = 0;
@@ -17,23 +21,27 @@ static sh_refusal load(sh_board *board, sh_octets bundle, const uint8_t *sha256,
     return refusal;
 }
 
-static uint32_t highest_stored_counter(const sh_board *board) {
-    uint32_t counter = 0;
+/* Starts a record where there is none. */
+static void recover(sh_board *board, bool damaged) {
+    sh_record *record = &board->store.record;
+    bool flown = damaged;
     for (uint32_t slot = 0; slot <= 1; slot++) {
         const uint8_t *start = sh_slot(&board->store, slot);
         const sh_octets bundle = {start, sh_claimed_size(start, board->setup->port.slot_size)};
         sh_image image;
         if (sh_verify_image(bundle, board->setup->trusted_key, &image) == SH_ACCEPTED) {
-            counter = sh_larger(counter, image.counter);
+            record->counter = sh_larger(record->counter, image.counter);
+            flown = true;
         }
     }
-    return counter;
+    record->kept = flown ? sh_in_doubt() : nothing_kept;
 }
 
-/* Of what only a start or an update changes. Were an upset here written to the flash, it could
- * raise the rollback counter for good. */
+/* Of what only a start, an update or a bar changes. Were an upset here written to the flash, it
+ * could raise the rollback counter for good. */
 static uint32_t seal_of_books(const sh_board *board) {
-    const uint32_t flags = (board->on_trial ? 2u : 0u) | (board->flight.flying ? 1u : 0u);
+    const uint32_t flags = (board->discards ? 8u : 0u) | (board->rehearsing ? 4u : 0u) |
+                           (board->on_trial ? 2u : 0u) | (board->flight.flying ? 1u : 0u);
     return sh_seal(&board->store, offsetof(sh_store, tended)) ^ flags;
 }
 
@@ -41,15 +49,20 @@ static void boot(sh_board *board, sh_restart cause) {
     sh_store *store = &board->store;
     memset(&board->flight, 0, sizeof board->flight);
     memset(board->sha256, 0, sizeof board->sha256);
-    board->on_trial = false;
+    const bool unstored = store->unstored;
+    const sh_kept before = sh_kept_whole(&store->record.kept) ? store->record.kept : sh_in_doubt();
+    board->on_trial = board->rehearsing = false;
     board->worst_step_ns = 0;
     const sh_record_state found = sh_open_store(store, &board->setup->port);
     if (found != SH_RECORD_WHOLE) {
-        store->record.counter = highest_stored_counter(board);
+        recover(board, found == SH_RECORD_DAMAGED);
     }
     const uint32_t home = store->record.slot;
     const sh_octets bundle = sh_find_confirmed(store);
     sh_mend_store(store);
+    if (unstored) {
+        sh_keep_bars(store, &before);
+    }
     if (found == SH_RECORD_DAMAGED) {
         cause = SH_RESTART_STORE_DAMAGED;
     } else if (bundle.count != store->record.confirmed_size || store->record.slot != home) {
@@ -57,7 +70,7 @@ static void boot(sh_board *board, sh_restart cause) {
     }
     board->cause = (uint8_t)cause;
     if (bundle.count > 0) {
-        (void)load(board, bundle, store->record.confirmed_sha256, cause);
+        (void)load(board, bundle, store->record.confirmed_sha256, cause, store->record.kept);
     }
     board->books_seal = seal_of_books(board);
 }
@@ -107,6 +120,25 @@ static void greet(const sh_board *board, uint16_t sequence) {
     transmit(board, frame, sh_frame_reply(&reply, frame, sizeof frame));
 }
 
+static void tell_bars(const sh_board *board, uint16_t sequence) {
+    const sh_flight *flight = &board->flight;
+    const sh_kept *kept = flight->flying ? sh_bars(flight) : &board->store.record.kept;
+    const bool whole = sh_kept_whole(kept);
+    sh_packet reply = {.apid = SH_APID_BARRED, .sequence = sequence};
+    sh_barred *barred = &reply.message.barred;
+    *barred = (sh_barred){.last_sequence = board->last_sequence,
+                          .bars = whole ? (uint8_t)kept->count : 1,
+                          .stored = !board->store.unstored};
+    if (whole && flight->flying && sh_plan_intact(flight)) {
+        for (uint32_t code = 1; code < flight->loaded.plan.modes.commands.count; code++) {
+            const bool helps = sh_helps_to_lift(&flight->loaded.plan, &flight->modes, code);
+            barred->commands[code / 8] |= (uint8_t)(helps << code % 8);
+        }
+    }
+    uint8_t frame[SH_STATUS_ROOM];
+    transmit(board, frame, sh_frame_reply(&reply, frame, sizeof frame));
+}
+
 /* Makes one more sector of the spare match the running bundle, unless another is staged there. */
 static void tend_spare(sh_board *board) {
     sh_store *store = &board->store;
@@ -126,15 +158,39 @@ static void tend_spare(sh_board *board) {
     store->tended = good ? next : 0;
 }
 
+/* `sh_step`, with the bars stored before there is a report. */
+static bool step_and_keep(sh_board *board, const sh_tick *tick, sh_report *report) {
+    sh_flight *flight = &board->flight;
+    sh_store *store = &board->store;
+    if (board->rehearsing) {
+        return sh_step(flight, tick, report);
+    }
+    sh_period now;
+    if (!sh_begin_step(flight, tick, &now)) {
+        return false;
+    }
+    if (memcmp(&now.modes.kept, sh_bars(flight), sizeof(sh_kept)) != 0 &&
+        !sh_offer_bars(store, &now.modes.kept)) {
+        sh_decide_modes(flight, &now, false);
+    }
+    sh_end_step(flight, &now, report);
+    if (store->unstored && flight->steps % SH_RETRY_PERIODS == 0) {
+        sh_insist_on_bars(store, sh_bars(flight));
+    }
+    sh_keep_bars(store, sh_bars(flight));
+    board->books_seal = seal_of_books(board);
+    return true;
+}
+
 static void step(sh_board *board, const sh_packet *request, uint64_t began_ns) {
     const sh_port *port = &board->setup->port;
     const bool was_flying = board->flight.flying;
     sh_packet reply = {.sequence = request->sequence};
-    bool flown = sh_step(&board->flight, &request->message.tick, &reply.message.report);
+    bool flown = step_and_keep(board, &request->message.tick, &reply.message.report);
     if (was_flying && !flown) {
         board->restarts++;
-        boot(board, SH_RESTART_BUNDLE_DAMAGED);
-        flown = sh_step(&board->flight, &request->message.tick, &reply.message.report);
+        boot(board, (sh_restart)board->flight.failure);
+        flown = step_and_keep(board, &request->message.tick, &reply.message.report);
     }
     reply.apid = flown ? SH_APID_REPORT : SH_APID_NO_BUNDLE;
     conclude(board, &reply);
@@ -152,20 +208,21 @@ static bool is_running(const sh_board *board, const uint8_t *sha256) {
     return board->flight.flying && memcmp(sha256, board->sha256, SH_SHA256_BYTES) == 0;
 }
 
-static sh_refusal activate(sh_board *board, const uint8_t *sha256) {
+static sh_refusal activate(sh_board *board, const uint8_t *sha256, const sh_kept *kept,
+                           bool discard) {
     const sh_record *record = &board->store.record;
     if (is_running(board, sha256) && !sh_is_staging(&board->store, record->staged_size, sha256)) {
         const sh_octets confirmed = {sh_slot(&board->store, record->slot), record->confirmed_size};
-        return load(board, confirmed, sha256, SH_RESTART_ACTIVATED);
+        return load(board, confirmed, sha256, SH_RESTART_ACTIVATED, *kept);
     }
     sh_octets bundle;
     sh_refusal refusal = sh_find_staged(&board->store, sha256, &bundle);
     if (refusal == SH_ACCEPTED) {
-        refusal = load(board, bundle, sha256, SH_RESTART_ACTIVATED);
+        refusal = load(board, bundle, sha256, SH_RESTART_ACTIVATED, *kept);
     }
     if (refusal == SH_ACCEPTED) {
         board->on_trial = true;
-    } else if (refusal != SH_REFUSAL_NOT_STAGED && !board->on_trial) {
+    } else if (discard && refusal != SH_REFUSAL_NOT_STAGED && !board->on_trial) {
         (void)sh_discard_staged(&board->store); /* so that the slot holds a spare again */
     }
     return refusal;
@@ -195,8 +252,46 @@ static sh_refusal revert(sh_board *board) {
     return refusal;
 }
 
+static sh_refusal lift(sh_board *board) {
+    if (!sh_offer_bars(&board->store, &nothing_kept)) {
+        return SH_REFUSAL_NOT_STORED;
+    }
+    uint8_t sha256[SH_SHA256_BYTES];
+    memcpy(sha256, board->sha256, sizeof sha256);
+    const sh_record *record = &board->store.record;
+    const sh_octets running = {sh_slot(&board->store, record->slot ^ board->on_trial),
+                               board->on_trial ? record->staged_size : record->confirmed_size};
+    return board->flight.flying ? load(board, running, sha256, SH_RESTART_ACTIVATED, nothing_kept)
+                                : SH_ACCEPTED;
+}
+
+static sh_refusal rehearse(sh_board *board, const sh_rehearse *request) {
+    const bool carries = request->carry && board->rehearsing;
+    const sh_refusal refusal =
+        activate(board, request->sha256, carries ? sh_bars(&board->flight) : &nothing_kept,
+                 request->discard);
+    if (refusal == SH_ACCEPTED) {
+        board->rehearsing = true;
+        board->discards = request->discard;
+    }
+    return refusal;
+}
+
+static void end_rehearsal(sh_board *board) {
+    if (board->rehearsing) {
+        if (board->discards) {
+            (void)sh_discard_staged(&board->store);
+        }
+        boot(board, SH_RESTART_REVERTED);
+    }
+}
+
 static sh_refusal act(sh_board *board, const sh_packet *request) {
     const sh_message *message = &request->message;
+    if (request->apid != SH_APID_BEGIN && request->apid != SH_APID_CHUNK &&
+        request->apid != SH_APID_REHEARSE) {
+        end_rehearsal(board);
+    }
     switch (request->apid) {
     case SH_APID_BEGIN:
         if (board->on_trial &&
@@ -207,7 +302,11 @@ static sh_refusal act(sh_board *board, const sh_packet *request) {
     case SH_APID_CHUNK:
         return sh_append(&board->store, &message->chunk);
     case SH_APID_ACTIVATE:
-        return activate(board, message->activate.sha256);
+        return activate(board, message->activate.sha256, &board->store.record.kept, true);
+    case SH_APID_REHEARSE:
+        return rehearse(board, &message->rehearse);
+    case SH_APID_LIFT:
+        return lift(board);
     case SH_APID_CONFIRM:
         return confirm(board, message->confirm.sha256);
     default:
@@ -236,7 +335,10 @@ static void answer(sh_board *board, const sh_packet *request, uint64_t began_ns)
         boot(board, SH_RESTART_FAULT);
     }
     if (request->apid == SH_APID_HELLO) {
+        end_rehearsal(board);
         greet(board, request->sequence);
+    } else if (request->apid == SH_APID_INQUIRE) {
+        tell_bars(board, request->sequence);
     } else if (last != SH_NO_SEQUENCE && !sh_follows(request->sequence, last)) {
         if (request->sequence == last) {
             transmit(board, board->last_reply, board->last_reply_size);

@@ -24,6 +24,8 @@ typedef struct {
     uint32_t restarts;
     uint8_t cause;
     bool on_trial;
+    bool rehearsing;
+    bool discards;          /* the staged bundle, when the rehearsal ends */
     uint16_t last_sequence; /* of the last request acted on */
     uint32_t last_reply_size;
     uint8_t last_reply[SH_REPORT_ROOM];

@@ -142,6 +142,7 @@ static void read_modes(sh_reader *reader, sh_mode_logic *modes, uint32_t inputs)
     modes->network = latches[1];
     modes->fallback = latches[2];
     modes->mode_count = names.count;
+    modes->commands = commands;
     check_latches(reader, modes);
     const bool counted = commands.count > 0 && commands.count <= MAX_COMMAND_NAMES;
     sh_require(reader, counted && sh_same_text(commands.first, "none"), SH_REFUSAL_BAD_CIRCUIT);
@@ -161,6 +162,21 @@ static sh_circuit read_invariant(sh_reader *reader, const sh_circuit *modes) {
         sh_require(reader, sh_literal(values, invariant.outputs.items[0]), SH_REFUSAL_BAD_CIRCUIT);
     }
     return invariant;
+}
+
+static void read_bars(sh_reader *reader, sh_plan *plan) {
+    plan->bars = sh_read_circuit(reader, plan->modes.circuit.latch_count);
+    const uint32_t count = plan->bars.outputs.count;
+    sh_require(reader, plan->bars.latch_count == 0, SH_REFUSAL_BAD_CIRCUIT);
+    sh_require(reader, count <= SH_MAX_BARS, SH_REFUSAL_TOO_LARGE);
+    const sh_words lifts = sh_take_words(reader, count * SH_LIFT_WORDS);
+    for (uint32_t bit = 0; bit < 32 * lifts.count; bit++) {
+        const uint32_t code = bit % MAX_COMMAND_NAMES;
+        const bool named = code > 0 && code < plan->modes.commands.count;
+        sh_require(reader, named || !(lifts.items[bit / 32] >> bit % 32 & 1u),
+                   SH_REFUSAL_BAD_CIRCUIT);
+    }
+    plan->lifts = lifts.items;
 }
 
 static void read_header(sh_reader *reader, sh_plan *plan) {
@@ -185,6 +201,7 @@ static void read_header(sh_reader *reader, sh_plan *plan) {
         plan->actions = actions;
         plan->delayed = (flags & SH_FLAG_DELAYED) != 0;
         plan->tests_command = (flags & SH_FLAG_TESTS_COMMAND) != 0;
+        plan->states_bars = (flags & SH_FLAG_BARS) != 0;
     }
     sh_take_texts(reader, 1);            /* the mission's name */
     sh_take_texts(reader, SH_ANY_COUNT); /* the claims */
@@ -193,6 +210,7 @@ static void read_header(sh_reader *reader, sh_plan *plan) {
 
 void sh_read_plan(sh_reader *reader, sh_plan *plan, void *room) {
     memset(plan, 0, sizeof *plan);
+    sh_require(reader, sh_is_ieee(), SH_REFUSAL_WRONG_ANSWER);
     read_header(reader, plan);
     const uint8_t *start = sh_position(reader);
     sh_loop *loops = room;
@@ -211,6 +229,9 @@ void sh_read_plan(sh_reader *reader, sh_plan *plan, void *room) {
     if (plan->actions > 0) {
         const uint32_t seen = plan->states + plan->commands + plan->wheel_count + plan->setpoints;
         plan->policy = sh_read_graph(reader, seen + plan->actions, plan->actions);
+    }
+    if (plan->states_bars) {
+        read_bars(reader, plan);
     }
     plan->every_period[1] = sh_seal_between(start, sh_position(reader));
     sh_finish_payload(reader);

@@ -26,7 +26,18 @@
 #define SH_FLAG_TESTS_COMMAND 4u
 #define SH_SETPOINT_SHIFT 8u
 #define SH_ACTION_SHIFT 16u
-#define SH_KNOWN_FLAGS 16776967u
+#define SH_KNOWN_FLAGS 16776975u
+#define SH_FLAG_BARS 8u
+#define SH_LIFT_WORDS 8u
+
+#define SH_MAX_BARS 32u
+
+#define SH_KEPT_BARS 8u
+#define SH_BAR_NAMES 4u
+#define SH_KEPT_LATCHES 256u
+#define SH_KEPT_BYTES 180u
+
+#define SH_RETRY_PERIODS 64u
 
 #define SH_MAX_NODES 4096u
 #define SH_MAX_VALUES 65536u
@@ -50,7 +61,7 @@
 #define SH_SECTOR_BYTES 4096u
 
 #define SH_STORE_MAGIC 1414744147u
-#define SH_STORE_FORMAT 1u
+#define SH_STORE_FORMAT 2u
 
 #define SH_LOOP_BYTES 384u
 #define SH_WHEEL_BYTES 1792u
@@ -214,11 +225,15 @@ typedef enum {
     SH_APID_TICK = 0x14,
     SH_APID_CONFIRM = 0x15,
     SH_APID_REVERT = 0x16,
+    SH_APID_INQUIRE = 0x17,
+    SH_APID_LIFT = 0x18,
+    SH_APID_REHEARSE = 0x19,
     SH_APID_STATUS = 0x20,
     SH_APID_RECEIVED = 0x21,
     SH_APID_REFUSED = 0x22,
     SH_APID_NO_BUNDLE = 0x23,
     SH_APID_REPORT = 0x24,
+    SH_APID_BARRED = 0x25,
 } sh_apid;
 
 typedef struct {
@@ -248,6 +263,12 @@ typedef struct {
 typedef struct {
     uint8_t sha256[32];
 } sh_confirm;
+
+typedef struct {
+    uint8_t sha256[32];
+    uint8_t carry;
+    uint8_t discard;
+} sh_rehearse;
 
 typedef struct {
     uint8_t protocol;
@@ -290,16 +311,25 @@ typedef struct {
     sh_words events;
 } sh_report;
 
+typedef struct {
+    uint16_t last_sequence;
+    uint8_t bars;
+    uint8_t stored;
+    uint8_t commands[32];
+} sh_barred;
+
 typedef union {
     sh_begin begin;
     sh_chunk chunk;
     sh_activate activate;
     sh_tick tick;
     sh_confirm confirm;
+    sh_rehearse rehearse;
     sh_status status;
     sh_received received;
     sh_refused refused;
     sh_report report;
+    sh_barred barred;
 } sh_message;
 
 #define SH_EACH_REQUEST(X) \
@@ -309,7 +339,10 @@ typedef union {
     X(SH_APID_ACTIVATE) \
     X(SH_APID_TICK) \
     X(SH_APID_CONFIRM) \
-    X(SH_APID_REVERT)
+    X(SH_APID_REVERT) \
+    X(SH_APID_INQUIRE) \
+    X(SH_APID_LIFT) \
+    X(SH_APID_REHEARSE)
 
 #define SH_EACH_FIELD(X) \
     X(SH_APID_BEGIN, U32, begin.size) \
@@ -325,6 +358,9 @@ typedef union {
     X(SH_APID_TICK, REALS, tick.wheel_frictions) \
     X(SH_APID_TICK, OCTETS, tick.wheels_powered) \
     X(SH_APID_CONFIRM, SHA256, confirm.sha256) \
+    X(SH_APID_REHEARSE, SHA256, rehearse.sha256) \
+    X(SH_APID_REHEARSE, U8, rehearse.carry) \
+    X(SH_APID_REHEARSE, U8, rehearse.discard) \
     X(SH_APID_STATUS, U8, status.protocol) \
     X(SH_APID_STATUS, U16, status.last_sequence) \
     X(SH_APID_STATUS, U8, status.loaded) \
@@ -353,6 +389,10 @@ typedef union {
     X(SH_APID_REPORT, REALS, report.inner) \
     X(SH_APID_REPORT, OCTETS, report.wheels) \
     X(SH_APID_REPORT, REALS, report.proposed) \
-    X(SH_APID_REPORT, WORDS, report.events)
+    X(SH_APID_REPORT, WORDS, report.events) \
+    X(SH_APID_BARRED, U16, barred.last_sequence) \
+    X(SH_APID_BARRED, U8, barred.bars) \
+    X(SH_APID_BARRED, U8, barred.stored) \
+    X(SH_APID_BARRED, SHA256, barred.commands)
 
 #endif

@@ -3,25 +3,6 @@
 
 #include "numbers.h"
 
-#define COMMAND_BITS 8u
-#define STATUS_BITS (SH_WHEEL_INPUTS - 1u)
-
-/* What one kind of controller would send. */
-typedef struct {
-    bool finite; /* up to the actuators */
-    float *commands;
-    float actuators[SH_MAX_SIGNALS];
-} proposal;
-
-typedef struct {
-    uint32_t findings;
-    uint32_t verdicts; /* a bit for each wheel whose window ended */
-    bool arm_test;
-    bool entry_test;
-    proposal network;
-    proposal fallback;
-} period;
-
 /* Returns the end of what it wrote. */
 static float *copy(float *to, const float *from, uint32_t count) {
     for (uint32_t i = 0; i < count; i++) {
@@ -109,7 +90,7 @@ static bool follows(const sh_loop *loop, const float *last_y, const float *last_
     return sh_all_at_most_zero(sh_evaluate(&loop->successor, values), loop->successor.outputs);
 }
 
-static void test_levels(sh_flight *flight, bool has_last, period *now) {
+static void test_levels(sh_flight *flight, bool has_last, sh_period *now) {
     const sh_loaded *loaded = &flight->loaded;
     const sh_plan *plan = &loaded->plan;
     const bool testable = !plan->tests_command || !(now->findings & SH_FINDING_NETWORK_NOT_FINITE);
@@ -191,7 +172,7 @@ static bool act(const sh_loaded *loaded, const sh_tick *tick) {
     return true;
 }
 
-static bool actuate(const sh_loaded *loaded, const sh_tick *tick, proposal *proposed) {
+static bool actuate(const sh_loaded *loaded, const sh_tick *tick, sh_proposal *proposed) {
     const sh_plan *plan = &loaded->plan;
     put_speeds(copy(loaded->values, proposed->commands, plan->commands), plan, tick);
     const float *signals = sh_evaluate(&plan->actuators, loaded->values);
@@ -223,7 +204,7 @@ static void measure(const sh_loaded *loaded, const float *sensed) {
     }
 }
 
-static void guard(sh_flight *flight, const sh_tick *tick, period *now) {
+static void guard(sh_flight *flight, const sh_tick *tick, sh_period *now) {
     const sh_loaded *loaded = &flight->loaded;
     const sh_plan *plan = &loaded->plan;
     const bool has_last = flight->driven && !(now->findings & SH_FINDING_MISSED_PERIOD);
@@ -247,7 +228,7 @@ static void guard(sh_flight *flight, const sh_tick *tick, period *now) {
 }
 
 /* `tick` is NULL without a fresh sample. False if a model is damaged. */
-static bool feed_monitors(sh_flight *flight, const sh_tick *tick, period *now) {
+static bool feed_monitors(sh_flight *flight, const sh_tick *tick, sh_period *now) {
     const sh_loaded *loaded = &flight->loaded;
     for (uint32_t i = 0; i < loaded->plan.wheel_count; i++) {
         const sh_fed fed = sh_feed(&loaded->plan.wheels[i].model, &loaded->watches[i].estimator,
@@ -262,84 +243,76 @@ static bool feed_monitors(sh_flight *flight, const sh_tick *tick, period *now) {
     return true;
 }
 
-static uint8_t *put_bits(uint8_t *out, uint32_t value, uint32_t count) {
-    for (uint32_t bit = 0; bit < count; bit++) {
-        *out++ = (uint8_t)(value >> bit & 1u);
-    }
-    return out;
-}
-
-/* In the order of signals.py. Returns where the latches go. */
-static uint8_t *put_inputs(const sh_flight *flight, const period *now, uint8_t command,
-                           uint8_t *out) {
-    const bool usable = !(now->findings & SH_UNUSABLE);
-    *out++ = usable;
-    *out++ = (now->findings & SH_BREACH) != 0;
-    *out++ = now->arm_test;
-    *out++ = now->entry_test;
-    *out++ = usable && !(now->findings & SH_LOUD);
-    *out++ = usable && !(now->findings & SH_FINDING_NOT_A_SUCCESSOR);
-    out = put_bits(out, command, COMMAND_BITS);
-    for (uint32_t i = 0; i < flight->loaded.plan.wheel_count; i++) {
-        out = put_bits(out, now->verdicts >> i, 1);
-        out = put_bits(out, flight->wheels[i], STATUS_BITS);
-    }
-    return out;
+static uint32_t tests_of(const sh_period *now) {
+    const uint32_t findings = now->findings;
+    const bool usable = !(findings & SH_UNUSABLE);
+    return (uint32_t)(usable << SH_USABLE_BIT | ((findings & SH_BREACH) != 0) << SH_BREACH_BIT |
+                      now->arm_test << SH_ARM_BIT | now->entry_test << SH_ENTRY_BIT |
+                      (usable && !(findings & SH_LOUD)) << SH_LEVEL_BIT |
+                      (usable && !(findings & SH_FINDING_NOT_A_SUCCESSOR)) << SH_SUCCESSOR_BIT);
 }
 
 /* NULL: the default command is sent. */
-static const proposal *choose(const sh_loaded *loaded, const period *now) {
-    const sh_mode_logic *modes = &loaded->plan.modes;
-    if (loaded->latches[modes->network]) {
+static const sh_proposal *choose(const sh_plan *plan, const uint8_t *latches,
+                                 const sh_period *now) {
+    if (latches[plan->modes.network]) {
         return now->network.finite ? &now->network : NULL;
     }
-    return loaded->latches[modes->fallback] && now->fallback.finite ? &now->fallback : NULL;
+    return latches[plan->modes.fallback] && now->fallback.finite ? &now->fallback : NULL;
 }
 
-static uint32_t mode_of(const sh_loaded *loaded) {
-    const sh_words latches = loaded->plan.modes.mode;
-    uint32_t mode = 0;
-    for (uint32_t bit = 0; bit < latches.count; bit++) {
-        mode |= (uint32_t)loaded->latches[latches.items[bit]] << bit;
-    }
-    return mode;
+static sh_logic logic_of(const sh_loaded *loaded) {
+    return (sh_logic){&loaded->plan, loaded->values};
 }
 
-static void set_latch(const sh_loaded *loaded, uint32_t index, uint8_t value) {
-    loaded->latches[index] = value;
-    loaded->complement[index] = (uint8_t)~value;
-}
-
-void sh_reset_modes(const sh_loaded *loaded) {
-    const sh_circuit *circuit = &loaded->plan.modes.circuit;
-    for (uint32_t i = 0; i < circuit->latch_count; i++) {
-        set_latch(loaded, i, (uint8_t)circuit->latches[i].reset);
+/* Makes the latches that were worked out in `complement` the present ones. */
+static void commit_latches(const sh_loaded *loaded) {
+    for (uint32_t i = 0; i < loaded->plan.modes.circuit.latch_count; i++) {
+        loaded->latches[i] = loaded->complement[i];
+        loaded->complement[i] ^= 0xFF;
     }
 }
 
-/* False if the circuit is in a state that it cannot have reached. */
-static bool step_modes(const sh_flight *flight, const period *now, uint8_t command) {
+static bool latches_intact(const sh_loaded *loaded) {
+    bool intact = true;
+    for (uint32_t i = 0; i < loaded->plan.modes.circuit.latch_count; i++) {
+        intact = intact && (loaded->latches[i] ^ loaded->complement[i]) == 0xFF;
+    }
+    return intact;
+}
+
+void sh_start_flight(sh_flight *flight, const sh_kept *kept) {
+    flight->modes = (sh_modes){.kept = sh_kept_whole(kept) ? *kept : sh_in_doubt()};
+    /* The first Tick may be a repeat of one from before the restart. */
+    flight->lift_from_us = flight->modes.kept.count > 0 ? UINT64_MAX : 0;
+    sh_start_modes(logic_of(&flight->loaded), &flight->modes.kept, flight->loaded.complement);
+    commit_latches(&flight->loaded);
+}
+
+void sh_decide_modes(const sh_flight *flight, sh_period *now, bool may_lift) {
     const sh_loaded *loaded = &flight->loaded;
-    const sh_mode_logic *modes = &loaded->plan.modes;
-    const uint32_t count = modes->circuit.latch_count;
-    uint8_t *values = loaded->values;
-    uint8_t *state = put_inputs(flight, now, command, values + 1);
-    for (uint32_t i = 0; i < count; i++) {
-        if ((loaded->latches[i] ^ loaded->complement[i]) != 0xFF) {
-            return false;
-        }
-        state[i] = loaded->latches[i];
+    const sh_plan *plan = &loaded->plan;
+    const sh_logic logic = logic_of(loaded);
+    const sh_inputs inputs = {now->intact ? tests_of(now) : 0, now->command, now->verdicts,
+                              flight->wheels};
+    uint8_t *after = loaded->complement;
+    now->modes = flight->modes;
+    if (!now->intact) {
+        sh_restore_latches(logic, &now->modes.kept, loaded->latches);
+        memcpy(after, loaded->latches, plan->modes.circuit.latch_count);
     }
-    sh_settle(&modes->circuit, values);
-    for (uint32_t i = 0; i < count; i++) {
-        set_latch(loaded, i, sh_literal(values, modes->circuit.latches[i].next));
+    /* After an upset too, a command or a verdict may set a bar. */
+    if (now->intact || now->command != 0 || now->verdicts != 0) {
+        sh_step_modes(logic, &now->modes, loaded->latches, inputs, may_lift, after);
     }
-    memcpy(values + 1, loaded->latches, count);
-    sh_settle(&loaded->plan.invariant, values);
-    const bool reachable = sh_literal(values, loaded->plan.invariant.outputs.items[0]);
-    const bool needs_driver = loaded->latches[modes->armed] || loaded->latches[modes->network];
-    return reachable && (!needs_driver || choose(loaded, now)) &&
-           mode_of(loaded) < modes->mode_count;
+    const bool needs_driver = after[plan->modes.armed] || after[plan->modes.network];
+    const bool driven = !needs_driver || (now->intact && choose(plan, after, now));
+    const bool overrules = now->modes.kept.held != 0 && after[plan->modes.network];
+    now->sound = now->intact;
+    if (!driven || overrules || !sh_possible(logic, after)) {
+        now->sound = false;
+        sh_restore_latches(logic, &now->modes.kept, after);
+    }
 }
 
 static uint32_t *add_event(uint32_t *out, bool happened, sh_event_kind kind, uint32_t value) {
@@ -349,7 +322,7 @@ static uint32_t *add_event(uint32_t *out, bool happened, sh_event_kind kind, uin
     return out;
 }
 
-static uint32_t list_events(sh_flight *flight, const period *now, const sh_report *report) {
+static uint32_t list_events(sh_flight *flight, const sh_period *now, const sh_report *report) {
     const bool first = flight->steps == 0;
     const bool was_network = flight->driver == SH_DRIVER_NETWORK;
     const bool is_network = report->driver == SH_DRIVER_NETWORK;
@@ -373,10 +346,10 @@ static uint32_t list_events(sh_flight *flight, const period *now, const sh_repor
     return (uint32_t)(out - flight->events);
 }
 
-static void send(sh_flight *flight, const period *now, sh_report *report) {
+static void send(sh_flight *flight, const sh_period *now, sh_report *report) {
     const sh_loaded *loaded = &flight->loaded;
     const sh_plan *plan = &loaded->plan;
-    const proposal *chosen = choose(loaded, now);
+    const sh_proposal *chosen = choose(plan, loaded->latches, now);
     sh_driver driver = SH_DRIVER_DEFAULT;
     if (chosen) {
         driver = chosen == &now->network ? SH_DRIVER_NETWORK : SH_DRIVER_FALLBACK;
@@ -392,7 +365,7 @@ static void send(sh_flight *flight, const period *now, sh_report *report) {
         .step = flight->steps,
         .armed = loaded->latches[plan->modes.armed],
         .driver = (uint8_t)driver,
-        .mode = (uint16_t)mode_of(loaded),
+        .mode = (uint16_t)sh_mode_of(plan, loaded->latches),
         .findings = (uint16_t)now->findings,
         .actuators = {flight->actuators, plan->actuators.outputs},
         .outer = {flight->outer, plan->loop_count},
@@ -408,30 +381,37 @@ static void send(sh_flight *flight, const period *now, sh_report *report) {
     flight->steps++;
 }
 
-bool sh_fly_period(sh_flight *flight, const sh_tick *tick, sh_report *report) {
+bool sh_decide_period(sh_flight *flight, const sh_tick *tick, sh_period *now) {
     const sh_loaded *loaded = &flight->loaded;
-    period now = {.findings = admit(flight, tick),
-                  .network.commands = loaded->network_commands,
-                  .fallback.commands = loaded->fallback_commands};
-    now.findings |= flight->late ? SH_FINDING_DEADLINE_MISSED : 0u;
+    *now = (sh_period){.findings = admit(flight, tick),
+                       .command = tick->command,
+                       .intact = latches_intact(loaded),
+                       .network.commands = loaded->network_commands,
+                       .fallback.commands = loaded->fallback_commands};
+    now->findings |= flight->late ? SH_FINDING_DEADLINE_MISSED : 0u;
     flight->late = false;
-    const bool fresh = !(now.findings & SH_UNUSABLE);
+    const bool fresh = !(now->findings & SH_UNUSABLE);
     if (fresh) {
-        now.findings |= screen(&loaded->plan, tick) | watch_wheels(loaded, tick);
+        now->findings |= screen(&loaded->plan, tick) | watch_wheels(loaded, tick);
     }
-    if (now.findings & SH_UNUSABLE) {
+    if (now->findings & SH_UNUSABLE) {
         fill(flight->outer, SH_NAN, loaded->plan.loop_count);
         fill(flight->inner, SH_NAN, loaded->plan.loop_count);
     } else {
-        guard(flight, tick, &now);
+        guard(flight, tick, now);
     }
-    if (!feed_monitors(flight, fresh ? tick : NULL, &now)) {
+    if (!feed_monitors(flight, fresh ? tick : NULL, now)) {
         return false;
     }
-    if (!step_modes(flight, &now, tick->command)) {
-        now.findings |= SH_FINDING_MODE_STATE_BROKEN;
-        sh_reset_modes(loaded);
-    }
-    send(flight, &now, report);
+    const bool is_new = tick->now_us >= flight->lift_from_us;
+    flight->lift_from_us = tick->now_us + (tick->now_us < UINT64_MAX);
+    sh_decide_modes(flight, now, is_new && !(now->findings & SH_FINDING_STALE_SAMPLE));
     return true;
+}
+
+void sh_report_period(sh_flight *flight, sh_period *now, sh_report *report) {
+    flight->modes = now->modes;
+    commit_latches(&flight->loaded);
+    now->findings |= now->sound ? 0u : SH_FINDING_MODE_STATE_BROKEN;
+    send(flight, now, report);
 }

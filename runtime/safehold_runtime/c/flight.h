@@ -2,7 +2,7 @@
 #ifndef SH_FLIGHT_H
 #define SH_FLIGHT_H
 
-#include "plan.h"
+#include "bars.h"
 
 #define SH_MAX_EVENTS (SH_MAX_WHEELS + 8u)
 
@@ -35,28 +35,60 @@ typedef struct {
 typedef struct {
     sh_loaded loaded;
     uint32_t loaded_seal;
+    uint32_t live_seal;
     uint32_t next_sector; /* to scrub */
-    uint64_t steps;
-    uint64_t taken_us; /* of the last fresh sample */
     bool flying;
+    bool late;
+    uint8_t cause;   /* of its start */
+    uint8_t failure; /* once it has stopped flying: the cause of the next start */
+    /* From here to `actuators` is under `live_seal`. */
+    uint64_t steps;
+    uint64_t taken_us;     /* of the last fresh sample */
+    uint64_t lift_from_us; /* an earlier Tick lifts no bar */
+    sh_modes modes;
     bool has_sample;
     bool driven; /* by a controller in the last period, which `last_measured` is of */
-    bool late;
-    uint8_t cause;
     /* As last reported. */
     bool armed;
     uint8_t driver;
     uint16_t mode;
+    uint8_t wheels[SH_MAX_WHEELS];
     float actuators[SH_MAX_SIGNALS];
     float outer[SH_MAX_LOOPS];
     float inner[SH_MAX_LOOPS];
     uint32_t events[SH_MAX_EVENTS];
-    uint8_t wheels[SH_MAX_WHEELS];
 } sh_flight;
 
-void sh_reset_modes(const sh_loaded *loaded);
+/* What one kind of controller would send. */
+typedef struct {
+    bool finite; /* up to the actuators */
+    float *commands;
+    float actuators[SH_MAX_SIGNALS];
+} sh_proposal;
+
+/* A period that is decided, and not yet reported. Its latches are in `sh_loaded.complement`. */
+typedef struct {
+    uint32_t findings;
+    uint32_t verdicts; /* a bit for each wheel whose window ended */
+    uint8_t command;
+    bool arm_test;
+    bool entry_test;
+    bool intact; /* the latches were */
+    bool sound;  /* and still are */
+    sh_proposal network;
+    sh_proposal fallback;
+    sh_modes modes;
+} sh_period;
+
+/* Before the first period. */
+void sh_start_flight(sh_flight *flight, const sh_kept *kept);
 
 /* False if a wheel's model is found damaged. There is then no report. */
-bool sh_fly_period(sh_flight *flight, const sh_tick *tick, sh_report *report);
+bool sh_decide_period(sh_flight *flight, const sh_tick *tick, sh_period *now);
+
+/* Decides who drives. A board does so again, with no lift, if it cannot store `now->modes.kept`. */
+void sh_decide_modes(const sh_flight *flight, sh_period *now, bool may_lift);
+
+void sh_report_period(sh_flight *flight, sh_period *now, sh_report *report);
 
 #endif

@@ -30,6 +30,19 @@ static inline float sh_from_bits(uint32_t bits) {
     return value;
 }
 
+/* Whether the processor now keeps subnormal numbers and rounds to nearest. See functions.py. */
+static inline bool sh_is_ieee(void) {
+    static const uint32_t sums[3][3] = {
+        {2, 1, 3}, {0x3F800000, 0x33C00000, 0x3F800001}, {0xBF800000, 0xB3C00000, 0xBF800001}};
+    bool right = true;
+    for (uint32_t i = 0; i < 3; i++) {
+        const volatile float left = sh_from_bits(sums[i][0]); /* or the compiler would add them */
+        const float sum = left + sh_from_bits(sums[i][1]);
+        right = right && sh_word_at(&sum) == sums[i][2];
+    }
+    return right;
+}
+
 static inline float sh_abs(float value) { return __builtin_fabsf(value); }
 
 static inline float sh_sqrt(float value) { return __builtin_sqrtf(value); }

@@ -51,6 +51,7 @@ typedef struct {
     uint32_t fallback;
     sh_words mode;
     uint32_t mode_count;
+    sh_texts commands;
 } sh_mode_logic;
 
 typedef struct {
@@ -66,6 +67,7 @@ typedef struct {
     uint32_t actions; /* none unless there is a policy */
     bool delayed;
     bool tests_command;
+    bool states_bars;
     const sh_loop *loops;
     const sh_wheel *wheels;
     sh_graph actuators;
@@ -73,6 +75,8 @@ typedef struct {
     sh_mode_logic modes;
     sh_circuit invariant;
     sh_graph policy;
+    sh_circuit bars;
+    const uint32_t *lifts; /* SH_LIFT_WORDS for each bar: a bit for each command */
     /* What every period reads: all of the payload before the wheels, and all after them. */
     sh_sealed every_period[2];
 } sh_plan;

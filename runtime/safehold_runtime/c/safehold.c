@@ -72,20 +72,46 @@ sh_refusal sh_load(sh_flight *flight, const sh_memory *memory, sh_octets bundle,
         return refusal;
     }
     /* Only now is the running flight given up. The second reading fails only on an upset. */
+    const sh_kept kept = flight->modes.kept;
     memset(flight, 0, sizeof *flight);
+    flight->modes.kept = kept;
     memset(memory->state, 0, memory->state_size);
     refusal = read_plan(&image, memory, &flight->loaded.plan, memory->state).refusal;
     if (refusal == SH_ACCEPTED) {
         flight->loaded.bundle = bundle;
         lay_out(&flight->loaded, memory);
-        sh_reset_modes(&flight->loaded);
         sh_start_scrubbing(flight);
         flight->flying = true;
+        sh_restore(flight, &kept);
     }
     return refusal;
 }
 
-bool sh_step(sh_flight *flight, const sh_tick *tick, sh_report *report) {
-    flight->flying = flight->flying && sh_scrub(flight) && sh_fly_period(flight, tick, report);
+void sh_restore(sh_flight *flight, const sh_kept *kept) {
+    if (flight->flying) {
+        sh_start_flight(flight, kept);
+        flight->live_seal = sh_live_seal(flight);
+    }
+}
+
+bool sh_begin_step(sh_flight *flight, const sh_tick *tick, sh_period *now) {
+    const bool whole = flight->flying && sh_scrub(flight);
+    const bool upset = whole && (flight->live_seal != sh_live_seal(flight) || !sh_is_ieee());
+    flight->failure = upset ? SH_RESTART_FAULT : SH_RESTART_BUNDLE_DAMAGED;
+    flight->flying = whole && !upset && sh_decide_period(flight, tick, now);
     return flight->flying;
+}
+
+void sh_end_step(sh_flight *flight, sh_period *now, sh_report *report) {
+    sh_report_period(flight, now, report);
+    flight->live_seal = sh_live_seal(flight);
+}
+
+bool sh_step(sh_flight *flight, const sh_tick *tick, sh_report *report) {
+    sh_period now;
+    if (!sh_begin_step(flight, tick, &now)) {
+        return false;
+    }
+    sh_end_step(flight, &now, report);
+    return true;
 }

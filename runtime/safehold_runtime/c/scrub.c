@@ -19,15 +19,25 @@ bool sh_sector_intact(const sh_loaded *loaded, const uint8_t *copy, uint32_t sec
     return sector_seal(copy, loaded->bundle.count, sector) == loaded->sector_seals[sector];
 }
 
+bool sh_plan_intact(const sh_flight *flight) {
+    const sh_loaded *loaded = &flight->loaded;
+    /* This seal is first, since it covers every pointer that the other checks follow. */
+    return sh_seal(loaded, sizeof *loaded) == flight->loaded_seal && sh_intact(&loaded->parts) &&
+           sh_intact(&loaded->plan.every_period[0]) && sh_intact(&loaded->plan.every_period[1]);
+}
+
 bool sh_scrub(sh_flight *flight) {
     const sh_loaded *loaded = &flight->loaded;
-    /* First, since it holds every pointer that the other checks follow. */
-    if (sh_seal(loaded, sizeof *loaded) != flight->loaded_seal) {
+    if (!sh_plan_intact(flight)) {
         return false;
     }
     const uint32_t sector = flight->next_sector % sh_sectors(loaded->bundle.count);
     flight->next_sector = sector + 1;
-    return sh_intact(&loaded->parts) && sh_intact(&loaded->plan.every_period[0]) &&
-           sh_intact(&loaded->plan.every_period[1]) &&
-           sh_sector_intact(loaded, loaded->bundle.items, sector);
+    return sh_sector_intact(loaded, loaded->bundle.items, sector);
+}
+
+uint32_t sh_live_seal(const sh_flight *flight) {
+    const sh_loaded *loaded = &flight->loaded;
+    return sh_seal_between(loaded->watches, loaded->sector_seals).seal ^
+           sh_seal_between(&flight->steps, flight->actuators).seal;
 }

@@ -12,6 +12,12 @@ static inline uint32_t sh_sectors(uint32_t size) {
 void sh_start_scrubbing(sh_flight *flight);
 bool sh_scrub(sh_flight *flight);
 
+/* The part of the scrub that covers all that every period reads. */
+bool sh_plan_intact(const sh_flight *flight);
+
+/* Of all that one period leaves for the next, but for the latches, which have their complement. */
+uint32_t sh_live_seal(const sh_flight *flight);
+
 /* Whether a sector of `copy`, which may be the bundle itself, is as the bundle was when loaded. */
 bool sh_sector_intact(const sh_loaded *loaded, const uint8_t *copy, uint32_t sector);
 

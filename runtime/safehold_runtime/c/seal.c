@@ -4,22 +4,17 @@
 
 #define BLOCK_BYTES 64u
 
-/* One to one in each argument, so a single wrong word cannot be cancelled by right ones. */
-static inline uint32_t mix(uint32_t seal, const uint8_t *word) {
-    return ((seal << 13 | seal >> 19) ^ sh_word_at(word)) * 0x9E3779B1u;
-}
-
 uint32_t sh_seal(const void *data, size_t size) {
     const uint8_t *next = __builtin_assume_aligned(data, 4);
     uint32_t seal = 1;
     for (size_t blocks = size / BLOCK_BYTES; blocks > 0; blocks--, next += BLOCK_BYTES) {
 #pragma GCC unroll 16
         for (size_t at = 0; at < BLOCK_BYTES; at += 4) {
-            seal = mix(seal, next + at);
+            seal = sh_mix(seal, sh_word_at(next + at));
         }
     }
     for (size_t at = 0; at + 4 <= size % BLOCK_BYTES; at += 4) {
-        seal = mix(seal, next + at);
+        seal = sh_mix(seal, sh_word_at(next + at));
     }
     return seal;
 }

@@ -4,6 +4,11 @@
 
 #include "lists.h"
 
+/* One to one in each argument, so a single wrong word cannot be cancelled by right ones. */
+static inline uint32_t sh_mix(uint32_t seal, uint32_t word) {
+    return ((seal << 13 | seal >> 19) ^ word) * 0x9E3779B1u;
+}
+
 /* Of `size` bytes, a multiple of 4. Any change within one 32-bit word changes it. */
 uint32_t sh_seal(const void *data, size_t size);
 

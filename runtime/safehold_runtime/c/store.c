@@ -37,16 +37,23 @@ static sh_refusal save(sh_store *store, const sh_record *record) {
     }
     store->record = *record;
     store->tended = 0;
+    store->unstored = false;
     (void)put_record(store->port, SECOND_COPY, *record); /* the first decides: the change is made */
     return SH_ACCEPTED;
 }
 
 static bool read_record(const sh_port *port, uint32_t offset, sh_record *record) {
-    memcpy(record, port->flash + offset, sizeof *record);
-    return record->magic == SH_STORE_MAGIC && record->format == SH_STORE_FORMAT &&
+    const uint8_t *copy = port->flash + offset;
+    const uint32_t format = sh_word_at(copy + offsetof(sh_record, format));
+    const uint32_t size =
+        format == 1 ? offsetof(sh_record, kept) : HASHED_BYTES; /* 1 has no bars */
+    *record = empty;
+    memcpy(record, copy, size);
+    record->format = SH_STORE_FORMAT;
+    return record->magic == SH_STORE_MAGIC && (format == 1 || format == SH_STORE_FORMAT) &&
            record->slot <= 1 && record->staged_saved <= record->staged_size &&
            sh_larger(record->confirmed_size, record->staged_size) <= port->slot_size &&
-           sh_has_sha256((sh_octets){(const uint8_t *)record, HASHED_BYTES}, record->own_sha256);
+           sh_has_sha256((sh_octets){copy, size}, copy + size);
 }
 
 static bool is_blank(const uint8_t *copy) {
@@ -55,8 +62,13 @@ static bool is_blank(const uint8_t *copy) {
 
 sh_record_state sh_open_store(sh_store *store, const sh_port *port) {
     *store = (sh_store){.port = port};
-    if (read_record(port, FIRST_COPY, &store->record) ||
-        read_record(port, SECOND_COPY, &store->record)) {
+    sh_record second;
+    const bool has_first = read_record(port, FIRST_COPY, &store->record);
+    const bool has_second = read_record(port, SECOND_COPY, &second);
+    /* The first copy decides, unless a bar could be written only to the second. */
+    store->from_first = has_first && (!has_second || store->record.serial >= second.serial);
+    if (has_first || has_second) {
+        store->record = store->from_first ? store->record : second;
         store->received = store->record.staged_saved;
         return SH_RECORD_WHOLE;
     }
@@ -66,9 +78,37 @@ sh_record_state sh_open_store(sh_store *store, const sh_port *port) {
 }
 
 void sh_mend_store(sh_store *store) {
-    if (put_record(store->port, FIRST_COPY, store->record)) {
-        (void)put_record(store->port, SECOND_COPY, store->record);
+    const uint32_t source = store->from_first ? FIRST_COPY : SECOND_COPY;
+    if (put_record(store->port, SECOND_COPY - source, store->record)) {
+        (void)put_record(store->port, source, store->record);
     }
+}
+
+bool sh_offer_bars(sh_store *store, const sh_kept *kept) {
+    if (memcmp(kept, &store->record.kept, sizeof *kept) == 0) {
+        return true;
+    }
+    const uint32_t tended = store->tended;
+    sh_record record = store->record;
+    record.serial++;
+    record.kept = *kept;
+    const bool stored = save(store, &record) == SH_ACCEPTED;
+    store->tended = tended;
+    return stored;
+}
+
+void sh_keep_bars(sh_store *store, const sh_kept *kept) {
+    if (!sh_offer_bars(store, kept)) {
+        sh_insist_on_bars(store, kept);
+    }
+}
+
+void sh_insist_on_bars(sh_store *store, const sh_kept *kept) {
+    store->record.serial++;
+    store->record.kept = *kept;
+    const bool in_first = put_record(store->port, FIRST_COPY, store->record);
+    const bool in_second = put_record(store->port, SECOND_COPY, store->record);
+    store->unstored = !in_first && !in_second;
 }
 
 static void unstage(sh_record *record) {
@@ -155,7 +195,8 @@ sh_refusal sh_find_staged(const sh_store *store, const uint8_t sha256[SH_SHA256_
 }
 
 sh_refusal sh_confirm_staged(sh_store *store, uint32_t counter) {
-    sh_record record = empty;
+    sh_record record = store->record;
+    unstage(&record);
     record.counter = counter;
     record.slot = store->record.slot ^ 1u;
     record.confirmed_size = store->record.staged_size;

@@ -1,7 +1,8 @@
-/* Two slots, and a record of what is in them. The twin of store.py, which explains it. */
+/* Two slots, and a record of them and of the bars. The twin of store.py, which explains it. */
 #ifndef SH_STORE_H
 #define SH_STORE_H
 
+#include "bars.h"
 #include "crypto.h"
 #include "port.h"
 
@@ -13,9 +14,10 @@ typedef struct {
     uint32_t confirmed_size;
     uint32_t staged_size;
     uint32_t staged_saved;
-    uint32_t reserved;
+    uint32_t serial;
     uint8_t confirmed_sha256[SH_SHA256_BYTES];
     uint8_t staged_sha256[SH_SHA256_BYTES];
+    sh_kept kept;
     uint8_t own_sha256[SH_SHA256_BYTES];
 } sh_record;
 
@@ -23,6 +25,8 @@ typedef struct {
     const sh_port *port;
     sh_record record;
     uint32_t received;
+    bool from_first; /* the copy that the record was read from */
+    bool unstored;   /* the record's bars are in neither copy */
     uint32_t tended; /* sectors of the spare found good, since the record last changed */
 } sh_store;
 
@@ -33,6 +37,15 @@ sh_record_state sh_open_store(sh_store *store, const sh_port *port);
 
 /* Makes both copies of the record say what it is now. */
 void sh_mend_store(sh_store *store);
+
+/* Stores these bars, or else changes nothing and returns false. */
+bool sh_offer_bars(sh_store *store, const sh_kept *kept);
+
+/* Stores these bars if either copy takes them, and in any case remembers them. */
+void sh_keep_bars(sh_store *store, const sh_kept *kept);
+
+/* This may break both copies, which bars the network too. */
+void sh_insist_on_bars(sh_store *store, const sh_kept *kept);
 
 const uint8_t *sh_slot(const sh_store *store, uint32_t slot);
 

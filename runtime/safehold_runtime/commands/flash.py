@@ -10,7 +10,10 @@ from safehold_runtime.commands.options import FILE, baud_option, patience_option
 from safehold_runtime.refusal import BundleRefused
 
 if TYPE_CHECKING:
+    from safehold_runtime.ground import Ground
     from safehold_runtime.link import Status
+
+_INQUIRY_S = 2.0  # a board that keeps no bars never answers
 
 
 @click.command()
@@ -42,7 +45,7 @@ def flash(
 
 
 @click.command()
-@click.argument("action", type=click.Choice(["status", "activate", "confirm", "revert"]))
+@click.argument("action", type=click.Choice(["status", "activate", "confirm", "revert", "lift"]))
 @port_option
 @baud_option
 @patience_option
@@ -52,6 +55,7 @@ def board(action: str, port: str, baud: int, patience_s: float, as_json: bool) -
 
     `activate` puts the staged bundle on trial. `confirm` keeps it, and raises the rollback counter.
     `revert` drops the staged bundle, and goes back to the confirmed one.
+    `lift` drops every bar on the network, and starts the running bundle afresh.
     """
     from safehold_runtime.ground import connect
 
@@ -64,9 +68,12 @@ def board(action: str, port: str, baud: int, patience_s: float, as_json: bool) -
                 status = ground.confirm(status.staged_sha256)
             elif action == "revert":
                 status = ground.revert()
+            elif action == "lift":
+                status = ground.lift()
+            bars = _bars(ground, min(patience_s, _INQUIRY_S))
     except BundleRefused as refusal:
         _refused(as_json, f"to {action}", refusal)
-    fields = _fields(status)
+    fields = _fields(status) | bars
     rows = [(name.replace("_", " "), _shown(value)) for name, value in fields.items()]
     console.finish(as_json, "passed", console.table(rows), fields)
 
@@ -96,7 +103,24 @@ def _fields(status: "Status") -> dict[str, object]:
     }
 
 
+def _bars(ground: "Ground", patience_s: float) -> dict[str, object]:
+    from safehold_runtime.ground import LinkError
+
+    try:
+        barred = ground.inquire(patience_s)
+    except LinkError:
+        return dict.fromkeys(("barred", "bars_stored", "lifting_commands"), "unknown")
+    mask = int.from_bytes(barred.commands, "little")
+    return {
+        "barred": bool(barred.bars),
+        "bars_stored": bool(barred.stored),
+        "lifting_commands": [code for code in range(mask.bit_length()) if mask >> code & 1],
+    }
+
+
 def _shown(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
+    if isinstance(value, list):
+        return ", ".join(map(str, value)) or "none"
     return "none" if value is None else str(value)

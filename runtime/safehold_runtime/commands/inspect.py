@@ -51,7 +51,14 @@ def _describe(contents: dict[str, Any]) -> str:
             for one in contents["loops"]
         ),
         *((key, ", ".join(contents[key]) or "none") for key in _LISTS),
+        ("bars", _bars(contents["bars"])),
         ("needs", ", ".join(f"{count:,} {key.replace('_', ' ')}" for key, count in needs.items())),
     ]
     # A bundle may be anyone's, and its names must not steer the terminal.
     return console.table([tuple(map(console.printable, row)) for row in rows])
+
+
+def _bars(bars: list[list[str]] | None) -> str:
+    if bars is None:
+        return "not stated, so the board guesses them; certify the mission again"
+    return "; ".join(f"until {' or '.join(one) or 'board lift'}" for one in bars) or "none"

@@ -13,8 +13,8 @@
 #include "host_port.h"
 #include "numbers.h"
 
-enum { SET_UP, START, RECEIVE, FAULT, CLOCK, FLIP, DECODE, EVALUATE, ESTIMATE };
-enum { PLAN, PARTS, LATCHES, RECORD };
+enum { SET_UP, START, RECEIVE, FAULT, CLOCK, FLIP, DECODE, EVALUATE, ESTIMATE, ARITHMETIC };
+enum { PLAN, PARTS, LATCHES, LIVE, RECORD, SCALARS };
 
 static host machine;
 static sh_setup setup;
@@ -54,6 +54,12 @@ static void flip(uint32_t where, uint32_t byte, uint32_t bit) {
         ((uint8_t *)loaded)[byte % sizeof *loaded] ^= mask;
     } else if (where == PARTS) {
         ((uint8_t *)setup.memory.state)[byte % loaded->parts.size] ^= mask;
+    } else if (where == LIVE) {
+        uint8_t *start = (uint8_t *)loaded->watches;
+        start[byte % (size_t)((uint8_t *)loaded->sector_seals - start)] ^= mask;
+    } else if (where == SCALARS) {
+        const size_t size = offsetof(sh_flight, actuators) - offsetof(sh_flight, steps);
+        ((uint8_t *)&board.flight.steps)[byte % size] ^= mask;
     } else if (where == RECORD) {
         ((uint8_t *)&board.store.record)[byte % sizeof(sh_record)] ^= mask;
     } else {
@@ -111,6 +117,10 @@ static void arrange(const uint32_t *request, const uint8_t *data) {
         machine.fault_at = request[1];
         machine.share = request[2];
         machine.power_cut = request[3];
+    } else if (request[0] == ARITHMETIC) {
+#ifdef __x86_64__
+        __builtin_ia32_ldmxcsr(request[1]);
+#endif
     } else if (request[0] == CLOCK) {
         machine.ns_per_look = request[1];
     } else {

@@ -9,6 +9,7 @@
 #include "board.h"
 
 #define NEVER UINT32_MAX
+#define EVERY (NEVER - 1)
 
 typedef struct {
     uint8_t *flash;
@@ -46,7 +47,7 @@ static bool operate(host *self, uint32_t offset, const uint8_t *bytes, uint32_t 
         abort();
     }
     uint8_t *place = self->flash + offset;
-    const bool faulty = self->operations++ == self->fault_at;
+    const bool faulty = self->operations++ == self->fault_at || self->fault_at == EVERY;
     const uint32_t done = faulty ? size * self->share / 256 : size;
     if (!bytes) {
         memset(place, 0xFF, done);

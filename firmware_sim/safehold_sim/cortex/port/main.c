@@ -27,10 +27,16 @@ __attribute__((section(".probe"), used)) static const struct {
     const void *plan;
     size_t plan_size;
     const void *parts;
+    const void *live_start;
+    const void *live_end;
 } probe_points = {
-    &board.flight.loaded.latches, &board.flight.loaded.plan.modes.circuit.latch_count,
-    &board.flight.loaded,         sizeof board.flight.loaded,
+    &board.flight.loaded.latches,
+    &board.flight.loaded.plan.modes.circuit.latch_count,
+    &board.flight.loaded,
+    sizeof board.flight.loaded,
     &board.flight.loaded.parts,
+    &board.flight.loaded.watches,
+    &board.flight.loaded.sector_seals,
 };
 
 static void send(void *context, const uint8_t *bytes, uint32_t size) {
