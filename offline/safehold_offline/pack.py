@@ -7,6 +7,7 @@ from safehold_offline.barrier.guard import LoopResult
 from safehold_offline.check.mission.allowances import ALLOWANCES, encode_allowances
 from safehold_offline.check.mission.claims import Claim, frame_file
 from safehold_offline.check.mission.plan import PLAN_SETTING
+from safehold_offline.dar.bars import find_bars
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.flight_plan import Synthesized, assemble, plan_sha256
 from safehold_offline.model.mission import Mission
@@ -48,7 +49,9 @@ def pack(
     ]
     names = tuple(claim.name for claim in made)
     guards = [case.guard for case in cases]
-    plan = assemble(mission, Synthesized(guards, regions, found.invariants[0], fine, names))
+    invariant = found.invariants[0]
+    bars = find_bars(mission.modes, invariant)
+    plan = assemble(mission, Synthesized(guards, regions, invariant, fine, names, bars))
     return bind(plan, replace(inputs, proofs=proofs))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from safehold_offline.check.circuit.modes import check_modes, mode_rules
+from safehold_offline.dar.bars import find_bars
 from safehold_offline.dar.clauses import define, solver_literal
 from safehold_offline.dar.decide import Strategy, decide, decide_named
 from safehold_offline.dar.explain import explain
@@ -20,10 +21,21 @@ from safehold_runtime.circuit import Circuit
 def prove_modes(
     modes: FlightModes, deadline: Deadline, seed: int = 0
 ) -> Proved[Circuit] | Refuted[str] | Unknown:
-    """The proof is the invariant that flies.
+    """The proof is the invariant that flies. The bars follow from it."""
+    verdict = _prove_rules(modes, deadline, seed)
+    if isinstance(verdict, Proved):
+        try:
+            find_bars(modes.logic, verdict.proof)
+        except Rejected as error:
+            return Unknown(str(error))
+    return verdict
 
-    The board uses it to notice corrupted state, so it always says which codes are legal and how
-    the outputs follow from the mode, even where the rules could be proved without that.
+
+def _prove_rules(
+    modes: FlightModes, deadline: Deadline, seed: int
+) -> Proved[Circuit] | Refuted[str] | Unknown:
+    """The board uses the invariant to notice corrupted state. So it always says which codes are
+    legal and how the outputs follow from the mode, even where the rules need no such thing.
     """
     circuit = modes.logic.circuit
     excluded = [[_never_reached(circuit, list(_suspect_patterns(modes)))]]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from safehold_offline.model.mission import Mission
 from safehold_runtime.bundle import encode_plan
 from safehold_runtime.circuit import Circuit
-from safehold_runtime.plan import Guard, Loop, Plan
+from safehold_runtime.plan import Bars, Guard, Loop, Plan
 from safehold_runtime.wheel import Regions
 
 NO_EVIDENCE_YET = bytes(32)
@@ -22,12 +22,13 @@ class Synthesized:
     invariant: Circuit
     fine: bool
     claims: tuple[str, ...]
+    bars: Bars | None = None
 
     @classmethod
     def of(cls, plan: Plan) -> "Synthesized":
         guards = [loop.guard for loop in plan.loops]
         regions = [wheel.model.regions for wheel in plan.wheels]
-        return cls(guards, regions, plan.invariant, plan.fine, plan.claims)
+        return cls(guards, regions, plan.invariant, plan.fine, plan.claims, plan.bars)
 
 
 def assemble(mission: Mission, found: Synthesized) -> Plan:
@@ -54,6 +55,7 @@ def assemble(mission: Mission, found: Synthesized) -> Plan:
         tests_command=not found.fine,
         setpoint=mission.setpoint,
         policy=mission.policy,
+        bars=found.bars,
     )
 
 
