@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+from safehold_offline.check.circuit.bars import BARS_RULE
 from safehold_offline.check.circuit.modes import RULES
 from safehold_offline.check.mission.claims import REGION_CLASSES, Claim
 from safehold_offline.check.mission.safety_case import nominal_range
@@ -59,7 +60,7 @@ _CLAIMS: dict[str, tuple[str, tuple[str, ...]]] = {
         ("fault", *_FLOWN),
     ),
     "modes": (
-        f"For all inputs, commands and wheel verdicts: {'; '.join(RULES.values())}.",
+        f"For all inputs, commands and wheel verdicts: {'; '.join((*RULES.values(), BARS_RULE))}.",
         ("board",),
     ),
     "engage": ("From every state of the initial set, the entry test passes{}.", ("noise",)),

@@ -2,6 +2,7 @@
 
 from dataclasses import fields, replace
 
+from safehold_offline.check.circuit.bars import check_bars
 from safehold_offline.check.circuit.modes import check_mode_property, check_modes
 from safehold_offline.check.engine.splits import check_split_proof
 from safehold_offline.check.mission.allowances import (
@@ -107,6 +108,8 @@ def _as_flown(mission: Mission, plan: Plan, index: int) -> MissionLoop:
 def _check_claim(claim: Claim, mission: Mission, plan: Plan, evidence: Evidence) -> None:
     if claim.kind == "modes":
         check_modes(plan.modes, plan.invariant)
+        if plan.bars:
+            check_bars(plan.modes, plan.invariant, plan.bars)
         return
     proof = proof_file(evidence, claim.proof_file)
     if claim.kind == "property":
