@@ -21,7 +21,8 @@ from safehold_sim.boards.python import python_board
 from safehold_sim.build import read_build
 from safehold_sim.cortex.emulator import NS_PER_INSTRUCTION, cortex_board
 from safehold_sim.flying.record import digest
-from safehold_sim.flying.run import Clock, fly
+from safehold_sim.flying.run import Clock, Target, fly
+from safehold_sim.flying.starts import Starts
 from safehold_sim.scenario.read import read_trials
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -29,7 +30,7 @@ from support.stack import stack_bound, stack_used
 
 
 def flown(trial, board):
-    run = fly(trial, board, io.BytesIO(), io.BytesIO(), Clock(60), None)
+    run = fly(trial, Target(board, Starts()), io.BytesIO(), io.BytesIO(), Clock(60), None)
     if run.cut_short:
         sys.exit(f"{trial.name}: {run.cut_short}")
     return digest(report for _, report in run.reports())

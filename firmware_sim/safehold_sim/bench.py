@@ -5,7 +5,7 @@ import logging
 import shlex
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from safehold_offline.jobs import UNLIKE, Deadline, Workers, workers_for
@@ -23,6 +23,7 @@ from safehold_sim.results.summary import SUMMARIES, write_summaries
 from safehold_sim.rig import ENDINGS, Flight, Rig
 from safehold_sim.scenario.read import read_trials
 from safehold_sim.scenario.trial import BASILISK, BUILT_IN, Trial
+from safehold_sim.visit import Address, visiting
 
 PYTHON_BOARD = "python"
 _log = logging.getLogger("safehold")
@@ -45,12 +46,16 @@ def fly_scenarios(
     scheduler: str | None = None,
     baud: int = DEFAULT_BAUD,
     patience_s: float = DEFAULT_PATIENCE_S,
+    keep: bool = False,
+    discard_staged: bool = False,
 ) -> list[Outcome]:
     """Fly the build in `folder`: each scenario once, or once for each number in `runs`.
 
     Logs, plots and the summary go to `out`, by default `folder`/runs. Up to `jobs` simulated boards
     fly side by side. Raises `BundleRefused` or `Rejected` if the bundle is not signed by `trust` or
     does not belong to the evidence.
+
+    A board at a port is left as it was, unless `keep` is given and every run passes.
     """
     if plant == BASILISK:
         importlib.import_module("Basilisk")  # so that a missing extra is named at once
@@ -61,6 +66,9 @@ def fly_scenarios(
     numbers = (None,) if runs is None else runs
     trials = [one for path in scenarios for one in read_trials(path, build, plant, numbers, seed)]
     _require_flyable(trials, board)
+    if (keep or discard_staged) and board in BOARDS:
+        option = "--keep" if keep else "--discard-staged"
+        raise InputError(option, "is only for a board at a port", "Give --board PORT.")
     if scheduler and (board not in BOARDS or clock.deadline_s):
         problem = "a cluster flies only simulated boards, and not in real time"
         raise InputError("--scheduler", problem, "Leave it out.")
@@ -77,10 +85,20 @@ def fly_scenarios(
     }
     # Boards that share cores would spoil each other's timing.
     count = 1 if board not in BOARDS else jobs or (1 if clock.deadline_s else None)
-    with tempfile.TemporaryDirectory(prefix="safehold-") as scratch:
-        rig = Rig(board, baud, clock, trust, out, Path(scratch), brief=len(numbers) > 1)
+    with tempfile.TemporaryDirectory(prefix="safehold-") as scratch, ExitStack() as stack:
+        visit = None
+        if board not in BOARDS:
+            address = Address(board, baud, patience_s)
+            visit = stack.enter_context(visiting(address, trials, discard_staged))
+        rig = Rig(board, clock, trust, out, Path(scratch), len(numbers) > 1, visit)
         flights = [(trial, _unflown(trial, folder, options, rig)) for trial in trials]
-        return _fly_and_sum_up(flights, rig, workers_for(count, scheduler, Deadline()))
+        outcomes = _fly_and_sum_up(flights, rig, workers_for(count, scheduler, Deadline()))
+        if visit and keep:
+            if any(one.failures for one in outcomes):
+                _log.warning("The board does not keep the bundle, since a run failed.")
+            else:
+                visit.keep()
+        return outcomes
 
 
 def _fly_and_sum_up(flights: list[Flight], rig: Rig, workers: Workers) -> list[Outcome]:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,13 +12,15 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from safehold_runtime import flight
+from safehold_runtime.circuit import Circuit
 from safehold_runtime.errors import InputError
 from safehold_runtime.events import Event, EventKind, Restart, describe
 from safehold_runtime.files import unreadable
+from safehold_runtime.kept import NOTHING_KEPT
 from safehold_runtime.link import MAX_FRAME_BYTES, Tick
-from safehold_runtime.plan import Plan
+from safehold_runtime.plan import Bars, Plan
 from safehold_sim.build import Build, read_build
-from safehold_sim.flying.log import LOG_FORMAT, answer
+from safehold_sim.flying.log import FORMAT_WITHOUT_BARS, LOG_FORMAT, answer
 from safehold_sim.flying.record import digested
 from safehold_sim.scenario.schema import RESTARTING
 
@@ -52,20 +54,24 @@ class Replay:
 def replay_log(folder: Path, log: Path, trust: Path, update: Path | None = None) -> Replay:
     """Raises `BundleRefused` or `Rejected` as `fly_scenarios` does."""
     build = read_build(folder, trust, update)
-    plan, state = build.plan, flight.start(build.plan)
+    plan, following, kept = build.plan, build.following.plan, NOTHING_KEPT
     sha256 = hashlib.sha256()
     steps, answered, logged, difference = 0, False, None, None
     with closing(_records(log)) as records:
-        _require_heading(log, next(records, (0, {}))[1], build)
+        heading = next(records, (0, {}))[1]
+        _require_heading(log, heading, build)
+        if forgets := heading["format"] == FORMAT_WITHOUT_BARS:
+            plan, following = _without_bars(plan), _without_bars(following)
+        state = flight.start(plan)
         for line, record in records:
             if isinstance(result := record.get("result"), dict):
                 logged = str(result.get("digest"))
                 continue
             row, steps = _row(log, line, record, plan), steps + 1
             if row.board_fault in RESTARTING:
-                state = flight.start(plan)
+                state = flight.start(plan, kept=kept)
             if row.update == "activated":
-                state = flight.start(build.following.plan)
+                state = flight.start(following, kept=kept)
             elif row.board_fault == "flip a bit":
                 state.complement = (not state.complement[0], *state.complement[1:])
             if not row.lost:
@@ -73,7 +79,11 @@ def replay_log(folder: Path, log: Path, trust: Path, update: Path | None = None)
                 if state.steps == 0:
                     state.cause = _restart_cause(row, plan)
                 state.late = "deadline_missed" in row.findings
-                report, answered = flight.step(state, _tick(row, plan)), True
+                tick = _tick(row, plan)
+                if forgets and "mode_state_broken" in row.findings:
+                    tick = replace(tick, command=0)
+                report, answered = flight.step(state, tick), True
+                kept = state.kept = NOTHING_KEPT if forgets else state.kept
                 sha256.update(digested(report))
                 difference = difference or _difference(line, record, answer(plan, report))
     replayed = sha256.hexdigest()
@@ -84,9 +94,18 @@ def replay_log(folder: Path, log: Path, trust: Path, update: Path | None = None)
     return Replay(steps, replayed, logged, difference)
 
 
+def _without_bars(plan: Plan) -> Plan:
+    return replace(plan, bars=Bars(Circuit(len(plan.modes.circuit.latches)), ()))
+
+
 def _require_heading(log: Path, heading: dict[str, Any], build: Build) -> None:
-    if heading.get("format") != LOG_FORMAT or "bundle_sha256" not in heading:
-        raise InputError(log, f"is not a log of format {LOG_FORMAT}", _REMEDY)
+    if (
+        heading.get("format") not in (FORMAT_WITHOUT_BARS, LOG_FORMAT)
+        or "bundle_sha256" not in heading
+    ):
+        raise InputError(
+            log, f"is not a log of format {FORMAT_WITHOUT_BARS} or {LOG_FORMAT}", _REMEDY
+        )
     if heading["bundle_sha256"] != build.sha256.hex():
         raise InputError(log, "was flown with another bundle", "Give the build that flew it.")
     if heading.get("update_sha256") not in (None, build.following.sha256.hex()):

@@ -11,14 +11,14 @@ from pathlib import Path
 from safehold_runtime.errors import InputError
 from safehold_runtime.events import EventKind
 from safehold_runtime.files import unwritable, write_whole
-from safehold_runtime.port import Port, open_port
 from safehold_runtime.refusal import Refusal
 from safehold_sim.boards.registry import BOARDS
 from safehold_sim.boards.simulated import no_room_for_store
 from safehold_sim.flying.log import heading, open_records, write_line
 from safehold_sim.flying.progress import Progress
 from safehold_sim.flying.record import Run, digest
-from safehold_sim.flying.run import Clock, fly
+from safehold_sim.flying.run import Clock, Target, fly
+from safehold_sim.flying.starts import Starts
 from safehold_sim.flying.track import Track
 from safehold_sim.flying.unguarded import fly_unguarded
 from safehold_sim.judging import judge
@@ -27,6 +27,7 @@ from safehold_sim.judging.phases import network_shares, slews
 from safehold_sim.plants.plant import PlantError
 from safehold_sim.results.outcome import Outcome
 from safehold_sim.scenario.trial import Trial
+from safehold_sim.visit import Visit
 
 Flight = tuple[Trial, Outcome]  # the outcome is yet to be filled in
 ENDINGS = ("jsonl", "png", "packets", "board.log")  # of a run's files
@@ -35,12 +36,12 @@ ENDINGS = ("jsonl", "png", "packets", "board.log")  # of a run's files
 @dataclass(frozen=True)
 class Rig:
     board: str  # a key of BOARDS, or a port
-    baud: int
     clock: Clock
     trust: Path
     out: Path
     scratch: Path
     brief: bool  # no progress, and a plot only if a run fails
+    visit: Visit | None = None  # to the board, if it is at a port
 
     def file(self, trial: Trial, ending: str) -> Path:
         return self.out / f"{trial.name}.{ending}"
@@ -56,18 +57,20 @@ class Rig:
             while waiting and not gone:
                 with ExitStack() as stack:
                     try:
-                        port = stack.enter_context(self._connect(waiting[0][0]))
+                        target = stack.enter_context(self._connect(waiting[0][0]))
                     except InputError as error:
                         if len(waiting) == len(flights):
                             raise
                         gone = f"{self.board} {error.problem}"
                         break
                     while waiting:
-                        outcome, run = self._fly_one(*waiting.popleft(), port)
+                        outcome, run = self._fly_one(*waiting.popleft(), target)
                         yield outcome
                         if run.cut_short:
+                            if self.visit:
+                                self.visit.hang_up()
                             # Waiting in vain for it at each run of a campaign would take hours.
-                            gone = run.cut_short if run.no_board and self._attached else None
+                            gone = run.cut_short if run.no_board and self.visit else None
                             break
             for flight in waiting:
                 yield self._give_up(*flight, f"not flown, since {gone}")
@@ -81,30 +84,25 @@ class Rig:
             write_line(log, {"result": outcome.as_json()})
         return outcome
 
-    @property
-    def _attached(self) -> bool:
-        return self.board not in BOARDS
-
     @contextmanager
-    def _connect(self, first: Trial) -> Iterator[Port]:
-        if self._attached:
-            with open_port(self.board, self.baud) as port:
-                yield port
+    def _connect(self, first: Trial) -> Iterator[Target]:
+        if self.visit:
+            yield Target(self.visit.port(), self.visit)
             return
         with (
             tempfile.TemporaryDirectory(dir=self.scratch) as scratch,
             BOARDS[self.board](self.trust, Path(scratch), self.file(first, "board.log")) as board,
         ):
-            yield board
+            yield Target(board, Starts())
 
-    def _fly_one(self, trial: Trial, outcome: Outcome, port: Port) -> tuple[Outcome, Run]:
+    def _fly_one(self, trial: Trial, outcome: Outcome, target: Target) -> tuple[Outcome, Run]:
         with (
             open_records(self.file(trial, "jsonl")) as log,
             open_records(self.file(trial, "packets")) as packets,
         ):
             progress = None if self.brief else Progress(trial)
-            run = fly(trial, port, log, packets, self.clock, progress)
-            if run.refusal is Refusal.NOT_STORED and not self._attached:
+            run = fly(trial, target, log, packets, self.clock, progress)
+            if run.refusal is Refusal.NOT_STORED and not self.visit:
                 raise no_room_for_store()
             unguarded, expect = None, trial.scenario.expect
             if (expect.unguarded_hard_limits or expect.unguarded_fine_limits) and not run.cut_short:

@@ -33,6 +33,10 @@ update_option = click.option(
     metavar="python|cortex-m4|PORT",
     help="A simulated board to start, or a serial port or pyserial URL.  [default: python]",
 )
+@click.option("--keep", is_flag=True, help="Confirm the bundle at PORT if every run passes.")
+@click.option(
+    "--discard-staged", is_flag=True, help="Drop a staged or trial bundle that is in the way."
+)
 @click.option(
     "--plant",
     default="built-in",

@@ -17,7 +17,8 @@ from safehold_sim.scenario.trial import Trial, state_names
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
-LOG_FORMAT = 1
+LOG_FORMAT = 2
+FORMAT_WITHOUT_BARS = 1  # of boards that kept no bars
 
 
 class _WholeWrites(io.FileIO):

@@ -17,13 +17,12 @@ from safehold_sim.flying.log import heading, row, write_line
 from safehold_sim.flying.pace import Pace
 from safehold_sim.flying.progress import Progress
 from safehold_sim.flying.record import Period, Run
+from safehold_sim.flying.starts import START_PATIENCE_S, Starts
 from safehold_sim.flying.track import Track
 from safehold_sim.flying.world import World
 from safehold_sim.plants.plant import PlantError
 from safehold_sim.scenario.schema import RESTARTING
 from safehold_sim.scenario.trial import Trial
-
-_START_PATIENCE_S = 30.0  # a board's process may be starting on a busy machine
 
 
 @dataclass(frozen=True)
@@ -32,9 +31,15 @@ class Clock:
     deadline_s: float | None = None  # None: lockstep, in which the plant waits for the board
 
 
+@dataclass(frozen=True)
+class Target:
+    port: Port
+    starts: Starts
+
+
 def fly(
     trial: Trial,
-    port: Port,
+    target: Target,
     log: BinaryIO,
     packets: BinaryIO,
     clock: Clock,
@@ -45,7 +50,7 @@ def fly(
     write_line(log, heading(trial))
     try:
         world = World(trial)
-        _Flight(trial, port, packets, clock, run).fly(world, log, progress)
+        _Flight(trial, target, packets, clock, run).fly(world, log, progress)
     except (LinkError, PlantError) as error:
         run.cut_short = str(error)
     except BundleRefused as refusal:
@@ -55,11 +60,13 @@ def fly(
 
 
 class _Flight:
-    def __init__(self, trial: Trial, port: Port, packets: BinaryIO, clock: Clock, run: Run) -> None:
-        self._trial, self._port, self._clock, self._run = trial, port, clock, run
-        self._line = Line(port)
+    def __init__(
+        self, trial: Trial, target: Target, packets: BinaryIO, clock: Clock, run: Run
+    ) -> None:
+        self._trial, self._port, self._clock, self._run = trial, target.port, clock, run
+        self._line, self._starts = Line(target.port), target.starts
         self._ground = Ground(self._line, clock.patience_s, packets)
-        self._start_patience_s = max(clock.patience_s, _START_PATIENCE_S)
+        self._start_patience_s = max(clock.patience_s, START_PATIENCE_S)
         self._board_step = 0
         self._update = trial.build.following
         self._staged = self._activated = False
@@ -80,18 +87,13 @@ class _Flight:
                 progress.show(step, period.report)
         if update := trial.scenario.update:
             # It is never confirmed, so the next run finds the board as this one did.
-            self._patient().revert()
+            self._starts.drop_update(self._patient())
             if not (self._staged if update.activate_at_s is None else self._activated):
                 self._run.cut_short = "the run ended before its update was through"
 
     def _start_afresh(self) -> None:
-        bundle, sha256 = self._trial.build.bundle, self._trial.build.sha256
         self._run.no_board = True
-        patient = Ground(self._line, self._start_patience_s)
-        if patient.hello().bundle_sha256 == sha256:
-            patient.activate(sha256)
-        else:
-            patient.upload(bundle)
+        self._starts.start(Ground(self._line, self._start_patience_s), self._trial.build)
         self._greet()
         self._run.no_board = False
 
@@ -99,7 +101,7 @@ class _Flight:
         """Checking a bundle takes a board far longer than a period's work."""
         self._line.start_period(())
         patient = Ground(self._line, self._start_patience_s)
-        patient.hello()
+        self._starts.greet(patient)
         return patient
 
     def _activate_if_due(self, time_s: float) -> bool:
@@ -113,7 +115,7 @@ class _Flight:
             return False
         if not self._staged:
             raise LinkError("the update was due to be activated, but was not all on board")
-        self._patient().activate(self._update.sha256)
+        self._starts.activate(self._patient(), self._update.sha256)
         self._greet()
         self._activated = True
         return True
@@ -128,7 +130,7 @@ class _Flight:
     def _greet(self) -> None:
         self._line.start_period(())
         self._board_step = 0
-        self._ground.hello(self._start_patience_s)
+        self._starts.greet(self._ground, self._start_patience_s)
 
     def _period(self, step: int, tick: Tick, pace: Pace | None) -> Period:
         trial, time_s = self._trial, self._trial.build.time_s(step)
