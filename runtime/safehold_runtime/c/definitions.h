@@ -185,6 +185,7 @@ typedef enum {
     SH_REASON_TOO_FEW_SAMPLES = 5,
     SH_REASON_SPEED_TOO_STEADY = 6,
     SH_REASON_OVERFLOW = 7,
+    SH_REASON_SPEED_LEAPT = 8,
 } sh_reason;
 
 typedef struct {
