@@ -72,3 +72,8 @@ def test_every_link_in_the_manual_leads_somewhere():
 def test_the_reference_names_only_functions_that_exist():
     names = re.findall(r"`(safehold_\w+\.[\w.]+)`", (ROOT / "docs/commands.md").read_text())
     assert names and all(callable(pkgutil.resolve_name(name)) for name in names)
+
+
+def test_the_manuals_cluster_serves_its_dashboards_on_loopback_alone():
+    lines = re.findall(r"^dask .*", (ROOT / "docs/ci.md").read_text(), re.M)
+    assert lines and all("--dashboard-address 127.0.0.1:" in line for line in lines)
