@@ -74,6 +74,6 @@ def test_the_reference_names_only_functions_that_exist():
     assert names and all(callable(pkgutil.resolve_name(name)) for name in names)
 
 
-def test_the_manuals_cluster_serves_its_dashboards_on_loopback_alone():
+def test_the_manuals_cluster_listens_only_where_it_is_told():
     lines = re.findall(r"^dask .*", (ROOT / "docs/ci.md").read_text(), re.M)
-    assert lines and all("--dashboard-address 127.0.0.1:" in line for line in lines)
+    assert lines and all("--host " in x and "--dashboard-address 127.0.0.1:" in x for x in lines)
