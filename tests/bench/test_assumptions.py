@@ -23,7 +23,7 @@ from safehold_sim.judging.assumptions import Departure, departures
 from safehold_sim.judging.reach import first_unexplained
 from safehold_sim.scenario.read import read_trials
 from support.files import edit
-from support.flights import BODY, PLANTS, fly, scenario
+from support.flights import BODY, CRAFT, PLANTS, fly, scenario
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -67,6 +67,14 @@ def test_marks_come_just_past_each_bound(three_axis_build, tmp_path, plant):
     for one, (_, expected) in zip(outcomes, CASES, strict=True):
         beyond = bool(set(expected) - {"nominal"})
         assert one.as_json()["outside_assumptions"] == beyond == ("outside" in one.summary)
+
+
+def test_a_tachometer_is_marked_just_past_its_bound(pointing_build, tmp_path):
+    """The example allows 0.5 rad/s of noise, and 40 rad/s^2 for a period and a half."""
+    paths = [scenario(tmp_path, CRAFT + bias("wheel.speed", x), str(x), 14) for x in (55, 66)]
+    within, past = fly(pointing_build, tmp_path, *paths)
+    assert "noise" not in {one.assumption for one in within.assumptions_left}
+    assert ("noise", 10) in {(one.assumption, one.time_s) for one in past.assumptions_left}
 
 
 def test_frozen_sensors_and_weak_motors_are_marked(three_axis_build, tmp_path):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,6 +13,7 @@ from safehold_offline.model.continuous import Continuous
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import MissionLoop
 from safehold_offline.model.system import support
+from safehold_runtime.events import Driver
 from safehold_sim.flying.record import Run
 from safehold_sim.flying.track import Array, loop_columns
 from safehold_sim.judging.latency import mean_actuators, misstated_latency
@@ -39,9 +41,11 @@ def departures(trial: Trial, run: Run) -> list[Departure]:
     audit = _Audit(trial, run)
     driving = np.array([one.network_drives for one in run.periods]) & trial.build.plan.fine
     found = {
-        "noise": audit.noise(),
+        "noise": chain(audit.noise(), audit.tachometer(audit.holding, nominal=False)),
         "fault": audit.disturbances(audit.holding, nominal=False),
-        "nominal": audit.disturbances(driving, nominal=True),
+        "nominal": chain(
+            audit.disturbances(driving, nominal=True), audit.tachometer(driving, nominal=True)
+        ),
         "plant": audit.inertia(),
         "between": audit.between(),
         "actuators": audit.saturation(),
@@ -99,6 +103,22 @@ class _Audit:
             least, most = error[:, n] - slack[:, n], error[:, n] + slack[:, n]
             wrong = (most < float(low)) | (least > float(high))
             yield from _first(wrong, f"the error in {names[n]} as measured passed its bound")
+
+    def tachometer(self, during: Flags, *, nominal: bool) -> _Found:
+        """Each measured speed against the true one, at both ends of its command's period."""
+        if (bounds := self._mission.tachometer) is None:
+            return
+        true, periods = self._track.speeds, self._run.periods
+        allowed = bounds.nominal_rad_s if nominal else bounds.fault_rad_s
+        used = [one.report is not None and one.report.driver != Driver.DEFAULT for one in periods]
+        late = [0, 1, 2] if self._mission.latency.total_us else [0, 1]
+        acting = np.minimum(np.arange(len(periods))[:, None] + late, len(true) - 1)
+        for n, (wheel, bound) in enumerate(zip(self._mission.wheels, allowed, strict=True)):
+            read = [x.tick.wheel_speeds[n] if x.tick.states else math.nan for x in periods]
+            measured = np.clip(read, -wheel.speed_limit_rad_s, wheel.speed_limit_rad_s)
+            wrong = (np.abs(true[acting, n] - measured[:, None]) > float(bound)).any(axis=1)
+            detail = f"{wheel.name} ran over {float(bound):g} rad/s from its measured speed"
+            yield from _first(wrong & during & used, detail)
 
     def disturbances(self, during: Flags, *, nominal: bool) -> _Found:
         loops = self._mission.loops
