@@ -23,7 +23,6 @@ from safehold_offline.junit import JUNIT, junit_xml
 from safehold_offline.mission_search import (
     Searched,
     search_advice,
-    search_allowances,
     search_cautions,
     search_mission,
 )
@@ -120,10 +119,9 @@ def _certify(
     plan, claims = None, mission_claims(files.mission)
     _log.info("Certifying %s: %d claims", files.mission.name, len(claims))
     with workers:
-        files = search_allowances(files, workers.local, deadline, seed)
-        mission = files.mission
         searched = search_mission(files, claims, workers, kept, deadline, seed)
-        verdicts, found = searched.verdicts, searched.found
+        files, verdicts, found = searched.files, searched.verdicts, searched.found
+        mission = files.mission
         outcomes = {claim.name: _outcome(claim, searched) for claim in claims}
         if all(claim in found.proofs for claim in claims if claim.required):
             plan, evidence = pack(mission, claims, found, evidence)

@@ -38,6 +38,7 @@ _MORE_TIME = 1.25  # a search that left a claim unknown runs again if it can hav
 
 @dataclass(frozen=True, eq=False)
 class Searched:
+    files: MissionFiles  # with the allowances that were found
     claims: list[Claim]
     verdicts: dict[Claim, Verdict] = field(default_factory=dict)
     found: Found = field(default_factory=Found)
@@ -50,7 +51,7 @@ class _Tried:
     seconds: float  # that the search was allowed
 
 
-def search_allowances(
+def _with_allowances(
     files: MissionFiles, workers: Workers, deadline: Deadline, seed: int
 ) -> MissionFiles:
     """The mission with the allowances that all other searches then start from."""
@@ -71,7 +72,8 @@ def search_mission(
     deadline: Deadline,
     seed: int,
 ) -> Searched:
-    searched = Searched(claims)
+    files = _with_allowances(files, workers.local, deadline, seed)
+    searched = Searched(files, claims)
     _Round(mission_questions(files, claims), searched, workers, cache, deadline, seed).run()
     has_required = all(claim in searched.found.proofs for claim in claims if claim.required)
     if has_required and (again := guards_for_hard_alone(searched.found, claims)):

@@ -23,6 +23,7 @@ from support.command import safehold
 from support.flights import fly, hil, rows_of, scenario
 
 pytestmark = pytest.mark.usefixtures("no_plots")
+FLOWN = b'{"format": 1, "planned_runs": 1, "simulated_plant": "earlier"}'
 
 
 def contents(folder):
@@ -34,7 +35,7 @@ def out(tmp_path):
     """A folder with an earlier flight's results."""
     (tmp_path / "out").mkdir()
     for name in ("summary.json", "mine.jsonl", "mine-0000.jsonl"):
-        (tmp_path / "out" / name).write_text("earlier")
+        (tmp_path / "out" / name).write_bytes(FLOWN)
     return tmp_path / "out"
 
 
@@ -63,7 +64,7 @@ def test_an_interrupted_campaign_sums_up_the_runs_that_finished(pendulum_build, 
     (failure,) = ElementTree.parse(out / "junit.xml").findall(".//failure")
     assert f"after {len(logged):,} of 5,000 runs" in failure.text
     assert failure.text in (out / "bench.html").read_text()
-    assert set(contents(out / EARLIER).values()) == {b"earlier"}
+    assert set(contents(out / EARLIER).values()) == {FLOWN}
 
 
 def test_results_outlast_any_number_of_interruptions(pendulum_build, out, tmp_path, monkeypatch):

@@ -175,6 +175,7 @@ FALSE = {
     ),
     "axis.fine-limits": lambda f: f.edit("mission.toml", "[-0.1, 0.1]", "[-0.03, 0.03]"),
     "motor": lambda f: f.edit("mission.toml", "[-100, 100]", "[-95, 95]"),
+    "tachometer": lambda f: f.edit("mission.toml", "rad_s2 = 40", "rad_s2 = 42"),
     "modes": lambda f: f.edit("modes.toml", "not quiet or network_barred", "network_barred"),
     "property:network_returns": lambda f: f.edit("modes.toml", "hold == 3 and", "hold == 0 and"),
     "region:wheel.no-C": widen_region,

@@ -1,5 +1,6 @@
 """Keeps an earlier flight's results safe until this one's are complete."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,8 @@ def is_of_a_flight(path: Path) -> bool:
             return not start or b'"simulated_plant":' in start
         case ".log":  # a board that never started leaves it alone
             return True
+        case ".png" if start and not re.search(b"tEXtSoftware\0(safehold|Matplotlib)", start):
+            return False
     log = path.with_suffix(".jsonl")
     return log.is_file() and is_of_a_flight(log)
 

@@ -9,13 +9,12 @@ from contextlib import contextmanager, suppress
 from os.path import lexists
 from pathlib import Path
 
-from safehold_offline.output.files import store, writing
+from safehold_offline.output.files import store, try_writing_in, writing
 from safehold_offline.output.journal import STAGING, Move, move_all_or_none, recover, staging
 from safehold_runtime.errors import InputError
 from safehold_runtime.files import read_limited
 
 LISTING = "safehold-files.json"
-_LOCK = ".safehold.lock"
 _MAX_LISTING_BYTES = 1 << 28
 
 Listing = dict[str, str | None]  # each file's SHA-256, or None if only its name is known
@@ -28,15 +27,15 @@ def claimed(path: Path, recognises: Recogniser = lambda _: False) -> Iterator["F
     """Hold the folder for as long as the work takes. A new one that stays empty is removed."""
     with writing(path):
         new = [one for one in (path, *path.parents) if not lexists(one)]
-    try:
-        with _locked(path):
+    with _locked(path):
+        try:
             with writing(path):
                 recover(path)
             yield Folder(path, recognises)
-    finally:
-        with suppress(OSError):
-            for one in new:
-                one.rmdir()
+        finally:
+            with suppress(OSError):
+                for one in new:
+                    one.rmdir()
 
 
 class Folder:
@@ -110,24 +109,19 @@ class Folder:
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     """The system frees the lock of a process that is killed."""
-    path = folder / _LOCK
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        file = path.open("ab")
-    with file:
+        try_writing_in(folder)
+        descriptor = os.open(folder, os.O_RDONLY)
+    try:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # The last holder may have deleted the file between our opening and our locking it.
-            is_ours = os.path.samestat(os.fstat(file.fileno()), path.stat())
-        except (BlockingIOError, FileNotFoundError):
-            is_ours = False
-        if not is_ours:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
             remedy = "Wait for that to end, or choose another output folder."
-            raise InputError(folder, "is in use by another run of safehold", remedy)
-        try:
-            yield
-        finally:
-            path.unlink(missing_ok=True)
+            raise InputError(folder, "is in use by another run of safehold", remedy) from None
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _read_listing(folder: Path) -> Listing:
