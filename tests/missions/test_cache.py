@@ -23,7 +23,7 @@ UNPROVABLE = [-0.2, 0.2]
 
 
 class InThisProcess(Workers):
-    def run(self, jobs, deadline):
+    def run(self, jobs, *_):
         return ((position, job()) for position, job in enumerate(jobs))
 
 
