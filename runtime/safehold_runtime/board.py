@@ -166,7 +166,7 @@ class Board:
         )
 
     def _step(self, tick: link.Tick) -> link.Report | link.NoBundle:
-        began_ns = self._clock_ns()
+        began_ns, serial = self._clock_ns(), self._store.record.serial
         if self.loaded and self.loaded.live != self.loaded.copy:
             _log.warning("The bundle has changed in memory. Restarting.")
             self._restarts += 1
@@ -184,8 +184,9 @@ class Board:
             _log.info("step %d: %s", report.step, _describe_bars(state))
         for word in report.events:
             _log.info("step %d: %s", report.step, describe(Event.from_word(word), state.plan))
-        with suppress(OSError):  # `has_spare` tells the ground
-            self._store.tend(self.loaded.copy)
+        if self._store.record.serial == serial:  # or else the bars have had the flash
+            with suppress(OSError):  # `has_spare` tells the ground
+                self._store.tend(self.loaded.copy)
         took_ns = self._clock_ns() - began_ns
         self._worst_step_ns = max(self._worst_step_ns, took_ns)
         period_ns = state.plan.period_us * 1000

@@ -184,6 +184,7 @@ static bool step_and_keep(sh_board *board, const sh_tick *tick, sh_report *repor
 
 static void step(sh_board *board, const sh_packet *request, uint64_t began_ns) {
     const sh_port *port = &board->setup->port;
+    const uint32_t serial = board->store.record.serial;
     const bool was_flying = board->flight.flying;
     sh_packet reply = {.sequence = request->sequence};
     bool flown = step_and_keep(board, &request->message.tick, &reply.message.report);
@@ -195,7 +196,9 @@ static void step(sh_board *board, const sh_packet *request, uint64_t began_ns) {
     reply.apid = flown ? SH_APID_REPORT : SH_APID_NO_BUNDLE;
     conclude(board, &reply);
     if (flown) {
-        tend_spare(board);
+        if (board->store.record.serial == serial) { /* or else the bars have had the flash */
+            tend_spare(board);
+        }
         const uint64_t took_ns = port->now_ns(port->context) - began_ns;
         board->worst_step_ns = took_ns > board->worst_step_ns ? took_ns : board->worst_step_ns;
         if (took_ns > (uint64_t)board->flight.loaded.plan.period_us * 1000) {

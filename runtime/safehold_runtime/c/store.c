@@ -30,15 +30,20 @@ static bool put_record(const sh_port *port, uint32_t offset, sh_record record) {
 }
 
 static sh_refusal save(sh_store *store, const sh_record *record) {
-    /* The second copy is what a cut in the writing of the first falls back to. */
-    if (!put_record(store->port, SECOND_COPY, store->record) ||
-        !put_record(store->port, FIRST_COPY, *record)) {
+    const sh_port *port = store->port;
+    const uint8_t *first = port->flash + FIRST_COPY;
+    /* The second copy is what a cut in the writing of the first falls back to. Two copies that are
+     * alike need no hash to vouch for them, which would take a good part of a period. */
+    const bool backed_up = memcmp(first, port->flash + SECOND_COPY, sizeof *record) == 0 &&
+                           memcmp(first, &store->record, HASHED_BYTES) == 0;
+    if (!(backed_up || put_record(port, SECOND_COPY, store->record)) ||
+        !put_record(port, FIRST_COPY, *record)) {
         return SH_REFUSAL_NOT_STORED;
     }
     store->record = *record;
     store->tended = 0;
     store->unstored = false;
-    (void)put_record(store->port, SECOND_COPY, *record); /* the first decides: the change is made */
+    (void)put(port, SECOND_COPY, first, sizeof *record); /* the first decides: the change is made */
     return SH_ACCEPTED;
 }
 
