@@ -4,10 +4,12 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from safehold_models.examples import EXAMPLES, copy_example
+from safehold_models.examples import EXAMPLES, changed_file, copy_example
 from safehold_offline.certify import certify_mission
 from safehold_offline.check.folder import Review, check_folder
 from safehold_offline.jobs import Deadline
+from safehold_offline.output.files import unused, writing
+from safehold_offline.output.proofs import EARLIER
 from safehold_offline.report.certification import Certification
 from safehold_offline.signing import generate_keys, read_private_key
 from safehold_runtime.image import read_public_key
@@ -27,8 +29,13 @@ class Demonstration:
 
 
 def demonstrate(out: Path, deadline: Deadline, seed: int, jobs: int | None) -> Demonstration:
-    mission = copy_example(EXAMPLES[0], out / "mission")
     private, public = out / "demo.pem", out / "demo.pub.pem"
+    if private.exists() and changed_file(EXAMPLES[0], out / "mission"):
+        with writing(out):  # it was edited, or is another release's
+            (out / EARLIER).mkdir(exist_ok=True)
+            aside = (out / "mission").replace(unused(out / EARLIER / "mission"))
+        _log.warning("The earlier demo's mission is not this one's, and is now in %s", aside)
+    mission = copy_example(EXAMPLES[0], out / "mission")
     if not private.exists():
         generate_keys(out / "demo")
     key = read_private_key(private)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from safehold_offline.barrier.allowances import can_be_sent, sent_range
+from safehold_offline.barrier.allowances import can_be_sent, is_among, range_of, seen_pending
 from safehold_offline.barrier.cascade import Findings, run_cascade
 from safehold_offline.barrier.guard import LoopResult, find_guard
 from safehold_offline.barrier.guard_parts import accept_guard, checked, encode_guard
@@ -358,20 +358,21 @@ class _Chance(_Single):
 
     def _with_a_real_command(self, found: Findings, deadline: Deadline, seed: int) -> Answer:
         """The claim allows for any pending command within the limits, and not all are ever sent."""
-        own = len(self.loop.states)
+        own, sent = len(self.loop.states), seen_pending(self.loop)
 
         def is_real(system: System, findings: Findings) -> bool:
             run = findings.run if findings.refuted_by_run(system) else None
             start = run.rows[0] if run else findings.bounds.worst_start or ()
             refuted = findings.verdict(system) == Refuted.word
-            return refuted and can_be_sent(self.loop, np.array(start[own:], float))
+            return refuted and is_among(sent, np.array(start[own : len(system.states)], float))
 
         if is_real(self.system, found):
             return Refuted(explain(self.system, found))
-        initial = Box.of(self.system.initial.ranges[:own]) * sent_range(self.loop)
-        narrower = replace(self.system, initial=initial)
-        if is_real(narrower, again := _cascade(narrower, deadline, seed)):
-            return Refuted(explain(narrower, again))
+        if len(sent):
+            initial = Box.of(self.system.initial.ranges[:own]) * range_of(sent)
+            narrower = replace(self.system, initial=initial)
+            if is_real(narrower, again := _cascade(narrower, deadline, seed)):
+                return Refuted(explain(narrower, again))
         return Unknown(f"{explain(self.system, found)} {_NOT_SENT}")
 
     def _encode(self, proof: Any) -> Parts:

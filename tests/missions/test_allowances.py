@@ -65,6 +65,7 @@ limits = [-100, 100]
 model = "wheel"
 speed_limit_rad_s = 100
 """
+STAGE = 'applied.u = "motor"\n[actuator.motor]\ncommand = "u"\nlimits = [-2, 2]'
 BOUNDED = "speed_noise_rad_s = 0.5\nacceleration_rad_s2 = 1"
 
 
@@ -105,6 +106,28 @@ def test_a_probability_allows_for_any_pending_command(tmp_path):
     assert searched(path, "probability").word == "refuted"
 
 
+@pytest.mark.parametrize("wide", [{"network": 3}, {"limit": 3}])
+def test_a_pending_command_that_is_never_sent_refutes_no_probability(tmp_path, wide):
+    claim = 'probability.calm = { unsafe = "abs(x) > 1.5", at_least = 1 }'
+    verdict = searched(tank(tmp_path, top=LATE, rest=claim, **wide), "probability")
+    assert verdict.word == "unknown" and "narrow them" in verdict.reason
+
+
+def test_a_probability_allows_for_the_default_command(tmp_path):
+    claim = 'probability.calm = { unsafe = "abs(x) > 1", at_least = 1, controller = "fallback" }'
+    path = tank(tmp_path, top=f"{LATE}\ndefault_command.motor = 1.5", rest=f"{claim}\n{STAGE}")
+    assert searched(path, "probability").word == "unknown"
+
+
+def test_fine_is_not_refuted_by_a_command_that_no_take_over_has_pending(tmp_path):
+    """With the default of 0 on its way x falls by 0.3, but the fallback sends about 0.3."""
+    mission = {"network": 0.5, "fallback": "0.3 - 0.1 * x", "rest": "fine.limits.x = [-0.3, 0.3]"}
+    path = tank(tmp_path, "0.5 * x + u - 0.3 + d", top=LATE, **mission)
+    onnx.save(perceptron(([[-0.2]], [0.3])), tmp_path / "net.onnx")
+    path.write_text(path.read_text().replace('["probability"]', '["fine"]'))
+    assert certified(path).verdict == "proved"
+
+
 def test_the_board_arms_in_the_initial_set_whatever_led_there(tmp_path):
     result = certified(tank(tmp_path, top=LATE, fallback="0.3 - 0.1 * x"))
     plan, pending = plan_of(result), result.mission.loops[0].allowances.pending
@@ -119,9 +142,8 @@ def test_the_board_arms_in_the_initial_set_whatever_led_there(tmp_path):
 
 
 def test_a_command_that_is_never_sent_refutes_nothing(tmp_path):
-    stage = 'applied.u = "motor"\n[actuator.motor]\ncommand = "u"\nlimits = [-1, 1]'
     for fallback, verdict in (("clip(-x, -0.5, 0.5)", "unknown"), ("-0.1 * x", "refuted")):
-        path = tank(tmp_path, fallback=fallback, limit=1e6, rest=stage)
+        path = tank(tmp_path, fallback=fallback, limit=1e6, rest=STAGE)
         assert searched(path, "motor").word == verdict
         # The allowance for rounding is 15, and a run that drew it would fail at once.
         (loop,) = read_mission(Source.at(path)).loops

@@ -21,5 +21,8 @@ def test_the_demo_certifies_checks_and_flies(pendulum_build, tmp_path, monkeypat
 
 
 def test_a_demo_that_proves_nothing_flies_nothing(tmp_path):
-    run = CliRunner().invoke(demo, ["--out", str(tmp_path), "--timeout", "0.01", "--json"])
-    assert (run.exit_code, json.loads(run.stdout)["scenarios"]) == (3, [])
+    for _ in range(2):
+        run = CliRunner().invoke(demo, ["--out", str(tmp_path), "--timeout", "0.01", "--json"])
+        assert (run.exit_code, json.loads(run.stdout)["scenarios"]) == (3, [])
+        (tmp_path / "mission/mission.toml").write_text("as another release had it")
+    assert (tmp_path / "earlier/mission/mission.toml").read_text() == "as another release had it"

@@ -74,6 +74,9 @@ def test_bad_input_leaves_no_earlier_verdict_in_its_place(build, problems, tmp_p
         run("check", tmp_path / "nowhere", "--junit", junit)
     assert not result.exists() and not junit.exists()
     assert (tmp_path / "result.txt.earlier").read_text() == "unsat\n"
+    result.write_text("unsat\n")
+    assert run("verify", "--timeout", "long", "--result", result).code == 2
+    assert not result.exists()
 
 
 def test_an_earlier_certificate_does_not_stay_beside_a_witness(problems, tmp_path):

@@ -61,7 +61,10 @@ class Earlier:
 
     def discard(self) -> None:
         for folder in self._out.glob(f"{EARLIER}*"):
+            if not re.fullmatch(rf"{EARLIER}(-\d+)?", folder.name):
+                continue
             with suppress(OSError):  # it also holds another scenario's results
-                for name in self._names:
-                    (folder / name).unlink(missing_ok=True)
+                paths = (folder / name for name in self._names)
+                for path in [one for one in paths if one.is_file() and is_of_a_flight(one)]:
+                    path.unlink()
                 folder.rmdir()

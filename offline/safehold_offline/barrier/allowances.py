@@ -21,6 +21,7 @@ from safehold_offline.model.ideal import evaluate_as_flown, evaluate_ideal
 from safehold_offline.model.mission import ROUNDING, Allowances, Mission, MissionLoop
 from safehold_offline.model.obligation import Obligation, Reals
 from safehold_offline.model.verdict import Proved
+from safehold_runtime.plan import Controller
 
 _SAMPLES = 4096
 _BOXES_A_TRY = 20_000
@@ -39,31 +40,36 @@ def find_allowances(mission: Mission, deadline: Deadline, seed: int) -> bytes:
 
 
 def can_be_sent(loop: MissionLoop, commands: Reals) -> bool:
-    """A network may give anything within its limits. A fallback need not reach its own."""
-    point = _box(commands, commands)
-    # The ranges of several commands do not say which of their values go together.
-    dense = sent_range(loop) if len(commands) == 1 else Box.from_floats(loop.network.limits)
-    return dense.contains(point) or bool((_sent(loop) == commands).all(axis=1).any())
-
-
-def sent_range(loop: MissionLoop) -> Box:
-    sent = _sent(loop)
-    return _box(sent.min(axis=0), sent.max(axis=0))
-
-
-def _sent(loop: MissionLoop) -> Reals:
-    """Rows of commands that a board can send. A disarmed one does so outside the domain too."""
-    rng, limits = np.random.default_rng(0), Box.from_floats(loop.network.limits)
+    """By any network within its limits, or by the fallback for any sample that a board takes."""
+    limits, rng = Box.from_floats(loop.network.limits), np.random.default_rng(0)
     anywhere = loop.system.domain, Box.from_floats(loop.sensor_range)
-    return np.vstack([sample(limits, 64, rng), *(_fallback_at(loop, x, rng) for x in anywhere)])
+    sent = np.vstack([_outputs(loop, loop.fallback, states, rng) for states in anywhere])
+    return limits.contains(_box(commands, commands)) or is_among(sent, commands)
 
 
-def _fallback_at(loop: MissionLoop, states: Box, rng: Generator) -> Reals:
-    """Rows of commands that the fallback does send, at some of these measured states."""
-    records = loop.command_range if loop.fallback.graph.inputs > len(states) else Box((), ())
-    raw = evaluate_as_flown(loop.fallback.graph, sample(states * records, _SAMPLES, rng))
-    limits = loop.fallback.limits
-    return raw[np.isfinite(raw).all(axis=1)].clip(limits.lower, limits.upper)
+def seen_pending(loop: MissionLoop) -> Reals:
+    """Rows of commands that the board does send within the domain."""
+    rng, own = np.random.default_rng(0), [loop.network] if loop.system.controller else []
+    sent = [_outputs(loop, one, loop.system.domain, rng) for one in (loop.fallback, *own)]
+    return np.vstack(sent)
+
+
+def is_among(sent: Reals, commands: Reals) -> bool:
+    """The ranges of several commands would not say which of their values go together."""
+    if len(commands) == 1:
+        return bool(sent.min(initial=np.inf) <= commands[0] <= sent.max(initial=-np.inf))
+    return bool((sent == commands).all(axis=1).any())
+
+
+def range_of(rows: Reals) -> Box:
+    return _box(rows.min(axis=0), rows.max(axis=0))
+
+
+def _outputs(loop: MissionLoop, controller: Controller, states: Box, rng: Generator) -> Reals:
+    """Rows of clipped commands, at some of these measured states."""
+    records = loop.command_range if loop.delayed_plant else Box((), ())
+    raw = evaluate_as_flown(controller.graph, sample(states * records, _SAMPLES, rng))
+    return raw[np.isfinite(raw).all(axis=1)].clip(controller.limits.lower, controller.limits.upper)
 
 
 def _with_speed_errors(mission: Mission, deadline: Deadline, rng: Generator) -> Mission:
@@ -90,11 +96,8 @@ def _with_speed_errors(mission: Mission, deadline: Deadline, rng: Generator) -> 
 
 def _with_pending(loop: MissionLoop, deadline: Deadline, rng: Generator) -> MissionLoop:
     lower, upper = (Box.from_floats(loop.fallback.limits) + command_error(loop, fault=True)).outer()
-    # The default command is among them, so that a run from power-on starts in the initial set.
-    default = np.clip(loop.default, *loop.command_range.inner())
-    usual = np.vstack((_fallback_at(loop, loop.system.initial, rng), default))
-    low, high = usual.min(axis=0), usual.max(axis=0)
-    lower, upper = np.minimum(lower, low), np.maximum(upper, high)
+    usual = _outputs(loop, loop.fallback, loop.system.initial, rng)
+    low, high = range_of(usual).outer() if len(usual) else (lower, upper)
 
     def allowing(pending: Box) -> MissionLoop:
         return replace(loop, allowances=replace(loop.allowances, pending=pending))

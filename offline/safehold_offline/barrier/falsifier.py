@@ -37,6 +37,7 @@ class Subject:
     initial: Box
     chosen: Box  # what a run may draw. That leaves out what `step` only allows for
     rounding: Reals  # by draw: what may be added to it, whether that helps the run to fail or not
+    spread: Reals  # by state: likewise, for the start
     danger: Graph  # state -> values, the domain's first; a run fails when one is above 0
     dangers: tuple[str, ...]  # what it means when each is
     command: Graph | None  # the step's input -> what the controller commands
@@ -161,7 +162,7 @@ def _off_box(box: Box) -> Reals:
 
 def _certain_failure(subject: Subject, start: Reals, drawn: Reals) -> tuple[int, str] | None:
     step, danger = subject.enclosers
-    errors = _off_box(subject.initial), _off_box(subject.chosen) + subject.rounding
+    errors = _off_box(subject.initial) + subject.spread, _off_box(subject.chosen) + subject.rounding
     for number, state in enumerate(enclose_run(step, start, drawn, *errors)):
         if (excess := danger.enclose(state)) is None:
             continue

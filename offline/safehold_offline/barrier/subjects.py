@@ -32,6 +32,7 @@ def system_subject(system: System) -> Subject:
         initial=system.initial,
         chosen=_without(drawn, allowed),
         rounding=np.where(allowed, drawn.outer()[1], 0.0),
+        spread=np.zeros(size),
         danger=danger_graph(system.domain, lambda s: [call(unsafe, s)] if unsafe else []),
         dangers=(*_edges(system.states, system.domain, "the domain's end"), _UNSAFE),
         command=command,
@@ -66,9 +67,13 @@ def loop_subject(loop: MissionLoop, limits: Limits) -> Subject:
     rounding[allowed] = np.resize(
         times_greatest_command(loop, loop.rounding).outer()[1], sum(allowed)
     )
+    # The run shown has the default command on its way, but must fail with any that can be.
+    initial = _at_power_on(loop)
+    distances = np.abs(np.array(system.initial.outer()) - initial.inner()[0]).max(axis=0)
     return Subject(
         step=step,
-        initial=_at_power_on(loop),
+        initial=initial,
+        spread=np.where(np.arange(size) < size - pending_count(loop), 0.0, distances),
         chosen=_without(step.drawn, allowed),
         rounding=rounding,
         danger=danger_graph(system.domain, broken),
@@ -79,7 +84,7 @@ def loop_subject(loop: MissionLoop, limits: Limits) -> Subject:
 
 
 def _at_power_on(loop: MissionLoop) -> Box:
-    """The initial set. With latency, the default command is the one on its way."""
+    """The initial set. With latency, the command on its way is as near the default as can be."""
     ranges, own = loop.system.initial.ranges, len(loop.states) - pending_count(loop)
     pending = (
         min(max(low, Fraction(x)), high)

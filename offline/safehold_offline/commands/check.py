@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
+from safehold_offline.commands.options import verdict_option
+from safehold_offline.junit import Case, is_our_junit, junit_xml
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
 
@@ -23,23 +25,21 @@ _NOT_PASSED = {
 @click.command()
 @click.argument("folder", type=FILE, metavar="DIR")
 @click.option("--trust", type=FILE, metavar="PUB", help="Require a bundle signed with this key.")
-@click.option("--junit", type=FILE, metavar="FILE", help="Write the verdicts here, as JUnit XML.")
+@verdict_option("--junit", is_our_junit, "Write the verdicts here, as JUnit XML.")
 @console.json_option
 def check(folder: Path, trust: Path | None, junit: Path | None, as_json: bool) -> None:
     """Check every proof again, from the bundle and evidence alone."""
     from safehold_offline.check.folder import BUNDLE, PAYLOAD, check_folder
-    from safehold_offline.junit import Case, is_our_junit, junit_xml
-    from safehold_offline.output.files import require_writable, withdrawn, write_files
+    from safehold_offline.output.files import require_writable, write_files
     from safehold_runtime.image import read_public_key
 
     checked = [folder / BUNDLE, folder / PAYLOAD, *(folder / "evidence").rglob("*")]
     require_writable([junit], filter(None, [trust, *checked]))
-    with withdrawn(junit, is_our_junit):
-        review = check_folder(folder, read_public_key(trust) if trust else None)
-        if junit:
-            cases = [Case("check", one.name, one.failure) for one in review.claims]
-            cases += [Case("check", name, _UNCLAIMED, required=False) for name in review.unclaimed]
-            write_files({junit: junit_xml("check", cases)})
+    review = check_folder(folder, read_public_key(trust) if trust else None)
+    if junit:
+        cases = [Case("check", one.name, one.failure) for one in review.claims]
+        cases += [Case("check", name, _UNCLAIMED, required=False) for name in review.unclaimed]
+        write_files({junit: junit_xml("check", cases)})
     success = f"passed: every claim{' of the bundle' if review.unclaimed else ''} is proved"
     if trust:
         success += ", and the bundle is signed with the trusted key"

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from safehold_offline.output.files import withdrawn
 from safehold_runtime.commands.options import FILE
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -25,6 +27,20 @@ seed_option = click.option(
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Run the jobs on this Dask cluster."
 )
+
+
+def verdict_option(
+    name: str, is_verdict: Callable[[bytes], object], words: str
+) -> Callable[[F], F]:
+    """A file for the verdict. An earlier one is withdrawn before even a wrong option can fail."""
+
+    def withdraw(context: click.Context, _: click.Parameter, path: Path | None) -> Path | None:
+        context.with_resource(withdrawn(path, is_verdict))
+        return path
+
+    return click.option(
+        name, type=FILE, metavar="FILE", is_eager=True, callback=withdraw, help=words
+    )
 
 
 def search_options(default_timeout_s: float) -> Callable[[F], F]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
-from safehold_offline.commands.options import evidence_option, search_options
+from safehold_offline.commands.options import evidence_option, search_options, verdict_option
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.verdict import Proved, Refuted, Unknown
 from safehold_runtime import console
@@ -36,7 +36,7 @@ _ANSWER = re.compile(rb"(sat|unsat|timeout|unknown)\s*(\(|$)")
     show_default=True,
     help="Marabou gives no proof, so its 'holds' is reported as unknown.",
 )
-@click.option("--result", type=FILE, metavar="FILE", help="Write VNN-COMP's result file here.")
+@verdict_option("--result", _ANSWER.match, "Write VNN-COMP's result file here.")
 @evidence_option
 @search_options(default_timeout_s=300)
 @console.json_option
@@ -57,11 +57,11 @@ def verify(
 
     deadline = Deadline.after(timeout_s)
 
-    from safehold_offline.output.files import require_writable, withdrawn, write_files
+    from safehold_offline.output.files import require_writable, write_files
     from safehold_offline.output.proofs import optional_proof_folder
 
     require_writable([result], [network, claim])
-    with withdrawn(result, _ANSWER.match), optional_proof_folder(out) as folder:
+    with optional_proof_folder(out) as folder:
         from safehold_offline.networks.verify import verify as decide
 
         with Workers(jobs) as workers:

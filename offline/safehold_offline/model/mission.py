@@ -82,6 +82,11 @@ class MissionLoop:
         """Every command that either controller can give."""
         return Box.from_floats(self.network.limits).hull(Box.from_floats(self.fallback.limits))
 
+    @property
+    def pending_range(self) -> Box:
+        """Those, and the default command, which is on its way at power-on."""
+        return self.command_range.hull(Box.of((x, x) for x in map(Fraction, self.default)))
+
 
 @dataclass(frozen=True)
 class Latency:

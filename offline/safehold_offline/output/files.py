@@ -63,9 +63,11 @@ def withdrawn(path: Path | None, is_verdict: Callable[[bytes], object]) -> Itera
     real = _real(path)
     with writing(path):
         aside = real.replace(unused(real.with_name(f"{real.name}.earlier")))
-    yield
-    if real.exists():
-        aside.unlink(missing_ok=True)
+    try:
+        yield
+    finally:
+        if real.exists():
+            aside.unlink(missing_ok=True)
 
 
 def unused(path: Path) -> Path:

@@ -98,7 +98,11 @@ class Assumption:
 
 def statement(claim: Claim, mission: Mission) -> str:
     text = _CLAIMS[claim.kind][0]
-    pending = ", whatever command is on its way" if mission.latency.total_us else ""
+    pending = (
+        ", once the board has sent a command and whichever is on its way"
+        if mission.latency.total_us
+        else ""
+    )
     if claim.kind in ("start", "engage"):
         return text.format(pending and ", with any command that `pending` allows on its way")
     if claim.kind == "pending":
@@ -249,7 +253,7 @@ def assumptions(mission: Mission) -> list[Assumption]:
         (
             "wheels",
             speeds and f"Wheels are powered and within: {speeds}.",
-            "Yes: it disarms, for speed once the debounce has run out.",
+            "Yes: it disarms, for the measured speed once the debounce has run out.",
         ),
         (
             "mode file",
@@ -272,7 +276,8 @@ def _tachometer(mission: Mission) -> str:
     return (
         "For as long as a command acts, each wheel's true speed is this near to the measured speed "
         "that it was worked out from, noise and age together: "
-        f"{_by_regime(wheels, bounds.nominal_rad_s, bounds.fault_rad_s)}."
+        f"{_by_regime(wheels, bounds.nominal_rad_s, bounds.fault_rad_s)}. Like the system file's "
+        "disturbances, the difference is taken to be constant over that time."
     )
 
 

@@ -57,7 +57,7 @@ def pending_claim(loop: MissionLoop) -> Obligation:
         raise ValueError(f"loop {loop.name} has no latency")
     system, error = loop.system, command_error(loop, fault=True)
     records = loop.command_range.hull(Box.of([(Fraction(0), Fraction(0))] * len(error)))
-    noise, any_command = support(system.sensor_noise), loop.command_range + error
+    noise, any_command = support(system.sensor_noise), loop.pending_range + error
     statement = Statement(system.domain, noise, records, any_command, error, loop.fault)
     s, n, record, last, e, d = statement.variables
     # Past the fallback's limits there is nothing to show: the board clips there.

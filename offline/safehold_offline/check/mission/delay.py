@@ -28,7 +28,7 @@ def remembering(loop: MissionLoop) -> MissionLoop:
     unlimited = np.full(count, np.finfo(np.float32).max)
     error = command_error(loop, fault=True)
     # A claim of probability may begin under either controller, and after any noise.
-    any_command = loop.command_range + error
+    any_command = loop.pending_range + error
     builder, (s, last, u, d) = Builder.with_parts(size, count, count, len(loop.fault))
     plant = builder.finish(builder.join([call(loop.delayed_plant, s, last, u, d), u]))
 

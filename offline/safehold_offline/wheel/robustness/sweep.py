@@ -18,7 +18,7 @@ from safehold_offline.model.telemetry import AS_WRITTEN, Reading
 from safehold_offline.model.verdict import Proved, Unknown
 from safehold_offline.networks.envelopes import PROVED
 from safehold_offline.networks.marabou import Witness, second_opinion
-from safehold_offline.output.folder import Folder, claimed
+from safehold_offline.output.folder import LISTING, Folder, claimed
 from safehold_offline.read.sources import Source
 from safehold_offline.read.tables.labels import read_labels
 from safehold_offline.read.wheel_model import read_training_histograms, read_wheel_model
@@ -75,7 +75,7 @@ def robustness(
     reading: Reading = AS_WRITTEN,
 ) -> Results | Unknown:
     """Write the tables and plots to `out`. After Unknown or Ctrl-C, the same call resumes."""
-    with claimed(out, lambda _: is_sweep(out)) as folder:
+    with claimed(out, lambda _: is_sweep(out) and not (out / LISTING).exists()) as folder:
         if not is_sweep(out):
             folder.require_empty()
         return _sweep(model, labels, folder, workers, deadline, sweep, reading)
@@ -105,7 +105,7 @@ def _sweep(
     (files,) = workers.local.map([partial(report.render, results)], deadline)
     if isinstance(files, Unknown):
         return files
-    out.replace(files.items(), [report.INDEX])
+    out.replace(files.items(), [report.INDEX], listed=True)
     progress.drop_unused()
     return results
 
