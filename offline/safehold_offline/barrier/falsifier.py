@@ -112,7 +112,7 @@ def falsify(
                 if deadline.passed:
                     return None
             if wait == 1:
-                _log.info("  a run fails at step %d, but rounding may be the cause", step)
+                _log.info("  a run fails at step %d, but an allowance may be the cause", step)
             # Where rounding is the cause, a replay at every step would take all of the time.
             worst[:], due, wait = 0, step + wait, 2 * wait
         if step == steps or deadline.passed:

@@ -98,11 +98,7 @@ class Assumption:
 
 def statement(claim: Claim, mission: Mission) -> str:
     text = _CLAIMS[claim.kind][0]
-    pending = (
-        ", once the board has sent a command and whichever is on its way"
-        if mission.latency.total_us
-        else ""
-    )
+    pending = ", once a command is on its way, whichever it is" * bool(mission.latency.total_us)
     if claim.kind in ("start", "engage"):
         return text.format(pending and ", with any command that `pending` allows on its way")
     if claim.kind == "pending":
