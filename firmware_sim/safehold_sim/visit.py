@@ -10,8 +10,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from safehold_runtime.errors import InputError
+from safehold_runtime.events import Event, EventKind, Restart
 from safehold_runtime.ground import Ground, LinkError
-from safehold_runtime.link import Status
+from safehold_runtime.link import Report, Status
 from safehold_runtime.port import Port, open_port
 from safehold_runtime.refusal import BundleRefused
 from safehold_sim.build import Build
@@ -83,9 +84,15 @@ class Visit(Starts):
 
     def start(self, ground: Ground, build: Build) -> None:
         self.greet(ground)
+        if self._slot_was_free:
+            ground.borrow_slot()
         if not self._is_confirmed:
             ground.stage(build.bundle)
         ground.rehearse(build.sha256, discard=self._slot_was_free)
+
+    def is_ours(self, first: Report) -> bool:
+        """A restart ends a rehearsal, and the run's commands would then lift the board's bars."""
+        return Event(EventKind.STARTED, Restart.ACTIVATED).word in first.events
 
     def activate(self, ground: Ground, sha256: bytes) -> None:
         ground.rehearse(sha256, carry=True, discard=self._slot_was_free)

@@ -50,7 +50,7 @@ def pack(
     names = tuple(claim.name for claim in made)
     guards = [case.guard for case in cases]
     invariant = found.invariants[0]
-    bars = find_bars(mission.modes, invariant)
+    bars = find_bars(mission.modes, invariant, mission.mode_counters)
     plan = assemble(mission, Synthesized(guards, regions, invariant, fine, names, bars))
     return bind(plan, replace(inputs, proofs=proofs))
 

@@ -6,9 +6,20 @@ lifts the bar. Every function here is pure.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from safehold_runtime.kept import BAR_NAMES, KEPT_BARS, KEPT_LATCHES, NAMELESS, Bar, Kept, fold
+from safehold_runtime.events import WheelStatus
+from safehold_runtime.kept import (
+    BAR_NAMES,
+    KEPT_BARS,
+    KEPT_LATCHES,
+    KEPT_VERDICTS,
+    NAMELESS,
+    Bar,
+    Kept,
+    fold,
+)
 from safehold_runtime.plan import MAX_BARS, Plan
 from safehold_runtime.signals import BOARD_SIGNALS, WHEEL_SIGNALS
 
@@ -40,7 +51,11 @@ class Modes(NamedTuple):
 
 def start(plan: Plan, kept: Kept) -> Modes:
     if kept.logic != _identity(plan):
-        kept = Kept(kept.bars, held=(1 << len(kept.bars)) - 1)
+        kept = replace(kept, held=(1 << len(kept.bars)) - 1, latches=0)
+    if kept.wheels != _wheel_names(plan):
+        # Any of these wheels may be the worn one. A plan with none passes the verdict on.
+        worst = max(kept.verdicts, key=lambda byte: WheelStatus.from_byte(byte).urgency)
+        kept = _with_verdicts(plan, kept, [worst] * max(len(plan.wheels), 1))
     latches = restored(plan, kept)
     own = _own(plan, latches) if plan.bars else _guessed(plan, kept.latches)
     if plan.bars:
@@ -97,6 +112,8 @@ def step(plan: Plan, before: Modes, inputs: Inputs, may_lift: bool) -> Modes:
         # A guess that no longer holds was no bar.
         dropped = 0 if plan.bars else ~kept.held
         kept = _noted(plan, kept, own, latches, lifted | dropped)
+    if any(wheel & 1 for wheel in inputs.wheels):
+        kept = _with_verdicts(plan, kept, [wheel >> 1 for wheel in inputs.wheels])
     return Modes(after, kept, sent)
 
 
@@ -136,7 +153,19 @@ def _noted(plan: Plan, kept: Kept, own: int, latches: int, lifted: int = 0) -> K
     if len(rows) > KEPT_BARS:
         rows[KEPT_BARS - 1 :] = [(NAMELESS, True)]
     logic = _identity(plan) if rows or latches else 0
-    return Kept(tuple(bar for bar, _ in rows), _bits(held for _, held in rows), logic, own, latches)
+    bars, held = tuple(bar for bar, _ in rows), _bits(held for _, held in rows)
+    return replace(kept, bars=bars, held=held, logic=logic, own=own, latches=latches)
+
+
+def _with_verdicts(plan: Plan, kept: Kept, statuses: Sequence[int]) -> Kept:
+    """Only anomalies are kept, so that a healthy wheel costs the flash nothing."""
+    verdicts = bytes(byte if WheelStatus.from_byte(byte).anomaly else 0 for byte in statuses)
+    wheels = _wheel_names(plan) if any(verdicts) else 0
+    return replace(kept, wheels=wheels, verdicts=verdicts.ljust(KEPT_VERDICTS, b"\0"))
+
+
+def _wheel_names(plan: Plan) -> int:
+    return fold(_key(wheel.name) for wheel in plan.wheels)
 
 
 def _lifts(plan: Plan) -> Sequence[Sequence[int]]:

@@ -68,12 +68,14 @@ class Board:
     def _reset(self, cause: Restart) -> None:
         self._deframer = link.Deframer()
         self._last: link.Packet | None = None  # the reply to the last request acted on
+        self._asked: int | None = None  # the count of the last Hello or Inquire
         self._boot(cause)
 
     def _boot(self, cause: Restart) -> None:
         """Fly the confirmed bundle, if there is one."""
         self.loaded, self._on_trial, self._worst_step_ns = None, False, 0
-        self._rehearsal: link.Rehearse | None = None
+        self._rehearsing = False
+        self._lending = False  # what is staged from now on is on loan
         before, store = self._store, Store(self._flash)
         self._store = store
         if not store.has_record:
@@ -87,6 +89,7 @@ class Board:
             store.mend()
         if before.unstored:
             store.keep(before.kept)
+        store.end_loan()
         if store.record.confirmed_size and (bundle is None or store.record.slot != home):
             cause = Restart.BUNDLE_DAMAGED
             _log.warning("The stored bundle is damaged%s.", "; the spare is not" if bundle else "")
@@ -123,6 +126,8 @@ class Board:
         request, last = packet.message, self._last
         if not isinstance(request, link.Request):
             return None
+        if isinstance(request, link.Hello | link.Inquire):
+            self._asked = packet.sequence
         if isinstance(request, link.Hello):
             self._end_rehearsal()
             return link.Packet(packet.sequence, self.status())
@@ -131,6 +136,8 @@ class Board:
         if last is not None and not link.follows(packet.sequence, last.sequence):
             return last if packet.sequence == last.sequence else None
         reply = self._step(request) if isinstance(request, link.Tick) else self._update(request)
+        if last is None and self._asked in (None, packet.sequence) and self.state:
+            self.state.postponed = 0  # this may repeat a Tick that was obeyed before the restart
         self._last = link.Packet(packet.sequence, reply)
         return self._last
 
@@ -179,7 +186,7 @@ class Board:
             return link.NoBundle()
         state = self.loaded.state
         before = state.kept.bars
-        report = flight.step(state, tick) if self._rehearsal else self._step_and_keep(state, tick)
+        report = flight.step(state, tick) if self._rehearsing else self._step_and_keep(state, tick)
         if state.kept.bars != before:
             _log.info("step %d: %s", report.step, _describe_bars(state))
         for word in report.events:
@@ -202,11 +209,11 @@ class Board:
         return report
 
     def _end_rehearsal(self) -> None:
-        if self._rehearsal:
-            if self._rehearsal.discard:
-                with suppress(OSError):
-                    self._store.discard()
+        self._lending = False
+        if self._rehearsing:
             self._boot(Restart.REVERTED)
+        elif not self._on_trial:
+            self._store.end_loan()
 
     def _update(self, request: link.Update) -> link.Received | link.Refused:
         try:
@@ -226,15 +233,18 @@ class Board:
         match request:
             case link.Begin(size, sha256):
                 require(not self._on_trial or store.is_staging(size, sha256), Refusal.ON_TRIAL)
-                store.begin(size, sha256)
+                store.begin(size, sha256, self._lending)
             case link.Chunk(offset, data):
                 store.append(offset, data)
             case link.Activate(sha256):
                 self._activate(sha256, store.kept)
             case link.Rehearse(sha256, carry, discard):
-                so_far = self.state.kept if self.state and self._rehearsal else NOTHING_KEPT
-                self._activate(sha256, so_far if carry else NOTHING_KEPT, bool(discard))
-                self._rehearsal = request
+                if sha256 != link.NO_SHA256:
+                    so_far = self.state.kept if self.state and self._rehearsing else NOTHING_KEPT
+                    self._activate(sha256, so_far if carry else NOTHING_KEPT, bool(discard))
+                    self._rehearsing = True
+                    store.lend(bool(discard))
+                self._lending = bool(discard)
             case link.Lift():
                 require(store.offer(NOTHING_KEPT), Refusal.NOT_STORED)
                 if self.loaded:

@@ -69,6 +69,7 @@ class State:
     kept: Kept  # for the next `start`. The network is barred while it has any `bars`
     lift_from_us: int  # an earlier Tick lifts no bar
     sent: int = 0  # see `bars.Modes`
+    postponed: int = 0  # the first Tick's command, if it would have lifted a bar
     late: bool = False  # set by whoever has a clock, if the last period missed its deadline
     steps: int = 0
     taken_us: int | None = None  # of the last fresh sample
@@ -104,7 +105,10 @@ class _Guarded:
 def start(plan: Plan, cause: Restart = Restart.POWER_ON, kept: Kept = NOTHING_KEPT) -> State:
     """The state after a reset, which is disarmed. The plan comes from `decode_plan`."""
     modes = bars.start(plan, kept)
-    wheels = [_Watch(Monitor(one.model), WheelStatus()) for one in plan.wheels]
+    wheels = [
+        _Watch(Monitor(one.model), WheelStatus.from_byte(byte))
+        for one, byte in zip(plan.wheels, modes.kept.verdicts, strict=False)
+    ]
     # The first Tick may be a repeat of one from before the restart.
     lift_from_us = _END_OF_TIME if kept.bars else 0
     latches = modes.latches
@@ -136,9 +140,10 @@ def step(state: State, sample: Tick, keep: Callable[[Kept], bool] = lambda _: Tr
             guarded = _guard(state, findings, measured, speeds, setpoint)
     verdicts = _feed_monitors(state, sample if fresh else None)
     findings = guarded.findings
-    may_lift = sample.now_us >= state.lift_from_us and not findings & Finding.STALE_SAMPLE
+    stale = bool(findings & Finding.STALE_SAMPLE)
+    may_lift = sample.now_us >= state.lift_from_us and not stale
+    inputs = _inputs(state, guarded, _command(state, sample, stale, may_lift), verdicts)
     state.lift_from_us = min(sample.now_us + 1, _END_OF_TIME)
-    inputs = _inputs(state, guarded, sample.command, verdicts)
     modes, sound = _step_modes(state, guarded, inputs, may_lift)
     if modes.kept != state.kept and not keep(modes.kept):
         modes, sound = _step_modes(state, guarded, inputs, may_lift=False)
@@ -165,6 +170,18 @@ def _admit(state: State, sample: Tick) -> Finding:
     state.taken_us = sample.taken_us
     on_time = last_us is None or sample.taken_us - last_us == plan.period_us
     return _NOTHING if on_time else Finding.MISSED_PERIOD
+
+
+def _command(state: State, sample: Tick, stale: bool, may_lift: bool) -> int:
+    """The first Tick's command lifts a bar only once the next Tick shows that it was no old one."""
+    postponed, state.postponed = state.postponed, 0
+    if state.steps == 0 and not (may_lift or stale):
+        modes = bars.Modes(state.latches, state.kept, state.sent)
+        if sample.command in bars.lifting_commands(state.plan, modes):
+            state.postponed = sample.command
+            return 0
+    follows = may_lift and sample.now_us - state.lift_from_us < 2 * state.plan.period_us
+    return sample.command or (postponed if follows else 0)
 
 
 def _by_loop(plan: Plan, values: Floats) -> list[Floats]:

@@ -115,6 +115,10 @@ class Ground:
         """Fly the staged or the running bundle, leaving the stored bars alone, until `hello`."""
         self._update(link.Rehearse(sha256, carry, discard))
 
+    def borrow_slot(self) -> None:
+        """A bundle that is staged from now on is dropped at the next `hello` or restart."""
+        self.rehearse(link.NO_SHA256, discard=True)
+
     def _running(self, sha256: bytes) -> link.Status:
         status = self.hello()
         if status.bundle_sha256 != sha256:

@@ -20,8 +20,8 @@ from safehold_runtime.refusal import Refusal, require
 
 STORE_MAGIC = int.from_bytes(b"SHST", "little")
 STORE_FORMAT = 2
-_FIELDS = struct.Struct(f"<8I32s32s{KEPT_BYTES}s")
-_HASHED_BYTES = {1: _FIELDS.size - KEPT_BYTES, STORE_FORMAT: _FIELDS.size}  # format 1 has no bars
+_FIELDS = struct.Struct(f"<8I32s32s{KEPT_BYTES}sI")
+_HASHED_BYTES = {1: 96, STORE_FORMAT: _FIELDS.size}  # format 1 ends before `kept`
 _RECORD_BYTES = _FIELDS.size + 32  # their SHA-256 follows
 _COPIES = (0, SECTOR_BYTES)
 
@@ -38,6 +38,7 @@ class Record(NamedTuple):
     confirmed_sha256: bytes = NO_SHA256
     staged_sha256: bytes = NO_SHA256
     kept: bytes = NOTHING_KEPT.encode()
+    on_loan: int = 0  # the staged bundle is a bench's, and goes when its rehearsal ends
 
     def encode(self) -> bytes:
         fields = _FIELDS.pack(*self)
@@ -132,13 +133,25 @@ class Store:
                 return bundle
         return None
 
-    def begin(self, size: int, sha256: bytes) -> None:
+    def begin(self, size: int, sha256: bytes, on_loan: bool) -> None:
         """Start staging a bundle, unless it is the one being staged."""
         require(size <= self._flash.slot_bytes, Refusal.TOO_LARGE)
         require(size > 0, Refusal.NOT_AN_IMAGE)
         if not self.is_staging(size, sha256):
-            self._save(self.record._replace(staged_size=size, staged_saved=0, staged_sha256=sha256))
+            record = self.record._replace(staged_size=size, staged_saved=0, staged_sha256=sha256)
+            self._save(record._replace(on_loan=on_loan))
             self.received = 0
+        elif not on_loan:
+            self.lend(False)
+
+    def lend(self, on_loan: bool) -> None:
+        if self.record.staged_size and self.record.on_loan != on_loan:
+            self._save(self.record._replace(on_loan=on_loan))
+
+    def end_loan(self) -> None:
+        if self.record.on_loan:
+            with suppress(OSError):  # the next start tries again
+                self.discard()
 
     def is_staging(self, size: int, sha256: bytes) -> bool:
         return (size, sha256) == (self.record.staged_size, self.record.staged_sha256)
@@ -224,4 +237,4 @@ class Store:
 
 
 def _unstaged(record: Record) -> Record:
-    return record._replace(staged_size=0, staged_saved=0, staged_sha256=NO_SHA256)
+    return record._replace(staged_size=0, staged_saved=0, staged_sha256=NO_SHA256, on_loan=0)

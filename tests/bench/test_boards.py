@@ -11,6 +11,7 @@ from safehold_runtime import link
 from safehold_runtime.board import Board
 from safehold_runtime.bundle import encode_plan, load_bundle
 from safehold_runtime.errors import InputError
+from safehold_runtime.events import Restart
 from safehold_runtime.ground import Ground
 from safehold_runtime.image import read_public_key
 from safehold_sim.replay import replay_log
@@ -129,6 +130,25 @@ def test_so_do_ctrl_c_and_a_lost_link(attached, tmp_path):
     attached.mishap = unplug
     assert not attached.fly(tmp_path, "", keep=True)[0].finished
     assert attached.board.status().on_trial and attached.seen() == before
+
+
+@pytest.mark.parametrize("moment", ["upload", "first period"])
+def test_so_do_a_link_lost_in_the_upload_and_a_restart(attached, tmp_path, monkeypatch, moment):
+    before, board, receive = attached.seen(), attached.board, attached.board.receive
+
+    def unlucky(data):
+        if moment == "upload" and board.status().staged_received:
+            raise OSError("unplugged")
+        if board.status().on_trial and isinstance(
+            next(iter(link.Deframer().feed(data))).message, link.Tick
+        ):
+            board.restart(Restart.POWER_ON)
+        return receive(data)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(board, "receive", unlucky)
+        (outcome,) = attached.fly(tmp_path, 'commands = [{ name = "use_network", at_s = 0.2 }]')
+    assert not outcome.finished and attached.seen() == before
 
 
 def test_the_bundle_is_kept_only_if_asked_and_every_run_passed(attached, tmp_path):

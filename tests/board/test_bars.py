@@ -15,7 +15,7 @@ from safehold_runtime.kept import IN_DOUBT, KEPT_BYTES, Kept
 from safehold_runtime.refusal import Refusal
 from support.barring import FILES, WINDOW, barring_plan
 from support.firmware import CORTEX, EVERY, HOST, PYTHON, PowerCut, PythonRig
-from support.plans import PERIOD_US, refusal_of, tick
+from support.plans import PERIOD_US, make_plan, refusal_of, tick
 
 every_board = pytest.mark.parametrize("rig", [PYTHON, HOST, CORTEX], indirect=True)
 both_cores = pytest.mark.parametrize("rig", [PYTHON, HOST], indirect=True)
@@ -147,6 +147,68 @@ def test_a_restart_gives_the_logic_its_state_back(rig, signed, stated):
     assert not pilot.drives("flip")
     pilot.power_cycle()
     assert pilot.stays_off() and pilot.drives("flip")
+
+
+@every_board
+def test_a_verdict_that_the_logic_reads_directly_lasts_until_the_next(rig, signed):
+    pilot = Pilot(rig, signed, "verdict")
+
+    def update_to(*wheels):
+        plan = make_plan(1, len(wheels))
+        named = (replace(one, name=name) for one, name in zip(plan.wheels, wheels, strict=True))
+        pilot.ground.upload(signed(replace(plan, wheels=tuple(named))))
+
+    def change_the_wheels():
+        update_to()
+        update_to("other", "wheel0")
+        assert pilot.ground.tick(link.Tick(0, 0)).wheels == worn * 2
+        pilot.flash("verdict")
+
+    for mishap in (pilot.power_cycle, pilot.activate, pilot.update, change_the_wheels):
+        worn = [pilot.send(worn=True) for _ in range(2 * WINDOW)][-1].wheels
+        mishap()
+        reports = [pilot.send() for _ in range(WINDOW + 1)]
+        assert {(x.wheels, x.driver) for x in reports[: WINDOW - 1]} == {(worn, Driver.FALLBACK)}
+        assert reports[-1].driver == Driver.NETWORK
+        pilot.power_cycle()
+        assert [pilot.send() for _ in range(2)][-1].driver == Driver.NETWORK
+    assert [pilot.send(worn=True) for _ in range(2 * WINDOW)][-1].driver == Driver.FALLBACK
+    pilot.ground.lift()
+    assert [pilot.send() for _ in range(2)][-1].driver == Driver.NETWORK
+
+
+@both_cores
+def test_a_verdict_is_written_only_if_an_anomaly_comes_or_goes(rig, signed):
+    pilot, written = Pilot(rig, signed, "verdict"), []
+    while not pilot.ground.hello().has_spare or pilot.period % WINDOW:
+        pilot.send()
+    for worn in (False, True, True, False, False):
+        before = rig.operations
+        for _ in range(WINDOW):
+            pilot.send(worn=worn)
+        written.append(rig.operations > before)
+    assert written == [False, True, False, True, False]
+
+
+@both_cores
+@either_bundle
+def test_a_command_in_the_first_tick_counts_once(rig, signed, stated):
+    pilot = Pilot(rig, signed, "counter", stated)
+    for restart in (pilot.power_cycle, pilot.activate):
+        pilot.send("stop")
+        pilot.send("stop")
+        restart()
+        pilot.send("go")
+        assert pilot.stays_off() and pilot.drives("go")
+    for greets in (False, True):
+        pilot.send("stop")
+        pilot.send("stop")
+        pilot.ground.tick(sample := pilot.sample("go"))
+        count = pilot.ground.hello().last_sequence
+        rig.power_cycle()
+        for repeated in (link.Hello(), sample)[not greets :]:
+            rig.receive(link.frame(link.Packet(count, repeated)))
+        assert pilot.stays_off() and pilot.drives("go")
 
 
 @both_cores
@@ -315,6 +377,27 @@ def test_a_rehearsal_leaves_the_boards_own_bars_alone(rig, signed):
         after = pilot.ground.hello()
         assert (after.bundle_sha256, after.minimum_counter) == (before.bundle_sha256, 5)
         assert pilot.stays_off() and pilot.lifting() == ["use_network"]
+
+
+@every_board
+def test_a_bundle_on_loan_goes_at_the_next_hello_or_start(rig, signed):
+    pilot = Pilot(rig, signed, "default")
+    other = signed(replace(pilot.plan, counter=9))
+    for end in (pilot.power_cycle, lambda: pilot.ground.hello()):
+        for chunks in (0, 1, None):
+            pilot.ground.borrow_slot()
+            if pilot.ground.stage(other, chunks):
+                pilot.ground.rehearse(hashlib.sha256(other).digest(), discard=True)
+            end()
+            assert not pilot.ground.hello().staged_size
+    assert pilot.drives()
+    pilot.ground.borrow_slot()
+    pilot.ground.stage(other, 1)
+    assert pilot.ground.hello().armed and not pilot.ground.hello().restarts
+    pilot.ground.stage(other)
+    pilot.ground.borrow_slot()
+    pilot.power_cycle()
+    assert pilot.ground.hello().staged_received == len(other)
 
 
 @pytest.mark.parametrize("rig", [HOST], indirect=True)

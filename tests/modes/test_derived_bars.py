@@ -7,8 +7,8 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 
-from safehold_offline.check.circuit import bdd
-from safehold_offline.check.circuit.bars import check_bars
+from safehold_offline.check.circuit.bars import Derivation, check_bars
+from safehold_offline.check.circuit.bdd import TooLarge
 from safehold_offline.check.folder import check_evidence
 from safehold_offline.dar.bars import find_bars
 from safehold_offline.dar.mission import prove_modes
@@ -147,6 +147,53 @@ counters.wait = { max = 1000000, up = "mode == fallback", clear = "next(mode) ==
     assert not holding(bars, [bool(latch.reset) for latch in modes.logic.circuit.latches])
 
 
+def counters(**rules):
+    return "\n".join(f"counters.{name} = {{ {rule} }}" for name, rule in rules.items())
+
+
+def compared(most):
+    return counters(
+        stops=f'max = {most}, up = "command == stop"', goes=f'max = {most}, up = "command == go"'
+    )
+
+
+@pytest.mark.parametrize(
+    ("barred", "tables", "lifts"),
+    [
+        ("stops > goes", compared(4000), {("go",)}),
+        ("seen < 100000", counters(seen='max = 100000, up = "wheel0_verdict"'), set()),
+        (
+            "stops > 0",
+            counters(stops='max = 1000000, up = "command == stop", down = "command == go"'),
+            {("go",)},
+        ),
+        (
+            " or ".join(f"wait{n} < {n}077" for n in range(1, 5)),
+            counters(**{f"wait{n}": f'max = {n}077, up = "mode == fallback"' for n in range(1, 5)}),
+            set(),
+        ),
+    ],
+    ids=["compared", "verdicts", "commands", "timers"],
+)
+def test_long_counts_are_worked_out(barred, tables, lifts):
+    modes = flight_modes(logic_file(["stop", "go"], barred, tables))
+    assert named(modes.logic, proved(modes)[1]) == lifts
+
+
+def test_counters_whose_bits_are_interleaved_give_the_bars_of_brute_force(monkeypatch):
+    def only_interleaved(logic, invariant, order, budget):
+        if order == sorted(order):
+            raise TooLarge
+        return Derivation(logic, invariant, order, budget)
+
+    monkeypatch.setattr("safehold_offline.check.circuit.bars.Derivation", only_interleaved)
+    modes = flight_modes(logic_file(["stop", "go"], "stops > goes", compared(3)), ())
+    invariant, bars = proved(modes)
+    for state, found in by_brute_force(modes.logic).items():
+        if invariant.settle((), state)[invariant.outputs[0]]:
+            assert holding(bars, state) == found
+
+
 def test_each_of_sixteen_wheels_may_have_its_own_bar():
     wheels = [f"w{n}" for n in range(16)]
     rule = (
@@ -158,7 +205,7 @@ def test_each_of_sixteen_wheels_may_have_its_own_bar():
 
 
 def test_bars_that_cannot_be_worked_out_leave_the_claim_unknown(monkeypatch):
-    monkeypatch.setattr(bdd, "MAX_OPERATIONS", 100)
+    monkeypatch.setattr("safehold_offline.check.circuit.bars.BUDGETS", (100,))
     verdict = prove_modes(flight_modes(FILES["pointing"]), Deadline(), 0)
     assert verdict.word == "unknown" and "bars" in verdict.reason
 
@@ -185,6 +232,9 @@ def test_the_modes_claim_covers_the_bundles_bars(pendulum_build):
     plan = load_bundle((pendulum_build.out / "bundle.bin").read_bytes(), None)
     assert named(plan.modes, plan.bars) == {("use_network",)}
     never = replace(plan.bars, circuit=replace(plan.bars.circuit, outputs=(FALSE,)))
-    plan, evidence = bind(replace(plan, bars=never), read_evidence(pendulum_build.out / "evidence"))
-    failed = [one.name for one in check_evidence(evidence, encode_plan(plan)) if one.failure]
-    assert failed == ["modes"]
+    for bars in (never, None):
+        bound, evidence = bind(
+            replace(plan, bars=bars), read_evidence(pendulum_build.out / "evidence")
+        )
+        failed = [one.name for one in check_evidence(evidence, encode_plan(bound)) if one.failure]
+        assert failed == ["modes"]

@@ -47,6 +47,11 @@ def test_a_build_checks_and_says_what_its_proofs_assume(old):
         sign_folder(old / "build", read_private_key(generate_keys(old / "new")[0]))
 
 
+def test_check_says_that_the_bars_are_not_proved(old):
+    run = safehold("check", old / "build")
+    assert run.code == 0 and "The bars are not proved" in run.out
+
+
 def test_a_probability_that_left_out_the_pending_command_no_longer_checks(old):
     failed = [one.name for one in check_folder(old / "late/build").claims if one.failure]
     assert failed == ["probability:tank.calm"]

@@ -82,6 +82,8 @@ enums.role.next = "'watching' if command == stop else ('flying' if command == go
     { from = "parked", to = "fallback", when = "command == go" },
     { from = "fallback",""",
     ),
+    # No latch holds the verdict.
+    "verdict": logic_file(["stop"], "wheel0_urgency >= 2"),
     "for good": logic_file(["stop"], "off", 'flags.off.set = "command == stop"'),
 }
 
@@ -93,7 +95,7 @@ def flight_modes(text, wheels=("wheel0",)):
 def proved(modes):
     """The invariant and the bars."""
     invariant = prove_modes(modes, Deadline(), 0).proof
-    return invariant, find_bars(modes.logic, invariant)
+    return invariant, find_bars(modes.logic, invariant, modes.counters)
 
 
 @cache

@@ -177,6 +177,8 @@ class _Flight:
         plan, expected = self._trial.build.plan, self._board_step
         if report.step != expected:
             raise LinkError(f"the board restarted: it is at step {report.step}, not {expected}")
+        if expected == 0 and not self._starts.is_ours(report):
+            raise LinkError("the board restarted before its first period")
         self._board_step += 1
         if not _fits(report, plan):
             raise LinkError("the board's report does not fit the mission")

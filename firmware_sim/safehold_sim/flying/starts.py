@@ -1,6 +1,7 @@
 """How a run starts bundles on a board that is the bench's own."""
 
 from safehold_runtime.ground import Ground
+from safehold_runtime.link import Report
 from safehold_sim.build import Build
 
 START_PATIENCE_S = 30.0  # a board's process may be starting on a busy machine
@@ -19,6 +20,10 @@ class Starts:
             ground.lift()
         else:
             ground.upload(build.bundle)
+
+    def is_ours(self, first: Report) -> bool:
+        """Whether the start that this report opens is one that the bench brought about."""
+        return True
 
     def activate(self, ground: Ground, sha256: bytes) -> None:
         ground.activate(sha256)

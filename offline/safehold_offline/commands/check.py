@@ -72,6 +72,8 @@ def _provisos(review: "Review") -> Iterator[str]:
         yield f"These proofs assume that {assumed}. Certify again to do without that."
     if review.payload:
         plan = decode_plan(review.payload)
+        if not plan.bars:
+            yield "The bars are not proved, so a board guesses them. Certify again to prove them."
         if not plan.fine:
             yield "The bundle claims Hard, and not Fine."
         if plan.modes.property_names and plan.modes.circuit.constraints:

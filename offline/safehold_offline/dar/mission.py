@@ -25,7 +25,7 @@ def prove_modes(
     verdict = _prove_rules(modes, deadline, seed)
     if isinstance(verdict, Proved):
         try:
-            find_bars(modes.logic, verdict.proof)
+            find_bars(modes.logic, verdict.proof, modes.counters)
         except Rejected as error:
             return Unknown(str(error))
     return verdict

@@ -124,6 +124,7 @@ class Mission:
     setpoint: tuple[Signal, ...] = ()
     policy: Graph | None = None  # see `Plan.policy`
     wheel_axes: tuple[tuple[float, ...], ...] | None = None  # by wheel and command, if allocated
+    mode_counters: tuple[range, ...] = ()  # see `FlightModes.counters`
 
     @property
     def period_s(self) -> Fraction:

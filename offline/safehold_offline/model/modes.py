@@ -10,3 +10,8 @@ from safehold_runtime.plan import ModeLogic
 class FlightModes:
     logic: ModeLogic  # what flies
     design: Design  # the same circuit, with the names of its signals
+
+    @property
+    def counters(self) -> tuple[range, ...]:
+        """The latches of each."""
+        return tuple(one.bits for one in self.design.legend.state if isinstance(one.values, range))

@@ -91,6 +91,7 @@ def read_mission_files(source: Source) -> MissionFiles:
         actuator_limits=stage.limits,
         applied=stage.applied,
         modes=modes.logic,
+        mode_counters=modes.counters,
         required=_required(path, file),
         continuous=continuous,
         tachometer=_tachometer(path, file, stage, oldest_s),

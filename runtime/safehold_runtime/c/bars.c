@@ -7,6 +7,7 @@
 #define STATUS_BITS (SH_WHEEL_INPUTS - 1u)
 
 _Static_assert(sizeof(sh_kept) == SH_KEPT_BYTES, "the layout is that of kept.py");
+_Static_assert(SH_KEPT_VERDICTS >= SH_MAX_WHEELS, "each wheel has its verdict kept");
 
 typedef struct {
     uint32_t words[SH_LASTING_WORDS];
@@ -47,14 +48,6 @@ static uint32_t identity(const sh_plan *plan) {
     return fold(total, circuit->gates, 2 * circuit->gate_count);
 }
 
-static uint32_t key_of(const char *name) {
-    uint32_t total = 0;
-    for (; *name != 0; name++) {
-        total = sh_mix(total, (uint8_t)*name);
-    }
-    return sh_larger(total, 1);
-}
-
 static uint32_t bar_count(const sh_plan *plan) {
     return plan->states_bars ? plan->bars.outputs.count
                              : sh_smaller(plan->modes.commands.count, SH_MAX_BARS);
@@ -71,7 +64,7 @@ static sh_bar bar_of(const sh_plan *plan, uint32_t index) {
     const char *name = plan->modes.commands.first;
     for (uint32_t code = 0; code < plan->modes.commands.count; code++, name = sh_next_text(name)) {
         if (count < SH_BAR_NAMES && lifts(plan, index, code)) {
-            bar.names[count++] = key_of(name);
+            bar.names[count++] = sh_key_of(name);
         }
     }
     return bar;
@@ -107,7 +100,7 @@ static uint32_t lifted_by(const sh_plan *plan, const sh_kept *kept, uint32_t com
     uint32_t liftable = 0;
     const char *name = sh_next_text(names.first);
     for (uint32_t code = 1; code < names.count; code++, name = sh_next_text(name)) {
-        const uint32_t places = places_naming(kept, key_of(name));
+        const uint32_t places = places_naming(kept, sh_key_of(name));
         lifted |= code == command ? places : 0;
         orphans &= ~places;
         for (uint32_t bar = 0; bar < bar_count(plan); bar++) {
@@ -141,7 +134,8 @@ static void note(const sh_plan *plan, sh_kept *kept, uint32_t own, lasting state
     for (uint32_t bar = 0; bar < bar_count(plan); bar++) {
         owned |= has(own, bar) ? places_of(kept, bar_of(plan, bar)) : 0;
     }
-    sh_kept next = {.own = own};
+    sh_kept next = {.own = own, .wheels = kept->wheels};
+    memcpy(next.verdicts, kept->verdicts, sizeof next.verdicts);
     for (uint32_t i = 0; i < kept->count; i++) {
         if (has(~lifted | owned, i)) {
             add(&next, kept->bars[i], has(~lifted & (kept->held | ~owned), i));
@@ -164,6 +158,29 @@ static void note(const sh_plan *plan, sh_kept *kept, uint32_t own, lasting state
     next.logic = next.count > 0 || memcmp(&state, &nothing, sizeof state) != 0 ? identity(plan) : 0;
     next.check = check_of(&next);
     *kept = next;
+}
+
+/* Only anomalies are kept, so that a healthy wheel costs the flash nothing. */
+static void note_verdicts(const sh_plan *plan, sh_kept *kept, const uint8_t *statuses,
+                          uint32_t count) {
+    kept->wheels = 0;
+    for (uint32_t i = 0; i < SH_KEPT_VERDICTS; i++) {
+        const bool anomaly = i < count && (statuses[i] & SH_STATUS_ANOMALY) != 0;
+        kept->verdicts[i] = anomaly ? statuses[i] : 0;
+        kept->wheels = anomaly ? plan->wheel_names : kept->wheels;
+    }
+    kept->check = check_of(kept);
+}
+
+/* Any of this plan's wheels may be the worn one. A plan with none passes the verdict on. */
+static void spread_worst_verdict(const sh_plan *plan, sh_kept *kept) {
+    uint8_t worst = kept->verdicts[0];
+    for (uint32_t i = 1; i < SH_KEPT_VERDICTS; i++) {
+        const uint8_t other = kept->verdicts[i];
+        worst = (other & SH_STATUS_URGENCY) > (worst & SH_STATUS_URGENCY) ? other : worst;
+    }
+    memset(kept->verdicts, worst, sizeof kept->verdicts);
+    note_verdicts(plan, kept, kept->verdicts, sh_larger(plan->wheel_count, 1));
 }
 
 static lasting lasting_in(const sh_kept *kept) {
@@ -302,6 +319,9 @@ void sh_start_modes(sh_logic logic, sh_kept *kept, uint8_t *latches) {
         kept->held = (1u << kept->count) - 1;
         memset(kept->latches, 0, sizeof kept->latches);
     }
+    if (kept->wheels != plan->wheel_names) {
+        spread_worst_verdict(plan, kept);
+    }
     const lasting state = lasting_in(kept);
     sh_restore_latches(logic, kept, latches);
     uint32_t own = plan->states_bars ? own_of(logic, latches) : guessed(logic, state);
@@ -367,5 +387,8 @@ void sh_step_modes(sh_logic logic, sh_modes *modes, const uint8_t *before, sh_in
     }
     if (lifted != 0 || own != kept->own || memcmp(&state, kept->latches, sizeof state) != 0) {
         note(plan, kept, own, state, plan->states_bars ? lifted : lifted | ~kept->held);
+    }
+    if (inputs.verdicts != 0) {
+        note_verdicts(plan, kept, inputs.wheels, plan->wheel_count);
     }
 }

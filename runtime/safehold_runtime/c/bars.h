@@ -20,8 +20,10 @@ typedef struct {
     uint32_t held;
     uint32_t logic;
     uint32_t own;
+    uint32_t wheels;
     sh_bar bars[SH_KEPT_BARS];
     uint32_t latches[SH_LASTING_WORDS];
+    uint8_t verdicts[SH_KEPT_VERDICTS];
     uint32_t check;
 } sh_kept;
 

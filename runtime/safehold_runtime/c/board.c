@@ -40,7 +40,7 @@ static void recover(sh_board *board, bool damaged) {
 /* Of what only a start, an update or a bar changes. Were an upset here written to the flash, it
  * could raise the rollback counter for good. */
 static uint32_t seal_of_books(const sh_board *board) {
-    const uint32_t flags = (board->discards ? 8u : 0u) | (board->rehearsing ? 4u : 0u) |
+    const uint32_t flags = (board->lending ? 8u : 0u) | (board->rehearsing ? 4u : 0u) |
                            (board->on_trial ? 2u : 0u) | (board->flight.flying ? 1u : 0u);
     return sh_seal(&board->store, offsetof(sh_store, tended)) ^ flags;
 }
@@ -51,7 +51,7 @@ static void boot(sh_board *board, sh_restart cause) {
     memset(board->sha256, 0, sizeof board->sha256);
     const bool unstored = store->unstored;
     const sh_kept before = sh_kept_whole(&store->record.kept) ? store->record.kept : sh_in_doubt();
-    board->on_trial = board->rehearsing = false;
+    board->on_trial = board->rehearsing = board->lending = false;
     board->worst_step_ns = 0;
     const sh_record_state found = sh_open_store(store, &board->setup->port);
     if (found != SH_RECORD_WHOLE) {
@@ -63,6 +63,7 @@ static void boot(sh_board *board, sh_restart cause) {
     if (unstored) {
         sh_keep_bars(store, &before);
     }
+    sh_end_loan(store);
     if (found == SH_RECORD_DAMAGED) {
         cause = SH_RESTART_STORE_DAMAGED;
     } else if (bundle.count != store->record.confirmed_size || store->record.slot != home) {
@@ -79,7 +80,7 @@ void sh_board_start(sh_board *board, const sh_setup *setup, sh_restart cause, ui
     memset(board, 0, sizeof *board);
     board->setup = setup;
     board->restarts = restarts;
-    board->last_sequence = SH_NO_SEQUENCE;
+    board->last_sequence = board->asked = SH_NO_SEQUENCE;
     boot(board, cause);
 }
 
@@ -193,6 +194,12 @@ static void step(sh_board *board, const sh_packet *request, uint64_t began_ns) {
         boot(board, (sh_restart)board->flight.failure);
         flown = step_and_keep(board, &request->message.tick, &reply.message.report);
     }
+    const bool is_new = board->last_sequence != SH_NO_SEQUENCE ||
+                        (board->asked != SH_NO_SEQUENCE && board->asked != request->sequence);
+    if (flown && !is_new) { /* this may repeat a Tick that was obeyed before the restart */
+        board->flight.postponed = 0;
+        board->flight.live_seal = sh_live_seal(&board->flight);
+    }
     reply.apid = flown ? SH_APID_REPORT : SH_APID_NO_BUNDLE;
     conclude(board, &reply);
     if (flown) {
@@ -269,24 +276,31 @@ static sh_refusal lift(sh_board *board) {
 }
 
 static sh_refusal rehearse(sh_board *board, const sh_rehearse *request) {
-    const bool carries = request->carry && board->rehearsing;
-    const sh_refusal refusal =
-        activate(board, request->sha256, carries ? sh_bars(&board->flight) : &nothing_kept,
-                 request->discard);
+    static const uint8_t no_bundle[SH_SHA256_BYTES];
+    sh_refusal refusal = SH_ACCEPTED;
+    if (memcmp(request->sha256, no_bundle, sizeof no_bundle) != 0) {
+        const bool carries = request->carry && board->rehearsing;
+        refusal = activate(board, request->sha256,
+                           carries ? sh_bars(&board->flight) : &nothing_kept, request->discard);
+        if (refusal == SH_ACCEPTED) {
+            board->rehearsing = true;
+            refusal = sh_lend(&board->store, request->discard);
+        }
+    }
     if (refusal == SH_ACCEPTED) {
-        board->rehearsing = true;
-        board->discards = request->discard;
+        board->lending = request->discard;
     }
     return refusal;
 }
 
 static void end_rehearsal(sh_board *board) {
+    board->lending = false;
     if (board->rehearsing) {
-        if (board->discards) {
-            (void)sh_discard_staged(&board->store);
-        }
         boot(board, SH_RESTART_REVERTED);
+    } else if (!board->on_trial) {
+        sh_end_loan(&board->store);
     }
+    board->books_seal = seal_of_books(board);
 }
 
 static sh_refusal act(sh_board *board, const sh_packet *request) {
@@ -301,7 +315,7 @@ static sh_refusal act(sh_board *board, const sh_packet *request) {
             !sh_is_staging(&board->store, message->begin.size, message->begin.sha256)) {
             return SH_REFUSAL_ON_TRIAL;
         }
-        return sh_begin_staging(&board->store, &message->begin);
+        return sh_begin_staging(&board->store, &message->begin, board->lending);
     case SH_APID_CHUNK:
         return sh_append(&board->store, &message->chunk);
     case SH_APID_ACTIVATE:
@@ -336,6 +350,9 @@ static void answer(sh_board *board, const sh_packet *request, uint64_t began_ns)
     if (board->books_seal != seal_of_books(board)) {
         board->restarts++;
         boot(board, SH_RESTART_FAULT);
+    }
+    if (request->apid == SH_APID_HELLO || request->apid == SH_APID_INQUIRE) {
+        board->asked = request->sequence;
     }
     if (request->apid == SH_APID_HELLO) {
         end_rehearsal(board);

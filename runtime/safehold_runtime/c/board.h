@@ -25,7 +25,8 @@ typedef struct {
     uint8_t cause;
     bool on_trial;
     bool rehearsing;
-    bool discards;          /* the staged bundle, when the rehearsal ends */
+    bool lending;           /* what is staged from now on is on loan */
+    uint16_t asked;         /* the count of the last Hello or Inquire */
     uint16_t last_sequence; /* of the last request acted on */
     uint32_t last_reply_size;
     uint8_t last_reply[SH_REPORT_ROOM];

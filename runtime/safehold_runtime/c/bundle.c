@@ -96,7 +96,7 @@ static uint32_t read_wheel(sh_reader *reader, uint32_t index, sh_wheel *wheel) {
 }
 
 static void read_wheels(sh_reader *reader, sh_plan *plan, sh_wheel *room) {
-    const char *names[SH_MAX_WHEELS];
+    const char *names[SH_MAX_WHEELS] = {0};
     sh_wheel passing;
     for (uint32_t i = 0; i < plan->wheel_count && sh_ok(reader); i++) {
         read_name(reader, names, i);
@@ -106,6 +106,10 @@ static void read_wheels(sh_reader *reader, sh_plan *plan, sh_wheel *room) {
         }
     }
     plan->wheels = room;
+    plan->wheel_names = 0;
+    for (uint32_t i = 0; i < plan->wheel_count && sh_ok(reader); i++) {
+        plan->wheel_names = sh_mix(plan->wheel_names, sh_key_of(names[i]));
+    }
 }
 
 static void check_latches(sh_reader *reader, const sh_mode_logic *modes) {

@@ -35,7 +35,8 @@
 #define SH_KEPT_BARS 8u
 #define SH_BAR_NAMES 4u
 #define SH_KEPT_LATCHES 256u
-#define SH_KEPT_BYTES 180u
+#define SH_KEPT_VERDICTS 16u
+#define SH_KEPT_BYTES 200u
 
 #define SH_RETRY_PERIODS 64u
 

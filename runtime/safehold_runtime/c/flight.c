@@ -287,6 +287,7 @@ void sh_start_flight(sh_flight *flight, const sh_kept *kept) {
     flight->lift_from_us = flight->modes.kept.count > 0 ? UINT64_MAX : 0;
     sh_start_modes(logic_of(&flight->loaded), &flight->modes.kept, flight->loaded.complement);
     commit_latches(&flight->loaded);
+    memcpy(flight->wheels, flight->modes.kept.verdicts, sizeof flight->wheels);
 }
 
 void sh_decide_modes(const sh_flight *flight, sh_period *now, bool may_lift) {
@@ -381,10 +382,24 @@ static void send(sh_flight *flight, const sh_period *now, sh_report *report) {
     flight->steps++;
 }
 
+/* The first Tick's command lifts a bar only once the next Tick shows that it was no old one. */
+static uint8_t command_of(sh_flight *flight, const sh_tick *tick, bool stale, bool may_lift) {
+    const sh_plan *plan = &flight->loaded.plan;
+    const uint8_t postponed = flight->postponed;
+    flight->postponed = 0;
+    if (flight->steps == 0 && !may_lift && !stale &&
+        sh_helps_to_lift(plan, &flight->modes, tick->command)) {
+        flight->postponed = tick->command;
+        return 0;
+    }
+    const bool follows_it =
+        may_lift && tick->now_us - flight->lift_from_us < 2 * (uint64_t)plan->period_us;
+    return tick->command == 0 && follows_it ? postponed : tick->command;
+}
+
 bool sh_decide_period(sh_flight *flight, const sh_tick *tick, sh_period *now) {
     const sh_loaded *loaded = &flight->loaded;
     *now = (sh_period){.findings = admit(flight, tick),
-                       .command = tick->command,
                        .intact = latches_intact(loaded),
                        .network.commands = loaded->network_commands,
                        .fallback.commands = loaded->fallback_commands};
@@ -403,9 +418,11 @@ bool sh_decide_period(sh_flight *flight, const sh_tick *tick, sh_period *now) {
     if (!feed_monitors(flight, fresh ? tick : NULL, now)) {
         return false;
     }
-    const bool is_new = tick->now_us >= flight->lift_from_us;
+    const bool stale = (now->findings & SH_FINDING_STALE_SAMPLE) != 0;
+    const bool may_lift = tick->now_us >= flight->lift_from_us && !stale;
+    now->command = command_of(flight, tick, stale, may_lift);
     flight->lift_from_us = tick->now_us + (tick->now_us < UINT64_MAX);
-    sh_decide_modes(flight, now, is_new && !(now->findings & SH_FINDING_STALE_SAMPLE));
+    sh_decide_modes(flight, now, may_lift);
     return true;
 }
 

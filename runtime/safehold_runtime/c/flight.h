@@ -46,6 +46,7 @@ typedef struct {
     uint64_t taken_us;     /* of the last fresh sample */
     uint64_t lift_from_us; /* an earlier Tick lifts no bar */
     sh_modes modes;
+    uint8_t postponed; /* the first Tick's command, if it would have lifted a bar */
     bool has_sample;
     bool driven; /* by a controller in the last period, which `last_measured` is of */
     /* As last reported. */

@@ -60,6 +60,7 @@ typedef struct {
     uint32_t max_age_us;
     uint32_t loop_count;
     uint32_t wheel_count;
+    uint32_t wheel_names; /* a checksum of them */
     uint32_t states;   /* of all loops */
     uint32_t commands; /* likewise */
     uint32_t measured; /* likewise */

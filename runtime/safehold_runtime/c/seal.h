@@ -9,6 +9,15 @@ static inline uint32_t sh_mix(uint32_t seal, uint32_t word) {
     return ((seal << 13 | seal >> 19) ^ word) * 0x9E3779B1u;
 }
 
+/* What stands for a name in the store. Never zero. */
+static inline uint32_t sh_key_of(const char *name) {
+    uint32_t total = 0;
+    for (; *name != 0; name++) {
+        total = sh_mix(total, (uint8_t)*name);
+    }
+    return total != 0 ? total : 1;
+}
+
 /* Of `size` bytes, a multiple of 4. Any change within one 32-bit word changes it. */
 uint32_t sh_seal(const void *data, size_t size);
 

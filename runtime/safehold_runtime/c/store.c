@@ -117,7 +117,7 @@ void sh_insist_on_bars(sh_store *store, const sh_kept *kept) {
 }
 
 static void unstage(sh_record *record) {
-    record->staged_size = record->staged_saved = 0;
+    record->staged_size = record->staged_saved = record->on_loan = 0;
     memset(record->staged_sha256, 0, sizeof record->staged_sha256);
 }
 
@@ -149,16 +149,17 @@ static sh_refusal save_afresh(sh_store *store, const sh_record *record) {
     return refusal;
 }
 
-sh_refusal sh_begin_staging(sh_store *store, const sh_begin *begin) {
+sh_refusal sh_begin_staging(sh_store *store, const sh_begin *begin, bool on_loan) {
     if (begin->size == 0 || begin->size > store->port->slot_size) {
         return begin->size == 0 ? SH_REFUSAL_NOT_AN_IMAGE : SH_REFUSAL_TOO_LARGE;
     }
     if (sh_is_staging(store, begin->size, begin->sha256)) {
-        return SH_ACCEPTED;
+        return on_loan ? SH_ACCEPTED : sh_lend(store, false);
     }
     sh_record record = store->record;
     record.staged_size = begin->size;
     record.staged_saved = 0;
+    record.on_loan = on_loan;
     memcpy(record.staged_sha256, begin->sha256, SH_SHA256_BYTES);
     return save_afresh(store, &record);
 }
@@ -216,6 +217,21 @@ sh_refusal sh_discard_staged(sh_store *store) {
     sh_record record = store->record;
     unstage(&record);
     return save_afresh(store, &record);
+}
+
+sh_refusal sh_lend(sh_store *store, bool on_loan) {
+    if (store->record.staged_size == 0 || store->record.on_loan == on_loan) {
+        return SH_ACCEPTED;
+    }
+    sh_record record = store->record;
+    record.on_loan = on_loan;
+    return save(store, &record);
+}
+
+void sh_end_loan(sh_store *store) {
+    if (store->record.on_loan) {
+        (void)sh_discard_staged(store); /* should this fail, the next start tries again */
+    }
 }
 
 bool sh_copy_to_spare(const sh_store *store, uint32_t sector) {

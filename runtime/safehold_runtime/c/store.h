@@ -18,6 +18,7 @@ typedef struct {
     uint8_t confirmed_sha256[SH_SHA256_BYTES];
     uint8_t staged_sha256[SH_SHA256_BYTES];
     sh_kept kept;
+    uint32_t on_loan;
     uint8_t own_sha256[SH_SHA256_BYTES];
 } sh_record;
 
@@ -54,7 +55,7 @@ const uint8_t *sh_slot(const sh_store *store, uint32_t slot);
 sh_octets sh_find_confirmed(sh_store *store);
 
 bool sh_is_staging(const sh_store *store, uint32_t size, const uint8_t sha256[SH_SHA256_BYTES]);
-sh_refusal sh_begin_staging(sh_store *store, const sh_begin *begin);
+sh_refusal sh_begin_staging(sh_store *store, const sh_begin *begin, bool on_loan);
 sh_refusal sh_append(sh_store *store, const sh_chunk *chunk);
 
 /* The staged bundle, if it is whole and has this hash. */
@@ -63,6 +64,10 @@ sh_refusal sh_find_staged(const sh_store *store, const uint8_t sha256[SH_SHA256_
 
 sh_refusal sh_confirm_staged(sh_store *store, uint32_t counter);
 sh_refusal sh_discard_staged(sh_store *store);
+
+/* A staged bundle that is on loan is a bench's, and goes when its rehearsal ends. */
+sh_refusal sh_lend(sh_store *store, bool on_loan);
+void sh_end_loan(sh_store *store);
 
 /* Copies a sector of the confirmed bundle to the other slot. */
 bool sh_copy_to_spare(const sh_store *store, uint32_t sector);

@@ -9,6 +9,8 @@
 #define SH_STAGES 2u /* C, then D */
 
 /* A wheel's status byte, as events.py's `WheelStatus` lays it out. */
+#define SH_STATUS_ANOMALY 0x07u
+#define SH_STATUS_URGENCY 0x18u
 #define SH_STATUS_URGENCY_SHIFT 3u
 #define SH_STATUS_CERTIFIED 0x20u
 #define SH_STATUS_KNOWN 0x40u

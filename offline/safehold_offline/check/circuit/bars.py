@@ -7,12 +7,12 @@ that blocks it in runs with no fault: a mode that any disarming leaves is a bar 
 The obligation is that, wherever the invariant holds, the bundle's bars are exactly these.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import reduce
 
-from safehold_offline.check.circuit.bdd import Diagrams
+from safehold_offline.check.circuit.bdd import Diagrams, TooLarge
 from safehold_offline.model.circuits import cone
 from safehold_offline.model.verdict import Rejected
 from safehold_runtime.circuit import FALSE, TRUE, Circuit, Latch
@@ -21,17 +21,21 @@ from safehold_runtime.signals import BOARD_SIGNALS
 
 BARS_RULE = "the board keeps a bar wherever the network cannot drive again without a command"
 
+BUDGETS = (200_000, 2_000_000)  # operations on diagrams, for each order of the variables
+
 _TESTS = list(BOARD_SIGNALS).index("command")  # each of them is one bit
 _COMMAND_BITS = range(_TESTS, _TESTS + BOARD_SIGNALS["command"])
 _USABLE, _BREACH = map(list(BOARD_SIGNALS).index, ("usable", "breach"))
 
 
-def check_bars(logic: ModeLogic, invariant: Circuit, bars: Bars) -> None:
+def check_bars(
+    logic: ModeLogic, invariant: Circuit, bars: Bars, counters: Sequence[range] = ()
+) -> None:
     """The invariant has passed `check_modes`."""
     if bars.circuit.inputs != len(logic.circuit.latches) or bars.circuit.latches:
         raise Rejected("the bars are for a circuit with another number of latches")
     with within_reach():
-        derived = Derivation(logic, invariant)
+        derived = derive(logic, invariant, counters)
         sets = derived.sets
         stated = sets.of(bars.circuit, derived.latches, bars.circuit.outputs)
         if len(stated) != len(bars.lifts) or sorted(bars.lifts) != sorted(derived.bars):
@@ -52,6 +56,22 @@ def within_reach() -> Iterator[None]:
         ) from None
 
 
+def derive(logic: ModeLogic, invariant: Circuit, counters: Sequence[range]) -> "Derivation":
+    """`counters` has each one's latches. They bear on the effort, and not on the answer.
+
+    Counters that are compared need their bits of like weight together, and others need them apart.
+    """
+    apart = list(range(len(logic.circuit.latches)))
+    weight = {latch: 1 + place for bits in counters for place, latch in enumerate(bits)}
+    together = sorted(apart, key=lambda latch: weight.get(latch, 0))
+    orders = [apart, together] if len(counters) > 1 else [apart]
+    *first, last = ((order, budget) for budget in BUDGETS for order in orders)
+    for attempt in first:
+        with suppress(TooLarge):
+            return Derivation(logic, invariant, *attempt)
+    return Derivation(logic, invariant, *last)
+
+
 def _input_levels(circuit: Circuit, following: dict[int, int]) -> list[float]:
     """A wheel's inputs go just before the simplest latch that reads them."""
     one_step = replace(circuit, latches=(Latch(FALSE),) * len(circuit.latches))
@@ -70,24 +90,25 @@ class Derivation:
     order of them is right; ours puts each beside the latch that it moves, to keep diagrams small.
     """
 
-    def __init__(self, logic: ModeLogic, invariant: Circuit) -> None:
-        sets = self.sets = Diagrams()
+    def __init__(self, logic: ModeLogic, invariant: Circuit, order: list[int], budget: int) -> None:
+        sets = self.sets = Diagrams(budget)
         circuit = logic.circuit
-        self.levels = range(circuit.inputs, circuit.inputs + len(circuit.latches))
+        self.levels = [circuit.inputs + order.index(n) for n in range(len(circuit.latches))]
         self.latches = list(map(sets.variable, self.levels))
         (self.inside,) = sets.of(invariant, self.latches, invariant.outputs)
 
         # Only these latches bear on the network.
         heeded = cone(circuit, [circuit.latch_literal(logic.network)])
-        levels = [level for level in self.levels if level + 1 in heeded]
-        literals = [circuit.latches[level - circuit.inputs].next for level in levels]
+        latches = [n for n in order if circuit.latch_literal(n) >> 1 in heeded]
+        levels = [self.levels[n] for n in latches]
+        literals = [circuit.latches[n].next for n in latches]
         self._inputs = _input_levels(circuit, dict(zip(levels, literals, strict=True)))
         leaves = [*map(sets.variable, self._inputs), *self.latches]
         self._next: dict[float, int] = dict(
             zip(levels, sets.of(circuit, leaves, literals), strict=True)
         )
         self._driving = self.latches[logic.network]
-        self._all_well = self._under({n: int(n < _TESTS and n != _BREACH) for n in self._inputs})
+        self._all_well = {n: int(n < _TESTS and n != _BREACH) for n in self._inputs}
 
         codes = range(1, len(logic.command_names))
         self._may_send = {code: self._level_for(code, len(codes)) for code in codes}
@@ -122,26 +143,30 @@ class Derivation:
     def _can_drive(self, allowed: int) -> int:
         """The least Z with: Z(s) if an allowed input leads to the network driving, or into Z."""
         sets, reached, inputs = self.sets, FALSE, set(self._inputs)
+        again = self._all_well
         while True:
-            # Periods in which all is well are always allowed.
-            reached = sets.either(reached, self._comes_to(sets.either(self._driving, reached)))
+            # A short cut, which adds only states of Z: the same input, period after period.
+            repeated = self._comes_to(sets.either(self._driving, reached), again)
+            reached = sets.either(reached, sets.both(sets.substitute(allowed, again), repeated))
             after = sets.substitute(sets.either(self._driving, reached), self._next)
-            more = sets.either(reached, sets.exists(inputs, sets.both(allowed, after)))
-            if more == reached:
+            new = sets.both(sets.negate(reached), sets.both(allowed, after))
+            if new == FALSE:
                 return reached
-            reached = more
+            reached, example = sets.either(reached, sets.exists(inputs, new)), sets.example(new)
+            again = {n: example.get(n, usual) for n, usual in self._all_well.items()}
 
-    def _comes_to(self, goal: int) -> int:
-        """Where one or more periods in which all is well lead to the goal.
+    def _comes_to(self, goal: int, inputs: dict[float, int]) -> int:
+        """Where one or more periods with these inputs lead to the goal.
 
         Each round doubles their number, so a long counter takes few. `leap` is the state after
         that many, and is right wherever the goal has not been met on the way.
         """
-        sets, leap = self.sets, self._all_well
+        sets, leap = self.sets, self._under(inputs)
         met = sets.substitute(goal, leap)
         while (more := sets.either(met, sets.substitute(met, leap))) != met:
+            leap = {n: sets.simplified(x, sets.negate(met)) for n, x in leap.items()}
+            leap = {n: sets.substitute(x, leap) for n, x in leap.items()}
             met = more
-            leap = {n: sets.choose(met, FALSE, sets.substitute(x, leap)) for n, x in leap.items()}
         return met
 
     def _least_blocking(self, allowed: int) -> int:

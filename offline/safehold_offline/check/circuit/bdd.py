@@ -6,13 +6,16 @@ from collections.abc import Container, Mapping, Sequence
 from safehold_offline.model.verdict import Rejected
 from safehold_runtime.circuit import FALSE, TRUE, Circuit
 
-MAX_OPERATIONS = 2_000_000
+
+class TooLarge(Rejected):
+    pass
 
 
 class Diagrams:
     """A function is an index into `nodes`. Lower variables are nearer the root."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_operations: int) -> None:
+        self._most_operations = most_operations
         # A variable, and the function where it is false and where it is true.
         self.nodes: list[tuple[float, int, int]] = [(math.inf, one, one) for one in (FALSE, TRUE)]
         self._unique: dict[tuple[float, int, int], int] = {}
@@ -30,8 +33,8 @@ class Diagrams:
             return condition
         key = condition, then, otherwise
         if key not in self._chosen:
-            if len(self._chosen) >= MAX_OPERATIONS:
-                raise Rejected("the mode logic is too large for its bars to be worked out")
+            if len(self._chosen) >= self._most_operations:
+                raise TooLarge("the mode logic is too large for its bars to be worked out")
             a, b, c = self.nodes[condition], self.nodes[then], self.nodes[otherwise]
             level = min(a[0], b[0], c[0])
             _, a0, a1 = a if a[0] == level else (level, condition, condition)
@@ -75,6 +78,36 @@ class Diagrams:
             return done[one]
 
         return walk(function)
+
+    def simplified(self, function: int, care: int) -> int:
+        """The same wherever `care` holds, and as a rule smaller (Coudert and Madre's restrict)."""
+        done: dict[tuple[int, int], int] = {}
+
+        def walk(one: int, where: int) -> int:
+            if one in (FALSE, TRUE) or where in (FALSE, TRUE):
+                return one
+            if (one, where) not in done:
+                (level, low, high), (top, off, on) = self.nodes[one], self.nodes[where]
+                if top > level:
+                    off = on = where
+                if top < level:
+                    result = walk(one, self.either(off, on))
+                elif FALSE in (off, on):
+                    result = walk(high, on) if off == FALSE else walk(low, off)
+                else:
+                    result = self._node(level, walk(low, off), walk(high, on))
+                done[one, where] = result
+            return done[one, where]
+
+        return walk(function, care)
+
+    def example(self, function: int) -> dict[float, int]:
+        """Values under which a function that is not FALSE is true. Any will do for the rest."""
+        values: dict[float, int] = {}
+        while function != TRUE:
+            level, low, high = self.nodes[function]
+            values[level], function = (TRUE, high) if low == FALSE else (FALSE, low)
+        return values
 
     def of(self, circuit: Circuit, leaves: Sequence[int], literals: Sequence[int]) -> list[int]:
         """The functions of these literals, given those of the inputs and latches."""

@@ -109,7 +109,9 @@ def _check_claim(claim: Claim, mission: Mission, plan: Plan, evidence: Evidence)
     if claim.kind == "modes":
         check_modes(plan.modes, plan.invariant)
         if plan.bars:
-            check_bars(plan.modes, plan.invariant, plan.bars)
+            check_bars(plan.modes, plan.invariant, plan.bars, mission.mode_counters)
+        elif evidence.format > 1:  # of format 1, `check` says that they are not proved
+            raise Rejected("the bundle does not state its bars")
         return
     proof = proof_file(evidence, claim.proof_file)
     if claim.kind == "property":
