@@ -13,16 +13,16 @@ from pathlib import Path
 import numpy as np
 from uniform_grid import seconds_on_a_grid
 
-from safehold_offline.barrier.cascade import run_cascade
-from safehold_offline.barrier.request import Request
-from safehold_offline.barrier.simulation import Simulator
-from safehold_offline.barrier.tabulate import RESOLUTIONS, Tabulator
+from safehold_offline.barrier.stochastic.cascade import run_cascade
+from safehold_offline.barrier.stochastic.request import Request
+from safehold_offline.barrier.stochastic.simulation import Simulator
+from safehold_offline.barrier.stochastic.tabulate import RESOLUTIONS, Tabulator
 from safehold_offline.check.engine.bounds import LANES, backward, forward, make_space
 from safehold_offline.check.engine.program import lower_graph
 from safehold_offline.check.engine.splits import check_split_proof
-from safehold_offline.check.system.invariant_rule import invariant_obligations
-from safehold_offline.check.system.loop import closed_loop
-from safehold_offline.check.system.stepwise_rule import check_table
+from safehold_offline.check.stochastic.invariant_rule import invariant_obligations
+from safehold_offline.check.stochastic.loop import closed_loop
+from safehold_offline.check.stochastic.stepwise_rule import check_table
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.system import System
 from safehold_offline.read.sources import Source

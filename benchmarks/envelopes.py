@@ -16,9 +16,9 @@ import numpy as np
 
 import safehold_models
 from safehold_offline.jobs import Deadline
-from safehold_offline.networks.envelopes import PROVED, REFUTED, Envelopes, decide_envelopes
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import read_wheel_model
+from safehold_offline.wheel.envelopes import PROVED, REFUTED, Envelopes, decide_envelopes
 from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS, crest, strengths
 from safehold_offline.wheel.robustness.trials import Draws, find_subjects, sample_trials
 from safehold_offline.wheel.simulate import Fleet, simulate_all

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from safehold_offline.jobs import UNLIKE, Deadline, Workers, workers_for
-from safehold_offline.output.folder import claimed
+from safehold_offline.jobs import Deadline, Workers, workers_for
+from safehold_offline.jobs.workers import UNLIKE
+from safehold_offline.report.output.folder import claimed
 from safehold_runtime.errors import InputError
 from safehold_runtime.port import DEFAULT_BAUD, DEFAULT_PATIENCE_S
 from safehold_sim.boards.registry import BOARDS

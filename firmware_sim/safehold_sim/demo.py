@@ -8,9 +8,9 @@ from safehold_models.examples import EXAMPLES, changed_file, copy_example
 from safehold_offline.certify import certify_mission
 from safehold_offline.check.folder import Review, check_folder
 from safehold_offline.jobs import Deadline
-from safehold_offline.output.files import unused, writing
-from safehold_offline.output.proofs import EARLIER
 from safehold_offline.report.certification import Certification
+from safehold_offline.report.output.files import unused, writing
+from safehold_offline.report.output.proofs import EARLIER
 from safehold_offline.signing import generate_keys, read_private_key
 from safehold_runtime.image import read_public_key
 from safehold_sim.bench import fly_scenarios

@@ -6,16 +6,16 @@ from fractions import Fraction
 from functools import partial
 from pathlib import Path
 
-from safehold_offline.barrier.cascade import Findings, run_cascade
-from safehold_offline.barrier.margin import Margin, find_margin
-from safehold_offline.barrier.request import Request
-from safehold_offline.check.system.barrier import (
+from safehold_offline.barrier.stochastic.cascade import Findings, run_cascade
+from safehold_offline.barrier.stochastic.margin import Margin, find_margin
+from safehold_offline.barrier.stochastic.request import Request
+from safehold_offline.check.stochastic.barrier import (
     CERTIFICATES,
     rounded_down,
     rounded_up,
     settings_of,
 )
-from safehold_offline.check.system.loop import in_onnxruntime
+from safehold_offline.check.stochastic.loop import in_onnxruntime
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.model.certificates import Drift, Invariant, rule_of
 from safehold_offline.model.evidence import Evidence
@@ -24,11 +24,11 @@ from safehold_offline.model.variant import Variant, scalable
 from safehold_offline.model.verdict import Unknown
 from safehold_offline.networks.export import to_onnx
 from safehold_offline.networks.reference import require_agreement
-from safehold_offline.output.proofs import optional_proof_folder
 from safehold_offline.read.certificates import encode_certificates
 from safehold_offline.read.onnx import read_onnx
 from safehold_offline.read.sources import Source
 from safehold_offline.read.system import SystemFile
+from safehold_offline.report.output.proofs import optional_proof_folder
 from safehold_offline.report.system_plots import plot_system
 from safehold_runtime.errors import InputError
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from safehold_offline.check.folder import BUNDLE, Review, check_folder
-from safehold_offline.output.folder import claimed
+from safehold_offline.report.output.folder import claimed
 from safehold_offline.signing import sign_payload
 from safehold_runtime.bundle import decode_plan
 from safehold_runtime.errors import InputError

@@ -9,13 +9,13 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from safehold_offline.barrier.cascade import Findings
-from safehold_offline.barrier.request import RULE_NAMES
+from safehold_offline.barrier.stochastic.cascade import Findings
+from safehold_offline.barrier.stochastic.request import RULE_NAMES
+from safehold_offline.barrier.stochastic.wording import explain
 from safehold_offline.check.folder import check_folder
-from safehold_offline.check.system.barrier import CERTIFICATES
+from safehold_offline.check.stochastic.barrier import CERTIFICATES
 from safehold_offline.commands import barrier as command
 from safehold_offline.read.evidence import read_evidence
-from safehold_offline.report.system_words import explain
 from support.command import assert_bad_input, safehold
 from support.files import write_output
 from support.systems import LEAKY, PAST_THE_RIM, one_state, search, system_of, written

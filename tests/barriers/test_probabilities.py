@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from safehold_offline.barrier.simulation import Simulator
-from safehold_offline.barrier.tabulate import Resolution, Tabulator
-from safehold_offline.check.system.barrier import check_certificate
+from safehold_offline.barrier.stochastic.simulation import Simulator
+from safehold_offline.barrier.stochastic.tabulate import Resolution, Tabulator
+from safehold_offline.check.stochastic.barrier import check_certificate
 from safehold_offline.model.certificates import SKIPPED, Pinned
 from safehold_offline.model.verdict import Rejected
 from support.systems import drift, one_state, system_of, through

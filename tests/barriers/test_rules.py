@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from safehold_offline.barrier.split import prove
-from safehold_offline.check.system.barrier import check_certificate
-from safehold_offline.check.system.drift_rules import RULES, Constants
-from safehold_offline.check.system.invariant_rule import core_obligations, invariant_obligations
+from safehold_offline.check.stochastic.barrier import check_certificate
+from safehold_offline.check.stochastic.drift_rules import RULES, Constants
+from safehold_offline.check.stochastic.invariant_rule import core_obligations, invariant_obligations
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.certificates import Invariant
 from safehold_offline.model.verdict import Proved, Refuted, Rejected
+from safehold_offline.search.split import prove
 from support.command import SHARED, needs_shared
 from support.systems import drift, one_state, system_of, through
 

@@ -7,8 +7,8 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from safehold_models.examples import copy_example
+from safehold_offline.certify.recorded import require_recorded_actions
 from safehold_offline.networks.onnx_runtime import open_session
-from safehold_offline.networks.recorded import require_recorded_actions
 from safehold_offline.read.mission import read_mission_files
 from safehold_offline.read.sources import Source
 from safehold_offline.read.toml import parse_toml

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from safehold_offline.barrier.guard import find_guard
+from safehold_offline.barrier.guard.search import find_guard
 from safehold_offline.certify import certify_mission
 from safehold_offline.check.mission.claims import mission_claims
 from safehold_offline.jobs import Deadline
@@ -141,7 +141,9 @@ def test_certify_writes_a_failing_run_that_the_bench_repeats(pendulum_build, tmp
     """The old build flies the run that refutes a wider fault range."""
     folder = shutil.copytree(pendulum_build.folder, tmp_path / "wider")
     edit(folder / "mission.toml", "[-1.0, 1.0]", "[-4.5, 4.5]")
-    monkeypatch.setattr("safehold_offline.certify.search_advice", lambda *_: [])  # it is slow
+    monkeypatch.setattr(
+        "safehold_offline.certify.mission.search_advice", lambda *_: []
+    )  # it is slow
     certify_mission(folder / "mission.toml", tmp_path / "out", Deadline(), jobs=1)
     (path,) = (tmp_path / "out/counterexamples").glob("*.toml")
     with path.with_suffix(".csv").open() as file:

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from safehold_offline.barrier.split import Stuck, prove
 from safehold_offline.check.engine.splits import check_split_proof
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.obligation import Obligation, SplitProof
 from safehold_offline.model.proof_file import decode_proof, encode_proof
 from safehold_offline.model.verdict import Proved, Refuted, Rejected
+from safehold_offline.search.split import Stuck, prove
 from safehold_runtime.graph import Op
 
 ONES = np.ones(2)

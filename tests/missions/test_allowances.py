@@ -10,19 +10,19 @@ import onnx
 import pytest
 
 from safehold_models.train_wheel import FOLDER
-from safehold_offline.barrier.admission import at_rest, lockout
-from safehold_offline.barrier.allowances import find_allowances
 from safehold_offline.barrier.falsifier import falsify
-from safehold_offline.barrier.guard import find_guard
+from safehold_offline.barrier.guard.admission import at_rest, lockout
+from safehold_offline.barrier.guard.allowances import find_allowances
+from safehold_offline.barrier.guard.search import find_guard
 from safehold_offline.barrier.subjects import loop_subject
 from safehold_offline.certify import certify_mission
+from safehold_offline.certify.pack import bind
+from safehold_offline.certify.questions import mission_questions
 from safehold_offline.check.folder import check_evidence
 from safehold_offline.check.mission.allowances import ALLOWANCES, with_stored_allowances
 from safehold_offline.check.mission.claims import mission_claims
 from safehold_offline.check.mission.delay import remembering
 from safehold_offline.jobs import Deadline
-from safehold_offline.pack import bind
-from safehold_offline.questions import mission_questions
 from safehold_offline.read.evidence import read_evidence
 from safehold_offline.read.mission import read_mission, read_mission_files
 from safehold_offline.read.sources import Source
@@ -173,7 +173,7 @@ def test_a_feed_forward_is_proved_only_with_the_tachometers_error(tmp_path, monk
     loop = replace(loop, hard=replace(loop.hard, barrier="quadratic"))
     assert find_guard(loop, Deadline.after(300), 0).verdicts["fallback"].word == "unknown"
 
-    monkeypatch.setattr("safehold_offline.certify.mission_claims", without_regions)
+    monkeypatch.setattr("safehold_offline.certify.mission.mission_claims", without_regions)
     result = certified(tank(tmp_path, rest=wheel + BOUNDED))
     # The noise, and 1 rad/s^2 for a period and the half by which a sample may be old.
     assert result.mission.tachometer.fault_rad_s == (Fraction(2),)

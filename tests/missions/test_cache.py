@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from safehold_models.examples import copy_example
-from safehold_offline import questions
-from safehold_offline.cache import Cache
+from safehold_offline.certify import questions
+from safehold_offline.certify.schedule import search_mission
 from safehold_offline.check.mission.claims import mission_claims
 from safehold_offline.jobs import Deadline, Workers
-from safehold_offline.mission_search import search_mission
+from safehold_offline.jobs.cache import Cache
 from safehold_offline.model.verdict import Unknown
 from safehold_offline.read.mission import read_mission_files
 from safehold_offline.read.sources import Source

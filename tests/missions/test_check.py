@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from safehold_offline.cache import key_of
+from safehold_offline.certify.pack import bind
 from safehold_offline.check.folder import check_folder
 from safehold_offline.check.mission.claims import mission_claims
-from safehold_offline.check.system.barrier import certified_bounds
+from safehold_offline.check.stochastic.barrier import certified_bounds
+from safehold_offline.jobs.cache import key_of
 from safehold_offline.model.builder import Builder
-from safehold_offline.pack import bind
 from safehold_offline.read.evidence import read_evidence, subjects
 from safehold_offline.read.mission import read_mission
 from safehold_offline.signing import read_private_key, sign_payload

@@ -8,13 +8,13 @@ import pytest
 from scipy.integrate import solve_ivp
 
 from safehold_models.examples import copy_example
+from safehold_offline.certify.pack import bind
+from safehold_offline.certify.questions import continuous_question
 from safehold_offline.check.folder import check_evidence
 from safehold_offline.check.mission.claims import mission_claims
 from safehold_offline.check.mission.continuous import continuous_claim, is_continuous
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.ideal import evaluate_ideal
-from safehold_offline.pack import bind
-from safehold_offline.questions import continuous_question
 from safehold_offline.read.evidence import read_evidence
 from safehold_offline.read.mission import read_mission
 from safehold_offline.read.sources import Source

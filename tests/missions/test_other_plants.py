@@ -4,15 +4,15 @@ import numpy as np
 import onnx
 import pytest
 
-from safehold_offline.barrier.advice import advise, knobs
-from safehold_offline.barrier.guard import find_guard
+from safehold_offline.barrier.guard.advice import advise, knobs
+from safehold_offline.barrier.guard.search import find_guard
 from safehold_offline.certify import certify_mission
+from safehold_offline.certify.questions import mission_questions
 from safehold_offline.check.folder import check_folder
 from safehold_offline.check.mission.claims import mission_claims
-from safehold_offline.dar.cautions import find_cautions
+from safehold_offline.dar.explain.cautions import find_cautions
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.ideal import evaluate_ideal
-from safehold_offline.questions import mission_questions
 from safehold_offline.read.mission import read_mission, read_mission_files
 from safehold_offline.read.sources import Source
 from safehold_offline.signing import generate_keys, read_private_key

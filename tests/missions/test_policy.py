@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from safehold_offline.certify.pack import bind
 from safehold_offline.check.folder import check_evidence
 from safehold_offline.model.builder import Builder
-from safehold_offline.pack import bind
 from safehold_offline.read.evidence import read_evidence
 from safehold_runtime import flight
 from safehold_runtime.bundle import decode_plan, encode_plan

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from safehold_models.examples import copy_example
+from safehold_offline.certify.recorded import require_recorded_actions
 from safehold_offline.model.ideal import evaluate_ideal
-from safehold_offline.networks.recorded import require_recorded_actions
 from safehold_offline.read.mission import read_mission_files
 from safehold_offline.read.sources import Source
 from safehold_runtime.errors import InputError

@@ -5,13 +5,13 @@ from functools import cache
 
 import pytest
 
-from safehold_offline.dar.clauses import define, solver_literal
-from safehold_offline.dar.decide import Strategy, decide
-from safehold_offline.dar.rounds import Dar
-from safehold_offline.dar.sat import Meter, Solver
-from safehold_offline.dar.system import System
-from safehold_offline.dar.twins import find_twins
-from safehold_offline.dar.unrolling import Unrolling
+from safehold_offline.dar.engine.clauses import define, solver_literal
+from safehold_offline.dar.engine.decide import Strategy, decide
+from safehold_offline.dar.engine.rounds import Dar
+from safehold_offline.dar.engine.sat import Meter, Solver
+from safehold_offline.dar.engine.system import System
+from safehold_offline.dar.engine.twins import find_twins
+from safehold_offline.dar.engine.unrolling import Unrolling
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.verdict import Proved, Refuted
 from safehold_offline.read.aiger import read_aiger

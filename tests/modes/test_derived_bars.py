@@ -7,6 +7,7 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 
+from safehold_offline.certify.pack import bind
 from safehold_offline.check.circuit.bars import Derivation, check_bars
 from safehold_offline.check.circuit.bdd import TooLarge
 from safehold_offline.check.folder import check_evidence
@@ -14,7 +15,6 @@ from safehold_offline.dar.bars import find_bars
 from safehold_offline.dar.mission import prove_modes
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.verdict import Rejected
-from safehold_offline.pack import bind
 from safehold_offline.read.evidence import read_evidence
 from safehold_runtime.bundle import encode_plan, load_bundle
 from safehold_runtime.circuit import FALSE, TRUE, Circuit, Latch

@@ -10,12 +10,12 @@ from xml.etree import ElementTree
 import pytest
 from vcd.reader import TokenKind, tokenize
 
-from safehold_offline.dar.decide import decide
-from safehold_offline.dar.diagram import diagram
-from safehold_offline.dar.explain import explain, named_steps
-from safehold_offline.dar.export import certificate, design_as_aiger, witness
-from safehold_offline.dar.probes import find_notices
-from safehold_offline.dar.waveform import waveform
+from safehold_offline.dar.engine.decide import decide
+from safehold_offline.dar.explain.diagram import diagram
+from safehold_offline.dar.explain.export import certificate, design_as_aiger, witness
+from safehold_offline.dar.explain.probes import find_notices
+from safehold_offline.dar.explain.trace import explain, named_steps
+from safehold_offline.dar.explain.waveform import waveform
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.circuits import Design, Legend
 from safehold_offline.model.verdict import Proved, Refuted

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from safehold_offline.check.circuit.invariant import check_invariant, check_proof, replay
-from safehold_offline.dar.decide import decide
+from safehold_offline.dar.engine.decide import decide
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.circuits import Property, Trace, to_aiger
 from safehold_offline.model.verdict import Proved, Rejected

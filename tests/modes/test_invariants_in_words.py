@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 
 from safehold_offline.check.circuit.invariant import check_invariant
-from safehold_offline.dar.decide import Strategy, decide, decide_named
-from safehold_offline.dar.limits import find_limits
-from safehold_offline.dar.states import Invariant
-from safehold_offline.dar.words import Words
+from safehold_offline.dar.engine.decide import Strategy, decide, decide_named
+from safehold_offline.dar.engine.limits import find_limits
+from safehold_offline.dar.engine.states import Invariant
+from safehold_offline.dar.explain.words import Words
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.verdict import Proved
 from safehold_runtime.circuit import FALSE

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from safehold_offline.dar.decide import decide
+from safehold_offline.dar.engine.decide import decide
 from safehold_offline.jobs import Deadline
 from safehold_runtime.errors import InputError
 from support.mode_files import compiled

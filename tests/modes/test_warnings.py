@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from safehold_offline.dar.decide import decide
-from safehold_offline.dar.probes import find_notices, require_runs
+from safehold_offline.dar.engine.decide import decide
+from safehold_offline.dar.explain.probes import find_notices, require_runs
 from safehold_offline.jobs import Deadline
 from safehold_runtime.errors import InputError
 from support.command import safehold

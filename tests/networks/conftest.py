@@ -1,7 +1,8 @@
 import pytest
 
 from safehold_offline.check.network.verify import check_verify
-from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
+from safehold_offline.jobs import Deadline, Workers
+from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.networks.verify import verify
 
 

@@ -10,15 +10,15 @@ from safehold_offline.check.engine.forest import check_forest
 from safehold_offline.check.network.envelopes import envelope_obligation
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.verdict import Rejected
-from safehold_offline.networks.branch import prove_on_boxes
-from safehold_offline.networks.envelopes import (
+from safehold_offline.read.onnx import read_onnx
+from safehold_offline.search.branch import prove_on_boxes
+from safehold_offline.wheel.envelopes import (
     PROVED,
     REFUTED,
     UNKNOWN,
     Envelopes,
     decide_envelopes,
 )
-from safehold_offline.read.onnx import read_onnx
 from support.networks import in_memory, perceptron, random_layers, run_layers
 
 BINS, UNITS = 8, 5

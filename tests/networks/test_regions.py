@@ -8,15 +8,16 @@ import pytest
 import safehold_models
 from safehold_offline.check.engine.splits import check_split_proof
 from safehold_offline.check.mission.regions import region_obligation
-from safehold_offline.jobs import TIMED_OUT, Deadline
+from safehold_offline.jobs import Deadline
+from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.proof_file import encode_proof
 from safehold_offline.model.verdict import Rejected, Unknown
 from safehold_offline.networks.marabou import Agrees, Witness, second_opinion
-from safehold_offline.networks.regions import familiar_sides, find_region, polytope
 from safehold_offline.read.onnx import read_onnx
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import read_training_histograms, read_wheel_model
 from safehold_offline.wheel.batch import estimate
+from safehold_offline.wheel.regions import familiar_sides, find_region, polytope
 from safehold_offline.wheel.simulate import Fleet, simulate
 from safehold_runtime.bundle import load_bundle
 from safehold_runtime.graph import evaluate

@@ -10,7 +10,8 @@ import pytest
 from scipy import stats
 
 import safehold_models
-from safehold_offline.jobs import TIMED_OUT, Deadline
+from safehold_offline.jobs import Deadline
+from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import read_wheel_model
 from safehold_offline.wheel.export import write_series

@@ -14,7 +14,7 @@ from onnx import TensorProto, helper
 from safehold_offline.check.engine.rewrites import loosened
 from safehold_offline.check.network import tails
 from safehold_offline.check.network.verify import check_verify
-from safehold_offline.check.system.barrier import CERTIFICATES, check_barrier
+from safehold_offline.check.stochastic.barrier import CERTIFICATES, check_barrier
 from safehold_offline.decide import decide_system
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.evidence import Evidence

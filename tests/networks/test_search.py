@@ -8,21 +8,22 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from safehold_offline.barrier.split import prove
 from safehold_offline.check.engine.splits import check_split_proof
-from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
+from safehold_offline.jobs import Deadline, Workers
+from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Obligation
 from safehold_offline.model.verdict import Refuted, Rejected
-from safehold_offline.networks import branch as branching
 from safehold_offline.networks import marabou
-from safehold_offline.networks.attack import attack
-from safehold_offline.networks.branch import prove_by_branching
 from safehold_offline.networks.exact import evaluate_exactly, violates
 from safehold_offline.networks.marabou import Agrees, Missing, Witness, second_opinion
 from safehold_offline.networks.marabou_query import Question
 from safehold_offline.read.onnx import read_onnx
+from safehold_offline.search import branch as branching
+from safehold_offline.search.attack import attack
+from safehold_offline.search.branch import prove_by_branching
+from safehold_offline.search.split import prove
 from safehold_runtime.graph import Op
 from support.networks import (
     greatest,

@@ -12,12 +12,13 @@ import psutil
 import pytest
 
 from safehold_models.train_wheel import FOLDER
-from safehold_offline import cluster as adapter
-from safehold_offline import jobs
-from safehold_offline.barrier.guard import LoopResult
+from safehold_offline.barrier.guard.search import LoopResult
 from safehold_offline.certify import certify_mission
-from safehold_offline.cluster import Cluster
-from safehold_offline.jobs import TIMED_OUT, Deadline
+from safehold_offline.jobs import Deadline
+from safehold_offline.jobs import cluster as adapter
+from safehold_offline.jobs import workers as jobs
+from safehold_offline.jobs.cluster import Cluster
+from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.verdict import Refuted, Unknown
 from safehold_offline.wheel.export import write_series
 from safehold_offline.wheel.robustness.sweep import Sweep, robustness

@@ -4,7 +4,8 @@ from functools import partial
 
 import pytest
 
-from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
+from safehold_offline.jobs import Deadline, Workers
+from safehold_offline.jobs.workers import TIMED_OUT
 
 
 def test_a_crash_or_a_hang_costs_one_job():

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from safehold_offline.model.evidence import Evidence
-from safehold_offline.output.files import require_writable, write_files
-from safehold_offline.output.folder import claimed
-from safehold_offline.output.proofs import proof_folder
 from safehold_offline.read.evidence import read_evidence
+from safehold_offline.report.output.files import require_writable, write_files
+from safehold_offline.report.output.folder import claimed
+from safehold_offline.report.output.proofs import proof_folder
 from safehold_runtime.errors import InputError
 from support.files import contents, write_output
 

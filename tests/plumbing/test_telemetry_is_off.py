@@ -48,7 +48,7 @@ def test_our_own_import(left_by):
 def test_a_worker(left_by):
     assert not left_by(
         "from functools import partial\n"
-        "from safehold_offline.jobs import Deadline, Workers\n"
+        "from safehold_offline.jobs.workers import Deadline, Workers\n"
         "with Workers(1) as workers:\n"
         "    assert workers.map([partial(exec, 'import onnxruntime')], Deadline()) == [None]"
     )

@@ -1,6 +1,6 @@
 """Changes to the files that a test has written or copied."""
 
-from safehold_offline.output.proofs import proof_folder
+from safehold_offline.report.output.proofs import proof_folder
 
 
 def edit(path, old, new):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from safehold_offline.barrier.cascade import run_cascade
-from safehold_offline.barrier.request import Request
+from safehold_offline.barrier.stochastic.cascade import run_cascade
+from safehold_offline.barrier.stochastic.request import Request
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.barrier import Barrier, Frame
 from safehold_offline.model.builder import Builder

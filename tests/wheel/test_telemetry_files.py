@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from safehold_offline.model.telemetry import Reading
-from safehold_offline.read.tables.labels import read_labels
-from safehold_offline.read.tables.pairs import read_pairs
-from safehold_offline.read.tables.telemetry import NoTorqueError, paths_of
-from safehold_offline.read.tables.units import Kind, factor, quantity
+from safehold_offline.certify.pairs import read_pairs
 from safehold_offline.wheel.recording import read_recording
+from safehold_offline.wheel.telemetry.channels import NoTorqueError, paths_of
+from safehold_offline.wheel.telemetry.labels import read_labels
+from safehold_offline.wheel.telemetry.options import Reading
+from safehold_offline.wheel.telemetry.units import Kind, factor, quantity
 from safehold_runtime.errors import InputError
 
 START = datetime(2025, 3, 14, 23, 59, 30, tzinfo=UTC)

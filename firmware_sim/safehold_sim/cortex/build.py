@@ -15,7 +15,7 @@ from safehold_runtime.errors import InputError
 from safehold_runtime.files import unwritable
 from safehold_sim.cortex import sodium
 
-PORT = Path(__file__).with_name("port")
+PORT = Path(__file__).parents[1] / "ports" / "mps2"
 COMPILER = "arm-none-eabi-gcc"
 EMULATOR = "qemu-system-arm"
 _REMEDY = (

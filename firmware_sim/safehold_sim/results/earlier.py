@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from safehold_offline.junit import is_our_junit
-from safehold_offline.output.files import head, uninterrupted, unused
+from safehold_offline.report.junit import is_our_junit
+from safehold_offline.report.output.files import head, uninterrupted, unused
 from safehold_runtime.files import unwritable
 
 EARLIER = "before-interrupted-run"

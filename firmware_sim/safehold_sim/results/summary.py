@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from safehold_offline.junit import JUNIT, Case, junit_xml
-from safehold_offline.output.files import uninterrupted
+from safehold_offline.report.junit import JUNIT, Case, junit_xml
+from safehold_offline.report.output.files import uninterrupted
 from safehold_runtime.files import write_whole
 from safehold_sim.results.outcome import Outcome, summary_fields
 from safehold_sim.results.page import bench_page

@@ -8,8 +8,8 @@ from safehold_offline.barrier.falsifier import Subject
 from safehold_offline.barrier.task import danger_graph
 from safehold_offline.check.engine.statement import Step, beyond, clipped, sensed
 from safehold_offline.check.mission.safety_case import controlled_step, times_greatest_command
-from safehold_offline.check.system.loop import closed_loop
-from safehold_offline.check.system.noise_cells import DEVIATIONS
+from safehold_offline.check.stochastic.loop import closed_loop
+from safehold_offline.check.stochastic.noise_cells import DEVIATIONS
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Value, call, graph_of
 from safehold_offline.model.mission import Limits, MissionLoop

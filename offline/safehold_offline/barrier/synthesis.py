@@ -8,16 +8,17 @@ import numpy as np
 from numpy.random import Generator
 
 from safehold_offline.barrier.ellipsoid import Ellipsoid, fit_ellipsoid
-from safehold_offline.barrier.split import MAX_LEAVES, prove
 from safehold_offline.barrier.task import Task
 from safehold_offline.check.engine.splits import check_split_proof
-from safehold_offline.jobs import TIMED_OUT, Deadline
+from safehold_offline.jobs import Deadline
+from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.barrier import Barrier
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Shape
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof
 from safehold_offline.model.system import point_in_words
 from safehold_offline.model.verdict import Proved, Refuted, Rejected, Unknown
+from safehold_offline.search.split import MAX_LEAVES, prove
 
 _log = logging.getLogger("safehold")
 

@@ -10,7 +10,7 @@ from safehold_offline.check.circuit.prove import check_prove
 from safehold_offline.check.mission.allowances import ALLOWANCE_CLAIMS
 from safehold_offline.check.mission.plan import check_mission, unclaimed
 from safehold_offline.check.network.verify import check_verify
-from safehold_offline.check.system.barrier import check_barrier
+from safehold_offline.check.stochastic.barrier import check_barrier
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.verdict import Checked, Rejected, as_stated
 from safehold_offline.read.evidence import read_evidence

@@ -86,9 +86,9 @@ def barrier(
 
     deadline = Deadline.after(timeout_s)
 
-    from safehold_offline.barrier.request import Request
+    from safehold_offline.barrier.stochastic.request import Request
+    from safehold_offline.barrier.stochastic.wording import explain, explain_margin
     from safehold_offline.decide import decide_system
-    from safehold_offline.report.system_words import explain, explain_margin
 
     request = Request(None if rule == "auto" else rule, k, shape, tighten)
     answer = decide_system(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from safehold_offline.commands.options import verdict_option
-from safehold_offline.junit import Case, is_our_junit, junit_xml
+from safehold_offline.report.junit import Case, is_our_junit, junit_xml
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
 
@@ -30,7 +30,7 @@ _NOT_PASSED = {
 def check(folder: Path, trust: Path | None, junit: Path | None, as_json: bool) -> None:
     """Check every proof again, from the bundle and evidence alone."""
     from safehold_offline.check.folder import BUNDLE, PAYLOAD, check_folder
-    from safehold_offline.output.files import require_writable, write_files
+    from safehold_offline.report.output.files import require_writable, write_files
     from safehold_runtime.image import read_public_key
 
     checked = [folder / BUNDLE, folder / PAYLOAD, *(folder / "evidence").rglob("*")]

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from safehold_offline.output.files import withdrawn
+from safehold_offline.report.output.files import withdrawn
 from safehold_runtime.commands.options import FILE
 
 F = TypeVar("F", bound=Callable[..., Any])

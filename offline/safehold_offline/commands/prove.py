@@ -56,10 +56,10 @@ def prove(
     as_json: bool,
 ) -> None:
     """Prove the properties of a mode file (.toml) or an AIGER circuit."""
-    from safehold_offline.dar.decide import ENGINES
-    from safehold_offline.dar.files import Requests
+    from safehold_offline.dar.engine.decide import ENGINES
+    from safehold_offline.dar.explain.files import Requests
+    from safehold_offline.dar.explain.summary import as_fields, as_text
     from safehold_offline.dar.prove import prove_file
-    from safehold_offline.dar.summary import as_fields, as_text
 
     if witness and not hwmcc:
         raise click.UsageError("Give one file. WITNESS and CERTIFICATE go with --hwmcc.")

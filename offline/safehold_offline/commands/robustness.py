@@ -6,8 +6,8 @@ import click
 
 from safehold_offline.commands.options import scheduler_option, search_options
 from safehold_offline.commands.telemetry import reading_options
-from safehold_offline.model.telemetry import Reading
 from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS
+from safehold_offline.wheel.telemetry.options import Reading
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
 

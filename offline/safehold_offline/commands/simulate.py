@@ -45,9 +45,9 @@ def simulate(
     as_json: bool,
 ) -> None:
     """Write labelled, simulated series of a reaction wheel's speed and friction."""
-    from safehold_offline.read.tables.units import Kind, quantity
     from safehold_offline.wheel.export import write_series
     from safehold_offline.wheel.simulate import Fleet, simulate_all
+    from safehold_offline.wheel.telemetry.units import Kind, quantity
 
     fleet = Fleet(
         period_s=quantity(period, Kind.TIME, "--period"),

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from safehold_offline.model.telemetry import Reading
+from safehold_offline.wheel.telemetry.options import Reading
 
 _MARKS = {"point": ".", "comma": ","}
 _OPTIONS = (

@@ -6,7 +6,7 @@ import click
 
 from safehold_offline.commands.options import seed_option
 from safehold_offline.commands.telemetry import reading_options
-from safehold_offline.model.telemetry import Reading
+from safehold_offline.wheel.telemetry.options import Reading
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
 

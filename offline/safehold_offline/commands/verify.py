@@ -57,8 +57,8 @@ def verify(
 
     deadline = Deadline.after(timeout_s)
 
-    from safehold_offline.output.files import require_writable, write_files
-    from safehold_offline.output.proofs import optional_proof_folder
+    from safehold_offline.report.output.files import require_writable, write_files
+    from safehold_offline.report.output.proofs import optional_proof_folder
 
     require_writable([result], [network, claim])
     with optional_proof_folder(out) as folder:
@@ -79,7 +79,7 @@ def verify(
 
 def _told(done: "Verification", arithmetic: str) -> tuple[bytes, str, dict[str, object]]:
     """For the result file, for people, and for programs."""
-    from safehold_offline.jobs import TIMED_OUT
+    from safehold_offline.jobs.workers import TIMED_OUT
 
     fields: dict[str, object] = {"arithmetic": arithmetic}
     match done.verdict:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from safehold_offline.commands.telemetry import reading_options
-from safehold_offline.model.telemetry import Reading
+from safehold_offline.wheel.telemetry.options import Reading
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
 
@@ -71,11 +71,11 @@ def friction(
 
     Join the files of one recording with +, as in speed.csv+friction.csv.
     """
-    from safehold_offline.read.tables.units import Kind
     from safehold_offline.wheel.measure import measure
     from safehold_offline.wheel.stated import Stated
     from safehold_offline.wheel.survey import Outputs, survey
     from safehold_offline.wheel.survey_summary import as_fields, as_text
+    from safehold_offline.wheel.telemetry.units import Kind
 
     stated = Stated(window=window, dead_band=dead_band)
     analyse = partial(

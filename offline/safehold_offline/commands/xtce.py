@@ -17,7 +17,7 @@ from safehold_runtime.refusal import BundleRefused
 @console.json_option
 def xtce(bundle: Path, out: Path, as_json: bool) -> None:
     """Write the XTCE dictionary of the link to a board that flies BUNDLE."""
-    from safehold_offline.output.files import require_writable, write_files
+    from safehold_offline.report.output.files import require_writable, write_files
     from safehold_offline.xtce import xtce_text
     from safehold_runtime.bundle import load_bundle
     from safehold_runtime.image import MAX_BUNDLE_BYTES, bundle_file

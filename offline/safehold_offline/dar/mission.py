@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from safehold_offline.check.circuit.modes import check_modes, mode_rules
 from safehold_offline.dar.bars import find_bars
-from safehold_offline.dar.clauses import define, solver_literal
-from safehold_offline.dar.decide import Strategy, decide, decide_named
-from safehold_offline.dar.explain import explain
-from safehold_offline.dar.sat import Meter, Solver, outside
-from safehold_offline.dar.states import Invariant, Pattern
-from safehold_offline.dar.system import Cube
+from safehold_offline.dar.engine.clauses import define, solver_literal
+from safehold_offline.dar.engine.decide import Strategy, decide, decide_named
+from safehold_offline.dar.engine.sat import Meter, Solver, outside
+from safehold_offline.dar.engine.states import Invariant, Pattern
+from safehold_offline.dar.engine.system import Cube
+from safehold_offline.dar.explain.trace import explain
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.circuits import to_aiger
 from safehold_offline.model.modes import FlightModes

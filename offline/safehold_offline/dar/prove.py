@@ -8,18 +8,19 @@ from functools import partial
 from pathlib import Path
 
 from safehold_offline.check.circuit.design import proof_name, read_design, size_limit
-from safehold_offline.dar.decide import ENGINES, Decision, Engine, Strategy, decide_named
-from safehold_offline.dar.export import witness
-from safehold_offline.dar.probes import Notice, find_notices, require_runs
-from safehold_offline.dar.rounds import Dar
-from safehold_offline.dar.waveform import waveform
-from safehold_offline.dar.words import Words
-from safehold_offline.jobs import TIMED_OUT, Deadline, Workers, hand_in
+from safehold_offline.dar.engine.decide import ENGINES, Decision, Engine, Strategy, decide_named
+from safehold_offline.dar.engine.rounds import Dar
+from safehold_offline.dar.explain.export import witness
+from safehold_offline.dar.explain.probes import Notice, find_notices, require_runs
+from safehold_offline.dar.explain.waveform import waveform
+from safehold_offline.dar.explain.words import Words
+from safehold_offline.jobs import Deadline, Workers
+from safehold_offline.jobs.workers import TIMED_OUT, hand_in
 from safehold_offline.model.circuits import Design, Legend, Property, to_aiger
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.verdict import Proved, Refuted, Unknown, overall
-from safehold_offline.output.proofs import ProofFolder, optional_proof_folder
 from safehold_offline.read.sources import Source
+from safehold_offline.report.output.proofs import ProofFolder, optional_proof_folder
 
 _GRACE_S = 0.5  # for a search that has met its deadline to say how far it came
 _FIRST_TURN_S = 2.0

@@ -8,7 +8,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
+from safehold_offline.jobs import Deadline, Workers
+from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof
 from safehold_offline.model.verdict import Unknown
 from safehold_offline.networks.exact import is_rational, violates

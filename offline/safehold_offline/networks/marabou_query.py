@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from safehold_offline.jobs import TIMED_OUT
+from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.obligation import Obligation, Reals
 from safehold_offline.model.verdict import Unknown
 from safehold_runtime.graph import Graph, Node, Op

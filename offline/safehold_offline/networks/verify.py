@@ -7,23 +7,24 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal
 
-from safehold_offline.barrier.split import Stuck, prove
 from safehold_offline.check.engine.splits import check_split_proof
 from safehold_offline.check.network.verify import proof_name, property_obligations
-from safehold_offline.jobs import TIMED_OUT, Deadline, Workers
+from safehold_offline.jobs import Deadline, Workers
+from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof
 from safehold_offline.model.proof_file import decode_proof, encode_proof
 from safehold_offline.model.property import Arithmetic, Counterexample, Property
 from safehold_offline.model.verdict import Proved, Refuted, Rejected, Unknown
-from safehold_offline.networks.attack import attack
-from safehold_offline.networks.branch import prove_by_branching
 from safehold_offline.networks.marabou import FEW_INPUTS, Missing, Witness, second_opinion
 from safehold_offline.networks.reference import require_agreement
 from safehold_offline.networks.replay import Replay
 from safehold_offline.read.onnx import read_network
 from safehold_offline.read.sources import Source
 from safehold_offline.read.vnnlib import read_vnnlib
+from safehold_offline.search.attack import attack
+from safehold_offline.search.branch import prove_by_branching
+from safehold_offline.search.split import Stuck, prove
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import Graph
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 
-from safehold_offline.barrier.advice import Advice
-from safehold_offline.barrier.guard import LoopResult
+from safehold_offline.barrier.guard.advice import Advice
+from safehold_offline.barrier.guard.search import LoopResult
 from safehold_offline.check.folder import BUNDLE
 from safehold_offline.check.mission.claims import Claim
-from safehold_offline.junit import Case
 from safehold_offline.model.mission import Mission
 from safehold_offline.model.verdict import overall
+from safehold_offline.report.junit import Case
 from safehold_runtime.needs import Needs
 
 

@@ -12,7 +12,7 @@ from safehold_offline.model.barrier import Frame
 from safehold_offline.model.box import Box
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Limits
-from safehold_offline.picture import picture
+from safehold_offline.report.picture import picture
 from safehold_runtime.graph import Graph
 from safehold_runtime.plan import Signal
 

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from safehold_offline.barrier.cascade import Finding, Findings
 from safehold_offline.barrier.sampling import to_z
-from safehold_offline.barrier.simulation import Simulator
-from safehold_offline.check.system.drift import drift_bounds
+from safehold_offline.barrier.stochastic.cascade import Finding, Findings
+from safehold_offline.barrier.stochastic.simulation import Simulator
+from safehold_offline.check.stochastic.drift import drift_bounds
 from safehold_offline.model.certificates import Bounds, Drift, Invariant, Table
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Reals
 from safehold_offline.model.system import System
-from safehold_offline.picture import picture
+from safehold_offline.report.picture import picture
 
 _GRID = 240
 _SHOWN_RUNS = 24

@@ -8,7 +8,7 @@ from safehold_offline.check.circuit.bars import BARS_RULE
 from safehold_offline.check.circuit.modes import RULES
 from safehold_offline.check.mission.claims import REGION_CLASSES, Claim
 from safehold_offline.check.mission.safety_case import nominal_range
-from safehold_offline.check.system.barrier import rounded_down
+from safehold_offline.check.stochastic.barrier import rounded_down
 from safehold_offline.model.box import Box
 from safehold_offline.model.continuous import Continuous
 from safehold_offline.model.ideal import evaluate_ideal

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.verdict import Proved
-from safehold_offline.networks.regions import find_region
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import (
     has_injected_labels,
@@ -16,6 +15,7 @@ from safehold_offline.read.wheel_model import (
 from safehold_offline.wheel.analysis import LEAPT, Analysis, Answer, Stretch, shortest, stretches
 from safehold_offline.wheel.histograms import counts_of, mean_size
 from safehold_offline.wheel.recording import Recording
+from safehold_offline.wheel.regions import find_region
 from safehold_offline.wheel.series import urgency_of
 from safehold_runtime.friction import Features, Settings
 from safehold_runtime.functions import Floats

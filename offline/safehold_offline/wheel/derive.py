@@ -4,7 +4,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from safehold_offline.model.obligation import Flags, Reals
-from safehold_offline.read.tables.telemetry import Channel
+from safehold_offline.wheel.telemetry.channels import Channel
 
 _MILLI = 1000.0
 _NEAR = 1.5  # periods; samples further apart have a gap between them

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from safehold_offline.output.folder import claimed
+from safehold_offline.report.output.folder import claimed
 from safehold_offline.wheel.series import Series
 
 _LABELS_FILE = "labels.csv"

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from safehold_offline.model.obligation import Reals
-from safehold_offline.picture import picture
+from safehold_offline.report.picture import picture
 from safehold_offline.wheel.analysis import Analysis, Stretch, shortest
 from safehold_offline.wheel.histograms import counts_of
 from safehold_offline.wheel.recording import Recording

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from safehold_offline.model.obligation import Flags, Reals
-from safehold_offline.model.telemetry import AS_WRITTEN, Reading
-from safehold_offline.read.tables.labels import Labelled
-from safehold_offline.read.tables.telemetry import Channel, read_channels
-from safehold_offline.read.tables.units import Kind, quantity
 from safehold_offline.wheel.derive import from_coast_down, from_motor, usual_step, values_at
 from safehold_offline.wheel.series import Series
+from safehold_offline.wheel.telemetry.channels import Channel, read_channels
+from safehold_offline.wheel.telemetry.labels import Labelled
+from safehold_offline.wheel.telemetry.options import AS_WRITTEN, Reading
+from safehold_offline.wheel.telemetry.units import Kind, quantity
 from safehold_runtime.errors import InputError
 from safehold_runtime.friction import GLITCH_RUN
 from safehold_runtime.functions import Floats

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from safehold_offline.read.tables.units import Kind, quantity
+from safehold_offline.wheel.telemetry.units import Kind, quantity
 from safehold_runtime.errors import InputError
 
 _THREE = re.compile(r"\s*([^,\s]+)\s*,\s*([^,\s]+)\s*,\s*([\d.]+(?:[eE][-+]?\d+)?)(.*)")

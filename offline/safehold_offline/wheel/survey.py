@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from safehold_offline.model.telemetry import Reading
-from safehold_offline.output.files import head, require_writable, write_files
-from safehold_offline.picture import is_our_png
-from safehold_offline.read.tables.telemetry import NoTorqueError, paths_of
+from safehold_offline.report.output.files import head, require_writable, write_files
+from safehold_offline.report.picture import is_our_png
 from safehold_offline.wheel.analysis import Analysis, Answer
 from safehold_offline.wheel.recording import Recording, read_recording
 from safehold_offline.wheel.survey_summary import headline, trend_csv
+from safehold_offline.wheel.telemetry.channels import NoTorqueError, paths_of
+from safehold_offline.wheel.telemetry.options import Reading
 from safehold_runtime.errors import InputError
 
 _FORMS = (".png", ".svg", ".pdf")

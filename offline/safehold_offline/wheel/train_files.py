@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from safehold_offline.model.telemetry import AS_WRITTEN, Reading
-from safehold_offline.output.files import head
-from safehold_offline.output.folder import Folder, claimed
 from safehold_offline.read.sources import Source
-from safehold_offline.read.tables.labels import Labelled, read_labels
-from safehold_offline.read.tables.telemetry import paths_of
-from safehold_offline.read.tables.units import Kind
 from safehold_offline.read.wheel_model import MODEL_FILE, read_training_histograms, read_wheel_model
+from safehold_offline.report.output.files import head
+from safehold_offline.report.output.folder import Folder, claimed
 from safehold_offline.wheel.recording import read_series
 from safehold_offline.wheel.series import Series, UntrainableError
 from safehold_offline.wheel.stated import Stated
+from safehold_offline.wheel.telemetry.channels import paths_of
+from safehold_offline.wheel.telemetry.labels import Labelled, read_labels
+from safehold_offline.wheel.telemetry.options import AS_WRITTEN, Reading
+from safehold_offline.wheel.telemetry.units import Kind
 from safehold_offline.wheel.train import FROM_DATA, Choices, Trained, train, train_healthy
 from safehold_offline.wheel.train_summary import summary_text
 from safehold_runtime.errors import InputError

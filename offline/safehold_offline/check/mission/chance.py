@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from safehold_offline.check.engine.statement import clipped
 from safehold_offline.check.mission.safety_case import command_error
-from safehold_offline.check.system.barrier import certified_bounds, rounded_down
+from safehold_offline.check.stochastic.barrier import certified_bounds, rounded_down
 from safehold_offline.model.builder import call, graph_of
 from safehold_offline.model.mission import Chance, MissionLoop
 from safehold_offline.model.system import Noise, System

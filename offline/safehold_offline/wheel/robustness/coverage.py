@@ -7,7 +7,7 @@ import numpy as np
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.obligation import SplitProof
 from safehold_offline.model.verdict import Proved, Unknown
-from safehold_offline.networks.regions import decide_region, find_region, polytope, published_sides
+from safehold_offline.wheel.regions import decide_region, find_region, polytope, published_sides
 from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph, evaluate
 from safehold_runtime.wheel import in_region

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from safehold_offline.picture import picture
+from safehold_offline.report.picture import picture
 from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS
 from safehold_offline.wheel.robustness.results import ALL, CAVEAT, CLASS_NAMES, Row
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from safehold_offline.output.files import head
+from safehold_offline.report.output.files import head
 from safehold_offline.wheel.robustness.trials import TRIAL, Trials
 from safehold_runtime.files import read_limited, write_whole
 

@@ -12,7 +12,7 @@ from scipy import special
 from safehold_offline.check.mission.claims import REGION_CLASSES
 from safehold_offline.model.obligation import Flags
 from safehold_offline.model.verdict import Proved
-from safehold_offline.networks.envelopes import PROVED, REFUTED, UNKNOWN
+from safehold_offline.wheel.envelopes import PROVED, REFUTED, UNKNOWN
 from safehold_offline.wheel.robustness.coverage import Coverage
 from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS, snr_db
 from safehold_offline.wheel.robustness.trials import NOT_CONSULTED, Subject, Trials

@@ -11,17 +11,16 @@ from pathlib import Path
 import numpy as np
 
 from safehold_offline.barrier.synthesis import accepted
-from safehold_offline.cache import key_of
 from safehold_offline.check.mission.regions import region_obligation
-from safehold_offline.jobs import TIMED_OUT, UNLIKE, Deadline, Workers
-from safehold_offline.model.telemetry import AS_WRITTEN, Reading
+from safehold_offline.jobs import Deadline, Workers
+from safehold_offline.jobs.cache import key_of
+from safehold_offline.jobs.workers import TIMED_OUT, UNLIKE
 from safehold_offline.model.verdict import Proved, Unknown
-from safehold_offline.networks.envelopes import PROVED
 from safehold_offline.networks.marabou import Witness, second_opinion
-from safehold_offline.output.folder import LISTING, Folder, claimed
 from safehold_offline.read.sources import Source
-from safehold_offline.read.tables.labels import read_labels
 from safehold_offline.read.wheel_model import read_training_histograms, read_wheel_model
+from safehold_offline.report.output.folder import LISTING, Folder, claimed
+from safehold_offline.wheel.envelopes import PROVED
 from safehold_offline.wheel.recording import read_series
 from safehold_offline.wheel.robustness import report
 from safehold_offline.wheel.robustness.coverage import Coverage, measure_coverage
@@ -35,6 +34,8 @@ from safehold_offline.wheel.robustness.trials import (
     find_subjects,
     run_trials,
 )
+from safehold_offline.wheel.telemetry.labels import read_labels
+from safehold_offline.wheel.telemetry.options import AS_WRITTEN, Reading
 from safehold_runtime.errors import InputError
 from safehold_runtime.functions import Floats
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from safehold_offline.jobs import TIMED_OUT, Deadline
+from safehold_offline.jobs import Deadline
+from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.verdict import Unknown
-from safehold_offline.networks.envelopes import PROVED, Envelopes, decide_envelopes
 from safehold_offline.wheel.batch import estimate
+from safehold_offline.wheel.envelopes import PROVED, Envelopes, decide_envelopes
 from safehold_offline.wheel.robustness.perturbations import (
     ENVELOPE_SAMPLES,
     Perturbation,

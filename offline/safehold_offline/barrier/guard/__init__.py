@@ -1,0 +1,1 @@
+"""Finds a loop's guard."""

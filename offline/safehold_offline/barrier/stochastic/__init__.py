@@ -1,0 +1,1 @@
+"""Finds a system's certificates of certain safety, and of its probability."""

@@ -1,0 +1,274 @@
+"""Tries the rules in turn and keeps the best bounds: certain safety, forever, then the horizon.
+
+Every bound here is one that the checker has computed, from the certificate as it will be stored.
+"""
+
+import itertools
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from safehold_offline.barrier.falsifier import Run, falsify, undefined_at
+from safehold_offline.barrier.stochastic.certain import find_core, find_invariant
+from safehold_offline.barrier.stochastic.request import Request
+from safehold_offline.barrier.stochastic.simulation import Simulator
+from safehold_offline.barrier.stochastic.tabulate import RESOLUTIONS, Tabulator
+from safehold_offline.barrier.subjects import system_subject
+from safehold_offline.check.stochastic.barrier import check_certificate, verdict_of
+from safehold_offline.check.stochastic.drift_rules import RULES
+from safehold_offline.check.stochastic.expectation import MAX_DRIFT_STATES
+from safehold_offline.check.stochastic.stepwise_rule import Tabled, check_table
+from safehold_offline.jobs import Deadline
+from safehold_offline.jobs.workers import TIMED_OUT, hand_in
+from safehold_offline.model.certificates import (
+    Bounds,
+    Certificate,
+    Drift,
+    Invariant,
+    Pinned,
+    Table,
+    rule_of,
+)
+from safehold_offline.model.system import System
+from safehold_offline.model.variant import pinned
+from safehold_offline.model.verdict import Rejected, Unknown
+from safehold_offline.read.certificates import decode_certificates, encode_certificates
+
+_log = logging.getLogger("safehold")
+
+SIMULATED_RUNS = 256
+_GROWTH = 2.2  # the least by which a table takes longer than the one before
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    certificate: Certificate
+    bounds: Bounds
+    tabled: Tabled | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    best: tuple[Finding, ...] = ()  # for the lower bound, the upper and the least upper
+    run: Run | None = None  # one that fails
+    obstacle: str = TIMED_OUT.reason  # why there is nothing better
+    safe_share: float | None = None  # of SIMULATED_RUNS from the worst start
+    undefined: bool = False  # the obstacle is in the plant's expressions
+    coreless: bool = False  # a core was looked for in vain
+
+    @property
+    def bounds(self) -> Bounds:
+        bounds = Bounds()
+        for finding in self.best:
+            bounds &= finding.bounds
+        return bounds
+
+    def refuted_by_run(self, system: System) -> bool:
+        """A run that has failed at its start does so whatever is drawn."""
+        return self.run is not None and (system.probability == 1 or self.run.fails_at_start)
+
+    def verdict(self, system: System) -> str:
+        return "refuted" if self.refuted_by_run(system) else verdict_of(system, self.bounds)
+
+    def including(self, new: Finding) -> "Findings":
+        known = (*self.best, new)
+        best = (
+            max(known, key=lambda one: one.bounds.lower),
+            min(known, key=lambda one: one.bounds.upper),
+            min(known, key=lambda one: one.bounds.least_upper),
+        )
+        useful = (
+            best[0].bounds.lower > 0,
+            best[1].bounds.upper < 1,
+            best[2].bounds.least_upper < 1,
+        )
+        return replace(self, best=tuple(dict.fromkeys(itertools.compress(best, useful))))
+
+
+def run_cascade(
+    system: System,
+    request: Request,
+    deadline: Deadline,
+    seed: int,
+    threads: int = 1,
+    report: Callable[[Findings], None] = hand_in,
+) -> Findings:
+    cascade = _Cascade(system, request, deadline, seed, threads, report)
+    with np.errstate(all="ignore"):
+        cascade.run()
+    return cascade.findings
+
+
+class _Cascade:
+    def __init__(
+        self,
+        system: System,
+        request: Request,
+        deadline: Deadline,
+        seed: int,
+        threads: int,
+        report: Callable[[Findings], None],
+    ) -> None:
+        self.system, self.request, self.deadline, self.threads = system, request, deadline, threads
+        self.rng, self.report = np.random.default_rng(seed), report
+        self.simulator, self.findings = Simulator(system), Findings()
+
+    @property
+    def done(self) -> bool:
+        if self.deadline.passed or self.findings.bounds.lower == 1:
+            return True
+        return not self.request.tighten and self.findings.verdict(self.system) != "unknown"
+
+    def run(self) -> None:
+        system, request, subject = self.system, self.request, system_subject(self.system)
+        _log.info("Simulating runs under extreme noise")
+        self._note(run=falsify(subject, system.horizon, self.deadline, self.rng))
+        if self.done or (self.findings.run and self.findings.run.fails_at_start):
+            return
+        if where := undefined_at(subject, self.rng):
+            self._note(obstacle=where, undefined=True)
+            return
+        may_bound = request.wants_bounds(system)
+        if request.wants_invariant and not self.findings.run:
+            self._try_invariant((0.25 if system.probability < 1 else 0.7) if may_bound else 0.95)
+            if not self.done:
+                self._note(run=falsify(subject, system.horizon, self.deadline, self.rng, 4))
+        if may_bound and not self.done:
+            self._try_bounds()
+        elif self.findings.run:
+            self._note(obstacle="some runs fail, so there is no invariant")
+
+    def _try_invariant(self, share: float) -> None:
+        request, patience = self.request, self.deadline.share(share)
+        found = find_invariant(
+            self.system, request.steps, request.network_shape, patience, self.rng, self.threads
+        )
+        self._offer(found)
+
+    def _try_bounds(self) -> None:
+        system, request, simulator = self.system, self.request, self.simulator
+        starts = simulator.starts(min(2 ** len(system.states), 16) + 1, self.rng)
+        shares = simulator.safe_shares(starts, SIMULATED_RUNS, self.rng)[-1]
+        self._note(safe_share=float(shares.min()))
+        _log.info("In simulation, %.3f to %.3f of runs do not fail", shares.min(), shares.max())
+        core = None
+        if request.wants_core and (system.horizon != simulator.steps or request.rule in RULES):
+            found = find_core(simulator, self.deadline.share(0.3), self.rng, self.threads)
+            if isinstance(found, Unknown):
+                self._note(obstacle=f"no core was found ({found.reason})", coreless=True)
+            else:
+                core = found
+        doubtful = shares.min() < system.probability
+        free = any(noise.adversarial for noise in simulator.noises)
+        if doubtful and free and request.rule is None:
+            self._try_pinned()
+        if request.wants_table(system):
+            self._try_tables(simulator, core, self.deadline, self._offer)
+        else:
+            rules = request.rules(system, core is not None, doubtful)
+            self._try_networks(simulator, rules, core, self.deadline, self._offer)
+
+    def _try_pinned(self) -> None:
+        """Try to refute the claim with the disturbances held at their worst ends."""
+        starts = self.simulator.starts(64, self.rng)
+        ranges = [n for n in self.system.disturbances.values() if n.adversarial]
+        choices = itertools.islice(itertools.product((False, True), repeat=len(ranges)), 16)
+        simulators = {ends: Simulator(pinned(self.system, ends)) for ends in choices}
+        shares = {
+            ends: one.safe_shares(starts, 4, self.rng)[-1].mean()
+            for ends, one in simulators.items()
+        }
+        ends = min(shares, key=lambda ends: shares[ends])
+
+        def offer(found: Table | Drift | Unknown) -> None:
+            self._offer(found if isinstance(found, Unknown) else Pinned(ends, found))
+
+        if self.request.wants_table(self.system):
+            self._try_tables(simulators[ends], None, self.deadline.share(0.3), offer)
+        else:
+            self._try_networks(
+                simulators[ends], ["discounted-upper"], None, self.deadline.share(0.3), offer
+            )
+
+    def _try_tables(
+        self,
+        simulator: Simulator,
+        core: Invariant | None,
+        deadline: Deadline,
+        offer: Callable[[Table], None],
+    ) -> None:
+        tabulator, took = Tabulator(simulator, core, self.rng), 0.0
+        for resolution in RESOLUTIONS:
+            # The first one's time is mostly that of loading compiled code.
+            if self.done or (
+                took * _GROWTH > deadline.remaining and resolution is not RESOLUTIONS[1]
+            ):
+                return
+            began = time.monotonic()
+            table = tabulator.table(resolution)
+            side = table.blocks[0] * table.block_cells
+            _log.info("Tabulating %d steps, %d cells a side", table.steps, side)
+            offer(table)
+            took = time.monotonic() - began
+        self._note(obstacle="the finest table has been tried")
+
+    def _try_networks(
+        self,
+        simulator: Simulator,
+        rules: list[str],
+        core: Invariant | None,
+        deadline: Deadline,
+        offer: Callable[[Drift | Unknown], None],
+    ) -> None:
+        if len(self.system.states) > MAX_DRIFT_STATES:
+            self._note(obstacle=f"probabilities are bounded for at most {MAX_DRIFT_STATES} states")
+            return
+        from safehold_offline.barrier.stochastic.drift_search import (
+            search_drift,  # torch is slow to load
+        )
+        from safehold_offline.barrier.stochastic.drift_training import Goal
+
+        request = self.request
+        for position, rule in enumerate(rules):
+            k = (request.k or 2) if RULES[rule].takes_k else 1
+            goal = Goal(rule, k, core if RULES[rule].takes_core else None, request.guided)
+            last = position == len(rules) - 1
+            patience = deadline.share(0.85 if last else 0.6)
+            if self.done:
+                return
+            for found in search_drift(
+                simulator, goal, request.network_shape, patience, self.rng, self.threads
+            ):
+                offer(found)
+                if self.done:
+                    return
+            if not patience.passed and self.findings.obstacle == TIMED_OUT.reason:
+                self._note(obstacle="more training brought no better certificate")
+
+    def _offer(self, found: Certificate | Unknown) -> None:
+        if isinstance(found, Unknown):
+            self._note(obstacle=found.reason)
+            return
+        try:
+            finding = self._checked(found)
+        except Rejected as error:
+            self._note(obstacle=f"the checker rejected a certificate: {error}")
+            return
+        self.findings, bounds = self.findings.including(finding), finding.bounds
+        _log.info("  the %s rule gives %.4f to %.4f", rule_of(found), bounds.lower, bounds.upper)
+        self.report(self.findings)
+
+    def _checked(self, found: Certificate) -> Finding:
+        (stored,) = decode_certificates(encode_certificates([found]), len(self.system.states))
+        if isinstance(stored, Table):
+            tabled = check_table(self.system, stored, self.threads)
+            return Finding(stored, tabled.bounds, tabled)
+        return Finding(stored, check_certificate(self.system, stored, self.threads))
+
+    def _note(self, **news: Any) -> None:
+        self.findings = replace(self.findings, **news)
+        self.report(self.findings)

@@ -1,0 +1,86 @@
+"""What a user asks of the search for a system's certificates, and what follows from it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from safehold_offline.check.stochastic.drift_rules import RULES
+from safehold_offline.model.certificates import MAX_K
+from safehold_offline.model.mission import Shape
+from safehold_offline.model.system import System
+from safehold_runtime.errors import InputError
+
+_INVARIANTS = ("invariant", "k-step-invariant")
+RULE_NAMES = (*_INVARIANTS, *RULES, "stepwise")
+_FINITE = ("linear-lower", "exponential-lower")
+
+
+@dataclass(frozen=True)
+class Request:
+    rule: str | None = None  # None: the cascade
+    k: int | None = None
+    shape: Shape | Literal["table"] = "auto"
+    tighten: bool = False
+    guided: bool = True  # train with the simulation-guided term
+
+    def require_fit(self, system: System, path: Path) -> None:
+        """Raises InputError if the options contradict each other or the system."""
+        rule, tabular = self.rule, self.shape == "table" or self.rule == "stepwise"
+        takes_k = (rule is None and not tabular) or "k-step" in (rule or "")
+        if rule is not None and rule not in RULE_NAMES:
+            raise InputError(
+                path, f"there is no rule {rule!r}", f"Use one of {', '.join(RULE_NAMES)}."
+            )
+        if not 1 <= (self.k or 1) <= (MAX_K if takes_k else 1):
+            problem = f"k = {self.k} does not suit the {rule or 'stepwise'} rule"
+            raise InputError(path, problem, f"Use a k-step rule, with k from 1 to {MAX_K}.")
+        if tabular and (rule not in (None, "stepwise") or self.shape not in ("auto", "table")):
+            problem = "tables and the stepwise rule go only with each other"
+            raise InputError(path, problem, "Leave out --shape.")
+        if tabular and len(system.states) > 2:
+            problem = "has more than the two states that a table can hold"
+            raise InputError(path, problem, "Use another rule or shape.")
+        if rule in _FINITE and system.horizon is None:
+            problem = f"has no horizon, which the {rule} rule needs"
+            raise InputError(path, problem, "Set claim.horizon, or use infinite-lower.")
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        """The values of k to try for an invariant."""
+        if self.k:
+            return (self.k,)
+        return {"invariant": (1,), "k-step-invariant": (2, 3)}.get(self.rule or "", (1, 2, 3))
+
+    @property
+    def network_shape(self) -> Shape:
+        return "auto" if self.shape == "table" else self.shape
+
+    @property
+    def wants_invariant(self) -> bool:
+        return self.rule in (None, *_INVARIANTS) and self.shape != "table"
+
+    @property
+    def wants_core(self) -> bool:
+        return self.rule in (None, "stepwise", "infinite-lower", "k-step-lower")
+
+    def wants_bounds(self, system: System) -> bool:
+        """Only a table can show a probability of exactly 1, and only for a short horizon."""
+        if self.rule or self.shape == "table":
+            return self.rule not in _INVARIANTS
+        might_be_certain = system.horizon is not None and self.wants_table(system)
+        return system.probability < 1 or self.tighten or might_be_certain
+
+    def wants_table(self, system: System) -> bool:
+        if self.rule is None and self.shape == "auto":
+            return len(system.states) <= 2 and (self.k or 1) == 1
+        return self.rule == "stepwise" or self.shape == "table"
+
+    def rules(self, system: System, has_core: bool, doubtful: bool) -> list[str]:
+        """The drift rules to try. Upper bounds come first if simulation doubts the claim."""
+        if self.rule:
+            return [self.rule]
+        stepped = (self.k or 1) > 1
+        lower = ["k-step-lower" if stepped else "infinite-lower"] * has_core
+        lower += ["exponential-lower"] * (system.horizon is not None)
+        upper = ["k-step-upper" if stepped else "discounted-upper"]
+        return upper + lower if doubtful else lower + upper * self.tighten

@@ -1,0 +1,1 @@
+"""Checks a system's certificates of certain safety, and of its probability."""

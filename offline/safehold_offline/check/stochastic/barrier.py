@@ -1,0 +1,127 @@
+"""Checks a system's certificates, and the evidence that `safehold barrier` writes."""
+
+import math
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+
+from pydantic import PositiveInt, TypeAdapter, ValidationError
+
+from safehold_offline.check.stochastic.drift import check_drift
+from safehold_offline.check.stochastic.invariant_rule import check_certain_safety
+from safehold_offline.check.stochastic.loop import in_onnxruntime
+from safehold_offline.check.stochastic.stepwise_rule import check_table
+from safehold_offline.model.certificates import Bounds, Certificate, Drift, Invariant, Pinned, Table
+from safehold_offline.model.cores import cores
+from safehold_offline.model.evidence import Evidence
+from safehold_offline.model.system import System
+from safehold_offline.model.variant import Variant, pinned, scalable
+from safehold_offline.model.verdict import Checked, Rejected, as_stated
+from safehold_offline.read.certificates import decode_certificates
+from safehold_offline.read.evidence import proof_file, subjects
+from safehold_offline.read.system import read_system
+
+CERTIFICATES = "certificates.json"
+_DIGITS = 10**6
+_FRACTIONS = TypeAdapter(dict[str, tuple[int, PositiveInt]])
+
+
+def check_barrier(evidence: Evidence) -> list[Checked]:
+    """What the certificates prove, and then the system's claim, unless that is proved too."""
+    system = in_onnxruntime(read_system(*subjects(evidence, 1)))
+    variant = _variant(evidence.settings, system)
+    system = variant.of(system)
+    name = f"the claim of {float(system.probability):g}{variant.describe()}"
+    stated = as_stated(name, evidence.stated())
+    bounds = Bounds()
+    if CERTIFICATES in evidence.proofs or not stated:
+        bounds = certified_bounds(system, proof_file(evidence, CERTIFICATES))
+    shown = [Checked(f"{words}{variant.describe()}") for words in statements(system, bounds)]
+    verdict = verdict_of(system, bounds)
+    if verdict == "refuted" and stated:
+        most = rounded_up(bounds.least_upper)
+        return [*shown, Checked(name, f"from some start it is at most {most}", verdict)]
+    if verdict == "unknown" and stated:
+        return [*shown, stated]
+    if verdict != evidence.stated():
+        raise Rejected(
+            f"the certificates do not show that the system's claim is {evidence.stated()}"
+        )
+    return shown
+
+
+def certified_bounds(system: System, stored: bytes, *, with_upper: bool = True) -> Bounds:
+    bounds = Bounds()
+    for certificate in decode_certificates(stored, len(system.states)):
+        bounds &= check_certificate(system, certificate, cores(), with_upper=with_upper)
+    return bounds
+
+
+def check_certificate(
+    system: System, certificate: Certificate, threads: int = 1, *, with_upper: bool = True
+) -> Bounds:
+    match certificate:
+        case Invariant():
+            check_certain_safety(system, certificate)
+            return Bounds(lower=Fraction(1))
+        case Table():
+            return check_table(system, certificate, threads, with_upper=with_upper).bounds
+        case Drift():
+            return check_drift(system, certificate, threads)
+        case Pinned(upper_ends, inner):
+            held = check_certificate(pinned(system, upper_ends), inner, threads)
+            return Bounds(least_upper=held.least_upper, worst_start=held.worst_start)
+
+
+def verdict_of(system: System, bounds: Bounds) -> str:
+    if bounds.lower >= system.probability:
+        return "proved"
+    return "refuted" if bounds.least_upper < system.probability else "unknown"
+
+
+def statements(system: System, bounds: Bounds) -> list[str]:
+    when = f"within {system.horizon} steps" if system.horizon else "ever"
+    if bounds.lower == 1:
+        return [f"no run fails {when}" if system.horizon else "no run ever fails"]
+    said = [f"P(no failure {when}) >= {rounded_down(bounds.lower)}"] * (bounds.lower > 0)
+    said += [f"P(no failure {when}) <= {rounded_up(bounds.upper)}"] * (bounds.upper < 1)
+    return said
+
+
+def rounded_down(bound: Fraction) -> float:
+    return _short(bound, math.floor)
+
+
+def rounded_up(bound: Fraction) -> float:
+    return _short(bound, math.ceil)
+
+
+def settings_of(verdict: str, variant: Variant) -> dict[str, str]:
+    parts = {"start": variant.start, "scales": variant.scales}
+    return {"verdict": verdict} | {
+        key: _FRACTIONS.dump_json({n: x.as_integer_ratio() for n, x in part.items()}).decode()
+        for key, part in parts.items()
+        if part
+    }
+
+
+def _variant(settings: Mapping[str, str], system: System) -> Variant:
+    try:
+        start, scales = (
+            {n: Fraction(*x) for n, x in _FRACTIONS.validate_json(settings.get(key, "{}")).items()}
+            for key in ("start", "scales")
+        )
+    except ValidationError as error:
+        raise Rejected("the evidence's settings are damaged") from error
+    fits = set(start) <= set(system.states) and set(scales) <= set(scalable(system))
+    sizes = [*map(abs, start.values()), *scales.values()]
+    if not (fits and all(0 <= size < 1e50 for size in sizes)):
+        raise Rejected("the evidence's settings do not fit its system")
+    return Variant(start, scales)
+
+
+def _short(bound: Fraction, to_whole: Callable[[Fraction], int]) -> float:
+    """To six decimals, or to four figures of the distance from 1 where that needs more."""
+    scale = _DIGITS
+    while 0 < (1 - bound) * scale < 1000 and scale < 10**15:
+        scale *= 10
+    return to_whole(bound * scale) / scale

@@ -1,0 +1,119 @@
+"""Checks a drift certificate: its pieces cover the domain, and each meets the rule's condition."""
+
+import itertools
+from fractions import Fraction
+
+import numpy as np
+
+from safehold_offline.check.engine.lines import output_ranges
+from safehold_offline.check.engine.statement import level
+from safehold_offline.check.stochastic.drift_rules import RULES, Constants, exp_range
+from safehold_offline.check.stochastic.expectation import MAX_DRIFT_STATES, Expectation
+from safehold_offline.check.stochastic.invariant_rule import check_core
+from safehold_offline.check.stochastic.loop import dangers
+from safehold_offline.model.box import Box
+from safehold_offline.model.builder import graph_of, joined
+from safehold_offline.model.certificates import LEAF, Bounds, Bytes, Drift
+from safehold_offline.model.obligation import Reals
+from safehold_offline.model.system import System, point_in_words
+from safehold_offline.model.verdict import Rejected
+
+_START_BOXES = 4096
+_MAX_DEPTH = 400
+
+
+def check_drift(system: System, drift: Drift, threads: int = 1) -> Bounds:
+    if drift.rule not in RULES or len(system.states) > MAX_DRIFT_STATES:
+        raise Rejected(f"there is no rule {drift.rule!r} for a system of this size")
+    if not (-50 <= drift.floor <= 0 and abs(drift.a) + abs(drift.b) < 1e6):
+        raise Rejected("a certificate's constants are out of range")
+    bounds = drift_bounds(system, drift, system.horizon)
+    if drift.core:
+        if not RULES[drift.rule].takes_core:
+            raise Rejected(f"the {drift.rule} rule takes no core")
+        check_core(system, drift.core)
+    lower, upper = leaves(drift.logarithm.frame.covering(system.domain), drift.cuts)
+    if len(lower) != len(drift.rungs):
+        raise Rejected("a certificate does not say how to cut the noise for each of its pieces")
+    expected = expectation(system, drift).over(lower, upper, drift.rungs, threads)
+    # Where U is 1, the condition only says that the mean of U is at most a + b.
+    holds = expected.exempt | expected.saturated | (expected.excess(drift.a) <= drift.b)
+    if not holds.all():
+        frame, piece = drift.logarithm.frame, holds.argmin()
+        state = frame.axes @ (lower[piece] + upper[piece]) / 2 + frame.centre
+        where = point_in_words(system.states, state)
+        raise Rejected(f"the {drift.rule} rule's condition is not shown to hold near {where}")
+    return bounds
+
+
+def expectation(system: System, drift: Drift) -> Expectation:
+    side = RULES[drift.rule].side
+    return Expectation(system, drift.logarithm, side, drift.k, floor_of(drift), drift.core)
+
+
+def floor_of(drift: Drift) -> float | None:
+    """Only if a + b is below 1 does the condition ask anything of states where U is 1."""
+    return drift.floor if Fraction(drift.a) + Fraction(drift.b) < 1 else None
+
+
+def drift_bounds(system: System, drift: Drift, horizon: int | None) -> Bounds:
+    """What follows if the condition holds."""
+    rule, floor = RULES[drift.rule], floor_of(drift)
+    least = Fraction(0) if floor is None else exp_range(floor)[0]
+    constants = Constants(Fraction(drift.a), Fraction(drift.b), drift.k, least)
+    size = len(system.states)
+    graph = graph_of(
+        lambda state: joined(level(drift.logarithm, state), dangers(system, state)), size
+    )
+
+    def bound(greatest: Reals) -> Fraction:
+        may_have_failed = rule.side == "lower" and not (greatest[:, 1:] < 0).all()
+        highest = np.clip(greatest[:, 0].max(), -60 if floor is None else floor, 0)
+        start = Fraction(1) if may_have_failed else min(exp_range(highest)[1], Fraction(1))
+        return rule.bound(constants, start, horizon)
+
+    everywhere = bound(output_ranges(graph, *_grid(system.initial))[1])
+    if rule.side == "lower":
+        return Bounds(lower=everywhere)
+    corners = list(itertools.product(*system.initial.ranges))
+    ends = np.array([Box(corner, corner).outer() for corner in corners])
+    greatest = output_ranges(graph, ends[:, 0], ends[:, 1])[1]
+    worst = int(greatest[:, 0].argmin())
+    return Bounds(Fraction(0), everywhere, bound(greatest[worst : worst + 1]), corners[worst])
+
+
+def leaves(whole: Box, cuts: Bytes) -> tuple[Reals, Reals]:
+    """The leaves' ends, in the order of the cuts."""
+    lower, upper = (end[None] for end in whole.outer())
+    found = []
+    for _ in range(_MAX_DEPTH):
+        axes, cuts = cuts[: len(lower)], cuts[len(lower) :]
+        is_leaf = axes == LEAF
+        if len(axes) < len(lower) or (axes[~is_leaf] >= len(whole)).any():
+            break
+        found.append((lower[is_leaf], upper[is_leaf]))
+        if is_leaf.all():
+            if len(cuts):
+                break
+            lowers, uppers = zip(*found, strict=True)
+            return np.concatenate(lowers), np.concatenate(uppers)
+        lower, upper = halved(lower[~is_leaf], upper[~is_leaf], axes[~is_leaf])
+    raise Rejected("a certificate's cuts do not make a tree")
+
+
+def halved(lower: Reals, upper: Reals, axes: Bytes) -> tuple[Reals, Reals]:
+    """Each box's two halves, one after the other."""
+    rows = np.arange(len(lower))
+    middles = (lower[rows, axes] + upper[rows, axes]) / 2
+    lower, upper = lower.repeat(2, axis=0), upper.repeat(2, axis=0)
+    upper[2 * rows, axes] = lower[2 * rows + 1, axes] = middles
+    return lower, upper
+
+
+def _grid(box: Box) -> tuple[Reals, Reals]:
+    lower, upper = (end[None] for end in box.outer())
+    for axis in itertools.cycle(range(len(box))):
+        if len(lower) >= _START_BOXES:
+            break
+        lower, upper = halved(lower, upper, np.full(len(lower), axis, np.uint8))
+    return lower, upper

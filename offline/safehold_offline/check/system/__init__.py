@@ -1,1 +1,0 @@
-"""The rules for one closed loop: certain safety, and bounds on its probability."""

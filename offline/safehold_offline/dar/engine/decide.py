@@ -1,0 +1,161 @@
+"""Decides one property: runs the engines in turn, and has the checker confirm their answer."""
+
+import math
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+from safehold_offline.check.circuit.invariant import check_invariant, replay
+from safehold_offline.dar.engine.limits import find_limits, has_long_counter
+from safehold_offline.dar.engine.rounds import Dar
+from safehold_offline.dar.engine.states import Invariant, Limit
+from safehold_offline.dar.engine.system import System
+from safehold_offline.dar.engine.unrolling import Unrolling
+from safehold_offline.dar.explain.tidy import tidied, up_to_first_failure
+from safehold_offline.jobs import Deadline
+from safehold_offline.jobs.workers import TIMED_OUT
+from safehold_offline.model.circuits import Legend, Property, Trace
+from safehold_offline.model.verdict import Proved, Refuted, Rejected, Unknown
+
+Engine = Literal["dar", "bmc"]
+ENGINES: tuple[Engine, ...] = ("dar", "bmc")
+
+_SHARES = {"dar": 2, "bmc": 1}
+_SHARES_WHEN_SHORTENING = {"dar": 1, "bmc": 2}
+_SHORTENING_WORK = 70_000_000  # about seven seconds
+_WORK_BEFORE_LIMITS = 2_000_000
+_Search = Generator[None, None, Invariant | Trace | None]
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: Proved[Invariant] | Refuted[Trace] | Unknown
+    engine: Engine | None = None  # the one that answered
+    shortest: bool = False  # refuted, and no shorter run breaks the property
+    out_of_time: bool = False  # with more time, the answer could be better
+
+
+def _ignore(_: object) -> None:
+    """Unlike a lambda, this can be sent to a worker."""
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """Which engines search, and whom they tell on the way."""
+
+    seed: int = 0
+    engines: Sequence[Engine] = ENGINES
+    published_order: bool = False
+    after_round: Callable[[Dar], None] = _ignore
+    before_shortening: Callable[[Decision], None] = _ignore
+
+
+_USUAL = Strategy()
+
+
+def decide(
+    claim: Property,
+    deadline: Deadline,
+    strategy: Strategy = _USUAL,
+    *,
+    most_work: float = math.inf,
+    shorten: bool = True,
+    limits: tuple[Limit, ...] = (),
+) -> Decision:
+    """The deadline is looked at between solver calls; a worker process makes it firm.
+
+    Once some failing run is known, the search for a shortest one gets a fixed amount of work, and
+    at most half of the time that is left.
+    """
+    dar, unrolling = _engines(claim, strategy, limits)
+    searches = {
+        engine: _rounds(dar, strategy.after_round) if engine == "dar" else _bounded(unrolling)
+        for engine in strategy.engines
+    }
+    spent, shares = dict.fromkeys(searches, 0), _SHARES
+    known: Trace | None = None
+    work = cleared = 0
+    while searches and work < most_work and not deadline.passed:
+        engine = min(searches, key=lambda one: spent[one] / shares[one])
+        try:
+            next(searches[engine])
+        except StopIteration as stop:
+            if stop.value is not None:
+                answer = _confirmed(claim, stop.value)
+                return Decision(answer, engine, shortest=isinstance(answer, Refuted))
+            del searches[engine]
+        before, work = work, dar.meter.work + unrolling.meter.work
+        spent[engine] += work - before
+        cleared = max(dar.cleared, unrolling.cleared)
+        if known is None and dar.long_failure:
+            known = up_to_first_failure(claim, dar.long_failure)
+            so_far = Decision(_confirmed(claim, known), "dar", out_of_time=True)
+            strategy.before_shortening(so_far)
+            spent, shares = dict.fromkeys(searches, 0), _SHARES_WHEN_SHORTENING
+            most_work = min(most_work, work + _SHORTENING_WORK)
+            deadline = deadline.share(0.5)
+        if known and (cleared >= known.depth or not shorten):
+            break
+    out_of_time = deadline.passed
+    if known:
+        shortest = cleared >= known.depth
+        return Decision(_confirmed(claim, known), "dar", shortest, out_of_time and not shortest)
+    cause = TIMED_OUT.reason if searches else "bounded model checking reached its size limit"
+    verdict = Unknown(f"{cause}; no run of up to {cleared} steps breaks it")
+    return Decision(verdict, out_of_time=out_of_time)
+
+
+def decide_named(
+    claim: Property, legend: Legend, deadline: Deadline, strategy: Strategy = _USUAL
+) -> Decision:
+    """Knowing which latches are counters, start again from their limits if the going is slow."""
+    search = partial(decide, claim, deadline, strategy)
+    if "dar" not in strategy.engines or not has_long_counter(legend):
+        return search()
+    first = search(most_work=_WORK_BEFORE_LIMITS)
+    if isinstance(first.verdict, Proved) or first.shortest or first.out_of_time:
+        return first
+    if isinstance(first.verdict, Refuted):
+        second = search()
+    else:
+        second = search(limits=find_limits(claim, legend, deadline.share(0.5)))
+    return second if second.engine or not first.engine else replace(first, out_of_time=True)
+
+
+def _engines(
+    claim: Property, strategy: Strategy, limits: tuple[Limit, ...]
+) -> tuple[Dar, Unrolling]:
+    system = System(claim, limits)
+    # Limits only burden real runs, but the paper's global test needs the same latches as DAR.
+    unrolling = Unrolling(System(claim) if limits and not strategy.published_order else system)
+    return Dar(system, unrolling, strategy.seed, strategy.published_order), unrolling
+
+
+def _rounds(dar: Dar, after_round: Callable[[Dar], None]) -> _Search:
+    while not isinstance(answer := (yield from dar.round()), Trace):
+        after_round(dar)
+        if answer is not None:
+            break
+        yield
+    return answer
+
+
+def _bounded(unrolling: Unrolling) -> _Search:
+    while not unrolling.full:
+        if trace := unrolling.deepen():
+            return trace
+        yield
+    return None
+
+
+def _confirmed(claim: Property, answer: Invariant | Trace) -> Proved[Invariant] | Refuted[Trace]:
+    try:
+        if isinstance(answer, Trace):
+            plain = tidied(claim, answer)
+            replay(claim, plain)
+            return Refuted(plain)
+        check_invariant(claim, answer.circuit())
+        return Proved(answer)
+    except Rejected as error:
+        raise RuntimeError(f"the checker rejects the answer found for {claim.name}") from error

@@ -1,0 +1,1 @@
+"""The model checker's answers, for people and for other tools."""

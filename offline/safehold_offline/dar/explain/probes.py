@@ -1,0 +1,112 @@
+"""Warns of what can never happen: a proof about it says less than its author thinks."""
+
+import random
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from safehold_offline.check.circuit.invariant import can_start, replay
+from safehold_offline.dar.engine.decide import Strategy, decide
+from safehold_offline.dar.engine.simulation import ALL_RUNS, at_reset, noise, restless_runs, settle
+from safehold_offline.dar.engine.system import System
+from safehold_offline.dar.engine.unrolling import Unrolling
+from safehold_offline.jobs import Deadline
+from safehold_offline.model.circuits import Design, Probe, Property
+from safehold_offline.model.verdict import Proved, Refuted
+from safehold_runtime.circuit import FALSE, Circuit
+from safehold_runtime.errors import InputError
+
+_MOST_RANDOM_STEPS = 20_000
+_MOST_EVALUATIONS = 3_000_000  # of a gate
+_LONGEST_RUN_TRIED = 4096
+_MOST_SIGNALS_UNROLLED = 100_000
+_WORK_A_PROBE = 15_000_000  # about a second and a half
+_MOST_UNDECIDED = 4
+
+
+@dataclass(frozen=True)
+class Notice:
+    kind: str  # a probe's kind, "assumptions" or "undecided"
+    subject: str
+    message: str
+
+
+def find_notices(design: Design, deadline: Deadline, seed: int) -> list[Notice]:
+    notices = list(_short_runs(design))
+    if not design.probes:
+        return notices
+    circuit = design.probes[0].happens.circuit
+    proviso = " under the assumptions" if circuit.constraints else ""
+    waiting, undecided = _unseen_at_random(circuit, design.probes, seed), list[Probe]()
+    while waiting and len(undecided) < _MOST_UNDECIDED:
+        probe = waiting.pop(0)
+        claim = probe.happens
+        decision = decide(claim, deadline, Strategy(seed), most_work=_WORK_A_PROBE, shorten=False)
+        match decision.verdict:
+            case Proved():
+                notices.append(Notice(probe.kind, probe.subject, claim.meaning + proviso))
+            case Refuted(trace):
+                for values in map(circuit.settle, replay(claim, trace), trace.inputs):
+                    waiting = [one for one in waiting if not values[one.happens.bad]]
+            case _:
+                undecided.append(probe)
+    for probe in undecided + waiting:
+        message = f"a short search could not tell whether {probe.happens.meaning}"
+        notices.append(Notice("undecided", probe.subject, message))
+    return notices
+
+
+def require_runs(design: Design, path: Path) -> None:
+    """Refuse assumptions that end every run: from then on, any property would hold.
+
+    A circuit's constraints may do that by AIGER's conventions, so it need only be able to start.
+    """
+    if not design.circuit.constraints:
+        return
+    step = 0 if not can_start(design.circuit) else None
+    if step is None and design.assumptions:
+        step = _last_step(design.circuit)
+    if step is not None:
+        what = "assumptions" if design.assumptions else "constraints"
+        when = f"by step {step} of any run" if step else "at reset"
+        problem = f"no input meets the {what} {when}, so a proof would say nothing"
+        raise InputError(path, problem, "Loosen one of them.", what)
+
+
+def _short_runs(design: Design) -> Iterator[Notice]:
+    may_end = design.circuit.constraints and not design.assumptions  # see `require_runs`
+    if may_end and (step := _last_step(design.circuit)) is not None:
+        message = f"the assumptions fail by step {step} of every run"
+        yield Notice("assumptions", "", f"{message}, so from then on properties hold vacuously")
+
+
+def _last_step(circuit: Circuit) -> int | None:
+    """The step by which every run has broken a constraint, if a bounded search finds one."""
+    system = System(Property("the assumptions", circuit, FALSE))
+    unrolling = Unrolling(system)
+    longest = min(_LONGEST_RUN_TRIED, 1 + _MOST_SIGNALS_UNROLLED // system.circuit.variables)
+    if unrolling.can_last(longest) is not False:
+        return None
+    return bisect_left(range(longest), True, key=lambda x: unrolling.can_last(x + 1) is False)
+
+
+def _unseen_at_random(circuit: Circuit, probes: Sequence[Probe], seed: int) -> list[Probe]:
+    chance, unseen = random.Random(seed), list(probes)
+    state, inputs = at_reset(chance, circuit), noise(chance, circuit.inputs)
+    allowed = ALL_RUNS
+    for step in range(1, min(_MOST_RANDOM_STEPS, _MOST_EVALUATIONS // circuit.variables)):
+        redrawn = restless_runs(step) | ALL_RUNS & ~allowed
+        draws = zip(inputs, noise(chance, circuit.inputs), strict=True)
+        inputs = [held ^ flips & redrawn for held, flips in draws]
+        values = settle(circuit, state, inputs)
+        allowed = ALL_RUNS
+        for literal in circuit.constraints:
+            allowed &= values[literal]
+        unseen = [one for one in unseen if not values[one.happens.bad] & allowed]
+        if not unseen:
+            break
+        # A run whose inputs broke an assumption stays where it is.
+        pairs = zip(circuit.latches, state, strict=True)
+        state = [values[latch.next] & allowed | now & ~allowed for latch, now in pairs]
+    return unseen

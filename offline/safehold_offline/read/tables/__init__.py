@@ -1,1 +1,0 @@
-"""Users' tables: telemetry, labels and recorded pairs. No proof rests on these."""

@@ -1,0 +1,1 @@
+"""Writes results whole, and replaces only what safehold wrote."""

@@ -1,0 +1,1 @@
+"""The prover of obligations that all other searches share."""

@@ -1,0 +1,1 @@
+"""Reads tables as ground software and spreadsheets export them."""
