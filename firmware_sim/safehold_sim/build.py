@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from safehold_offline.model.mission import Mission
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import Mismatched
 from safehold_runtime.bundle import load_bundle
 from safehold_runtime.errors import InputError
 from safehold_runtime.files import read_limited
@@ -76,5 +76,5 @@ def _read_one(folder: Path, trust: Path) -> Build:
     plan = load_bundle(bundle, trusted_key)
     evidence = read_evidence(folder / "evidence")
     if evidence.sha256() != plan.evidence_sha256:
-        raise Rejected("the bundle was not made from this evidence")
+        raise Mismatched("the bundle was not made from this evidence")
     return Build(bundle, plan, read_mission(subjects(evidence, 1)[0]))

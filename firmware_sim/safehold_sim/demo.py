@@ -13,6 +13,7 @@ from safehold_offline.report.output.files import unused, writing
 from safehold_offline.report.output.proofs import EARLIER
 from safehold_offline.signing import generate_keys, read_private_key
 from safehold_runtime.image import read_public_key
+from safehold_runtime.verdict import Word
 from safehold_sim.bench import fly_scenarios
 from safehold_sim.results.outcome import Outcome
 
@@ -40,7 +41,7 @@ def demonstrate(out: Path, deadline: Deadline, seed: int, jobs: int | None) -> D
         generate_keys(out / "demo")
     key = read_private_key(private)
     certification = certify_mission(mission, out, deadline, key=key, seed=seed, jobs=jobs)
-    if certification.verdict != "proved":
+    if certification.verdict is not Word.PROVED:
         return Demonstration(certification)
     _log.info("Checking the signed bundle and its evidence, as a reviewer would")
     review = check_folder(out, read_public_key(public))

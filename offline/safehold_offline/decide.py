@@ -31,6 +31,7 @@ from safehold_offline.read.system import SystemFile
 from safehold_offline.report.output.proofs import optional_proof_folder
 from safehold_offline.report.system_plots import plot_system
 from safehold_runtime.errors import InputError
+from safehold_runtime.verdict import Word
 
 _PLOT_SECONDS = 6.0
 
@@ -42,7 +43,7 @@ class Answer:
     margin: Margin | None = None
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Word:
         return self.findings.verdict(self.system)
 
     @property
@@ -61,7 +62,7 @@ class Answer:
         if not best or self.findings.refuted_by_run(self.system):
             return None
         refuting = min(best, key=lambda one: one.bounds.least_upper)
-        return rule_of((refuting if self.verdict == "refuted" else best[0]).certificate)
+        return rule_of((refuting if self.verdict is Word.REFUTED else best[0]).certificate)
 
 
 def decide_system(

@@ -38,15 +38,7 @@ from safehold_runtime.refusal import BundleRefused, Refusal, require
 from safehold_runtime.sections import Reader, Writer
 from safehold_runtime.signals import BOARD_SIGNALS, signal_widths
 
-__all__ = [
-    "BundleRefused",
-    "Refusal",
-    "decode_plan",
-    "encode_plan",
-    "load_bundle",
-    "open_image",
-    "read_public_key",
-]
+__all__ = ["BundleRefused", "Refusal", "load_bundle", "open_image", "read_public_key"]
 
 # With these, a period's request and its reply each fit one frame of the link.
 MAX_LOOPS = 16
@@ -104,7 +96,7 @@ def encode_plan(plan: Plan) -> bytes:
     if plan.policy:
         write_graph(out, plan.policy)
     if plan.bars:
-        _write_bars(out, plan.bars)
+        write_bars(out, plan.bars)
     return out.finish()
 
 
@@ -127,12 +119,12 @@ def decode_plan(payload: bytes | memoryview) -> Plan:
     _require_distinct([wheel.name for wheel in wheels])
     actuators = _read_actuators(source, sum(len(loop.commands) for loop in loops) + len(wheels))
     modes = _read_modes(source, sum(signal_widths([wheel.name for wheel in wheels]).values()))
-    invariant = _read_invariant(source, modes.circuit)
+    invariant = read_invariant(source, modes.circuit)
     setpoint = _read_signals(source) if setpoints else ()
     require(len(setpoint) == setpoints, Refusal.BAD_VALUE, "the set-point")
     seen = sum(len(loop.states) + len(loop.commands) for loop in loops) + len(wheels) + setpoints
     policy = read_graph(source, "policy", seen + actions, actions) if actions else None
-    bars = _read_bars(source, modes) if flags & FLAG_BARS else None
+    bars = read_bars(source, modes) if flags & FLAG_BARS else None
     source.finish()
     return Plan(
         name=name,
@@ -163,11 +155,26 @@ def _write_loop(out: Writer, loop: Loop) -> None:
     for controller in (loop.network, loop.fallback):
         write_graph(out, controller.graph)
         _write_ranges(out, controller.limits)
-    _write_ranges(out, loop.guard.box)
-    write_graph(out, loop.guard.outer)
-    write_graph(out, loop.guard.inner)
-    out.floats(astuple(loop.guard.levels))
-    write_graph(out, loop.guard.successor)
+    write_guard(out, loop.guard)
+
+
+def write_guard(out: Writer, guard: Guard) -> None:
+    _write_ranges(out, guard.box)
+    write_graph(out, guard.outer)
+    write_graph(out, guard.inner)
+    out.floats(astuple(guard.levels))
+    write_graph(out, guard.successor)
+
+
+def read_guard(source: Reader, name: str, y: int, u: int, tests_command: bool) -> Guard:
+    """For a loop with so many measurements and commands."""
+    return Guard(
+        _read_ranges(source, y),
+        read_graph(source, f"{name}.outer", y, 1),
+        read_graph(source, f"{name}.inner", y + u * tests_command, 1),
+        Levels(*source.floats(4).tolist()),
+        read_graph(source, f"{name}.successor", 2 * y + u, None),
+    )
 
 
 def _read_loop(source: Reader, flags: int) -> Loop:
@@ -175,7 +182,6 @@ def _read_loop(source: Reader, flags: int) -> Loop:
     states, commands = _read_signals(source), _read_signals(source)
     sensor_range = _read_ranges(source, len(states))
     y = len(states) + len(commands) * bool(flags & FLAG_DELAYED)
-    tested = y + len(commands) * bool(flags & FLAG_TESTS_COMMAND)
     network, fallback = (
         Controller(
             read_graph(source, f"{name}.{role}", inputs, len(commands)),
@@ -183,13 +189,7 @@ def _read_loop(source: Reader, flags: int) -> Loop:
         )
         for role, inputs in (("network", flags >> ACTION_SHIFT or y), ("fallback", y))
     )
-    guard = Guard(
-        _read_ranges(source, y),
-        read_graph(source, f"{name}.outer", y, 1),
-        read_graph(source, f"{name}.inner", tested, 1),
-        Levels(*source.floats(4).tolist()),
-        read_graph(source, f"{name}.successor", 2 * y + len(commands), None),
-    )
+    guard = read_guard(source, name, y, len(commands), bool(flags & FLAG_TESTS_COMMAND))
     return Loop(name, states, commands, sensor_range, network, fallback, guard)
 
 
@@ -256,7 +256,7 @@ def _read_modes(source: Reader, inputs: int) -> ModeLogic:
     return ModeLogic(circuit, armed, network, fallback, mode, names, commands, properties)
 
 
-def _read_invariant(source: Reader, circuit: Circuit) -> Circuit:
+def read_invariant(source: Reader, circuit: Circuit) -> Circuit:
     invariant = read_circuit(source, "invariant", len(circuit.latches))
     shaped = len(invariant.outputs) == 1 and not invariant.latches
     require(shaped, Refusal.BAD_CIRCUIT, "the invariant needs one output and no latches")
@@ -265,13 +265,13 @@ def _read_invariant(source: Reader, circuit: Circuit) -> Circuit:
     return invariant
 
 
-def _write_bars(out: Writer, bars: Bars) -> None:
+def write_bars(out: Writer, bars: Bars) -> None:
     write_circuit(out, bars.circuit)
     masks = [sum(1 << code for code in codes) for codes in bars.lifts]
     out.words([mask >> 32 * word & 0xFFFFFFFF for mask in masks for word in range(LIFT_WORDS)])
 
 
-def _read_bars(source: Reader, modes: ModeLogic) -> Bars:
+def read_bars(source: Reader, modes: ModeLogic) -> Bars:
     circuit = read_circuit(source, "bars", len(modes.circuit.latches))
     count = len(circuit.outputs)
     require(not circuit.latches, Refusal.BAD_CIRCUIT, "the bars have latches")

@@ -10,8 +10,9 @@ from typing import NoReturn
 import click
 
 from safehold_runtime.files import unwritable
+from safehold_runtime.verdict import Word
 
-EXIT_CODES = {"proved": 0, "passed": 0, "refuted": 1, "failed": 1, "unknown": 3}
+EXIT_CODES = {Word.PROVED: 0, Word.PASSED: 0, Word.REFUTED: 1, Word.FAILED: 1, Word.UNKNOWN: 3}
 EXIT_BAD_INPUT = 2
 EXIT_BUG = 70
 EXIT_INTERRUPTED = 130
@@ -41,7 +42,7 @@ def show(text: str) -> None:
         raise unwritable("standard output", error) from error
 
 
-def finish(as_json: bool, verdict: str, text: str, fields: Mapping[str, object]) -> NoReturn:
+def finish(as_json: bool, verdict: Word, text: str, fields: Mapping[str, object]) -> NoReturn:
     """Print a command's result, and exit with the code of its verdict."""
     show(json.dumps({"verdict": verdict, **fields}, allow_nan=False) if as_json else text)
     raise click.exceptions.Exit(EXIT_CODES[verdict])

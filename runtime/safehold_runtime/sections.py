@@ -4,9 +4,9 @@ Sections lie end to end in the table's order, and a reader takes each exactly on
 """
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from safehold_runtime.functions import Floats
 from safehold_runtime.image import MAX_PAYLOAD_BYTES
 from safehold_runtime.refusal import BundleRefused, Refusal, require
+
+T = TypeVar("T")
 
 FORMAT = 1
 MAX_TEXT_BYTES = 1024
@@ -67,6 +69,12 @@ class Writer:
             table += _ENTRY.pack(kind, start + len(body), len(data))
             body += data + _padding(len(data))
         return _HEADER.pack(_MAGIC, FORMAT, start + len(body), len(self._sections)) + table + body
+
+
+def written(write: Callable[[Writer, T], None], value: T) -> bytes:
+    out = Writer()
+    write(out, value)
+    return out.finish()
 
 
 class Reader:

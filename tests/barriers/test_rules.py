@@ -15,7 +15,7 @@ from safehold_offline.check.stochastic.drift_rules import RULES, Constants
 from safehold_offline.check.stochastic.invariant_rule import core_obligations, invariant_obligations
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.certificates import Invariant
-from safehold_offline.model.verdict import Proved, Refuted, Rejected
+from safehold_offline.model.verdict import Candidate, Refuted, Rejected
 from safehold_offline.search.split import prove
 from support.command import SHARED, needs_shared
 from support.systems import drift, one_state, system_of, through
@@ -207,7 +207,7 @@ def test_a_core_has_to_be_proved(tmp_path, case):
     assert isinstance(verdict, Refuted)
     mended = case | {"transition_matrix": [[0, 1, 0], [0, 1, 0], [0, 0, 1]]}
     verdict, _ = core_of(closed := as_system(tmp_path, mended), 1)
-    assert isinstance(verdict, Proved)
+    assert isinstance(verdict, Candidate)
     core = Invariant(barrier, 1, {"step": verdict.proof})
     certificate = drift("infinite-lower", logarithm(case["B"]), 1, 0, core=core)
     assert check_certificate(closed, certificate).lower > 0.999

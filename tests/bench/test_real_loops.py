@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from safehold_offline.barrier.guard.scenario import as_scenario
 from safehold_offline.barrier.guard.search import find_guard
 from safehold_offline.certify import certify_mission
-from safehold_offline.check.mission.claims import mission_claims
+from safehold_offline.check.claims import mission_claims
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.mission import Latency
 from safehold_offline.read.mission import read_mission
 from safehold_offline.read.sources import Source
-from safehold_offline.report.scenario import as_scenario
 from safehold_runtime.errors import InputError
 from safehold_sim.build import read_build
 from safehold_sim.flying.unguarded import fly_unguarded
@@ -141,9 +141,8 @@ def test_certify_writes_a_failing_run_that_the_bench_repeats(pendulum_build, tmp
     """The old build flies the run that refutes a wider fault range."""
     folder = shutil.copytree(pendulum_build.folder, tmp_path / "wider")
     edit(folder / "mission.toml", "[-1.0, 1.0]", "[-4.5, 4.5]")
-    monkeypatch.setattr(
-        "safehold_offline.certify.mission.search_advice", lambda *_: []
-    )  # it is slow
+    # Advice is slow.
+    monkeypatch.setattr("safehold_offline.certify.mission.search_advice", lambda *_: [])
     certify_mission(folder / "mission.toml", tmp_path / "out", Deadline(), jobs=1)
     (path,) = (tmp_path / "out/counterexamples").glob("*.toml")
     with path.with_suffix(".csv").open() as file:
@@ -158,9 +157,9 @@ def test_a_run_that_refutes_fine_is_flown_unguarded(pendulum_build, pendulum, tm
     folder = shutil.copytree(pendulum_build.folder, tmp_path / "windy")
     edit(folder / "pendulum.toml", "[-0.1, 0.1] }", "[-0.9, 0.9] }")
     mission = read_mission(Source.at(folder / "mission.toml"))
-    verdicts = find_guard(mission.loops[0], Deadline(), 0, generous=False).verdicts
+    verdicts = find_guard(mission.loops[0], Deadline(), 0, maximise=False).verdicts
     run = verdicts["nominal"].counterexample
-    (claim,) = (one for one in mission_claims(mission) if one.kind == "nominal")
+    (claim,) = (one for one in mission_claims(mission) if one.part == "nominal")
     (path := tmp_path / "run.toml").write_bytes(as_scenario(mission, claim, run))
     track = fly_unguarded(read_trials(path, pendulum)[0])
     assert np.allclose(track.samples, [row[:2] for row in run.rows], atol=1e-3)

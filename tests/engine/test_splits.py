@@ -10,7 +10,7 @@ from safehold_offline.jobs import Deadline
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.obligation import Obligation, SplitProof
 from safehold_offline.model.proof_file import decode_proof, encode_proof
-from safehold_offline.model.verdict import Proved, Refuted, Rejected
+from safehold_offline.model.verdict import Candidate, Refuted, Rejected
 from safehold_offline.search.split import Stuck, prove
 from safehold_runtime.graph import Op
 
@@ -111,7 +111,7 @@ def test_a_goal_does_not_hold_where_the_graph_is_undefined():
     inverse = builder.apply(Op.DIV, 1.0, builder.input - 0.3, exact=True)
     graph = builder.finish(builder.join([builder.input - 5.0, inverse]))
     obligation = Obligation("pole", graph, -ONES[:1], ONES[:1], (), ((0,),))
-    assert not isinstance(prove(obligation, Deadline()), Proved)
+    assert not isinstance(prove(obligation, Deadline()), Candidate)
     with pytest.raises(Rejected):
         check_split_proof(obligation, make_proof(rows=[[(graph.offsets[-2], 1)]]))
 

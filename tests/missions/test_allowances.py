@@ -10,21 +10,20 @@ import onnx
 import pytest
 
 from safehold_models.train_wheel import FOLDER
+from safehold_offline.barrier.allowances import find_allowances
 from safehold_offline.barrier.falsifier import falsify
 from safehold_offline.barrier.guard.admission import at_rest, lockout
-from safehold_offline.barrier.guard.allowances import find_allowances
 from safehold_offline.barrier.guard.search import find_guard
 from safehold_offline.barrier.subjects import loop_subject
 from safehold_offline.certify import certify_mission
 from safehold_offline.certify.pack import bind
-from safehold_offline.certify.questions import mission_questions
+from safehold_offline.check.claims import mission_claims
 from safehold_offline.check.folder import check_evidence
-from safehold_offline.check.mission.allowances import ALLOWANCES, with_stored_allowances
-from safehold_offline.check.mission.claims import mission_claims
-from safehold_offline.check.mission.delay import remembering
+from safehold_offline.check.loop import augmented_with_delay
 from safehold_offline.jobs import Deadline
+from safehold_offline.read.allowances import ALLOWANCES, with_stored_allowances
 from safehold_offline.read.evidence import read_evidence
-from safehold_offline.read.mission import read_mission, read_mission_files
+from safehold_offline.read.mission import read_mission
 from safehold_offline.read.sources import Source
 from safehold_runtime import flight
 from safehold_runtime.bundle import decode_plan, encode_plan
@@ -32,6 +31,7 @@ from safehold_runtime.errors import InputError
 from safehold_runtime.events import Driver
 from safehold_runtime.link import Tick
 from safehold_runtime.plan import Ranges
+from support.claims import verdict_on
 from support.networks import perceptron
 
 pytestmark = pytest.mark.xdist_group("allowances")
@@ -57,6 +57,7 @@ hard.limits.x = [-3, 3]
 {rest}
 """
 LATE = "latency.command_s = 1"
+CHANCE = "probability:tank.calm"
 CALM = 'probability.calm = { unsafe = "abs(x) > 0.2", at_least = 0.99, horizon = 20 }'
 WHEEL = """applied.u = "{gain} * wheel.speed - motor"
 [actuator.motor]
@@ -83,12 +84,6 @@ def certified(path):
     return certify_mission(path, path.parent / "out", Deadline.after(300), jobs=1)
 
 
-def searched(path, kind):
-    files = read_mission_files(Source.at(path))
-    claims = [claim for claim in mission_claims(files.mission) if claim.kind == kind]
-    return mission_questions(files, claims)[0].search(Deadline.after(300), 0)
-
-
 def allowed(path):
     mission = read_mission(Source.at(path))
     return with_stored_allowances(mission, find_allowances(mission, Deadline(), 0)).loops[0]
@@ -109,20 +104,20 @@ def failures_with(result, **allowances):
 def test_a_probability_allows_for_any_pending_command(tmp_path):
     """The fallback's 0.3 is on its way as the network takes over, and takes x past 0.2."""
     path = tank(tmp_path, top=LATE, fallback="0.3 - 0.1 * x", rest=CALM)
-    assert searched(path, "probability").word == "refuted"
+    assert verdict_on(CHANCE, path).word == "refuted"
 
 
 @pytest.mark.parametrize("wide", [{"network": 3}, {"limit": 3}])
 def test_a_pending_command_that_is_never_sent_refutes_no_probability(tmp_path, wide):
     claim = 'probability.calm = { unsafe = "abs(x) > 1.5", at_least = 1 }'
-    verdict = searched(tank(tmp_path, top=LATE, rest=claim, **wide), "probability")
+    verdict = verdict_on(CHANCE, tank(tmp_path, top=LATE, rest=claim, **wide))
     assert verdict.word == "unknown" and "narrow them" in verdict.reason
 
 
 def test_a_probability_allows_for_the_default_command(tmp_path):
     claim = 'probability.calm = { unsafe = "abs(x) > 1", at_least = 1, controller = "fallback" }'
     path = tank(tmp_path, top=f"{LATE}\ndefault_command.motor = 1.5", rest=f"{claim}\n{STAGE}")
-    assert searched(path, "probability").word == "unknown"
+    assert verdict_on(CHANCE, path).word == "unknown"
 
 
 def test_fine_is_not_refuted_by_a_command_that_no_take_over_has_pending(tmp_path):
@@ -130,7 +125,7 @@ def test_fine_is_not_refuted_by_a_command_that_no_take_over_has_pending(tmp_path
     mission = {"network": 0.5, "fallback": "0.3 - 0.1 * x", "rest": "fine.limits.x = [-0.3, 0.3]"}
     path = tank(tmp_path, "0.5 * x + u - 0.3 + d", top=LATE, **mission)
     onnx.save(perceptron(([[-0.2]], [0.3])), tmp_path / "net.onnx")
-    loop = remembering(allowed(path))
+    loop = augmented_with_delay(allowed(path))
     assert not falsify(loop_subject(loop, loop.fine), 20, Deadline(), np.random.default_rng(0))
 
 
@@ -150,7 +145,7 @@ def test_the_board_arms_in_the_initial_set_whatever_led_there(tmp_path):
 def test_a_command_that_is_never_sent_refutes_nothing(tmp_path):
     for fallback, verdict in (("clip(-x, -0.5, 0.5)", "unknown"), ("-0.1 * x", "refuted")):
         path = tank(tmp_path, fallback=fallback, limit=1e6, rest=STAGE)
-        assert searched(path, "motor").word == verdict
+        assert verdict_on("motor", path).word == verdict
         # The allowance for rounding is 15, and a run that drew it would fail at once.
         (loop,) = read_mission(Source.at(path)).loops
         assert not falsify(loop_subject(loop, loop.hard), 20, Deadline(), np.random.default_rng(0))
@@ -162,7 +157,7 @@ def test_wide_limits_cost_nothing_where_commands_are_sent_as_they_are(tmp_path):
 
 
 def without_regions(mission):
-    return [claim for claim in mission_claims(mission) if claim.kind != "region"]
+    return [claim for claim in mission_claims(mission) if claim.group != "regions"]
 
 
 def test_a_feed_forward_is_proved_only_with_the_tachometers_error(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 import base64
 import json
 import shutil
+from dataclasses import replace
 from functools import partial
 from xml.etree import ElementTree
 
@@ -8,14 +9,19 @@ import numpy as np
 import pytest
 
 from safehold_models.examples import copy_example
-from safehold_offline.certify import questions
-from safehold_offline.certify.schedule import search_mission
-from safehold_offline.check.mission.claims import mission_claims
+from safehold_offline.barrier.allowances import with_allowances
+from safehold_offline.barrier.guard import prover
+from safehold_offline.certify import certify_mission
+from safehold_offline.certify.schedule import Schedule, provers_of
+from safehold_offline.check.claims import mission_claims
+from safehold_offline.check.folder import check_folder
+from safehold_offline.dar.properties import PropertyProver
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.jobs.cache import Cache
 from safehold_offline.model.verdict import Unknown
 from safehold_offline.read.mission import read_mission_files
 from safehold_offline.read.sources import Source
+from safehold_offline.search.prover import Found
 from support.command import safehold
 from support.files import edit
 
@@ -41,22 +47,31 @@ def cache(pendulum_build, tmp_path):
 def searches(monkeypatch):
     """The loops that a guard was searched for. None is found."""
     asked = []
-    monkeypatch.setattr(
-        questions, "find_guard", lambda loop, *_: asked.append(loop.name) or Unknown("not now")
-    )
+
+    def search(self, *_):
+        asked.append(self.loop.name)
+        return Unknown("not now")
+
+    monkeypatch.setattr(prover.GuardProver, "search", search)
     return asked
 
 
 def searched(mission, cache, seconds=600):
-    files = read_mission_files(Source.at(mission))
-    claims = mission_claims(files.mission)
-    return search_mission(files, claims, InThisProcess(), Cache(cache), Deadline.after(seconds), 0)
+    """For each claim: its failure's word, or "found"; and whether that came from the cache."""
+    files, workers, deadline = (
+        read_mission_files(Source.at(mission)),
+        InThisProcess(),
+        Deadline.after(seconds),
+    )
+    files = replace(files, mission=with_allowances(files.mission, workers, deadline, 0))
+    claims, schedule = mission_claims(files.mission), Schedule(workers, Cache(cache), deadline, 0)
+    schedule.run(list(provers_of(claims, files)))
+    return {x: (getattr(schedule.failure(x), "word", "found"), schedule.cached(x)) for x in claims}
 
 
 def search(mission, cache):
-    """Each claim's verdict, or "cached"."""
-    done = searched(mission, cache)
-    return {c.name: "cached" if c in done.cached else done.verdicts[c].word for c in done.claims}
+    done = searched(mission, cache).items()
+    return {claim.name: "cached" if cached else word for claim, (word, cached) in done}
 
 
 def test_an_unchanged_mission_reuses_every_proof(mission, cache, pendulum_build, tmp_path):
@@ -121,7 +136,7 @@ def test_a_damaged_entry_costs_a_search(mission, cache, searches, damage):
     for path in cache.iterdir():
         path.write_text(damage(path.read_text()))
     found = search(mission, cache)
-    assert (found["motor"], found["modes"], searches) == ("proved", "proved", ["pendulum"])
+    assert (found["motor"], found["modes"], searches) == ("found", "found", ["pendulum"])
     assert search(mission, cache)["motor"] == "cached"
 
 
@@ -132,16 +147,15 @@ def without_fine(mission, limits):
 
 
 def loop_verdicts(mission, cache, seconds=600):
-    done = searched(mission, cache, seconds)
-    claims = [claim for claim in done.claims if claim.where == (0,)]
-    return {claim.kind: (done.verdicts[claim].word, claim in done.cached) for claim in claims}
+    done = searched(mission, cache, seconds).items()
+    return {claim.part: found for claim, found in done if claim.family == "guard"}
 
 
 @pytest.mark.parametrize(("limits", "word"), [([-0.01, 0.01], "refuted"), (UNPROVABLE, "unknown")])
 def test_a_loop_whose_optional_fine_fails_is_reused(mission, cache, limits, word, request):
     without_fine(mission, limits)
     first = loop_verdicts(mission, cache)
-    assert (first["nominal"], first["fallback"]) == ((word, False), ("proved", False))
+    assert (first["nominal"], first["fallback"]) == ((word, False), ("found", False))
     searches = request.getfixturevalue("searches")
     assert loop_verdicts(mission, cache) == {kind: (one[0], True) for kind, one in first.items()}
     loop_verdicts(mission, cache, seconds=6000)
@@ -154,37 +168,59 @@ def test_a_forged_refutation_is_rejected(mission, cache, caplog, request):
     without_fine(mission, [-0.01, 0.01])
     loop_verdicts(mission, cache)
     request.getfixturevalue("searches")
-    (path,) = (path for path in cache.iterdir() if '"nominal run"' in path.read_text())
+    (path,) = (path for path in cache.iterdir() if '"nominal refuted"' in path.read_text())
     entry = Cache(cache).load(path.stem)
-    run = np.frombuffer(entry.parts["nominal run"])
+    run = np.frombuffer(entry.parts["nominal refuted"])
     for factor, why in ((0, "does not fail"), (100, "is outside the mission's ranges")):
-        entry.parts["nominal run"] = (run * factor).tobytes()
+        entry.parts["nominal refuted"] = (run * factor).tobytes()
         Cache(cache).save(path.stem, entry)
         assert loop_verdicts(mission, cache)["nominal"] == ("unknown", False)
         assert f"a failing run {why}" in caplog.text
 
 
-def test_fine_is_not_accepted_in_part(mission, cache, searches):
+@pytest.mark.usefixtures("no_plots")
+def test_fine_is_not_accepted_in_part(mission, cache, tmp_path):
     edit(mission, "format = 1", 'format = 1\nrequire = ["properties"]')
     (path,) = (path for path in cache.iterdir() if '"guard"' in path.read_text())
     entry = Cache(cache).load(path.stem)
     entry.parts["engage unknown"], entry.seconds = entry.parts.pop("engage"), 1e6
     Cache(cache).save(path.stem, entry)
-    assert search(mission, cache)["pendulum.nominal"] == "unknown" and searches
+    result = certify_mission(mission, tmp_path / "out", Deadline.after(600), cache=cache, jobs=1)
+    assert {one.verdict for one in result.outcomes if one.claim.group == "fine"} == {"unknown"}
+    assert result.verdict == "proved" and check_folder(tmp_path / "out").passed
+
+
+@pytest.mark.usefixtures("no_plots")
+@pytest.mark.parametrize(("required", "verdict"), [("[]", "proved"), ('["properties"]', "unknown")])
+def test_a_search_that_is_wrong_proves_nothing(
+    mission, cache, tmp_path, monkeypatch, required, verdict
+):
+    edit(mission, "format = 1", f"format = 1\nrequire = {required}")
+    monkeypatch.setattr("safehold_offline.certify.mission.workers_for", lambda *_: InThisProcess())
+    monkeypatch.setattr(PropertyProver, "content", lambda _: "not in the cache")
+    monkeypatch.setattr(
+        PropertyProver, "search", lambda *_: Found({"proof": b"aag 0 0 0 1 0\n1\n"})
+    )
+    result = certify_mission(mission, tmp_path / "out", Deadline.after(600), cache=cache)
+    (wrong,) = (one for one in result.outcomes if one.verdict != "proved")
+    assert wrong.claim.group == "properties" and "the checker rejected" in wrong.detail
+    review = check_folder(tmp_path / "out")
+    assert result.verdict == verdict and review.passed == (verdict == "proved")
+    assert review.unclaimed == [wrong.claim.name] if review.passed else not review.payload
 
 
 def test_identical_loops_share_one_search(mission, tmp_path, monkeypatch):
     text = mission.read_text()
     mission.write_text(text + text[text.index("[loop.") :].replace("loop.pendulum", "loop.twin"))
-    asked, find = [], questions.find_guard
+    asked, find = [], prover.find_guard
     monkeypatch.setattr(
-        questions, "find_guard", lambda loop, *rest: asked.append(loop.name) or find(loop, *rest)
+        prover, "find_guard", lambda loop, *rest: asked.append(loop.name) or find(loop, *rest)
     )
     found = search(mission, tmp_path / "cache")
     assert asked == ["pendulum"]
-    assert "twin.fallback" in found and set(found.values()) == {"proved"}
+    assert "twin.fallback" in found and set(found.values()) == {"found"}
 
 
 def test_a_cache_that_cannot_be_written_stops_nothing(mission, searches, caplog):
-    assert search(mission, mission / "cache")["modes"] == "proved"
+    assert search(mission, mission / "cache")["modes"] == "found"
     assert caplog.text.count("without caching") == 1

@@ -146,7 +146,7 @@ def test_an_interrupted_run_leaves_the_previous_output(
         # A test runner in the background may have been told to ignore Ctrl-C.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        assert any("proved" in line for line in process.stderr)
+        assert any("proof found" in line for line in process.stderr)
         process.send_signal(stop)
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == code

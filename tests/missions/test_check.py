@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from safehold_offline.certify.pack import bind
+from safehold_offline.check.claims import mission_claims
 from safehold_offline.check.folder import check_folder
-from safehold_offline.check.mission.claims import mission_claims
 from safehold_offline.check.stochastic.barrier import certified_bounds
 from safehold_offline.jobs.cache import key_of
 from safehold_offline.model.builder import Builder
@@ -139,7 +139,9 @@ def remembered_bounds(system, stored, **options):
 
 @pytest.fixture
 def forgery(pointing_build, tmp_path, monkeypatch):
-    monkeypatch.setattr("safehold_offline.check.mission.chance.certified_bounds", remembered_bounds)
+    monkeypatch.setattr(
+        "safehold_offline.check.claims.probability.certified_bounds", remembered_bounds
+    )
     return Forgery(pointing_build, tmp_path)
 
 
@@ -185,7 +187,7 @@ FALSE = {
 
 def test_an_unchanged_forgery_passes_and_every_kind_of_claim_is_forged(forgery):
     assert forgery.failures() == {}
-    kinds = {claim.name: claim.kind for claim in mission_claims(forgery.mission())}
+    kinds = {claim.name: (type(claim), claim.part) for claim in mission_claims(forgery.mission())}
     assert {kinds[name] for name in FALSE} == set(kinds.values())
 
 

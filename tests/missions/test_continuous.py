@@ -9,35 +9,32 @@ from scipy.integrate import solve_ivp
 
 from safehold_models.examples import copy_example
 from safehold_offline.certify.pack import bind
-from safehold_offline.certify.questions import continuous_question
+from safehold_offline.check.claims import mission_claims
 from safehold_offline.check.folder import check_evidence
-from safehold_offline.check.mission.claims import mission_claims
-from safehold_offline.check.mission.continuous import continuous_claim, is_continuous
-from safehold_offline.jobs import Deadline
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.read.evidence import read_evidence
 from safehold_offline.read.mission import read_mission
 from safehold_offline.read.sources import Source
 from safehold_runtime.bundle import decode_plan, encode_plan
 from safehold_runtime.errors import InputError
+from support.claims import verdict_on
 from support.command import safehold
 from support.files import edit
 
 INERTIA = np.array([40.0, 50.0, 60.0])
 
 
-def mission_with(folder, *edits):
+def edited(folder, *edits):
     path = copy_example("three-axis", folder)
     for file, old, new in edits:
         text = (folder / file).read_text()
         assert old in text
         (folder / file).write_text(text.replace(old, new, 1))
-    return read_mission(Source.at(path))
+    return path
 
 
-def verdict_on(name, mission):
-    (claim,) = (one for one in mission_claims(mission) if one.name == name)
-    return continuous_question(claim, mission).search(Deadline.after(120), 0)
+def mission_with(folder, *edits):
+    return read_mission(Source.at(edited(folder, *edits)))
 
 
 def test_check_accepts_the_example_with_its_coupling_and_gaps(three_axis_build):
@@ -81,8 +78,8 @@ def test_check_accepts_the_example_with_its_coupling_and_gaps(three_axis_build):
     ],
 )
 def test_a_plant_that_its_loops_do_not_cover_is_refuted(tmp_path, claim, file, old, new):
-    verdict = verdict_on(claim, mission_with(tmp_path, (file, old, new)))
-    assert verdict.word == "refuted" and "Try " in verdict.counterexample
+    verdict = verdict_on(claim, edited(tmp_path, (file, old, new)))
+    assert verdict.word == "refuted" and "Try " in verdict.counterexample.text
 
 
 def test_the_checker_takes_no_coupling_on_trust(three_axis_build):
@@ -169,11 +166,11 @@ def one_axis(folder, force):
 def test_a_mission_with_no_wheel_can_have_a_continuous_plant(tmp_path):
     path = one_axis(tmp_path, "10 * sin(x.angle)")
     mission = read_mission(Source.at(path))
-    names = [claim.name for claim in mission_claims(mission) if is_continuous(claim.kind)]
-    assert {name: verdict_on(name, mission).word for name in names} == dict.fromkeys(
+    claims = [claim for claim in mission_claims(mission) if claim.family == "continuous"]
+    assert {one.name: verdict_on(one.name, path).word for one in claims} == dict.fromkeys(
         ("x.coupling", "x.gap", "x.fine-coupling", "x.fine-gap"), "proved"
     )
-    posed = continuous_claim("coupling", 0, mission, mission.actuators, ())
+    posed = claims[0].pose(claims[0].case(mission))
     assert len(posed.variables) == len(posed.obligation.lower)
 
 
@@ -190,11 +187,13 @@ def test_a_mission_with_no_wheel_can_have_a_continuous_plant(tmp_path):
 def test_a_spring_or_damper_costs_only_its_change_in_a_period(tmp_path, force, word):
     path = one_axis(tmp_path, force.format("x."))
     edit(tmp_path / "x.toml", "(u + torque)", f"(u + torque - {force.format('')})")
-    verdict = verdict_on("x.coupling", read_mission(Source.at(path)))
+    verdict = verdict_on("x.coupling", path)
     assert verdict.word == word
     if word == "refuted":
-        edit(path, "[-40, 40]", re.search(r"fault.torque = (\[.*?])", verdict.counterexample)[1])
-        assert verdict_on("x.coupling", read_mission(Source.at(path))).word == "proved"
+        edit(
+            path, "[-40, 40]", re.search(r"fault.torque = (\[.*?])", verdict.counterexample.text)[1]
+        )
+        assert verdict_on("x.coupling", path).word == "proved"
 
 
 @pytest.mark.parametrize(

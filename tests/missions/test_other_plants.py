@@ -7,9 +7,7 @@ import pytest
 from safehold_offline.barrier.guard.advice import advise, knobs
 from safehold_offline.barrier.guard.search import find_guard
 from safehold_offline.certify import certify_mission
-from safehold_offline.certify.questions import mission_questions
 from safehold_offline.check.folder import check_folder
-from safehold_offline.check.mission.claims import mission_claims
 from safehold_offline.dar.explain.cautions import find_cautions
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.ideal import evaluate_ideal
@@ -20,6 +18,7 @@ from safehold_runtime.bundle import decode_plan
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import evaluate
 from safehold_sim.bench import fly_scenarios
+from support.claims import verdict_on
 from support.files import edit
 from support.flights import scenario
 from support.networks import perceptron
@@ -73,14 +72,11 @@ def test_an_actuator_may_have_a_limit_of_zero(mission, command, applied, limits,
     if command:
         stage = f'applied.power = "{applied}"\n[actuator.duty]\ncommand = "{command}"\n'
         mission.write_text(f"{mission.read_text()}{stage}limits = {limits}\n")
-    files = read_mission_files(Source.at(mission))
-    (motor,) = mission_questions(
-        files, [c for c in mission_claims(files.mission) if c.kind == "motor"]
-    )
-    assert motor.search(Deadline.after(120), 0).word == word
+    assert verdict_on("motor", mission).word == word
     if word == "proved":
         low, high = limits or (0, 25)
-        sent = evaluate(files.mission.actuators.graph, np.linspace(0, 25, 10_001)[:, None])
+        stage = read_mission(Source.at(mission)).actuators
+        sent = evaluate(stage.graph, np.linspace(0, 25, 10_001)[:, None])
         assert low <= sent.min() and sent.max() <= high
 
 

@@ -9,12 +9,11 @@ import pytest
 
 from safehold_offline.certify.pack import bind
 from safehold_offline.check.circuit.bars import Derivation, check_bars
-from safehold_offline.check.circuit.bdd import TooLarge
 from safehold_offline.check.folder import check_evidence
 from safehold_offline.dar.bars import find_bars
-from safehold_offline.dar.mission import prove_modes
+from safehold_offline.dar.modes import ModesProver
 from safehold_offline.jobs import Deadline
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import Rejected, TooLarge
 from safehold_offline.read.evidence import read_evidence
 from safehold_runtime.bundle import encode_plan, load_bundle
 from safehold_runtime.circuit import FALSE, TRUE, Circuit, Latch
@@ -206,7 +205,7 @@ def test_each_of_sixteen_wheels_may_have_its_own_bar():
 
 def test_bars_that_cannot_be_worked_out_leave_the_claim_unknown(monkeypatch):
     monkeypatch.setattr("safehold_offline.check.circuit.bars.BUDGETS", (100,))
-    verdict = prove_modes(flight_modes(FILES["pointing"]), Deadline(), 0)
+    verdict = ModesProver([], None, flight_modes(FILES["pointing"])).search(Deadline(), 0)
     assert verdict.word == "unknown" and "bars" in verdict.reason
 
 

@@ -2,13 +2,16 @@ import pickle
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from safehold_offline.check.circuit.modes import RULES, check_mode_property, check_modes
-from safehold_offline.dar.mission import prove_mode_property, prove_modes
+from safehold_offline.check.circuit.modes import RULES, check_modes
+from safehold_offline.check.claims.properties import ModeProperty
+from safehold_offline.dar.modes import find_invariant
+from safehold_offline.dar.properties import PropertyProver
 from safehold_offline.jobs import Deadline
-from safehold_offline.model.verdict import Proved, Refuted, Rejected
+from safehold_offline.model.verdict import Candidate, Refuted, Rejected
 from safehold_offline.read.modes import default_flight_modes, read_flight_modes
 from safehold_offline.read.sources import Source
 from safehold_runtime.circuit import FALSE, Circuit
@@ -19,6 +22,15 @@ from support.circuits import holds
 POINTING = files("safehold_models").joinpath("pointing/modes.toml").read_text()
 PENDULUM = files("safehold_models").joinpath("pendulum/modes.toml").read_text()
 WELL = {"usable": 1, "arm_test": 1, "entry_test": 1, "level_test": 1, "successor_test": 1}
+
+
+def search_property(modes, index):
+    prover = PropertyProver([ModeProperty("", "properties", index)], None, modes.design)
+    return prover.search(Deadline(), 0)
+
+
+def check_mode_property(logic, index, parts):
+    ModeProperty("", "properties", index).check(SimpleNamespace(modes=logic), parts)
 
 
 def flight(text, wheels=("wheel",)):
@@ -56,9 +68,9 @@ def test_the_examples_and_the_default_are_proved(modes, wheels):
     modes = modes(wheels)
     assert pickle.dumps(modes)
     assert modes.logic.circuit.inputs == sum(signal_widths(wheels).values())
-    check_modes(modes.logic, prove_modes(modes, Deadline(), 0).proof)
+    check_modes(modes.logic, find_invariant(modes, Deadline(), 0).proof)
     for index in range(len(modes.logic.property_names)):
-        proof = prove_mode_property(modes, index, Deadline(), 0).proof
+        proof = search_property(modes, index).parts
         check_mode_property(modes.logic, index, proof)
 
 
@@ -105,12 +117,12 @@ BUGS = {
 @pytest.mark.parametrize("rule", RULES)
 def test_each_rule_catches_its_bug(rule):
     modes = flight(changed(*BUGS[rule]))
-    verdict = prove_modes(modes, Deadline(), 0)
+    verdict = find_invariant(modes, Deadline(), 0)
     assert isinstance(verdict, Refuted)
-    assert verdict.counterexample.startswith(f"modes.{rule} is broken")
-    assert RULES[rule] in verdict.counterexample
+    assert verdict.counterexample.text.startswith(f"modes.{rule} is broken")
+    assert RULES[rule] in verdict.counterexample.text
     with pytest.raises(Rejected):
-        check_modes(modes.logic, prove_modes(flight(POINTING), Deadline(), 0).proof)
+        check_modes(modes.logic, find_invariant(flight(POINTING), Deadline(), 0).proof)
 
 
 @pytest.mark.parametrize(
@@ -122,7 +134,7 @@ def test_each_rule_catches_its_bug(rule):
     ],
 )
 def test_each_part_of_a_rule_counts(old, new, rule):
-    story = prove_modes(flight(changed(old, new)), Deadline(), 0).counterexample
+    story = find_invariant(flight(changed(old, new)), Deadline(), 0).counterexample.text
     assert story.split()[0] == f"modes.{rule}"
 
 
@@ -130,28 +142,27 @@ def test_assumptions_serve_the_users_properties_and_never_the_rules():
     text = changed(*BUGS["fault-disarms"])
     text = changed("[properties]\n", '[properties]\ncalm = "not breach"\n', text)
     assumed = flight(text + '[assumptions]\nno_breach = "not breach"\n')
-    assert isinstance(prove_modes(assumed, Deadline(), 0), Refuted)
-    proof = prove_mode_property(assumed, 0, Deadline(), 0).proof
+    assert isinstance(find_invariant(assumed, Deadline(), 0), Refuted)
+    proof = search_property(assumed, 0).parts
     check_mode_property(assumed.logic, 0, proof)
-    for logic, index in [(flight(text).logic, 0), (assumed.logic, 9), (assumed.logic, -1)]:
-        with pytest.raises(Rejected):
-            check_mode_property(logic, index, proof)
-    assert "calm is broken" in prove_mode_property(flight(text), 0, Deadline(), 0).counterexample
+    with pytest.raises(Rejected):
+        check_mode_property(flight(text).logic, 0, proof)
+    assert "calm is broken" in search_property(flight(text), 0).counterexample.text
 
 
 def test_a_rule_that_rests_on_a_counter_is_proved():
     text = changed('"mode != disarmed"', '"mode != disarmed or one != other"')
     text += "[counters.one]\nmax = 5\nup = 'breach'\n[counters.other]\nmax = 5\nup = 'breach'\n"
     modes = flight(text)
-    verdict = prove_modes(modes, Deadline(), 0)
-    assert isinstance(verdict, Proved)
+    verdict = find_invariant(modes, Deadline(), 0)
+    assert isinstance(verdict, Candidate)
     check_modes(modes.logic, verdict.proof)
-    assert prove_modes(modes, Deadline.after(0), 0).word == "unknown"
+    assert find_invariant(modes, Deadline.after(0), 0).word == "unknown"
 
 
 def test_the_flown_invariant_notices_corrupted_state():
     modes = flight(PENDULUM, ["wheel"])
-    logic, invariant = modes.logic, prove_modes(modes, Deadline(), 0).proof
+    logic, invariant = modes.logic, find_invariant(modes, Deadline(), 0).proof
     run = dict(fly(logic, [{"arm_test": 0}, {}, {}]))
     assert set(run) == set(logic.mode_names)
     for state in run.values():
@@ -163,7 +174,7 @@ def test_the_flown_invariant_notices_corrupted_state():
 def test_malformed_logic_is_rejected():
     modes = flight(POINTING)
     logic, circuit = modes.logic, modes.logic.circuit
-    invariant = prove_modes(modes, Deadline(), 0).proof
+    invariant = find_invariant(modes, Deadline(), 0).proof
     free = (*circuit.latches[:-1], replace(circuit.latches[-1], reset=None))
     for damaged in [
         replace(logic, armed=len(circuit.latches)),

@@ -12,18 +12,21 @@ import psutil
 import pytest
 
 from safehold_models.train_wheel import FOLDER
-from safehold_offline.barrier.guard.search import LoopResult
 from safehold_offline.certify import certify_mission
+from safehold_offline.check.claims.guard import guard_parts
 from safehold_offline.jobs import Deadline
 from safehold_offline.jobs import cluster as adapter
 from safehold_offline.jobs import workers as jobs
 from safehold_offline.jobs.cluster import Cluster
 from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.verdict import Refuted, Unknown
+from safehold_offline.search.prover import Counterexample, Found
 from safehold_offline.wheel.export import write_series
 from safehold_offline.wheel.robustness.sweep import Sweep, robustness
 from safehold_offline.wheel.simulate import Fleet, simulate
+from safehold_runtime.bundle import read_guard
 from safehold_runtime.errors import InputError
+from safehold_runtime.sections import Reader
 from safehold_sim.bench import fly_scenarios
 from support.clusters import (
     dask_cluster,
@@ -64,11 +67,13 @@ def test_the_bundle_is_the_local_one_though_a_worker_is_killed(cluster, pendulum
 
 
 def test_a_wrong_answer_is_not_believed(cluster, pendulum_build, tmp_path, monkeypatch, caplog):
-    def lie(tried):
-        if not isinstance(found := tried.answer, LoopResult):
-            return replace(tried, answer=Refuted("a lie"))
-        guard = replace(found.case.guard, levels=replace(found.case.guard.levels, arm=2.0))
-        return replace(tried, answer=replace(found, case=replace(found.case, guard=guard)))
+    def lie(answer):
+        parts = answer.found.parts
+        if "guard" not in parts:
+            return replace(answer, found=Found({}, {"proof": Refuted(Counterexample("a lie"))}))
+        guard = read_guard(Reader(parts["guard"]), "pendulum", 2, 1, tests_command=False)
+        guard = replace(guard, levels=replace(guard.levels, arm=2.0))
+        return replace(answer, found=Found(parts | guard_parts(guard, fine=True)))
 
     monkeypatch.setattr(adapter, "Cluster", lambda *given: tampering(Cluster(*given), lie))
     options = {"scheduler": cluster.address, "jobs": 1}

@@ -24,6 +24,7 @@ from safehold_runtime.errors import InputError
 from safehold_runtime.flash import open_flash
 from safehold_runtime.image import read_public_key
 from safehold_sim.bench import fly_scenarios
+from support.command import safehold
 from support.files import contents
 from support.wheels import run
 

@@ -5,7 +5,7 @@ from functools import cache
 from importlib.resources import files
 
 from safehold_offline.dar.bars import find_bars
-from safehold_offline.dar.mission import prove_modes
+from safehold_offline.dar.modes import find_invariant
 from safehold_offline.jobs import Deadline
 from safehold_offline.read.modes import default_flight_modes, read_flight_modes
 from safehold_offline.read.sources import Source
@@ -94,7 +94,7 @@ def flight_modes(text, wheels=("wheel0",)):
 
 def proved(modes):
     """The invariant and the bars."""
-    invariant = prove_modes(modes, Deadline(), 0).proof
+    invariant = find_invariant(modes, Deadline(), 0).proof
     return invariant, find_bars(modes.logic, invariant, modes.counters)
 
 

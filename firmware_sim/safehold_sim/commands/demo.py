@@ -8,6 +8,7 @@ from safehold_offline.commands import certify
 from safehold_offline.commands.options import search_options
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
+from safehold_runtime.verdict import Word
 
 
 @click.command()
@@ -35,8 +36,12 @@ def demo(out: Path, timeout_s: float, seed: int, jobs: int | None, as_json: bool
     rows = [
         ("stage", "verdict", ""),
         ("certify", result.verdict, f"{len(result.outcomes)} claims; {second}"),
-        ("check", "passed" if review.passed else "failed", "signature and proofs, from the files"),
+        (
+            "check",
+            review.verdict,
+            "signature and proofs, from the files",
+        ),
         *((f"fly {one.name}", one.verdict, f"simulated: {one.summary}") for one in done.flights),
     ]
     text = "\n".join(["", console.table(rows), *failures, "", f"Report: {result.report}"])
-    console.finish(as_json, "failed" if failures else "passed", text, fields)
+    console.finish(as_json, Word.FAILED if failures else Word.PASSED, text, fields)

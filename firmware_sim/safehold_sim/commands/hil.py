@@ -7,6 +7,7 @@ import click
 from safehold_offline.commands.options import scheduler_option
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE, baud_option, patience_option
+from safehold_runtime.verdict import Word
 
 if TYPE_CHECKING:
     from safehold_sim.results.outcome import Outcome
@@ -79,13 +80,13 @@ def hil(runs: int | None, run: int | None, as_json: bool, **options: Any) -> Non
         outcomes = fly_scenarios(runs=numbers, **options)
     except (BundleRefused, Rejected) as error:
         fields = {"reason": str(error), "scenarios": []}
-        console.finish(as_json, "failed", f"Nothing was flown: {error}.", fields)
+        console.finish(as_json, Word.FAILED, f"Nothing was flown: {error}.", fields)
     lines = _campaign(outcomes) if runs else _singles(outcomes)
     passed = sum(not one.failures for one in outcomes)
     headline = f"{passed:,} of {len(outcomes):,} simulated runs passed"
     lines.append("; ".join([headline, *cautions(outcomes)]) + ".")
     text = "\n".join([*lines, f"Logs, plots and bench.html: {outcomes[0].log.parent}"])
-    verdict = "failed" if any(one.failures for one in outcomes) else "passed"
+    verdict = Word.FAILED if any(one.failures for one in outcomes) else Word.PASSED
     console.finish(as_json, verdict, text, summary_fields(outcomes))
 
 

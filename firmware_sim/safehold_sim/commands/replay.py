@@ -7,6 +7,7 @@ import click
 
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
+from safehold_runtime.verdict import Word
 from safehold_sim.commands.hil import trust_option, update_option
 
 
@@ -25,9 +26,11 @@ def replay(folder: Path, log: Path, trust: Path, update: Path | None, as_json: b
     try:
         result = replay_log(folder, log, trust, update)
     except (BundleRefused, Rejected) as error:
-        console.finish(as_json, "failed", f"Nothing was replayed: {error}.", {"reason": str(error)})
+        console.finish(
+            as_json, Word.FAILED, f"Nothing was replayed: {error}.", {"reason": str(error)}
+        )
     if result.difference:
-        console.finish(as_json, "failed", f"failed: {result.difference}.", asdict(result))
+        console.finish(as_json, Word.FAILED, f"failed: {result.difference}.", asdict(result))
     early = "" if result.logged_digest else " The log ends before its run did."
     text = f"passed: {result.steps:,} periods replay alike.{early}\nDigest: {result.digest}"
-    console.finish(as_json, "passed", text, asdict(result))
+    console.finish(as_json, Word.PASSED, text, asdict(result))

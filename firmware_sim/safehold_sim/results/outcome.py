@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from safehold_runtime.verdict import Word
 from safehold_sim.flying.pace import Timing
 from safehold_sim.judging.assumptions import Departure
 from safehold_sim.judging.phases import Slew
@@ -41,8 +42,8 @@ class Outcome:
     timing: Timing | None = None
 
     @property
-    def verdict(self) -> str:
-        return "failed" if self.failures else "passed"
+    def verdict(self) -> Word:
+        return Word.FAILED if self.failures else Word.PASSED
 
     @property
     def outside_assumptions(self) -> bool:

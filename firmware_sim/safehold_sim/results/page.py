@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from safehold_offline.report.page import machine, render_page, versions
+from safehold_runtime.verdict import Word
 from safehold_sim.judging.phases import percent
 from safehold_sim.results.outcome import Outcome, cautions, tallies
 from safehold_sim.scenario.trial import Trial
@@ -18,7 +19,7 @@ def bench_page(
     notable = [one for one in outcomes if one.failures or one.plot]
     shown = sorted(notable, key=lambda one: not one.failures)[:_MOST_SHOWN]
     plants = ", ".join(sorted({trial.plant_name for trial in trials}))
-    verdict = "failed" if any(one.failures for one in outcomes) else "passed"
+    verdict = Word.FAILED if any(one.failures for one in outcomes) else Word.PASSED
     return render_page(
         "bench.html",
         name=build.plan.name,

@@ -7,7 +7,7 @@ import numpy as np
 from safehold_offline.barrier.falsifier import Subject
 from safehold_offline.barrier.task import danger_graph
 from safehold_offline.check.engine.statement import Step, beyond, clipped, sensed
-from safehold_offline.check.mission.safety_case import controlled_step, times_greatest_command
+from safehold_offline.check.loop import controlled_step, times_greatest_command
 from safehold_offline.check.stochastic.loop import closed_loop
 from safehold_offline.check.stochastic.noise_cells import DEVIATIONS
 from safehold_offline.model.box import Box

@@ -9,7 +9,6 @@ from numpy.random import Generator
 
 from safehold_offline.barrier.ellipsoid import Ellipsoid, fit_ellipsoid
 from safehold_offline.barrier.task import Task
-from safehold_offline.check.engine.splits import check_split_proof
 from safehold_offline.jobs import Deadline
 from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.barrier import Barrier
@@ -17,7 +16,7 @@ from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Shape
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof
 from safehold_offline.model.system import point_in_words
-from safehold_offline.model.verdict import Proved, Refuted, Rejected, Unknown
+from safehold_offline.model.verdict import Candidate, Refuted, Unknown
 from safehold_offline.search.split import MAX_LEAVES, prove
 
 _log = logging.getLogger("safehold")
@@ -49,7 +48,7 @@ def synthesize(
     rng: Generator,
     threads: int = 1,
     start: Ellipsoid | None = None,
-) -> Proved[Certified] | Unknown:
+) -> Candidate[Certified] | Unknown:
     ellipsoid = start or fit_ellipsoid(task, deadline, rng)
     _log.info("  the best ellipsoid has a margin of %.2g", ellipsoid.margin)
     failure = Unknown("no ellipsoid holds the starting states, avoids danger and is never left")
@@ -57,7 +56,7 @@ def synthesize(
         verdict = prove_barrier(
             task, ellipsoid.barrier(), "quadratic", deadline, MAX_LEAVES, threads
         )
-        if isinstance(verdict, Proved):
+        if isinstance(verdict, Candidate):
             return verdict
         failure = verdict
     if shape != "quadratic" and not deadline.passed:
@@ -71,10 +70,10 @@ def attempt(
     deadline: Deadline,
     max_leaves: int = MAX_LEAVES,
     threads: int = 1,
-) -> Proved[SplitProof] | Failed:
+) -> Candidate[SplitProof] | Failed:
     """Prove a `Statement`'s obligation, whose subject has these names, or say where it fails."""
     verdict = prove(obligation, deadline, max_leaves=max_leaves, threads=threads)
-    if isinstance(verdict, Proved):
+    if isinstance(verdict, Candidate):
         return verdict
     points = verdict.counterexample if isinstance(verdict, Refuted) else verdict.points
     outputs = evaluate_ideal(obligation.graph, points)
@@ -89,30 +88,22 @@ def attempt(
     return Failed(f"{obligation.name} {problem}", obligation.name, states)
 
 
-def accepted(obligation: Obligation, proof: SplitProof) -> Proved[SplitProof] | Unknown:
-    try:
-        check_split_proof(obligation, proof)
-    except Rejected as error:
-        return Unknown(f"the checker rejected the proof: {error}")
-    return Proved(proof)
-
-
 def prove_barrier(
     task: Task, barrier: Barrier, shape: str, deadline: Deadline, max_leaves: int, threads: int
-) -> Proved[Certified] | Failed:
+) -> Candidate[Certified] | Failed:
     proofs = {}
     for obligation in task.obligations(barrier):
         verdict = attempt(obligation, task.states, deadline, max_leaves, threads)
-        if not isinstance(verdict, Proved):
+        if not isinstance(verdict, Candidate):
             return verdict
         proofs[obligation.name] = verdict.proof
     _log.info("  proved a %s barrier, in %d boxes", shape, sum(p.leaves for p in proofs.values()))
-    return Proved(Certified(barrier, shape, proofs))
+    return Candidate(Certified(barrier, shape, proofs))
 
 
 def _train(
     task: Task, start: Ellipsoid, shape: Shape, deadline: Deadline, rng: Generator, threads: int
-) -> Proved[Certified] | Unknown:
+) -> Candidate[Certified] | Unknown:
     # Imported late, since an ellipsoid often does and torch takes seconds to load.
     from safehold_offline.barrier.network import Layout
     from safehold_offline.barrier.training import Trainer
@@ -137,7 +128,7 @@ def _train(
                 continue
             max_leaves = min(MAX_LEAVES, 20_000 * 10 ** (size - 1))
             verdict = prove_barrier(task, trainer.barrier(), name, deadline, max_leaves, threads)
-            if isinstance(verdict, Proved):
+            if isinstance(verdict, Candidate):
                 return verdict
             failure = Unknown(f"for the last barrier tried, {verdict.reason}")
             trainer.learn_from(verdict.states, must_hold_them=verdict.name == "initial")

@@ -6,23 +6,27 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from safehold_offline.check.circuit.prove import check_prove
-from safehold_offline.check.mission.allowances import ALLOWANCE_CLAIMS
-from safehold_offline.check.mission.plan import check_mission, unclaimed
-from safehold_offline.check.network.verify import check_verify
-from safehold_offline.check.stochastic.barrier import check_barrier
+from safehold_offline.check.mission import check_mission, unclaimed
 from safehold_offline.model.evidence import Evidence
-from safehold_offline.model.verdict import Checked, Rejected, as_stated
+from safehold_offline.model.verdict import (
+    Absent,
+    Checked,
+    Damaged,
+    Mismatched,
+    Refused,
+    Rejected,
+    as_stated,
+    overall,
+)
 from safehold_offline.read.evidence import read_evidence
 from safehold_runtime.bundle import BundleRefused, decode_plan, load_bundle, open_image
 from safehold_runtime.errors import InputError
 from safehold_runtime.files import read_limited
 from safehold_runtime.image import MAX_BUNDLE_BYTES
+from safehold_runtime.verdict import Word
 
 BUNDLE = "bundle.bin"
 PAYLOAD = "payload.bin"
-
-_WITHOUT_BUNDLE = {"barrier": check_barrier, "verify": check_verify, "prove": check_prove}
 
 
 @dataclass(frozen=True)
@@ -34,13 +38,13 @@ class Review:
     signature: str = "none"  # or trusted, unchecked or rejected
 
     @property
-    def verdict(self) -> str:
-        words = {claim.verdict for claim in self.claims} or {"failed"}
-        return next((word for word in ("failed", "refuted", "unknown") if word in words), "passed")
+    def verdict(self) -> Word:
+        worst = overall(claim.verdict for claim in self.claims) if self.claims else Word.FAILED
+        return Word.PASSED if worst is Word.PROVED else worst
 
     @property
     def passed(self) -> bool:
-        return self.verdict == "passed"
+        return self.verdict is Word.PASSED
 
 
 def check_folder(folder: Path, trusted_key: Ed25519PublicKey | None = None) -> Review:
@@ -52,37 +56,58 @@ def check_folder(folder: Path, trusted_key: Ed25519PublicKey | None = None) -> R
     try:
         payload = _payload(folder, trusted_key)
     except (Rejected, BundleRefused) as error:
-        return Review([Checked("bundle", str(error))], signature="rejected" if signed else "none")
+        return Review(_failed("bundle", error), signature="rejected" if signed else "none")
     signature = "trusted" if trusted_key else "unchecked" if signed else "none"
     try:
         evidence = read_evidence(folder / "evidence")
     except Rejected as error:
-        return Review([Checked("evidence", str(error))], signature=signature)
+        return Review(_failed("evidence", error), signature=signature)
     review = Review(check_evidence(evidence, payload), payload, signature=signature)
     if not (review.passed and payload):
         return review
     left_out = unclaimed(decode_plan(payload), evidence)
-    assumes = [
-        text for kind, text in ALLOWANCE_CLAIMS.items() if kind in (x.kind for x in left_out)
-    ]
-    return replace(review, unclaimed=[claim.name for claim in left_out], assumes=assumes)
+    assumes = dict.fromkeys(claim.otherwise for claim in left_out if claim.otherwise)
+    return replace(review, unclaimed=[claim.name for claim in left_out], assumes=list(assumes))
 
 
 def check_evidence(evidence: Evidence, payload: bytes | None = None) -> list[Checked]:
     try:
-        if payload is not None and evidence.kind == "certify":
-            return check_mission(payload, evidence)
-        # Of the others, a part can be proved though the whole is not.
-        is_whole = payload is None and evidence.kind in ("certify", "verify")
-        if is_whole and (stated := as_stated(" meets ".join(evidence.subjects), evidence.stated())):
-            return [stated]
-        if payload is None and evidence.kind in _WITHOUT_BUNDLE:
-            return _WITHOUT_BUNDLE[evidence.kind](evidence)
-        if payload is None and evidence.kind == "certify":
-            raise Rejected("there is no bundle: certify writes none if a required claim fails")
-        raise Rejected("no bundle belongs to this evidence")
+        if payload is None:
+            return _without_bundle(evidence)
+        if evidence.kind != "certify":
+            raise Mismatched("no bundle belongs to this evidence")
+        return check_mission(payload, evidence)
     except (Rejected, BundleRefused, InputError) as error:
-        return [Checked("evidence", str(error))]
+        return _failed("evidence", error)
+
+
+def _without_bundle(evidence: Evidence) -> list[Checked]:
+    """Each checker is imported only for evidence of its kind."""
+    # Of the others, a part can be proved though the whole is not.
+    is_whole = evidence.kind in ("certify", "verify")
+    if is_whole and (stated := as_stated(" meets ".join(evidence.subjects), evidence.stated())):
+        return [stated]
+    match evidence.kind:
+        case "barrier":
+            from safehold_offline.check.stochastic.barrier import check_barrier
+
+            return check_barrier(evidence)
+        case "verify":
+            from safehold_offline.check.network.verify import check_verify
+
+            return check_verify(evidence)
+        case "prove":
+            from safehold_offline.check.circuit.prove import check_prove
+
+            return check_prove(evidence)
+        case "certify":
+            raise Absent("there is no bundle: certify writes none if a required claim fails")
+    raise Damaged("the evidence is of no known kind")
+
+
+def _failed(name: str, error: Rejected | BundleRefused | InputError) -> list[Checked]:
+    kind = Refused if isinstance(error, BundleRefused) else Damaged
+    return [Checked(name, error if isinstance(error, Rejected) else kind(str(error)))]
 
 
 def _payload(folder: Path, trusted_key: Ed25519PublicKey | None) -> bytes | None:
@@ -92,10 +117,10 @@ def _payload(folder: Path, trusted_key: Ed25519PublicKey | None) -> bytes | None
     )
     if bundle is None:
         if trusted_key is not None:
-            raise Rejected(f"there is no signed {BUNDLE}")
+            raise Absent(f"there is no signed {BUNDLE}")
         return payload
     load_bundle(bundle, trusted_key)  # as a board would
     signed = open_image(bundle, trusted_key)
     if payload not in (None, signed):
-        raise Rejected(f"{PAYLOAD} is not what {BUNDLE} holds")
+        raise Mismatched(f"{PAYLOAD} is not what {BUNDLE} holds")
     return signed

@@ -9,6 +9,7 @@ import click
 from safehold_offline.commands.options import evidence_option, search_options
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
+from safehold_runtime.verdict import Word
 
 _RULES = (
     "auto invariant k-step-invariant infinite-lower k-step-lower linear-lower exponential-lower "
@@ -97,7 +98,7 @@ def barrier(
     words = explain(answer.system, answer.findings)
     text = f"{answer.verdict}: {words}"
     fields: dict[str, object] = {"lower": answer.lower, "upper": answer.upper, "rule": answer.rule}
-    if answer.verdict != "proved":
+    if answer.verdict is not Word.PROVED:
         fields["reason"] = words.partition(":\n")[0]
     if (run := answer.findings.run) and answer.findings.refuted_by_run(answer.system):
         fields["counterexample"] = {"columns": run.columns, "rows": run.rows}

@@ -9,6 +9,7 @@ import click
 from safehold_offline.commands.options import scheduler_option, search_options
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
+from safehold_runtime.verdict import Word
 
 if TYPE_CHECKING:
     from safehold_offline.report.certification import Certification
@@ -71,10 +72,10 @@ def describe(result: "Certification") -> str:
         title = "The largest values at which the loop's claims prove, changing one at a time:"
         lines += [title, console.table([heading, *rows_of_advice]), ""]
     reused = [one for one in result.outcomes if one.cached]
-    if proofs := sum(one.verdict == "proved" for one in reused):
+    if proofs := sum(one.verdict is Word.PROVED for one in reused):
         lines.append(f"{proofs} of {len(rows)} proofs came from the cache, and were checked again.")
     if any(
-        one.verdict == "unknown" and result.verdict_on(one.claim.group) != "refuted"
+        one.verdict is Word.UNKNOWN and result.verdict_on(one.claim.group) is not Word.REFUTED
         for one in reused
     ):
         lines.append(
@@ -82,11 +83,11 @@ def describe(result: "Certification") -> str:
         )
     if result.needs:
         lines.append(str(result.needs))
-    if result.verdict == "proved" and result.lacks_fine:
+    if result.verdict is Word.PROVED and result.lacks_fine:
         lines.append("Only Hard is guaranteed. The network flies, but its fine limits may break.")
     if result.bundle:
         lines.append(f"proved. Bundle: {result.bundle}")
-    elif result.verdict == "proved":
+    elif result.verdict is Word.PROVED:
         lines.append(f"proved, and not signed. To sign: safehold sign {result.folder} --key PEM")
     else:
         lines.append(f"{result.verdict}: no bundle was written.")
@@ -94,7 +95,7 @@ def describe(result: "Certification") -> str:
 
 
 def as_fields(result: "Certification") -> dict[str, object]:
-    explanation = {"refuted": "counterexample", "unknown": "reason"}
+    explanation = {Word.REFUTED: "counterexample", Word.UNKNOWN: "reason"}
     claims = [
         {"name": one.claim.name, "verdict": one.verdict, "cached": one.cached}
         | {"required": one.claim.required}
@@ -108,7 +109,7 @@ def as_fields(result: "Certification") -> dict[str, object]:
     fields["advice"] = [asdict(one) for one in result.advice]
     fields["warnings"] = list(result.warnings)
     fields["needs"] = result.needs and asdict(result.needs)
-    if result.verdict == "unknown":
+    if result.verdict is Word.UNKNOWN:
         undecided = [one for one in result.outcomes if one.claim.required and one.detail]
         first = max(undecided, key=lambda one: one.tried)
         fields["reason"] = f"{first.claim.name}: {first.detail}"

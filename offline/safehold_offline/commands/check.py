@@ -7,18 +7,20 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from safehold_offline.commands.options import verdict_option
+from safehold_offline.model.verdict import Rejected
 from safehold_offline.report.junit import Case, is_our_junit, junit_xml
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
+from safehold_runtime.verdict import Word
 
 if TYPE_CHECKING:
     from safehold_offline.check.folder import Review
 
 _UNCLAIMED = "not proved: the bundle does not make this claim"
 _NOT_PASSED = {
-    "failed": "do not rely on this folder",
-    "refuted": "a claim does not hold",
-    "unknown": "a claim is undecided",
+    Word.FAILED: "do not rely on this folder",
+    Word.REFUTED: "a claim does not hold",
+    Word.UNKNOWN: "a claim is undecided",
 }
 
 
@@ -52,6 +54,7 @@ def finish_review(review: "Review", as_json: bool, success: str, **more: str) ->
     claims = [
         {"name": one.name, "verdict": one.verdict}
         | ({"reason": one.failure} if one.failure else {})
+        | ({"code": one.result.code} if isinstance(one.result, Rejected) else {})
         for one in review.claims
     ]
     rows = [(one["name"], one["verdict"], one.get("reason", "")) for one in claims]
@@ -62,7 +65,7 @@ def finish_review(review: "Review", as_json: bool, success: str, **more: str) ->
     if not review.passed:
         lines.append(f"{review.verdict}: {_NOT_PASSED[review.verdict]}.")
         console.finish(as_json, review.verdict, "\n".join(lines), fields)
-    console.finish(as_json, "passed", "\n".join([*lines, *_provisos(review), success]), fields)
+    console.finish(as_json, Word.PASSED, "\n".join([*lines, *_provisos(review), success]), fields)
 
 
 def _provisos(review: "Review") -> Iterator[str]:

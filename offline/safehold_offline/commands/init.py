@@ -7,6 +7,7 @@ import click
 from safehold_models.examples import EXAMPLES, copy_example
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
+from safehold_runtime.verdict import Word
 
 
 @click.command()
@@ -17,4 +18,4 @@ def init(folder: Path, example: str, as_json: bool) -> None:
     """Copy an example mission, with its scenarios."""
     mission = copy_example(example, folder)
     text = f"Wrote {mission}. Next: safehold certify {mission} --out {folder / 'build'}"
-    console.finish(as_json, "passed", text, {"mission": str(mission)})
+    console.finish(as_json, Word.PASSED, text, {"mission": str(mission)})

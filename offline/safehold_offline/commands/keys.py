@@ -7,6 +7,7 @@ import click
 from safehold_offline.commands.check import finish_review
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
+from safehold_runtime.verdict import Word
 
 
 @click.command()
@@ -18,7 +19,7 @@ def keygen(name: Path, as_json: bool) -> None:
 
     private, public = generate_keys(name)
     text = f"Private key, to keep secret: {private}\nPublic key, for boards and reviewers: {public}"
-    console.finish(as_json, "passed", text, {"key": str(private), "public_key": str(public)})
+    console.finish(as_json, Word.PASSED, text, {"key": str(private), "public_key": str(public)})
 
 
 @click.command()

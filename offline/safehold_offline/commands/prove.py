@@ -10,8 +10,13 @@ from safehold_offline.commands.options import evidence_option, search_options
 from safehold_offline.model.verdict import Unknown
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
+from safehold_runtime.verdict import Word
 
-_COMPETITION = {"refuted": ("sat", 10), "proved": ("unsat", 20), "unknown": ("unknown", 30)}
+_COMPETITION = {
+    Word.REFUTED: ("sat", 10),
+    Word.PROVED: ("unsat", 20),
+    Word.UNKNOWN: ("unknown", 30),
+}
 
 
 @click.command()

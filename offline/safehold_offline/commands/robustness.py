@@ -10,6 +10,7 @@ from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS
 from safehold_offline.wheel.telemetry.options import Reading
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
+from safehold_runtime.verdict import Word
 
 
 @click.command()
@@ -80,4 +81,4 @@ def robustness(
         text = f"unknown: {results.reason}. Run the same command again to resume."
         console.finish(as_json, results.word, text, {"reason": results.reason})
     text = f"{as_text(results)}\n\nTables by class, and plots, are in {out}"
-    console.finish(as_json, "passed", text, as_fields(results))
+    console.finish(as_json, Word.PASSED, text, as_fields(results))

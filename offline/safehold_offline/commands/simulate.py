@@ -8,6 +8,7 @@ from safehold_offline.commands.options import seed_option
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
 from safehold_runtime.errors import InputError
+from safehold_runtime.verdict import Word
 from safehold_runtime.wheel import LABELS
 
 _SAMPLES = range(100, 10_000_001)
@@ -63,4 +64,4 @@ def simulate(
     table = write_series(out, series, fleet.period_s)
     count = per_class * len(chosen)
     text = f"Wrote {count:,} simulated series, listed in {table}"
-    console.finish(as_json, "passed", text, {"labels": str(table), "series": count})
+    console.finish(as_json, Word.PASSED, text, {"labels": str(table), "series": count})

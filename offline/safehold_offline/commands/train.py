@@ -9,6 +9,7 @@ from safehold_offline.commands.telemetry import reading_options
 from safehold_offline.wheel.telemetry.options import Reading
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
+from safehold_runtime.verdict import Word
 
 
 @click.command()
@@ -71,4 +72,4 @@ def train(
             trained = train_on_labels(Path(files[0]), reading, Stated(**stated), test, share, seed)
         save(trained, folder)
     text = f"{summary_text(trained)}\nThe model is in {out}"
-    console.finish(as_json, "passed", text, {"model": str(out), **summary_fields(trained)})
+    console.finish(as_json, Word.PASSED, text, {"model": str(out), **summary_fields(trained)})

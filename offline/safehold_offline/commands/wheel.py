@@ -9,6 +9,7 @@ from safehold_offline.commands.telemetry import reading_options
 from safehold_offline.wheel.telemetry.options import Reading
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
+from safehold_runtime.verdict import Word
 
 _files = click.argument("files", metavar="FILE...", nargs=-1, required=True)
 _plot = click.option(
@@ -47,7 +48,7 @@ def classify(
     lines = [as_text(one, labelled=True) for one in found] + [INJECTED] * loaded.injected
     results = [as_fields(one, labelled=True) for one in found]
     fields = {"simulated_labels": loaded.injected, "results": results}
-    console.finish(as_json, "passed", "\n".join(lines), fields)
+    console.finish(as_json, Word.PASSED, "\n".join(lines), fields)
 
 
 @click.command()
@@ -88,4 +89,4 @@ def friction(
     found = survey(files, reading, analyse, outputs, labelled=False, needs_clock=timed)
     text = "\n".join(as_text(one, labelled=False) for one in found)
     results = [as_fields(one, labelled=False) for one in found]
-    console.finish(as_json, "passed", text, {"results": results})
+    console.finish(as_json, Word.PASSED, text, {"results": results})

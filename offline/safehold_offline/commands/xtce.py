@@ -9,6 +9,7 @@ from safehold_runtime.commands.options import FILE
 from safehold_runtime.errors import InputError
 from safehold_runtime.files import read_limited
 from safehold_runtime.refusal import BundleRefused
+from safehold_runtime.verdict import Word
 
 
 @click.command()
@@ -29,4 +30,4 @@ def xtce(bundle: Path, out: Path, as_json: bool) -> None:
         raise InputError(bundle, str(refusal), "Give the bundle.bin of a signed build.") from None
     require_writable([out], [bundle])
     write_files({out: xtce_text(plan).encode()})
-    console.finish(as_json, "passed", f"Wrote {out}.", {"dictionary": str(out)})
+    console.finish(as_json, Word.PASSED, f"Wrote {out}.", {"dictionary": str(out)})

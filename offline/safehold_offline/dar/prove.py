@@ -21,6 +21,7 @@ from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.verdict import Proved, Refuted, Unknown, overall
 from safehold_offline.read.sources import Source
 from safehold_offline.report.output.proofs import ProofFolder, optional_proof_folder
+from safehold_runtime.verdict import Word
 
 _GRACE_S = 0.5  # for a search that has met its deadline to say how far it came
 _FIRST_TURN_S = 2.0
@@ -35,7 +36,7 @@ class Outcome:
     warnings: tuple[Notice, ...] = ()
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Word:
         return overall(decision.verdict.word for decision in self.decisions)
 
 

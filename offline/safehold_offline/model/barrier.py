@@ -9,7 +9,7 @@ import numpy as np
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Value
 from safehold_offline.model.obligation import Reals
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import Damaged, Mismatched
 from safehold_runtime.graph import Graph
 from safehold_runtime.packed import read_graph, write_graph
 from safehold_runtime.sections import Reader, Writer
@@ -45,7 +45,7 @@ class Frame:
             terms = [sorted((w * low, w * high)) for w, (low, high) in zip(row, moved, strict=True)]
             ranges.append((Fraction(sum(t[0] for t in terms)), Fraction(sum(t[1] for t in terms))))
         if any(abs(end) > 1e50 for ends in ranges for end in ends):
-            raise Rejected("a frame is too close to singular")
+            raise Damaged("a frame is too close to singular")
         return Box.of(ranges)
 
     def encode(self) -> bytes:
@@ -55,11 +55,11 @@ class Frame:
     def decode(cls, data: bytes, size: int) -> "Frame":
         body = data.removeprefix(_FRAME_HEADER)
         if len(body) == len(data) or len(body) != 8 * size * (size + 1):
-            raise Rejected("a frame is damaged, or is for another number of states")
+            raise Mismatched("a frame is damaged, or is for another number of states")
         numbers = np.frombuffer(body, "<f8").reshape(size + 1, size)
         axes = numbers[:-1]
         if not np.isfinite(numbers).all() or np.triu(axes, 1).any() or not axes.diagonal().all():
-            raise Rejected("a frame is not finite, lower triangular and invertible")
+            raise Damaged("a frame is not finite, lower triangular and invertible")
         return cls(axes, numbers[-1])
 
 

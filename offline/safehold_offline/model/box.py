@@ -7,6 +7,7 @@ from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from safehold_offline.model.obligation import Reals
 from safehold_runtime.plan import Ranges
@@ -26,8 +27,16 @@ class Box:
 
     @classmethod
     def from_floats(cls, ranges: Ranges) -> "Box":
-        ends = (map(Fraction, end.tolist()) for end in (ranges.lower, ranges.upper))
+        return cls.between(ranges.lower, ranges.upper)
+
+    @classmethod
+    def between(cls, lower: NDArray[np.floating], upper: NDArray[np.floating]) -> "Box":
+        ends = (map(Fraction, end.tolist()) for end in (lower, upper))
         return cls.of(zip(*ends, strict=True))
+
+    @classmethod
+    def about_zero(cls, radii: Iterable[Fraction]) -> "Box":
+        return cls.of((-radius, radius) for radius in radii)
 
     def __len__(self) -> int:
         return len(self.lower)

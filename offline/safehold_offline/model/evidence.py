@@ -12,6 +12,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from safehold_runtime.verdict import Word
+
 FORMAT = 2
 ABOUT = "about.json"
 SUMS = "SHA256SUMS"
@@ -26,12 +28,13 @@ class Evidence:
     settings: Mapping[str, str] = field(default_factory=dict)  # whatever else the claim depends on
     format: int = FORMAT
 
-    def stating(self, *verdicts: str) -> Self:
+    def stating(self, *verdicts: Word) -> Self:
         """With the verdict on each claim. No checker takes "proved" from here."""
         return replace(self, settings={**self.settings, "verdict": " ".join(verdicts)})
 
-    def stated(self, claim: int = 0) -> str | None:
-        return next(iter(self.settings.get("verdict", "").split()[claim:]), None)
+    def stated(self, claim: int = 0) -> Word | None:
+        said = self.settings.get("verdict", "").split()[claim : claim + 1]
+        return next((word for word in Word if word in said), None)
 
     def files(self) -> dict[str, bytes]:
         stored = {

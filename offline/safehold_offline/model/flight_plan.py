@@ -1,34 +1,44 @@
 """Puts a mission together with what was found for it, into the plan that flies."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from safehold_offline.model.mission import Mission
 from safehold_runtime.bundle import encode_plan
 from safehold_runtime.circuit import Circuit
+from safehold_runtime.graph import Graph
 from safehold_runtime.plan import Bars, Guard, Loop, Plan
-from safehold_runtime.wheel import Regions
+from safehold_runtime.wheel import CLASSES, Regions
 
 NO_EVIDENCE_YET = bytes(32)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Synthesized:
     """All of a plan that its mission does not dictate."""
 
-    guards: Sequence[Guard]  # one a loop
-    regions: Sequence[Regions]  # one a wheel
-    invariant: Circuit
     fine: bool
     claims: tuple[str, ...]
+    guards: dict[int, Guard] = field(default_factory=dict)  # by loop
+    regions: dict[tuple[int, int, int], Graph] = field(default_factory=dict)  # see `Region`
+    invariant: Circuit = field(default_factory=lambda: Circuit(0))
     bars: Bars | None = None
 
     @classmethod
-    def of(cls, plan: Plan) -> "Synthesized":
-        guards = [loop.guard for loop in plan.loops]
-        regions = [wheel.model.regions for wheel in plan.wheels]
-        return cls(guards, regions, plan.invariant, plan.fine, plan.claims, plan.bars)
+    def of(cls, plan: Plan) -> Self:
+        guards = {index: loop.guard for index, loop in enumerate(plan.loops)}
+        regions = {
+            (index, network, winner): region
+            for index, wheel in enumerate(plan.wheels)
+            for network, row in enumerate(wheel.model.regions)
+            for winner, region in enumerate(row)
+            if region
+        }
+        return cls(plan.fine, plan.claims, guards, regions, plan.invariant, plan.bars)
+
+    def regions_of(self, wheel: int) -> Regions:
+        return tuple(tuple(self.regions.get((wheel, n, c)) for c in range(CLASSES)) for n in (0, 1))
 
 
 def assemble(mission: Mission, found: Synthesized) -> Plan:
@@ -38,12 +48,14 @@ def assemble(mission: Mission, found: Synthesized) -> Plan:
         period_us=mission.period_us,
         max_age_us=mission.max_age_us,
         loops=tuple(
-            Loop(x.name, x.states, x.commands, x.sensor_range, x.network, x.fallback, guard)
-            for x, guard in zip(mission.loops, found.guards, strict=True)
+            Loop(
+                x.name, x.states, x.commands, x.sensor_range, x.network, x.fallback, found.guards[n]
+            )
+            for n, x in enumerate(mission.loops)
         ),
         wheels=tuple(
-            replace(wheel, model=replace(wheel.model, regions=regions))
-            for wheel, regions in zip(mission.wheels, found.regions, strict=True)
+            replace(wheel, model=replace(wheel.model, regions=found.regions_of(n)))
+            for n, wheel in enumerate(mission.wheels)
         ),
         actuators=mission.actuators,
         modes=mission.modes,

@@ -74,7 +74,7 @@ class MissionLoop:
     default: tuple[float, ...] = ()  # what the plant makes of the default command, wheels at rest
     chances: tuple[Chance, ...] = ()
     # With latency: the state, the last commands, the commands, the disturbances -> the next state.
-    # The controllers then read the last commands too; see `check.mission.delay`.
+    # The controllers then read the last commands too; see `check.loop`.
     delayed_plant: Graph | None = None
 
     @property
@@ -109,7 +109,7 @@ class Mission:
     period_us: int
     max_age_us: int
     loops: tuple[MissionLoop, ...]
-    wheels: tuple[Wheel, ...]  # their models have no regions
+    wheels: tuple[Wheel, ...]
     actuators: Actuators
     actuator_limits: Box
     # Exact: the actuators' signals, then each wheel's speed -> all loops' commands, as their

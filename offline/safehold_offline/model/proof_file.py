@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 
 from safehold_offline.model.obligation import SplitProof
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import Damaged
 
 FORMAT = 1
 MAX_PROOF_BYTES = 1 << 30  # once unpacked
@@ -30,12 +30,12 @@ def decode_proof(data: bytes) -> SplitProof:
         counts = [splits] * 3 + [rows] + [entries] * 2
         ends = np.cumsum([0] + [n * t.itemsize for n, t in zip(counts, _TYPES, strict=True)])
         if (magic, version) != (_MAGIC, FORMAT) or ends[-1] > MAX_PROOF_BYTES:
-            raise Rejected(f"a proof is not a split proof of format {FORMAT} within the size limit")
+            raise Damaged(f"a proof is not a split proof of format {FORMAT} within the size limit")
         body = zlib.decompressobj().decompress(data[_HEADER.size :], int(ends[-1]) + 1)
     except (struct.error, zlib.error) as error:
-        raise Rejected("a split proof is damaged") from error
+        raise Damaged("a split proof is damaged") from error
     if len(body) != ends[-1]:
-        raise Rejected("a split proof does not have the length that it states")
+        raise Damaged("a split proof does not have the length that it states")
     parent, value, threshold, row_size, entry_value, entry_weight = (
         np.frombuffer(body, dtype, count, start).astype(dtype.type)
         for dtype, count, start in zip(_TYPES, counts, ends, strict=False)

@@ -1,57 +1,106 @@
-"""How a search ends, and how a checker says no."""
+"""How a search ends, and what the checker makes of it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
+
+from safehold_runtime.verdict import Word
 
 P_co = TypeVar("P_co", covariant=True)
 C_co = TypeVar("C_co", covariant=True)
 
 
 @dataclass(frozen=True)
-class Proved(Generic[P_co]):
+class Candidate(Generic[P_co]):
+    """What a search takes for a proof."""
+
     proof: P_co
-    word: ClassVar[str] = "proved"
+
+
+@dataclass(frozen=True)
+class Proved(Generic[P_co]):
+    """Only `check` makes one."""
+
+    proof: P_co
+    word: ClassVar[Word] = Word.PROVED
 
 
 @dataclass(frozen=True)
 class Refuted(Generic[C_co]):
     counterexample: C_co  # replayed on the original model
-    word: ClassVar[str] = "refuted"
+    word: ClassVar[Word] = Word.REFUTED
 
 
 @dataclass(frozen=True)
 class Unknown:
     reason: str
-    word: ClassVar[str] = "unknown"
+    word: ClassVar[Word] = Word.UNKNOWN
 
 
-def overall(words: Iterable[str]) -> str:
+def overall(words: Iterable[Word]) -> Word:
     """The verdict on a conjunction of claims."""
-    return min(words, key=("refuted", "unknown", "proved").index, default="proved")
+    worst_first = Word.FAILED, Word.REFUTED, Word.UNKNOWN, Word.PROVED
+    return min(words, key=worst_first.index, default=Word.PROVED)
 
 
 class Rejected(Exception):
-    """Evidence does not prove what it has to. The message says why."""
+    """Evidence does not prove what it has to. The message is for people, the code for programs."""
+
+    word: ClassVar[Word] = Word.FAILED
+    code: ClassVar[str]
+
+
+class Absent(Rejected):
+    code = "absent"
+
+
+class Damaged(Rejected):
+    code = "damaged"
+
+
+class Mismatched(Rejected):
+    code = "mismatched"  # it is for another bundle, mission or claim
+
+
+class NotShown(Rejected):
+    code = "not-shown"  # it is well formed, and leaves an obligation open
+
+
+class TooLarge(Rejected):
+    code = "too-large"
+
+
+class Refused(Rejected):
+    code = "refused"  # as a board would refuse it
 
 
 @dataclass(frozen=True)
 class Checked:
-    """A checker's answer on one claim."""
+    """A checker's answer on one claim. Sound evidence may itself say refuted, or unknown."""
 
     name: str
-    failure: str | None = None  # why it is not proved
-    instead: str = "failed"  # or refuted or unknown, if the evidence is sound and says so
+    result: Proved[object] | Refuted[str] | Unknown | Rejected
 
     @property
-    def verdict(self) -> str:
-        return Proved.word if self.failure is None else self.instead
+    def verdict(self) -> Word:
+        return self.result.word
+
+    @property
+    def failure(self) -> str | None:
+        """Why it is not proved."""
+        match self.result:
+            case Proved():
+                return None
+            case Refuted(why) | Unknown(why):
+                return why
+            case rejection:
+                return str(rejection)
 
 
-def as_stated(name: str, verdict: str | None) -> Checked | None:
+def as_stated(name: str, verdict: Word | None) -> Checked | None:
     """The answer on a claim that its evidence does not even try to prove."""
-    reasons = {
-        Refuted.word: "the search found a counterexample, which is no part of the evidence",
-        Unknown.word: "the search did not decide it",
-    }
-    return Checked(name, reasons[verdict], verdict) if verdict in reasons else None
+    if verdict is Word.REFUTED:
+        why = "the search found a counterexample, which is no part of the evidence"
+        return Checked(name, Refuted(why))
+    undecided = Checked(name, Unknown("the search did not decide it"))
+    return undecided if verdict is Word.UNKNOWN else None

@@ -7,15 +7,15 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal
 
-from safehold_offline.check.engine.splits import check_split_proof
-from safehold_offline.check.network.verify import proof_name, property_obligations
+from safehold_offline.check.engine.splits import check_stored_proof
+from safehold_offline.check.network.verify import all_boxes, property_obligations
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof
-from safehold_offline.model.proof_file import decode_proof, encode_proof
+from safehold_offline.model.proof_file import encode_proof
 from safehold_offline.model.property import Arithmetic, Counterexample, Property
-from safehold_offline.model.verdict import Proved, Refuted, Rejected, Unknown
+from safehold_offline.model.verdict import Candidate, Proved, Refuted, Rejected, Unknown
 from safehold_offline.networks.marabou import FEW_INPUTS, Missing, Witness, second_opinion
 from safehold_offline.networks.reference import require_agreement
 from safehold_offline.networks.replay import Replay
@@ -111,8 +111,8 @@ def _decide(task: _Task, workers: Workers, deadline: Deadline, seed: int) -> Ver
         if isinstance(result, Unknown):
             undecided = undecided or result
         else:
-            proofs[proof_name(task.obligations[index])] = result.proof
-    return undecided or Proved(proofs)
+            proofs[index] = result
+    return undecided or all_boxes(task.obligations, [proofs[n] for n in sorted(proofs)])
 
 
 def _attack(task: _Task, seed: int) -> Counterexample | None:
@@ -128,22 +128,20 @@ def _prove(
     if obligation.graph.inputs * obligation.graph.offsets[-1] > _MAX_COEFFICIENTS:
         return Unknown(f"inputs times values exceeds the prover's limit of {_MAX_COEFFICIENTS:,}")
     result = _search(obligation, task.replay(), deadline, threads)
-    if not isinstance(result, Proved):
+    if not isinstance(result, Candidate):
         return result
-    data = encode_proof(result.proof)
     try:
-        check_split_proof(obligation, decode_proof(data))
+        return check_stored_proof(obligation, encode_proof(result.proof))
     except Rejected as error:
         return Unknown(f"the checker rejected the proof that was found: {error}")
-    return Proved(data)
 
 
 def _search(
     obligation: Obligation, replay: Replay, deadline: Deadline, threads: int
-) -> Proved[SplitProof] | Refuted[Counterexample] | Unknown:
+) -> Candidate[SplitProof] | Refuted[Counterexample] | Unknown:
     if (obligation.lower < obligation.upper).sum() <= FEW_INPUTS:
         result = prove(obligation, deadline, deep=True, max_leaves=_MAX_BOXES, threads=threads)
-        if isinstance(result, Proved):
+        if isinstance(result, Candidate):
             return result
         points = result.points if isinstance(result, Stuck) else result.counterexample
         if found := next(filter(None, map(replay, points[:32])), None):

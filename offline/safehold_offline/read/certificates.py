@@ -18,7 +18,7 @@ from safehold_offline.model.certificates import (
     Table,
 )
 from safehold_offline.model.proof_file import decode_proof, encode_proof
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import Damaged
 
 _MAX_ARRAY_BYTES = 1 << 27
 _Steps = Annotated[int, Field(ge=1, le=MAX_K)]
@@ -86,7 +86,7 @@ def decode_certificates(data: bytes, size: int) -> list[Certificate]:
     try:
         return [_loaded(one, size) for one in _File.model_validate_json(data).certificates]
     except (ValidationError, zlib.error) as error:
-        raise Rejected("the certificates are damaged, or are not of format 1") from error
+        raise Damaged("the certificates are damaged, or are not of format 1") from error
 
 
 def _stored(certificate: Certificate) -> _Any:
@@ -163,5 +163,5 @@ def _packed(array: Bytes) -> tuple[int, bytes]:
 def _unpacked(rows: int, data: bytes) -> Bytes:
     flat = np.frombuffer(zlib.decompressobj().decompress(data, _MAX_ARRAY_BYTES), np.uint8)
     if not 0 < rows <= _MAX_ARRAY_BYTES or len(flat) % rows:
-        raise Rejected("an array in a certificate does not have the length that it states")
+        raise Damaged("an array in a certificate does not have the length that it states")
     return flat.reshape(rows, len(flat) // rows).copy()

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from safehold_offline.model.evidence import ABOUT, FORMAT, SUMS, Evidence, checksums
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import Absent, Damaged
 from safehold_offline.read.sources import Source
 from safehold_runtime.errors import InputError
 from safehold_runtime.files import read_limited
@@ -35,12 +35,12 @@ def read_evidence(folder: Path) -> Evidence:
         changed = set(listed.splitlines()) ^ set(checksums(files).splitlines())
         names = sorted(line[66:].decode(errors="backslashreplace")[:200] for line in changed)
         which = [name if name in files else f"{name} is missing" for name in names[:1]]
-        raise Rejected(": ".join([f"the evidence does not match {SUMS}", *which]))
+        raise Damaged(": ".join([f"the evidence does not match {SUMS}", *which]))
     try:
         about = _About.model_validate_json(files[ABOUT])
         inputs = {name: files[stored] for name, stored in about.inputs.items()}
     except (KeyError, ValidationError) as error:
-        raise Rejected(f"the evidence has no usable {ABOUT}, or lacks an input") from error
+        raise Damaged(f"the evidence has no usable {ABOUT}, or lacks an input") from error
     if not 1 <= about.format <= FORMAT:
         raise InputError(folder, f"is evidence of format {about.format}", "Use a newer safehold.")
     proofs = {
@@ -50,18 +50,18 @@ def read_evidence(folder: Path) -> Evidence:
     }
     evidence = Evidence(about.kind, about.subjects, inputs, proofs, about.settings, about.format)
     if evidence.files()[SUMS] != listed:
-        raise Rejected("the evidence holds files that are no part of it")
+        raise Damaged("the evidence holds files that are no part of it")
     return evidence
 
 
 def subjects(evidence: Evidence, count: int) -> list[Source]:
     """The files that the command was given, readable from the evidence alone."""
     if len(evidence.subjects) != count:
-        raise Rejected(f"{ABOUT} names {len(evidence.subjects)} inputs where {count} belong")
+        raise Damaged(f"{ABOUT} names {len(evidence.subjects)} inputs where {count} belong")
     return [Source(name, None, dict(evidence.inputs)) for name in evidence.subjects]
 
 
 def proof_file(evidence: Evidence, name: str) -> bytes:
     if name not in evidence.proofs:
-        raise Rejected(f"the proof {name} is missing; a refuted or unknown claim has none")
+        raise Absent(f"the proof {name} is missing; a refuted or unknown claim has none")
     return evidence.proofs[name]

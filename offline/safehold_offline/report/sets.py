@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
-from safehold_offline.check.mission.safety_case import LoopCase
+from safehold_offline.check.claims.guard import LoopCase
 from safehold_offline.model.barrier import Frame
 from safehold_offline.model.box import Box
 from safehold_offline.model.ideal import evaluate_ideal

@@ -18,7 +18,7 @@ from safehold_offline.jobs import Deadline
 from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Flags, Indices, Obligation, Reals, SplitProof
-from safehold_offline.model.verdict import Proved, Refuted, Unknown
+from safehold_offline.model.verdict import Candidate, Refuted, Unknown
 from safehold_offline.search.bends import choose_bend, find_bends
 from safehold_offline.search.descent import Pieces, Scratch, Workspace, descend, sift
 from safehold_offline.search.forest import NO_SPLITS, Forest
@@ -53,7 +53,7 @@ class Outcome:
 
 def prove_by_branching(
     obligation: Obligation, deadline: Deadline, replay: Callable[[Reals], C | None]
-) -> Proved[SplitProof] | Refuted[C] | Unknown:
+) -> Candidate[SplitProof] | Refuted[C] | Unknown:
     """`replay` is shown each input that looks like a violation, and confirms it or gives None."""
     found: list[C] = []
     false_alarms = 0
@@ -75,7 +75,7 @@ def prove_by_branching(
 
     outcome = _Search(obligation, None, refute, deadline).run()
     if outcome.proof:
-        return Proved(outcome.proof)
+        return Candidate(outcome.proof)
     return Refuted(found[0]) if found else outcome.doubt or TOO_CLOSE
 
 

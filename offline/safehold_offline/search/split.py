@@ -11,7 +11,7 @@ from safehold_offline.jobs import Deadline
 from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.ideal import evaluate_as_flown, evaluate_ideal
 from safehold_offline.model.obligation import Indices, Obligation, Reals, SplitProof
-from safehold_offline.model.verdict import Proved, Refuted, Unknown
+from safehold_offline.model.verdict import Candidate, Refuted, Unknown
 from safehold_offline.search.examine import Examined, Scratch, examine
 
 MAX_LEAVES = 8_000_000
@@ -34,7 +34,7 @@ def prove(
     deep: bool = False,
     max_leaves: int = MAX_LEAVES,
     threads: int = 1,
-) -> Proved[SplitProof] | Refuted[Reals] | Stuck:
+) -> Candidate[SplitProof] | Refuted[Reals] | Stuck:
     """A refutation is rows of inputs at which `violations` finds the obligation false.
 
     Only the deadline can make the result depend on the machine's speed or on `threads`.
@@ -59,7 +59,7 @@ def prove(
                     return Stuck(f"it needs more than {max_leaves:,} boxes", suspects)
             level = np.arange(first_new, search.pieces, dtype=np.int32)
             if not len(level):
-                return Proved(search.proof())
+                return Candidate(search.proof())
     return Stuck("the margin is too small to resolve", suspects)
 
 

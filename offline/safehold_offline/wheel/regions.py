@@ -6,7 +6,7 @@ those bounds where a rival class comes too close.
 
 import heapq
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,14 +14,22 @@ import highspy
 import numpy as np
 from scipy import optimize, special
 
-from safehold_offline.barrier.synthesis import accepted
-from safehold_offline.check.mission.regions import region_obligation
+from safehold_offline.check.claims.regions import (
+    Region,
+    check_region,
+    region_obligation,
+    region_parts,
+)
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof
-from safehold_offline.model.verdict import Proved, Refuted, Unknown
+from safehold_offline.model.proof_file import encode_proof
+from safehold_offline.model.verdict import Candidate, Proved, Refuted, Rejected, Unknown
 from safehold_offline.networks.exact import violates
+from safehold_offline.read.mission import MissionFiles
+from safehold_offline.read.wheel_model import read_training_histograms
 from safehold_offline.search.branch import prove_by_branching
+from safehold_offline.search.prover import Found, Prover
 from safehold_offline.search.relaxation import quiet_highs
 from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph, Op, evaluate
@@ -46,10 +54,51 @@ class _Margin:
     needed: float  # a lead that rounding cannot overturn
 
 
+def provers(claims: Sequence[Region], files: MissionFiles) -> Iterator["RegionProver"]:
+    """Wheels that share a model file share its regions."""
+    histograms = {one.name: read_training_histograms(one) for one in files.wheel_models}
+    shared: dict[tuple[str, int, int], list[Region]] = {}
+    for claim in claims:
+        subject = files.wheel_models[claim.wheel].name, claim.network, claim.winner
+        shared.setdefault(subject, []).append(claim)
+    for (model, network, winner), group in shared.items():
+        yield RegionProver(group, files.mission, histograms[model][network][winner])
+
+
+@dataclass(frozen=True, eq=False)
+class RegionProver(Prover[Region]):
+    histograms: Floats
+
+    def content(self) -> tuple[Graph, int, Floats]:
+        return self.claims[0].classifier(self.mission), self.claims[0].winner, self.histograms
+
+    def search(self, deadline: Deadline, seed: int) -> Found | Unknown:
+        if isinstance(found := _candidate(*self.content(), deadline), Unknown):
+            return found
+        region, proof = found.proof
+        return Found(region_parts(region) | {"proof": encode_proof(proof)})
+
+
 def find_region(
     network: Graph, winner: int, histograms: Floats, deadline: Deadline
 ) -> Proved[tuple[Graph, SplitProof]] | Unknown:
-    """A region for the class `winner`, and the checked proof of its `region_obligation`."""
+    """A region for the class `winner`, and its proof."""
+    found = _candidate(network, winner, histograms, deadline)
+    return found if isinstance(found, Unknown) else checked_region(network, winner, *found.proof)
+
+
+def checked_region(
+    network: Graph, winner: int, region: Graph, proof: SplitProof
+) -> Proved[tuple[Graph, SplitProof]] | Unknown:
+    try:
+        return check_region(network, winner, region, proof)
+    except Rejected as error:
+        return Unknown(f"the checker rejected the proof: {error}")
+
+
+def _candidate(
+    network: Graph, winner: int, histograms: Floats, deadline: Deadline
+) -> Candidate[tuple[Graph, SplitProof]] | Unknown:
     if [node.op for node in network.nodes[1:]] != [Op.DENSE, Op.RELU, Op.DENSE] or any(
         node.operands != (index,) for index, node in enumerate(network.nodes[1:])
     ):
@@ -65,10 +114,10 @@ def find_region(
         for cut in _cuts(margin, sides, known, deadline):
             sides = np.vstack((sides, cut))
     region = polytope(sides)
-    result = decide_region(network, region, winner, agreed.mean(axis=0, dtype=float), deadline)
+    result = _search(network, region, winner, agreed.mean(axis=0, dtype=float), deadline)
     if isinstance(result, Refuted):
         return Unknown("the cuts left a counterexample in the region")
-    return Proved((region, result.proof)) if isinstance(result, Proved) else result
+    return Candidate((region, result.proof)) if isinstance(result, Candidate) else result
 
 
 def polytope(sides: Reals) -> Graph:
@@ -79,11 +128,19 @@ def polytope(sides: Reals) -> Graph:
 
 def decide_region(
     network: Graph, region: Graph, winner: int, inside: Reals, deadline: Deadline
-) -> Proved[SplitProof] | Refuted[Reals] | Unknown:
-    """Proved only once the checker has accepted it. `inside` is a point away from the edge."""
+) -> Proved[tuple[Graph, SplitProof]] | Refuted[Reals] | Unknown:
+    """`inside` is a point away from the edge."""
+    found = _search(network, region, winner, inside, deadline)
+    if isinstance(found, Candidate):
+        return checked_region(network, winner, region, found.proof)
+    return found
+
+
+def _search(
+    network: Graph, region: Graph, winner: int, inside: Reals, deadline: Deadline
+) -> Candidate[SplitProof] | Refuted[Reals] | Unknown:
     obligation = region_obligation("the region", network, region, winner)
-    result = prove_by_branching(obligation, deadline, partial(_violation, obligation, inside))
-    return accepted(obligation, result.proof) if isinstance(result, Proved) else result
+    return prove_by_branching(obligation, deadline, partial(_violation, obligation, inside))
 
 
 def _violation(obligation: Obligation, inside: Reals, point: Reals) -> Reals | None:

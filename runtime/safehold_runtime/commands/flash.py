@@ -8,6 +8,7 @@ import click
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE, baud_option, patience_option, port_option
 from safehold_runtime.refusal import BundleRefused
+from safehold_runtime.verdict import Word
 
 if TYPE_CHECKING:
     from safehold_runtime.ground import Ground
@@ -41,7 +42,7 @@ def flash(
         if stage
         else f"The board runs {bundle} (counter {status.counter}). It starts disarmed."
     )
-    console.finish(as_json, "passed", text, _fields(status))
+    console.finish(as_json, Word.PASSED, text, _fields(status))
 
 
 @click.command()
@@ -75,12 +76,12 @@ def board(action: str, port: str, baud: int, patience_s: float, as_json: bool) -
         _refused(as_json, f"to {action}", refusal)
     fields = _fields(status) | bars
     rows = [(name.replace("_", " "), _shown(value)) for name, value in fields.items()]
-    console.finish(as_json, "passed", console.table(rows), fields)
+    console.finish(as_json, Word.PASSED, console.table(rows), fields)
 
 
 def _refused(as_json: bool, what: str, refusal: BundleRefused) -> NoReturn:
     fields = {"reason": str(refusal), "refusal": refusal.reason.name.lower()}
-    console.finish(as_json, "failed", f"The board refused {what}: {refusal}.", fields)
+    console.finish(as_json, Word.FAILED, f"The board refused {what}: {refusal}.", fields)
 
 
 def _fields(status: "Status") -> dict[str, object]:

@@ -7,6 +7,7 @@ import click
 
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
+from safehold_runtime.verdict import Word
 
 _LISTS = ("wheels", "actuators", "modes", "commands", "claims")
 
@@ -28,8 +29,8 @@ def inspect(bundle: Path, trust: Path | None, as_json: bool) -> None:
         contents = contents_of(data, key)
     except BundleRefused as error:
         text = f"failed: a board would refuse {bundle}: {error}."
-        console.finish(as_json, "failed", text, {"reason": str(error)})
-    console.finish(as_json, "passed", _describe(contents), contents)
+        console.finish(as_json, Word.FAILED, text, {"reason": str(error)})
+    console.finish(as_json, Word.PASSED, _describe(contents), contents)
 
 
 def _describe(contents: dict[str, Any]) -> str:

@@ -7,6 +7,7 @@ import click
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE, baud_option, port_option, seconds
 from safehold_runtime.port import DEFAULT_WATCHDOG_S
+from safehold_runtime.verdict import Word
 
 
 @click.command()
@@ -58,4 +59,4 @@ def run(
         watchdog_s=watchdog_s,
     )
     text = f"Stopped after {status.steps:,} steps."
-    console.finish(as_json, "passed", text, {"steps": status.steps})
+    console.finish(as_json, Word.PASSED, text, {"steps": status.steps})

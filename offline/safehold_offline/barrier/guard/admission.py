@@ -7,7 +7,8 @@ import numpy as np
 
 from safehold_offline.barrier.sampling import sample
 from safehold_offline.barrier.subjects import pending_count
-from safehold_offline.check.mission.safety_case import LoopCase, nominal_range
+from safehold_offline.check.claims.guard import LoopCase
+from safehold_offline.check.loop import nominal_range
 from safehold_offline.model.box import Box
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import MissionLoop

@@ -7,8 +7,7 @@ from fractions import Fraction
 from functools import partial
 
 from safehold_offline.barrier.guard.search import find_guard
-from safehold_offline.check.mission.delay import remembering
-from safehold_offline.check.mission.safety_case import nominal_range
+from safehold_offline.check.loop import augmented_with_delay, nominal_range
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.box import Box, scaled
 from safehold_offline.model.mission import MissionLoop
@@ -72,7 +71,7 @@ def advise(name: str, knob: Knob, deadline: Deadline, seed: int) -> Advice | Non
         loop, patience = knob.turned(share), deadline.within(_SECONDS_A_TRY)
         if loop is None or deadline.passed:
             return False
-        return find_guard(remembering(loop), patience, seed, generous=False).proves_all
+        return find_guard(augmented_with_delay(loop), patience, seed, maximise=False).proves_all
 
     low, high, stated = Fraction(0), Fraction(1), knob.turned(Fraction(1))
     guarantee = "Fine" if stated and stated.fine else "Hard"

@@ -20,20 +20,25 @@ from safehold_offline.barrier.sampling import directions, extremes, sample
 from safehold_offline.barrier.subjects import loop_subject
 from safehold_offline.barrier.synthesis import (
     Certified,
-    accepted,
     attempt,
     prove_barrier,
     synthesize,
 )
 from safehold_offline.barrier.task import Task, avoiding_undefined, danger_graph
-from safehold_offline.check.engine.statement import level as level_of
-from safehold_offline.check.mission import safety_case
-from safehold_offline.check.mission.safety_case import (
-    FINE_CLAIMS,
-    GUARD_CLAIMS,
-    HARD_CLAIMS,
+from safehold_offline.check.claims.guard import (
+    CONDITIONS,
+    FINE,
+    HARD,
+    Condition,
     LoopCase,
+    fallback_claim,
+    fine_limits_claim,
+    hard_limits_claim,
+    nominal_claim,
+    past_limits,
 )
+from safehold_offline.check.engine.statement import level as level_of
+from safehold_offline.check.loop import network_commands
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.barrier import Barrier
 from safehold_offline.model.builder import Value, call
@@ -41,12 +46,13 @@ from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Limits, MissionLoop
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof
 from safehold_offline.model.system import support
-from safehold_offline.model.verdict import Proved, Refuted, Unknown
+from safehold_offline.model.verdict import Candidate, Refuted, Unknown
+from safehold_offline.search.prover import Untried
 from safehold_runtime.plan import Guard, Levels, Ranges
 
 _log = logging.getLogger("safehold")
 
-LoopVerdict = Proved[SplitProof] | Refuted[Run] | Unknown
+LoopVerdict = Candidate[SplitProof] | Refuted[Run] | Unknown
 
 _BISECTIONS = 6
 _BOXES_A_TRY = 100_000  # for a level that would be nice to have
@@ -64,49 +70,30 @@ _NO_ROOM = Unknown(
 )
 
 
-class Untried(Unknown):
-    """Another claim failed first, and that one's verdict says why."""
-
-
-NOT_FLOWN = Untried("its inner set does not fly, as another claim of Fine is not proved")
-
-
 @dataclass(frozen=True, eq=False)
 class LoopResult:
-    verdicts: dict[str, LoopVerdict]  # by kind of claim
+    verdicts: dict[Condition, LoopVerdict]
     case: LoopCase | None = None  # None if there is no barrier
     shapes: dict[str, str] = field(default_factory=dict)  # of the outer and the inner barrier
 
     @property
     def proves_all(self) -> bool:
-        return all(isinstance(verdict, Proved) for verdict in self.verdicts.values())
+        return all(isinstance(verdict, Candidate) for verdict in self.verdicts.values())
 
 
 def find_guard(
-    loop: MissionLoop, deadline: Deadline, seed: int, *, generous: bool = True
+    loop: MissionLoop, deadline: Deadline, seed: int, *, maximise: bool = True
 ) -> LoopResult:
-    """If Fine cannot be had, the guard is that of the loop without its fine limits.
-
-    Unless it is generous, the search only settles whether every claim can be proved.
-    """
-    found = _GuardSearch(loop, deadline, seed, generous).run()
-    refuted = isinstance(found.verdicts["fallback"], Refuted)
-    if loop.fine is None or found.proves_all or refuted or not generous:
-        return found
-    hard = find_guard(replace(loop, fine=None), deadline, seed)
-    fine = {kind: found.verdicts[kind] for kind in FINE_CLAIMS}
-    if all(isinstance(verdict, Proved) for verdict in fine.values()):
-        fine["quiet"] = _NO_ROOM
-    dropped = {kind: NOT_FLOWN for kind, verdict in fine.items() if isinstance(verdict, Proved)}
-    return replace(hard, verdicts=hard.verdicts | fine | dropped)
+    """Unless it is to maximise the sets, it only settles whether every claim can be proved."""
+    return _GuardSearch(loop, deadline, seed, maximise).run()
 
 
 class _GuardSearch:
-    def __init__(self, loop: MissionLoop, deadline: Deadline, seed: int, generous: bool) -> None:
-        self.generous, self.may_train = generous, True
+    def __init__(self, loop: MissionLoop, deadline: Deadline, seed: int, maximise: bool) -> None:
+        self.maximise, self.may_train = maximise, True
         self.loop, self.deadline, self.rng = loop, deadline, np.random.default_rng(seed)
         self.noise = support(loop.system.sensor_noise)
-        self.verdicts: dict[str, LoopVerdict] = {}
+        self.verdicts: dict[Condition, LoopVerdict] = {}
         self.shapes: dict[str, str] = {}
         starts = sample(loop.system.initial, 128, self.rng)
         room = _NOISE_ROOM * self.noise.outer()[1]
@@ -121,21 +108,16 @@ class _GuardSearch:
             case = self._guard_for_both(loop.fine)
         else:
             case = self._guard_for_hard()
-        failed = [kind for kind, one in self.verdicts.items() if not isinstance(one, Proved)]
+        failed = [kind for kind, one in self.verdicts.items() if not isinstance(one, Candidate)]
         untried = Untried(f"not tried, as {loop.name}.{failed[0] if failed else ''} is not proved")
-        kinds = GUARD_CLAIMS if loop.fine else HARD_CLAIMS
-        verdicts = {kind: self.verdicts.get(kind, untried) for kind in kinds}
-        # A report shows these even if no plan can be packed, so they meet the checker here too.
-        for kind, verdict in verdicts.items():
-            if isinstance(verdict, Proved) and case:
-                verdicts[kind] = accepted(kinds[kind](case), verdict.proof)
-        return LoopResult(verdicts, case, self.shapes)
+        owed = CONDITIONS if loop.fine else HARD
+        return LoopResult({x: self.verdicts.get(x, untried) for x in owed}, case, self.shapes)
 
     def _guard_for_hard(self) -> LoopCase | None:
         """If a network could not hold the initial set at rest, larger outer sets are tried."""
         resting = at_rest(self.loop)
         case = self._guard_any_network(self.starts, resting)
-        if not (case and self.generous and self._has_proved(HARD_CLAIMS)):
+        if not (case and self.maximise and self._has_proved(HARD)):
             return case
         best = case, self.verdicts, self.shapes
         whole, self.deadline = self.deadline, self.deadline.share(0.7).within(_SECONDS_TO_ADMIT)
@@ -147,7 +129,7 @@ class _GuardSearch:
             )
             self.verdicts, self.shapes = {}, {}
             case = self._guard_any_network(self._around(resting, room), resting)
-            if not (case and self._has_proved(HARD_CLAIMS)):
+            if not (case and self._has_proved(HARD)):
                 break
             if _share_refused(case, resting) < refused:
                 best = case, self.verdicts, self.shapes
@@ -157,7 +139,7 @@ class _GuardSearch:
     def _around(self, resting: Reals, room: float) -> Reals:
         """The starts, and so many times as far from rest as a period can take the state."""
         loop, size = self.loop, len(self.loop.states)
-        drawn = self.noise * safety_case.network_commands(loop, fault=True) * loop.fault
+        drawn = self.noise * network_commands(loop, fault=True) * loop.fault
         given = extremes(len(resting), drawn, self.rng)
         given[:, :size] += resting[:, :size]
         moved = np.nan_to_num(evaluate_ideal(loop.system.plant, given) - resting[:, :size])
@@ -166,7 +148,7 @@ class _GuardSearch:
     def _guard_for_both(self, limits: Limits) -> LoopCase | None:
         """The outer set is fitted around the inner one, or failing that, the other way round."""
         first = self._find_inner(limits)
-        if not (first and self._has_proved(FINE_CLAIMS)):
+        if not (first and self._has_proved(FINE)):
             return first
         of_first, centre = dict(self.verdicts), first.inner_frame.centre
         inner, quiet = Barrier(first.guard.inner, first.inner_frame), first.guard.levels.quiet
@@ -191,20 +173,20 @@ class _GuardSearch:
         self.may_train = True
         case = case or (around_inner() if self.loop.hard.barrier == "auto" else None)
         if case is None:
-            self.verdicts = of_first | {"quiet": _NO_ROOM}
+            self.verdicts = {**of_first, "quiet": _NO_ROOM}
         return case or first
 
     def _joined(self, inner: LoopCase, outer: Barrier) -> LoopCase | None:
-        if not self._has_proved(FINE_CLAIMS):
+        if not self._has_proved(FINE):
             return None
         case = self._with_outer(inner, outer)
         self._prove(case, "hand-over")
-        return case if self._has_proved(HARD_CLAIMS) else None
+        return case if self._has_proved(HARD) else None
 
     def _find_inner(self, limits: Limits, outer: Barrier | None = None) -> LoopCase | None:
         """With an outer barrier, a fault must not lead from the inner set out of that one's."""
         _log.info("%s: searching for the inner barrier", self.loop.name)
-        claims = safety_case.fine_limits_claim, safety_case.nominal_claim
+        claims = fine_limits_claim, nominal_claim
         task = self._task(limits, self.starts, claims, outer)
         if (inner := self._barrier("inner", "nominal", limits, task)) is None:
             return None
@@ -220,7 +202,7 @@ class _GuardSearch:
 
     def _find_outer(self, inside: Reals) -> Barrier | None:
         _log.info("%s: searching for the outer barrier", self.loop.name)
-        claims = safety_case.hard_limits_claim, safety_case.fallback_claim
+        claims = hard_limits_claim, fallback_claim
         task = self._task(self.loop.hard, inside, claims)
         return self._barrier("outer", "fallback", self.loop.hard, task)
 
@@ -231,8 +213,8 @@ class _GuardSearch:
         self._prove(case, "start")
         return case
 
-    def _has_proved(self, kinds: Iterable[str]) -> bool:
-        return all(isinstance(self.verdicts.get(kind), Proved) for kind in kinds)
+    def _has_proved(self, kinds: Iterable[Condition]) -> bool:
+        return all(isinstance(self.verdicts.get(kind), Candidate) for kind in kinds)
 
     def _guard_any_network(self, inside: Reals, resting: Reals) -> LoopCase | None:
         if (outer := self._find_outer(inside)) is None:
@@ -261,7 +243,7 @@ class _GuardSearch:
 
         def dangers(state: Value) -> list[Value]:
             escapes = self._escapes(outer, state) if outer else []
-            return [safety_case.past_limits(limits, unsafe, state), *escapes]
+            return [past_limits(limits, unsafe, state), *escapes]
 
         def obligations(barrier: Barrier) -> list[Obligation]:
             return [claim(loop, barrier) for claim in claims]
@@ -273,7 +255,7 @@ class _GuardSearch:
 
     def _escapes(self, outer: Barrier, state: Value) -> list[Value]:
         """Above 0 if an extreme command and fault lead from near this state to the set's edge."""
-        drawn = self.noise * safety_case.network_commands(self.loop, fault=True) * self.loop.fault
+        drawn = self.noise * network_commands(self.loop, fault=True) * self.loop.fault
         corners = self.rng.permutation(np.unique(extremes(64, drawn, self.rng), axis=0))
         size, plant, calm = len(state), self.loop.system.plant, np.mean(drawn.inner(), axis=0)
         given = np.vstack((calm, corners[:_FAULTS_TRIED]))
@@ -283,7 +265,7 @@ class _GuardSearch:
         after = call(plant, state, state.builder.constant(calm[size:], exact=True))
         return [level_of(outer, after + np.nan_to_num(one - first)) - 0.93 for one in pushed]
 
-    def _barrier(self, which: str, kind: str, limits: Limits, task: Task) -> Barrier | None:
+    def _barrier(self, which: str, kind: Condition, limits: Limits, task: Task) -> Barrier | None:
         subject = loop_subject(self.loop, limits)
         if run := falsify(subject, None, self.deadline, self.rng):
             self.verdicts[kind] = Refuted(run)
@@ -291,35 +273,36 @@ class _GuardSearch:
         # With fine limits, time is kept back so that Hard can be proved even if Fine cannot.
         deadline = self.deadline.share(0.4 if self.loop.fine else 0.9)
         verdict = self._synthesized(task, limits, deadline)
-        if not isinstance(verdict, Proved):
+        if not isinstance(verdict, Candidate):
             run = falsify(subject, None, self.deadline, self.rng, effort=3)
             self.verdicts[kind] = Refuted(run) if run else verdict
             return None
-        for name, proof in verdict.proof.proofs.items():
-            self.verdicts[name.partition(".")[2]] = Proved(proof)
+        for one in CONDITIONS:
+            if proof := verdict.proof.proofs.get(self.loop.name + "." + one):
+                self.verdicts[one] = Candidate(proof)
         self.shapes[which] = verdict.proof.shape
         return verdict.proof.barrier
 
     def _synthesized(
         self, task: Task, limits: Limits, deadline: Deadline
-    ) -> Proved[Certified] | Unknown:
+    ) -> Candidate[Certified] | Unknown:
         start = fit_ellipsoid(task, deadline, self.rng, 1.0 if self.loop.fine else 3 * _SPARE)
-        if self.generous and limits is self.loop.hard:
-            start = start if self.loop.fine else self._roomiest(task, start, deadline)
+        if self.maximise and limits is self.loop.hard:
+            start = start if self.loop.fine else self._largest_ellipsoid(task, start, deadline)
             # The board arms only inside the outer set, so that should be as large as it can.
             if limits.barrier in ("auto", "quadratic") and (large := enlarged(task, start)):
                 patience = deadline.share(1 / 4)
                 verdict = prove_barrier(
                     task, large.barrier(), "quadratic", patience, _BOXES_A_TRY, 1
                 )
-                if isinstance(verdict, Proved):
+                if isinstance(verdict, Candidate):
                     return verdict
         shape = "quadratic" if limits.barrier == "auto" and not self.may_train else limits.barrier
         return synthesize(task, shape, deadline, self.rng, start=start)
 
-    def _roomiest(self, task: Task, best: Ellipsoid, deadline: Deadline) -> Ellipsoid:
+    def _largest_ellipsoid(self, task: Task, best: Ellipsoid, deadline: Deadline) -> Ellipsoid:
         """The ellipsoid that holds the most of where a network can go, which widens the guard."""
-        drawn = safety_case.network_commands(self.loop, fault=True) * self.loop.fault
+        drawn = network_commands(self.loop, fault=True) * self.loop.fault
         given = np.column_stack((task.inside, extremes(len(task.inside), drawn, self.rng)))
         reached = evaluate_ideal(self.loop.system.plant, given) - best.frame.centre
         centre, held, beyond_reach = best.frame.centre, 0.0, _MOST_GROWTH
@@ -360,36 +343,36 @@ class _GuardSearch:
     def _after_hand_over(self, measured: Reals, centre: Reals) -> Reals:
         """The starts, and where a fault can take these states in the network's last period."""
         loop, measured = self.loop, np.tile(measured, (4, 1))
-        drawn = self.noise * safety_case.network_commands(loop, fault=True) * loop.fault
+        drawn = self.noise * network_commands(loop, fault=True) * loop.fault
         given = extremes(len(measured), drawn, self.rng)
         given[:, : len(self.noise)] += measured
         after = evaluate_ideal(loop.system.plant, given)
         after = after[np.isfinite(after).all(axis=1)]
         return np.concatenate((self.starts, centre + 1.03 * (after - centre)))
 
-    def _prove(self, case: LoopCase, kind: str) -> bool:
-        obligation = GUARD_CLAIMS[kind](case)
+    def _prove(self, case: LoopCase, kind: Condition) -> bool:
+        obligation = CONDITIONS[kind].obligation(case)
         self.verdicts[kind] = attempt(obligation, self.loop.system.states, self.deadline)
-        return isinstance(self.verdicts[kind], Proved)
+        return isinstance(self.verdicts[kind], Candidate)
 
     def _loosest(
-        self, case: LoopCase, kind: str, level: str, needed: float, hoped: float
+        self, case: LoopCase, kind: Condition, level: str, needed: float, hoped: float
     ) -> LoopCase:
         """Prove the claim with the level at `needed`, and move that towards `hoped` if it can."""
         at = partial(_with_level, case, level)
         if not self._prove(at(needed), kind):
             return at(needed)
-        for _ in range(_BISECTIONS if self.generous else 3):
+        for _ in range(_BISECTIONS if self.maximise else 3):
             middle = (needed + hoped) / 2
-            obligation = GUARD_CLAIMS[kind](at(middle))
+            obligation = CONDITIONS[kind].obligation(at(middle))
             verdict = attempt(obligation, self.loop.system.states, self.deadline, _BOXES_A_TRY)
-            if isinstance(verdict, Proved):
+            if isinstance(verdict, Candidate):
                 needed, self.verdicts[kind] = middle, verdict
             else:
                 hoped = middle
         return at(needed)
 
-    def _tightest(self, case: LoopCase, kind: str, level: str) -> LoopCase:
+    def _tightest(self, case: LoopCase, kind: Condition, level: str) -> LoopCase:
         """A level just above all that the board can compute for a state in the set."""
         for power in range(-3, 12):
             if self._prove(_with_level(case, level, 1 + 2.0**power), kind):

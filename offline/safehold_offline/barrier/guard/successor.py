@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from safehold_offline.barrier.sampling import some_of, spread_over
-from safehold_offline.check.mission.safety_case import network_commands, nominal_range
+from safehold_offline.check.loop import network_commands, nominal_range
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import MissionLoop

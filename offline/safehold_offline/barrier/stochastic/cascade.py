@@ -37,6 +37,7 @@ from safehold_offline.model.system import System
 from safehold_offline.model.variant import pinned
 from safehold_offline.model.verdict import Rejected, Unknown
 from safehold_offline.read.certificates import decode_certificates, encode_certificates
+from safehold_runtime.verdict import Word
 
 _log = logging.getLogger("safehold")
 
@@ -71,8 +72,8 @@ class Findings:
         """A run that has failed at its start does so whatever is drawn."""
         return self.run is not None and (system.probability == 1 or self.run.fails_at_start)
 
-    def verdict(self, system: System) -> str:
-        return "refuted" if self.refuted_by_run(system) else verdict_of(system, self.bounds)
+    def verdict(self, system: System) -> Word:
+        return Word.REFUTED if self.refuted_by_run(system) else verdict_of(system, self.bounds)
 
     def including(self, new: Finding) -> "Findings":
         known = (*self.best, new)
@@ -121,7 +122,7 @@ class _Cascade:
     def done(self) -> bool:
         if self.deadline.passed or self.findings.bounds.lower == 1:
             return True
-        return not self.request.tighten and self.findings.verdict(self.system) != "unknown"
+        return not self.request.tighten and self.findings.verdict(self.system) is not Word.UNKNOWN
 
     def run(self) -> None:
         system, request, subject = self.system, self.request, system_subject(self.system)

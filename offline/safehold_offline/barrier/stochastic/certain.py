@@ -21,7 +21,7 @@ from safehold_offline.model.certificates import Invariant
 from safehold_offline.model.mission import Shape
 from safehold_offline.model.obligation import Reals
 from safehold_offline.model.system import System
-from safehold_offline.model.verdict import Proved, Unknown
+from safehold_offline.model.verdict import Candidate, Unknown
 
 _log = logging.getLogger("safehold")
 
@@ -59,7 +59,7 @@ def find_invariant(
             verdict = synthesize(posed, one_shape, patience, rng, threads, start)
         else:
             verdict = synthesize_k_step(posed, k, start.frame, one_shape, patience, rng, threads)
-        if isinstance(verdict, Proved):
+        if isinstance(verdict, Candidate):
             return _invariant(verdict.proof, k)
         if k == steps[0]:
             failure = verdict
@@ -81,7 +81,7 @@ def find_core(
     if task.dangerous(task.rollout(task.inside, 400, rng)).any():
         return Unknown("extreme noise can make even a settled run fail, so there is no core")
     verdict = synthesize(task, "auto", deadline, rng, threads)
-    return _invariant(verdict.proof, 1) if isinstance(verdict, Proved) else verdict
+    return _invariant(verdict.proof, 1) if isinstance(verdict, Candidate) else verdict
 
 
 def _invariant(found: Certified, k: int) -> Invariant:

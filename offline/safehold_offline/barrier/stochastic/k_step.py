@@ -21,7 +21,7 @@ from safehold_offline.model.barrier import Frame
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Shape
 from safehold_offline.model.obligation import Flags, Reals
-from safehold_offline.model.verdict import Proved, Unknown
+from safehold_offline.model.verdict import Candidate, Unknown
 
 _log = logging.getLogger("safehold")
 
@@ -62,17 +62,17 @@ def synthesize_k_step(
     deadline: Deadline,
     rng: Generator,
     threads: int = 1,
-) -> Proved[Certified] | Unknown:
+) -> Candidate[Certified] | Unknown:
     """`task.obligations` are the k-step rule's."""
     search = _Search(task, k, rng)
     ellipsoid = search.fit_ellipsoid(start, deadline)
     _log.info("  the best ellipsoid for k = %d has a margin of %.2g", k, ellipsoid.margin)
-    verdict: Proved[Certified] | Unknown = Unknown(f"no ellipsoid meets the {k}-step rule")
+    verdict: Candidate[Certified] | Unknown = Unknown(f"no ellipsoid meets the {k}-step rule")
     if shape in ("auto", "quadratic") and ellipsoid.margin > 0:
         verdict = prove_barrier(
             task, ellipsoid.barrier(), "quadratic", deadline, _MAX_LEAVES, threads
         )
-    if shape == "quadratic" or isinstance(verdict, Proved):
+    if shape == "quadratic" or isinstance(verdict, Candidate):
         return verdict
     return search.train(ellipsoid, shape, deadline, threads)
 
@@ -116,7 +116,7 @@ class _Search:
 
     def train(
         self, start: Ellipsoid, shape: Shape, deadline: Deadline, threads: int
-    ) -> Proved[Certified] | Unknown:
+    ) -> Candidate[Certified] | Unknown:
         import torch  # takes seconds to load
 
         from safehold_offline.barrier.network import Layout, Network, seed_torch, tensor
@@ -136,7 +136,7 @@ class _Search:
                 verdict = prove_barrier(
                     self.task, network.export(frame), name, deadline, _MAX_LEAVES, threads
                 )
-                if isinstance(verdict, Proved):
+                if isinstance(verdict, Candidate):
                     return verdict
                 failure = Unknown(f"for the last barrier tried, {verdict.reason}")
                 self.known += self._runs(verdict.states.repeat(8, 0), verdict.name == "initial")

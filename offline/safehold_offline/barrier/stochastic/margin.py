@@ -12,6 +12,7 @@ from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.model.system import System
 from safehold_offline.model.variant import Variant
 from safehold_offline.model.verdict import Unknown
+from safehold_runtime.verdict import Word
 
 _log = logging.getLogger("safehold")
 
@@ -28,11 +29,11 @@ class Margin:
     not_proved: Fraction | None = None  # the least scale above it that was tried
     refuted: Fraction | None = None  # the least scale that was refuted
 
-    def after(self, scale: Fraction, verdict: str, findings: Findings) -> "Margin":
-        if verdict == "proved":
+    def after(self, scale: Fraction, verdict: Word, findings: Findings) -> "Margin":
+        if verdict is Word.PROVED:
             return replace(self, proved=scale, findings=findings)
         return replace(
-            self, not_proved=scale, refuted=scale if verdict == "refuted" else self.refuted
+            self, not_proved=scale, refuted=scale if verdict is Word.REFUTED else self.refuted
         )
 
     def next_scale(self) -> Fraction | None:

@@ -7,6 +7,7 @@ from safehold_offline.barrier.stochastic.margin import Margin
 from safehold_offline.check.stochastic.barrier import rounded_down, rounded_up, statements
 from safehold_offline.model.certificates import Pinned, rule_of
 from safehold_offline.model.system import System, point_in_words
+from safehold_runtime.verdict import Word
 
 
 def explain(system: System, findings: Findings) -> str:
@@ -23,9 +24,9 @@ def explain(system: System, findings: Findings) -> str:
         f"From every start, the probability of no failure {when} is {between}, by the {rules} rule."
     )
     claim = f"the claim is {float(system.probability):g}"
-    if verdict == "proved":
+    if verdict is Word.PROVED:
         return f"{claim}. {known}"
-    if verdict == "refuted":
+    if verdict is Word.REFUTED:
         where = point_in_words(system.states, bounds.worst_start or (), digits=6)
         refuting = min(findings.best, key=lambda one: one.bounds.least_upper).certificate
         if isinstance(refuting, Pinned):

@@ -12,9 +12,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import reduce
 
-from safehold_offline.check.circuit.bdd import Diagrams, TooLarge
+from safehold_offline.check.circuit.bdd import Diagrams
 from safehold_offline.model.circuits import cone
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import Mismatched, NotShown, TooLarge
 from safehold_runtime.circuit import FALSE, TRUE, Circuit, Latch
 from safehold_runtime.plan import MAX_BARS, Bars, ModeLogic
 from safehold_runtime.signals import BOARD_SIGNALS
@@ -33,17 +33,17 @@ def check_bars(
 ) -> None:
     """The invariant has passed `check_modes`."""
     if bars.circuit.inputs != len(logic.circuit.latches) or bars.circuit.latches:
-        raise Rejected("the bars are for a circuit with another number of latches")
+        raise Mismatched("the bars are for a circuit with another number of latches")
     with within_reach():
         derived = derive(logic, invariant, counters)
         sets = derived.sets
         stated = sets.of(bars.circuit, derived.latches, bars.circuit.outputs)
         if len(stated) != len(bars.lifts) or sorted(bars.lifts) != sorted(derived.bars):
-            raise Rejected("the bundle's bars are not lifted by the commands that lift them")
+            raise NotShown("the bundle's bars are not lifted by the commands that lift them")
         for codes, holds in zip(bars.lifts, stated, strict=True):
             if sets.both(derived.inside, holds) != sets.both(derived.inside, derived.bars[codes]):
                 names = " or ".join(logic.command_names[code] for code in codes) or "no command"
-                raise Rejected(f"the bundle is wrong about the bar that {names} lifts")
+                raise NotShown(f"the bundle is wrong about the bar that {names} lifts")
 
 
 @contextmanager
@@ -51,7 +51,7 @@ def within_reach() -> Iterator[None]:
     try:
         yield
     except RecursionError:
-        raise Rejected(
+        raise TooLarge(
             "the mode logic has too many latches for its bars to be worked out"
         ) from None
 
@@ -190,7 +190,7 @@ class Derivation:
                 if (rest := sets.substitute(function, {level: may})) != FALSE
             ]
             if len(choices) > MAX_BARS:
-                raise Rejected(f"the mode logic has more than {MAX_BARS} bars")
+                raise TooLarge(f"the mode logic has more than {MAX_BARS} bars")
         for codes, _ in choices:
             chosen = {level: int(code not in codes) for code, level in self._may_send.items()}
             yield codes, sets.substitute(least, chosen)

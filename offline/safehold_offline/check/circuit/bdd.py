@@ -3,12 +3,8 @@
 import math
 from collections.abc import Container, Mapping, Sequence
 
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import TooLarge
 from safehold_runtime.circuit import FALSE, TRUE, Circuit
-
-
-class TooLarge(Rejected):
-    pass
 
 
 class Diagrams:

@@ -10,33 +10,48 @@ property if three obligations hold:
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from pysat.solvers import Cadical153, pysolvers
 
 from safehold_offline.model.circuits import Property, Trace
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import Damaged, Mismatched, NotShown, Proved
 from safehold_offline.read.aiger import parse_aiger
 from safehold_runtime.circuit import Circuit
 from safehold_runtime.errors import InputError
 
 
-def check_proof(claim: Property, proof: bytes) -> None:
+class _Inductive(Protocol):
+    def circuit(self) -> Circuit: ...
+
+
+Found = TypeVar("Found", bound=_Inductive)
+
+
+def check_found(claim: Property, found: Found) -> Proved[Found]:
+    """The invariant is as a model checker holds it."""
+    check_invariant(claim, found.circuit())
+    return Proved(found)
+
+
+def check_proof(claim: Property, proof: bytes) -> Proved[bytes]:
     """The proof is an invariant in AIGER."""
     try:
         invariant = parse_aiger(proof, Path("the invariant"))
     except InputError as error:
-        raise Rejected(str(error).splitlines()[0]) from error
+        raise Damaged(str(error).splitlines()[0]) from error
     check_invariant(claim, invariant)
     if claim.circuit.constraints and not can_start(claim.circuit):
-        raise Rejected("no input meets the assumptions, so the property says nothing")
+        raise NotShown("no input meets the assumptions, so the property says nothing")
+    return Proved(proof)
 
 
 def check_invariant(claim: Property, invariant: Circuit) -> None:
     circuit = claim.circuit
     if invariant.inputs != len(circuit.latches):
-        raise Rejected("the invariant is for a circuit with another number of latches")
+        raise Mismatched("the invariant is for a circuit with another number of latches")
     if invariant.latches or invariant.bad or invariant.constraints or len(invariant.outputs) != 1:
-        raise Rejected("an invariant has one output, and no latches, properties or constraints")
+        raise Damaged("an invariant has one output, and no latches, properties or constraints")
     with Cadical153() as solver:
         formula = _Formula(solver)
         inputs = [formula.fresh() for _ in range(circuit.inputs)]
@@ -47,11 +62,11 @@ def check_invariant(claim: Property, invariant: Circuit) -> None:
         holds_next = formula.encode(invariant, following)[invariant.outputs[0]]
         allowed = [signal[literal] for literal in circuit.constraints]
         if formula.satisfiable([*_at_reset(circuit, state), -holds]):
-            raise Rejected("the invariant does not hold at reset")
+            raise NotShown("the invariant does not hold at reset")
         if formula.satisfiable([holds, *allowed, -holds_next]):
-            raise Rejected("the invariant is not kept by every step")
+            raise NotShown("the invariant is not kept by every step")
         if formula.satisfiable([holds, *allowed, signal[claim.bad]]):
-            raise Rejected(f"the invariant does not rule out a violation of {claim.name}")
+            raise NotShown(f"the invariant does not rule out a violation of {claim.name}")
 
 
 def can_start(circuit: Circuit) -> bool:
@@ -77,18 +92,18 @@ def replay(claim: Property, trace: Trace) -> list[tuple[bool, ...]]:
     circuit = claim.circuit
     lengths = {len(inputs) for inputs in trace.inputs}
     if len(trace.start) != len(circuit.latches) or lengths != {circuit.inputs}:
-        raise Rejected("the run does not fit the circuit")
+        raise Mismatched("the run does not fit the circuit")
     for latch, value in zip(circuit.latches, trace.start, strict=True):
         if latch.reset not in (None, value):
-            raise Rejected("the run does not start in a reset state")
+            raise NotShown("the run does not start in a reset state")
     states = [trace.start]
     for step, inputs in enumerate(trace.inputs):
         signal = circuit.settle(states[-1], inputs)
         if not all(signal[literal] for literal in circuit.constraints):
-            raise Rejected(f"the run breaks a constraint in step {step}")
+            raise NotShown(f"the run breaks a constraint in step {step}")
         states.append(tuple(signal[latch.next] for latch in circuit.latches))
     if not signal[claim.bad]:
-        raise Rejected(f"the run does not end in a violation of {claim.name}")
+        raise NotShown(f"the run does not end in a violation of {claim.name}")
     return states
 
 

@@ -3,10 +3,10 @@
 Its rules hold for every input: the user's assumptions play no part in them.
 """
 
-from safehold_offline.check.circuit.invariant import check_invariant, check_proof
+from safehold_offline.check.circuit.invariant import check_invariant
 from safehold_offline.model.circuit_builder import CircuitBuilder, negate
 from safehold_offline.model.circuits import Property
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import Damaged, Mismatched
 from safehold_runtime.circuit import FALSE, TRUE, Circuit, Latch
 from safehold_runtime.plan import ModeLogic
 from safehold_runtime.signals import BOARD_SIGNALS, WHEEL_SIGNALS
@@ -25,15 +25,6 @@ RULES = {
 def check_modes(logic: ModeLogic, invariant: Circuit) -> None:
     for rule in mode_rules(logic):
         check_invariant(rule, invariant)
-
-
-def check_mode_property(logic: ModeLogic, index: int, proof: bytes) -> None:
-    """One of the user's own properties, under the user's assumptions."""
-    _require_well_formed(logic)
-    if not 0 <= index < len(logic.property_names):
-        raise Rejected(f"the mode logic has no property number {index}")
-    name, circuit = logic.property_names[index], logic.circuit
-    check_proof(Property(name, circuit, circuit.bad[index]), proof)
 
 
 class ModeStep:
@@ -88,11 +79,11 @@ def _require_well_formed(logic: ModeLogic) -> None:
     circuit = logic.circuit
     wheel_bits = circuit.inputs - sum(BOARD_SIGNALS.values())
     if wheel_bits < 0 or wheel_bits % sum(WHEEL_SIGNALS.values()):
-        raise Rejected("the mode circuit's inputs are not the board's signals")
+        raise Mismatched("the mode circuit's inputs are not the board's signals")
     read = (logic.armed, logic.network, logic.fallback, *logic.mode)
     if not all(0 <= index < len(circuit.latches) for index in read):
-        raise Rejected("the mode logic names a latch that its circuit does not have")
+        raise Damaged("the mode logic names a latch that its circuit does not have")
     if any(latch.reset is None for latch in circuit.latches):
-        raise Rejected("a latch of the mode circuit has no reset value")
+        raise Damaged("a latch of the mode circuit has no reset value")
     if len(logic.property_names) != len(circuit.bad):
-        raise Rejected("the mode logic does not name each of its properties once")
+        raise Damaged("the mode logic does not name each of its properties once")

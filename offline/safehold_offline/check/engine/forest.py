@@ -11,16 +11,16 @@ import numpy as np
 
 from safehold_offline.check.engine.splits import Tree, check_pieces, leaves_of
 from safehold_offline.model.obligation import Indices, Obligation, Reals, SplitProof
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import Damaged, Mismatched
 
 
 def check_forest(obligation: Obligation, lower: Reals, upper: Reals, proof: SplitProof) -> None:
     """Raises Rejected unless the obligation holds on the box of each row of `lower` and `upper`."""
     leaves, boxes = leaves_of(obligation, proof), len(lower)
     if not ((obligation.lower <= lower) & (upper <= obligation.upper)).all():
-        raise Rejected(f"a box reaches outside that of {obligation.name}")
+        raise Mismatched(f"a box reaches outside that of {obligation.name}")
     if not np.array_equal(proof.parent[: boxes - 1], np.arange(boxes - 1)):
-        raise Rejected(f"the proof of {obligation.name} does not have a tree for each box")
+        raise Damaged(f"the proof of {obligation.name} does not have a tree for each box")
     carved, ends = carve(lower, upper, len(proof.parent))
     place = np.arange(2 * len(proof.parent) + 1, dtype=np.int32)
     place[boxes - 1 : 2 * boxes - 1] = ends

@@ -18,7 +18,8 @@ from safehold_offline.check.engine.bounds import (
 from safehold_offline.check.engine.program import KINK, Program, lower_graph
 from safehold_offline.model.compiled import kernel
 from safehold_offline.model.obligation import Indices, Obligation, Reals, SplitProof
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.proof_file import decode_proof
+from safehold_offline.model.verdict import Damaged, NotShown, Proved, TooLarge
 
 MAX_DEPTH = 2000
 _LEAVES_A_CALL = 8 * LANES  # Python gets to see Ctrl-C between calls
@@ -58,9 +59,15 @@ def pose(obligation: Obligation) -> tuple[Program, Problem]:
     return program, Problem(floor, ceiling, goal_first, goal_step)
 
 
-def check_split_proof(obligation: Obligation, proof: SplitProof) -> None:
+def check_split_proof(obligation: Obligation, proof: SplitProof) -> Proved[SplitProof]:
     """Raises Rejected unless the proof shows that the obligation holds."""
     check_pieces(obligation, proof, leaves_of(obligation, proof))
+    return Proved(proof)
+
+
+def check_stored_proof(obligation: Obligation, stored: bytes) -> Proved[bytes]:
+    check_split_proof(obligation, decode_proof(stored))
+    return Proved(stored)
 
 
 def check_pieces(obligation: Obligation, proof: SplitProof, leaves: Indices) -> None:
@@ -70,7 +77,7 @@ def check_pieces(obligation: Obligation, proof: SplitProof, leaves: Indices) -> 
     hint = proof.entry_value < 0
     entry_step = steps[np.where(hint, -1 - proof.entry_value, proof.entry_value)]
     if (program.kind[entry_step[hint]] != KINK).any():
-        raise Rejected(f"the proof of {obligation.name} gives a slope for a value that has none")
+        raise Damaged(f"the proof of {obligation.name} gives a slope for a value that has none")
     tree = Tree(proof.parent, steps[proof.value], proof.threshold)
     first = np.concatenate(([0], np.cumsum(proof.row_size, dtype=np.int64)))
     rows = Rows(first, np.where(hint, -1 - entry_step, entry_step), proof.entry_weight)
@@ -82,7 +89,7 @@ def check_pieces(obligation: Obligation, proof: SplitProof, leaves: Indices) -> 
             inputs = slice(program.inputs), lane
             ranges = zip(space.lower[inputs], space.upper[inputs], strict=True)
             box = ", ".join(f"{low:.6g} to {high:.6g}" for low, high in ranges)
-            raise Rejected(f"{obligation.name} is not shown to hold for inputs {box}")
+            raise NotShown(f"{obligation.name} is not shown to hold for inputs {box}")
 
 
 def leaves_of(obligation: Obligation, proof: SplitProof) -> Indices:
@@ -103,9 +110,9 @@ def leaves_of(obligation: Obligation, proof: SplitProof) -> Indices:
     if sound:
         uncut[proof.parent] = False
     if not sound or uncut.sum() != proof.leaves:
-        raise Rejected(f"the proof of {obligation.name} is not a split tree for it")
+        raise Damaged(f"the proof of {obligation.name} is not a split tree for it")
     if _depth(proof.parent, np.zeros(len(uncut), np.int32)) > MAX_DEPTH:
-        raise Rejected(f"the proof of {obligation.name} is more than {MAX_DEPTH} splits deep")
+        raise TooLarge(f"the proof of {obligation.name} is more than {MAX_DEPTH} splits deep")
     return np.flatnonzero(uncut).astype(np.int32)
 
 

@@ -1,19 +1,18 @@
 """What a network has to satisfy for a property to hold, and the check of evidence that it does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from safehold_offline.check.engine.rewrites import loosened
-from safehold_offline.check.engine.splits import check_split_proof
+from safehold_offline.check.engine.splits import check_stored_proof
 from safehold_offline.check.network.tails import Softmax, before_arg_max
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder, over_reals
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.network import Network
 from safehold_offline.model.obligation import Obligation
-from safehold_offline.model.proof_file import decode_proof
 from safehold_offline.model.property import Arithmetic, Case, Constraint, Property
-from safehold_offline.model.verdict import Checked, Rejected
+from safehold_offline.model.verdict import Checked, Damaged, Proved, Rejected
 from safehold_offline.read.evidence import proof_file, subjects
 from safehold_offline.read.onnx import read_network
 from safehold_offline.read.vnnlib import read_vnnlib
@@ -85,13 +84,21 @@ def check_verify(evidence: Evidence) -> list[Checked]:
     name = f"{' meets '.join(evidence.subjects)} ({stated})"
     try:
         if stated not in _ARITHMETICS:
-            raise Rejected("the evidence does not say whether the claim is in float32 or real")
+            raise Damaged("the evidence does not say whether the claim is in float32 or real")
         network_file, property_file = subjects(evidence, 2)
         network = read_network(network_file)
         claim = read_vnnlib(property_file, network.graph.inputs, network.graph.outputs)
         for obligation in property_obligations(network, claim, _ARITHMETICS[stated]):
-            proof = decode_proof(proof_file(evidence, proof_name(obligation)))
-            check_split_proof(obligation, proof)
-    except (Rejected, InputError) as error:
-        return [Checked(name, str(error).splitlines()[0])]
-    return [Checked(name)]
+            check_stored_proof(obligation, proof_file(evidence, proof_name(obligation)))
+    except Rejected as rejection:
+        return [Checked(name, rejection)]
+    except InputError as error:
+        return [Checked(name, Damaged(str(error).splitlines()[0]))]
+    return [Checked(name, Proved(evidence.proofs))]
+
+
+def all_boxes(
+    obligations: Sequence[Obligation], each: Sequence[Proved[bytes]]
+) -> Proved[dict[str, bytes]]:
+    """The property's proof, by file, from those of its boxes."""
+    return Proved({proof_name(x): one.proof for x, one in zip(obligations, each, strict=True)})

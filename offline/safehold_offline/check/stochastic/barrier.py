@@ -15,10 +15,19 @@ from safehold_offline.model.cores import cores
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.system import System
 from safehold_offline.model.variant import Variant, pinned, scalable
-from safehold_offline.model.verdict import Checked, Rejected, as_stated
+from safehold_offline.model.verdict import (
+    Checked,
+    Damaged,
+    Mismatched,
+    NotShown,
+    Proved,
+    Refuted,
+    as_stated,
+)
 from safehold_offline.read.certificates import decode_certificates
 from safehold_offline.read.evidence import proof_file, subjects
 from safehold_offline.read.system import read_system
+from safehold_runtime.verdict import Word
 
 CERTIFICATES = "certificates.json"
 _DIGITS = 10**6
@@ -35,15 +44,15 @@ def check_barrier(evidence: Evidence) -> list[Checked]:
     bounds = Bounds()
     if CERTIFICATES in evidence.proofs or not stated:
         bounds = certified_bounds(system, proof_file(evidence, CERTIFICATES))
-    shown = [Checked(f"{words}{variant.describe()}") for words in statements(system, bounds)]
+    shown = [Checked(x + variant.describe(), Proved(bounds)) for x in statements(system, bounds)]
     verdict = verdict_of(system, bounds)
-    if verdict == "refuted" and stated:
+    if verdict is Word.REFUTED and stated:
         most = rounded_up(bounds.least_upper)
-        return [*shown, Checked(name, f"from some start it is at most {most}", verdict)]
-    if verdict == "unknown" and stated:
+        return [*shown, Checked(name, Refuted(f"from some start it is at most {most}"))]
+    if verdict is Word.UNKNOWN and stated:
         return [*shown, stated]
     if verdict != evidence.stated():
-        raise Rejected(
+        raise NotShown(
             f"the certificates do not show that the system's claim is {evidence.stated()}"
         )
     return shown
@@ -72,10 +81,10 @@ def check_certificate(
             return Bounds(least_upper=held.least_upper, worst_start=held.worst_start)
 
 
-def verdict_of(system: System, bounds: Bounds) -> str:
+def verdict_of(system: System, bounds: Bounds) -> Word:
     if bounds.lower >= system.probability:
-        return "proved"
-    return "refuted" if bounds.least_upper < system.probability else "unknown"
+        return Word.PROVED
+    return Word.REFUTED if bounds.least_upper < system.probability else Word.UNKNOWN
 
 
 def statements(system: System, bounds: Bounds) -> list[str]:
@@ -95,9 +104,9 @@ def rounded_up(bound: Fraction) -> float:
     return _short(bound, math.ceil)
 
 
-def settings_of(verdict: str, variant: Variant) -> dict[str, str]:
+def settings_of(verdict: Word, variant: Variant) -> dict[str, str]:
     parts = {"start": variant.start, "scales": variant.scales}
-    return {"verdict": verdict} | {
+    return {"verdict": str(verdict)} | {
         key: _FRACTIONS.dump_json({n: x.as_integer_ratio() for n, x in part.items()}).decode()
         for key, part in parts.items()
         if part
@@ -111,11 +120,11 @@ def _variant(settings: Mapping[str, str], system: System) -> Variant:
             for key in ("start", "scales")
         )
     except ValidationError as error:
-        raise Rejected("the evidence's settings are damaged") from error
+        raise Damaged("the evidence's settings are damaged") from error
     fits = set(start) <= set(system.states) and set(scales) <= set(scalable(system))
     sizes = [*map(abs, start.values()), *scales.values()]
     if not (fits and all(0 <= size < 1e50 for size in sizes)):
-        raise Rejected("the evidence's settings do not fit its system")
+        raise Mismatched("the evidence's settings do not fit its system")
     return Variant(start, scales)
 
 

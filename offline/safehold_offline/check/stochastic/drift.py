@@ -16,7 +16,7 @@ from safehold_offline.model.builder import graph_of, joined
 from safehold_offline.model.certificates import LEAF, Bounds, Bytes, Drift
 from safehold_offline.model.obligation import Reals
 from safehold_offline.model.system import System, point_in_words
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import Damaged, Mismatched, NotShown
 
 _START_BOXES = 4096
 _MAX_DEPTH = 400
@@ -24,17 +24,17 @@ _MAX_DEPTH = 400
 
 def check_drift(system: System, drift: Drift, threads: int = 1) -> Bounds:
     if drift.rule not in RULES or len(system.states) > MAX_DRIFT_STATES:
-        raise Rejected(f"there is no rule {drift.rule!r} for a system of this size")
+        raise Mismatched(f"there is no rule {drift.rule!r} for a system of this size")
     if not (-50 <= drift.floor <= 0 and abs(drift.a) + abs(drift.b) < 1e6):
-        raise Rejected("a certificate's constants are out of range")
+        raise Damaged("a certificate's constants are out of range")
     bounds = drift_bounds(system, drift, system.horizon)
     if drift.core:
         if not RULES[drift.rule].takes_core:
-            raise Rejected(f"the {drift.rule} rule takes no core")
+            raise Damaged(f"the {drift.rule} rule takes no core")
         check_core(system, drift.core)
     lower, upper = leaves(drift.logarithm.frame.covering(system.domain), drift.cuts)
     if len(lower) != len(drift.rungs):
-        raise Rejected("a certificate does not say how to cut the noise for each of its pieces")
+        raise Damaged("a certificate does not say how to cut the noise for each of its pieces")
     expected = expectation(system, drift).over(lower, upper, drift.rungs, threads)
     # Where U is 1, the condition only says that the mean of U is at most a + b.
     holds = expected.exempt | expected.saturated | (expected.excess(drift.a) <= drift.b)
@@ -42,7 +42,7 @@ def check_drift(system: System, drift: Drift, threads: int = 1) -> Bounds:
         frame, piece = drift.logarithm.frame, holds.argmin()
         state = frame.axes @ (lower[piece] + upper[piece]) / 2 + frame.centre
         where = point_in_words(system.states, state)
-        raise Rejected(f"the {drift.rule} rule's condition is not shown to hold near {where}")
+        raise NotShown(f"the {drift.rule} rule's condition is not shown to hold near {where}")
     return bounds
 
 
@@ -98,7 +98,7 @@ def leaves(whole: Box, cuts: Bytes) -> tuple[Reals, Reals]:
             lowers, uppers = zip(*found, strict=True)
             return np.concatenate(lowers), np.concatenate(uppers)
         lower, upper = halved(lower[~is_leaf], upper[~is_leaf], axes[~is_leaf])
-    raise Rejected("a certificate's cuts do not make a tree")
+    raise Damaged("a certificate's cuts do not make a tree")
 
 
 def halved(lower: Reals, upper: Reals, axes: Bytes) -> tuple[Reals, Reals]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from safehold_offline.model.certificates import MAX_K, Side
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import Damaged, NotShown
 
 _HUGE = Fraction(2**2000)
 _EXACT_BITS = 4096
@@ -38,9 +38,9 @@ class Rule:
     def bound(self, constants: Constants, start: Fraction, horizon: int | None) -> Fraction:
         """Raises Rejected unless the rule allows these constants."""
         if not self.allows(constants.a, constants.b):
-            raise Rejected(f"the rule needs {self.requirement}")
+            raise NotShown(f"the rule needs {self.requirement}")
         if not 1 <= constants.k <= (MAX_K if self.takes_k else 1):
-            raise Rejected(f"the rule cannot take {constants.k} steps at a time")
+            raise Damaged(f"the rule cannot take {constants.k} steps at a time")
         return min(max(self.follows(constants, start, horizon), Fraction(0)), Fraction(1))
 
 

@@ -14,7 +14,7 @@ from safehold_offline.model.builder import call
 from safehold_offline.model.certificates import Invariant
 from safehold_offline.model.obligation import Obligation
 from safehold_offline.model.system import System, support
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import Absent, NotShown
 
 
 def check_certain_safety(system: System, invariant: Invariant) -> None:
@@ -27,7 +27,7 @@ def check_core(system: System, core: Invariant) -> None:
 
 def invariant_obligations(system: System, barrier: Barrier, k: int = 1) -> list[Obligation]:
     if not system.domain.contains(system.initial):
-        raise Rejected("the initial set is not within the domain")
+        raise NotShown("the initial set is not within the domain")
     live, loop = StateSet(barrier, system.domain, system.unsafe), closed_loop(system)
     start = Statement(system.initial, *[_drawn(system)] * (k - 1))
     first, *draws = start.variables
@@ -58,12 +58,12 @@ def _step(system: System, barrier: Barrier, k: int) -> Obligation:
 
 def _drawn(system: System) -> Box:
     if not all(noise.bounded for noise in system.noises):
-        raise Rejected("no invariant covers normal noise")
+        raise NotShown("no invariant covers normal noise")
     return support(system.noises)
 
 
 def _require(invariant: Invariant, obligations: list[Obligation]) -> None:
     for obligation in obligations:
         if obligation.name not in invariant.proofs:
-            raise Rejected(f"the proof of {obligation.name} is missing")
+            raise Absent(f"the proof of {obligation.name} is missing")
         check_split_proof(obligation, invariant.proofs[obligation.name])

@@ -19,7 +19,7 @@ from safehold_offline.model.certificates import LADDER, Bytes
 from safehold_offline.model.compiled import kernel
 from safehold_offline.model.obligation import Indices, Reals
 from safehold_offline.model.system import Noise
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import Damaged, TooLarge
 
 ROUNDING = 1e-9  # relative; a sum of MAX_CELLS terms errs by a tenth of it
 MAX_CELLS = 1 << 19  # for one box of states
@@ -59,10 +59,10 @@ def cell_counts(cells: Cells, rungs: Bytes) -> NDArray[np.int64]:
     """How many cells each row of rungs makes. Raises Rejected unless they are usable."""
     fits = rungs.shape[1] == len(cells.free) and (rungs < len(LADDER)).all()
     if not fits or rungs[:, cells.free].any():
-        raise Rejected("a certificate cuts the noise in a way that is not allowed")
+        raise Damaged("a certificate cuts the noise in a way that is not allowed")
     counts = np.array(LADDER, np.float64)[rungs].prod(axis=1)
     if (counts > MAX_CELLS).any():
-        raise Rejected(f"a certificate cuts the noise into more than {MAX_CELLS:,} cells")
+        raise TooLarge(f"a certificate cuts the noise into more than {MAX_CELLS:,} cells")
     return np.asarray(counts, np.int64)
 
 

@@ -19,7 +19,7 @@ from safehold_offline.model.certificates import Bytes, Table
 from safehold_offline.model.compiled import kernel
 from safehold_offline.model.obligation import Indices, Reals
 from safehold_offline.model.system import System
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import TooLarge
 
 MAX_OUTCOMES = 4_000_000
 _CELLS_A_CALL = 20_000
@@ -69,7 +69,7 @@ def enclose_blocks(
         np.add.at(unknown, block[~known], mass[~known])
         parts[part.start] = _merged(block[known], mass[known], motion[known])
         if sum(len(one[0]) for one in list(parts.values())) > MAX_OUTCOMES:
-            raise Rejected(f"a table has more than {MAX_OUTCOMES:,} outcomes")
+            raise TooLarge(f"a table has more than {MAX_OUTCOMES:,} outcomes")
 
     in_shares(enclose, counts, _CELLS_A_CALL, threads)
     ordered = [parts.pop(start) for start in sorted(parts)]

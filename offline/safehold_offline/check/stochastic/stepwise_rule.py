@@ -27,7 +27,7 @@ from safehold_offline.model.builder import Builder, joined
 from safehold_offline.model.certificates import SKIPPED, Bounds, Bytes, Side, Table
 from safehold_offline.model.obligation import Reals
 from safehold_offline.model.system import System
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import TooLarge
 
 MAX_SIDE = 2048  # cells
 MAX_STEPS = 5000
@@ -88,7 +88,7 @@ def _require_usable(system: System, table: Table) -> None:
         and len(table.rungs) == math.prod(table.blocks)
         and not (table.rungs == SKIPPED).any(axis=1).all()
     ):
-        raise Rejected("a table does not fit the system, or is past a limit of size")
+        raise TooLarge("a table does not fit the system, or is past a limit of size")
 
 
 def _corners(nodes: Reals) -> Reals:

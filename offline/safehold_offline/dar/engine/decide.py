@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from safehold_offline.check.circuit.invariant import check_invariant, replay
+from safehold_offline.check.circuit.invariant import check_found, replay
 from safehold_offline.dar.engine.limits import find_limits, has_long_counter
 from safehold_offline.dar.engine.rounds import Dar
 from safehold_offline.dar.engine.states import Invariant, Limit
@@ -155,7 +155,6 @@ def _confirmed(claim: Property, answer: Invariant | Trace) -> Proved[Invariant] 
             plain = tidied(claim, answer)
             replay(claim, plain)
             return Refuted(plain)
-        check_invariant(claim, answer.circuit())
-        return Proved(answer)
+        return check_found(claim, answer)
     except Rejected as error:
         raise RuntimeError(f"the checker rejects the answer found for {claim.name}") from error

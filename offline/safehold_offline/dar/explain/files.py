@@ -20,6 +20,7 @@ from safehold_offline.model.verdict import Proved, Refuted, Unknown
 from safehold_offline.read.sources import Source
 from safehold_offline.report.output.files import require_writable, withdrawn, write_files
 from safehold_runtime.errors import InputError
+from safehold_runtime.verdict import Word
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Requests:
         elif self.witness:
             statuses = (status_witness(i, isinstance(v, Proved)) for i, v in enumerate(verdicts))
             files[self.witness] = b"".join(statuses)
-        if self.certificate and outcome.verdict == Proved.word:
+        if self.certificate and outcome.verdict is Word.PROVED:
             invariants = [one.proof.circuit() for one in verdicts if isinstance(one, Proved)]
             files[self.certificate] = certificate(design, invariants, _is_binary(self.certificate))
         if self.vcd and runs:

@@ -7,6 +7,7 @@ from safehold_offline.dar.explain.words import Words
 from safehold_offline.dar.prove import Outcome
 from safehold_offline.model.verdict import Proved, Refuted, Unknown
 from safehold_runtime.console import table
+from safehold_runtime.verdict import Word
 
 
 def as_text(result: Outcome | Unknown, with_invariants: bool) -> str:
@@ -54,4 +55,4 @@ def as_fields(result: Outcome | Unknown, with_invariants: bool) -> dict[str, obj
         properties.append(entry)
     fields: dict[str, object] = {"properties": properties}
     fields["warnings"] = [asdict(notice) for notice in result.warnings]
-    return fields | ({"reason": reasons[0]} if result.verdict == Unknown.word else {})
+    return fields | ({"reason": reasons[0]} if result.verdict is Word.UNKNOWN else {})

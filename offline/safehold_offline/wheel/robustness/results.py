@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from safehold_offline.check.mission.claims import REGION_CLASSES
+from safehold_offline.check.claims.regions import REGION_CLASSES
 from safehold_offline.model.obligation import Flags
 from safehold_offline.model.verdict import Proved
 from safehold_offline.wheel.envelopes import PROVED, REFUTED, UNKNOWN

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from safehold_offline.barrier.synthesis import accepted
-from safehold_offline.check.mission.regions import region_obligation
+from safehold_offline.check.claims.regions import region_obligation
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.jobs.cache import key_of
 from safehold_offline.jobs.workers import TIMED_OUT, UNLIKE
@@ -22,6 +21,7 @@ from safehold_offline.read.wheel_model import read_training_histograms, read_whe
 from safehold_offline.report.output.folder import LISTING, Folder, claimed
 from safehold_offline.wheel.envelopes import PROVED
 from safehold_offline.wheel.recording import read_series
+from safehold_offline.wheel.regions import checked_region
 from safehold_offline.wheel.robustness import report
 from safehold_offline.wheel.robustness.coverage import Coverage, measure_coverage
 from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS, crest, strengths
@@ -230,7 +230,9 @@ def _regions(
             region, proof = one.region.proof
             obligation = region_obligation(name, networks[stage], region, winner)
             # The worker that checked it may be another machine's.
-            if isinstance(checked := accepted(obligation, proof), Unknown):
+            if isinstance(
+                checked := checked_region(networks[stage], winner, region, proof), Unknown
+            ):
                 return checked
             patience = deadline.share(1 / len(CLASS_NAMES)).within(_MARABOU_SECONDS)
             opinion = second_opinion(obligation, workers, patience, proof)

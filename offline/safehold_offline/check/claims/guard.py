@@ -1,38 +1,110 @@
-"""The claims about a mission's loops and actuators. `docs/safety-case.md` adds them up.
+"""The claims about each loop's guard. `docs/safety-case.md` adds them up to Hard and Fine.
 
 s is the state, y = float32(s + n) its measurement and F the plant. O and I are the outer and inner
 sets. O(y) and I(y) are the barriers as the board computes them, and Y is the guard's box.
-Everything that flies is taken from the plan, and only the plant and limits from the mission.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from typing import Literal, NamedTuple
 
-import numpy as np
-
+from safehold_offline.check.claims.claim import IN_FLIGHT, Claim, Parts, SplitClaim
 from safehold_offline.check.engine.statement import (
     Statement,
     StateSet,
-    Step,
     beyond,
-    clipped,
     next_float32,
     sensed,
 )
+from safehold_offline.check.loop import (
+    augmented_with_delay,
+    command_error,
+    controlled_step,
+    nominal_range,
+)
 from safehold_offline.model.barrier import Barrier, Frame
 from safehold_offline.model.box import Box
-from safehold_offline.model.builder import Builder, Value, call, joined
-from safehold_offline.model.mission import ROUNDING, Limits, Mission, MissionLoop
+from safehold_offline.model.builder import Value, call, joined, widened
+from safehold_offline.model.flight_plan import Synthesized
+from safehold_offline.model.mission import Limits, Mission, MissionLoop
 from safehold_offline.model.obligation import Obligation
 from safehold_offline.model.system import support
-from safehold_runtime.graph import Graph, Op
-from safehold_runtime.plan import Actuators, Controller, Guard, Ranges, Wheel
+from safehold_offline.model.verdict import Damaged, Mismatched
+from safehold_runtime.bundle import read_guard, write_guard
+from safehold_runtime.graph import Graph
+from safehold_runtime.plan import Guard
+from safehold_runtime.sections import Reader, written
+
+Hard = Literal["start", "arm", "domain", "fallback", "hand-over", "hard-limits"]
+Fine = Literal["engage", "entry", "nominal", "quiet", "successor", "fine-limits"]
+Condition = Hard | Fine
+
+
+def claims(mission: Mission) -> Iterator[Claim]:
+    for index, loop in enumerate(mission.loops):
+        for part in CONDITIONS if loop.fine else HARD:
+            yield GuardClaim(
+                f"{loop.name}.{part}", "hard" if part in HARD else "fine", index, part=part
+            )
+
+
+@dataclass(frozen=True)
+class GuardClaim(SplitClaim):
+    """A loop's claims share its guard, and the coordinates in which proofs split each set."""
+
+    loop: int
+    part: Condition = field(kw_only=True)
+
+    def sentence(self, mission: Mission) -> str:
+        pending = ", with any command that `pending` allows on its way"
+        return CONDITIONS[self.part].sentence.format(pending * bool(mission.latency.total_us))
+
+    def assumes(self) -> Sequence[str]:
+        return CONDITIONS[self.part].assumes
+
+    def obligation(self, mission: Mission, parts: Parts) -> Obligation:
+        return CONDITIONS[self.part].obligation(self.case(mission, parts))
+
+    def case(self, mission: Mission, parts: Parts) -> "LoopCase":
+        loop, fine = augmented_with_delay(mission.loops[self.loop]), guards_fine(parts)
+        if self.group == "fine" and not fine:
+            raise Mismatched("the guard is one for Hard alone")
+        y, u = len(loop.states), len(loop.commands)
+        guard = read_guard(Reader(parts["guard"]), loop.name, y, u, tests_command=not fine)
+        # Obligations leave an idle node out, but on a board it fails a test if it is not finite.
+        for graph in (guard.outer, guard.inner, guard.successor):
+            if len(widened(graph, 0).nodes) != len(graph.nodes):
+                raise Damaged(f"the guard of {loop.name} computes a value that it does not use")
+        frames = (Frame.decode(parts[which], y) for which in ("outer", "inner"))
+        return LoopCase(loop if fine else replace(loop, fine=None), guard, *frames)
+
+    def about_a_network(self) -> bool:
+        return CONDITIONS[self.part].assumes == ("noise",)
+
+    def files(self) -> dict[str, str]:
+        frames = {which: f"loop{self.loop}-{which}.frame" for which in ("outer", "inner")}
+        return super().files() | frames
+
+    def flown(self, aboard: Synthesized) -> Parts:
+        return guard_parts(aboard.guards[self.loop], fine=aboard.fine)
+
+    def stow(self, mission: Mission, parts: Parts, aboard: Synthesized) -> None:
+        aboard.guards[self.loop] = self.case(mission, parts).guard
+
+
+def guard_parts(guard: Guard, *, fine: bool) -> dict[str, bytes]:
+    return {"guard": written(write_guard, guard)} | ({"fine": b""} if fine else {})
+
+
+def guards_fine(parts: Parts) -> bool:
+    """If not, the guard tests the network's command."""
+    return "fine" in parts
 
 
 @dataclass(frozen=True, eq=False)
 class LoopCase:
-    """One loop's claims. Each method bears its claim's name."""
+    """One loop's obligations. Each method bears its claim's name."""
 
     loop: MissionLoop
     guard: Guard
@@ -152,23 +224,46 @@ class LoopCase:
         return statement.obligation(self._name(claim), s)
 
 
-HARD_CLAIMS: dict[str, Callable[[LoopCase], Obligation]] = {
-    "start": LoopCase.start,
-    "arm": LoopCase.arm,
-    "domain": LoopCase.domain,
-    "fallback": LoopCase.fallback,
-    "hand-over": LoopCase.hand_over,
-    "hard-limits": LoopCase.hard_limits,
+class _Rule(NamedTuple):
+    obligation: Callable[[LoopCase], Obligation]
+    sentence: str
+    assumes: tuple[str, ...] = ("noise",)
+
+
+_FAULT, _NOMINAL = ("fault", *IN_FLIGHT), ("nominal", *IN_FLIGHT)
+HARD: dict[Condition, _Rule] = {
+    "start": _Rule(LoopCase.start, "From every state of the initial set, the arm test passes{}."),
+    "arm": _Rule(LoopCase.arm, "When the arm test passes, the state is in the outer set."),
+    "domain": _Rule(
+        LoopCase.domain,
+        "In the outer set, the measurement is within the guard's box and shows no breach.",
+    ),
+    "fallback": _Rule(LoopCase.fallback, "The fallback keeps the state in the outer set.", _FAULT),
+    "hand-over": _Rule(
+        LoopCase.hand_over,
+        "No command of the network's that the guard lets through takes the state out of the outer "
+        "set in one period.",
+        _FAULT,
+    ),
+    "hard-limits": _Rule(
+        LoopCase.hard_limits, "The outer set is strictly within the hard limits.", ("between",)
+    ),
 }
-FINE_CLAIMS: dict[str, Callable[[LoopCase], Obligation]] = {
-    "engage": LoopCase.engage,
-    "entry": LoopCase.entry,
-    "nominal": LoopCase.nominal,
-    "quiet": LoopCase.quiet,
-    "successor": LoopCase.successor,
-    "fine-limits": LoopCase.fine_limits,
+FINE: dict[Condition, _Rule] = {
+    "engage": _Rule(
+        LoopCase.engage, "From every state of the initial set, the entry test passes{}."
+    ),
+    "entry": _Rule(LoopCase.entry, "When the entry test passes, the state is in the inner set."),
+    "nominal": _Rule(LoopCase.nominal, "The network keeps the state in the inner set.", _NOMINAL),
+    "quiet": _Rule(LoopCase.quiet, "In the inner set, the guard's level test passes."),
+    "successor": _Rule(
+        LoopCase.successor, "In the inner set, the guard's successor test passes.", _NOMINAL
+    ),
+    "fine-limits": _Rule(
+        LoopCase.fine_limits, "The inner set is strictly within the fine limits.", ("between",)
+    ),
 }
-GUARD_CLAIMS = HARD_CLAIMS | FINE_CLAIMS
+CONDITIONS = HARD | FINE
 
 
 # The claims about one barrier alone stand apart, since a search tries them before it has a guard.
@@ -208,57 +303,3 @@ def past_limits(limits: Limits, unsafe: Graph | None, s: Value) -> Value:
     stray = call(limits.between_samples, s)
     parts = [beyond(limits.box, limited + stray), beyond(limits.box, limited - stray)]
     return joined(*parts, call(unsafe, s)) if unsafe else joined(*parts)
-
-
-def motor_claim(mission: Mission, actuators: Actuators, wheels: tuple[Wheel, ...]) -> Obligation:
-    """Each signal is within its limits, and gives the commands meant at the measured speeds."""
-    commands = Box.of(pair for loop in mission.loops for pair in loop.command_range.ranges)
-    errors = Box.of(
-        x for loop in mission.loops for x in times_greatest_command(loop, ROUNDING).ranges
-    )
-    statement = Statement(commands, Box.from_floats(speed_limits(wheels)))
-    u, speeds = statement.variables
-    signals = call(actuators.graph, u, speeds)
-    limits = mission.actuator_limits.as_float32()
-    # A limit of 0 holds by construction: the actuator stage ends in a clip there.
-    for values, ends in ((signals, limits.upper), (-signals, -limits.lower)):
-        if proved := np.flatnonzero(ends).tolist():
-            statement.show_at_most(values[proved], ends[proved])
-    missed = call(mission.applied, signals, speeds) - u
-    statement.show(statement.builder.apply(Op.ABS, missed, exact=True) - errors.inner()[1])
-    return statement.obligation("motor", statement.builder.input)
-
-
-def controlled_step(loop: MissionLoop, controller: Controller, *, fault: bool) -> Step:
-    """What is drawn is the sensor noise, the disturbances and the actuator stage's error."""
-    disturbances = loop.fault if fault else nominal_range(loop)
-    drawn = support(loop.system.sensor_noise), disturbances, command_error(loop, fault=fault)
-    builder, (s, n, d, error) = Builder.with_parts(len(loop.states), *map(len, drawn))
-    u = clipped(call(controller.graph, sensed(s, n)), controller.limits) + error
-    return Step(builder.finish(call(loop.system.plant, s, u, d)), drawn[0] * drawn[1] * drawn[2])
-
-
-def network_commands(loop: MissionLoop, *, fault: bool) -> Box:
-    """All that the plant can be given while a network drives."""
-    return Box.from_floats(loop.network.limits) + command_error(loop, fault=fault)
-
-
-def nominal_range(loop: MissionLoop) -> Box:
-    return support(loop.system.disturbances.values())
-
-
-def speed_limits(wheels: tuple[Wheel, ...]) -> Ranges:
-    fastest = np.array([wheel.speed_limit_rad_s for wheel in wheels], np.float32)
-    return Ranges(-fastest, fastest)
-
-
-def command_error(loop: MissionLoop, *, fault: bool) -> Box:
-    """What the plant gets, less the command: the bounds of `motor` and `tachometer`, added."""
-    by_speed = loop.allowances.fault_error if fault else loop.allowances.nominal_error
-    return times_greatest_command(loop, loop.rounding) + Box.of((-x, x) for x in by_speed)
-
-
-def times_greatest_command(loop: MissionLoop, factor: Fraction) -> Box:
-    """A range about 0 for each command. It has some width even if the command is always 0."""
-    sizes = (max(-low, high, Fraction(1, 10**30)) for low, high in loop.command_range.ranges)
-    return Box.of((-size * factor, size * factor) for size in sizes)

@@ -1,39 +1,51 @@
-"""Proves a mission's mode logic: the safety case's rules, and the user's own properties."""
+"""Proves that a mission's mode logic keeps the safety case's rules, and works out its bars."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from safehold_offline.check.circuit.modes import check_modes, mode_rules
+from safehold_offline.check.claims.modes import Modes, modes_parts
 from safehold_offline.dar.bars import find_bars
 from safehold_offline.dar.engine.clauses import define, solver_literal
-from safehold_offline.dar.engine.decide import Strategy, decide, decide_named
+from safehold_offline.dar.engine.decide import Strategy, decide
 from safehold_offline.dar.engine.sat import Meter, Solver, outside
 from safehold_offline.dar.engine.states import Invariant, Pattern
 from safehold_offline.dar.engine.system import Cube
 from safehold_offline.dar.explain.trace import explain
 from safehold_offline.jobs import Deadline
-from safehold_offline.model.circuits import to_aiger
 from safehold_offline.model.modes import FlightModes
-from safehold_offline.model.verdict import Proved, Refuted, Rejected, Unknown
+from safehold_offline.model.verdict import Candidate, Proved, Refuted, Rejected, Unknown
+from safehold_offline.read.mission import MissionFiles
+from safehold_offline.search.prover import Counterexample, Failure, Found, Prover
 from safehold_runtime.circuit import Circuit
 
 
-def prove_modes(
-    modes: FlightModes, deadline: Deadline, seed: int = 0
-) -> Proved[Circuit] | Refuted[str] | Unknown:
-    """The proof is the invariant that flies. The bars follow from it."""
-    verdict = _prove_rules(modes, deadline, seed)
-    if isinstance(verdict, Proved):
+def provers(claims: Sequence[Modes], files: MissionFiles) -> Iterator["ModesProver"]:
+    yield ModesProver(claims, files.mission, files.modes)
+
+
+@dataclass(frozen=True, eq=False)
+class ModesProver(Prover[Modes]):
+    modes: FlightModes
+
+    def content(self) -> object:
+        return self.modes.logic
+
+    def search(self, deadline: Deadline, seed: int) -> Found | Failure:
+        found = find_invariant(self.modes, deadline, seed)
+        if not isinstance(found, Candidate):
+            return found
         try:
-            find_bars(modes.logic, verdict.proof, modes.counters)
+            bars = find_bars(self.modes.logic, found.proof, self.modes.counters)
         except Rejected as error:
             return Unknown(str(error))
-    return verdict
+        return Found(modes_parts(found.proof, bars))
 
 
-def _prove_rules(
-    modes: FlightModes, deadline: Deadline, seed: int
-) -> Proved[Circuit] | Refuted[str] | Unknown:
+def find_invariant(
+    modes: FlightModes, deadline: Deadline, seed: int = 0
+) -> Candidate[Circuit] | Failure:
     """The board uses the invariant to notice corrupted state. So it always says which codes are
     legal and how the outputs follow from the mode, even where the rules need no such thing.
     """
@@ -42,31 +54,17 @@ def _prove_rules(
     invariant = Invariant(len(circuit.latches), excluded).circuit()
     with suppress(Rejected):
         check_modes(modes.logic, invariant)
-        return Proved(invariant)
+        return Candidate(invariant)
 
     for rule in mode_rules(modes.logic):
         match decide(rule, deadline, Strategy(seed)).verdict:
             case Proved(part):
                 excluded += part.excluded
             case Refuted(trace):
-                return Refuted(explain(rule, trace, modes.design.legend))
+                return Refuted(Counterexample(explain(rule, trace, modes.design.legend)))
             case Unknown(reason):
                 return Unknown(f"{rule.name}: {reason}")
-    invariant = Invariant(len(circuit.latches), excluded).circuit()
-    check_modes(modes.logic, invariant)
-    return Proved(invariant)
-
-
-def prove_mode_property(
-    modes: FlightModes, index: int, deadline: Deadline, seed: int = 0
-) -> Proved[bytes] | Refuted[str] | Unknown:
-    claim = modes.design.properties[index]
-    verdict = decide_named(claim, modes.design.legend, deadline, Strategy(seed)).verdict
-    if isinstance(verdict, Proved):
-        return Proved(to_aiger(verdict.proof.circuit()))
-    if isinstance(verdict, Refuted):
-        return Refuted(explain(claim, verdict.counterexample, modes.design.legend))
-    return verdict
+    return Candidate(Invariant(len(circuit.latches), excluded).circuit())
 
 
 def _suspect_patterns(modes: FlightModes) -> Iterator[Pattern]:

@@ -5,16 +5,16 @@ import textwrap
 from decimal import Decimal
 
 from safehold_offline.barrier.falsifier import Run
-from safehold_offline.check.mission.claims import Claim
+from safehold_offline.check.claims.guard import GuardClaim
 from safehold_offline.model.mission import Mission, qualified
 
 # Of the ground commands that the examples and the default mode logic have.
 _BARRING_THE_NETWORK = ("use_fallback", "use_shadow")
 
 
-def as_scenario(mission: Mission, claim: Claim, run: Run) -> bytes:
+def as_scenario(mission: Mission, claim: GuardClaim, run: Run) -> bytes:
     """It expects the limits to hold, so it fails until what it shows is mended."""
-    loop, periods = mission.loops[claim.where[0]], run.rows[:-1]
+    loop, periods = mission.loops[claim.loop], run.rows[:-1]
     states = _names(mission, loop.name, [x.system.states for x in mission.loops])
     pushes = _names(mission, loop.name, [tuple(x.system.disturbances) for x in mission.loops])
     # With latency the run has more states: the commands that are on their way.
@@ -42,7 +42,7 @@ def as_scenario(mission: Mission, claim: Claim, run: Run) -> bytes:
                 break_long_words=False,
                 break_on_hyphens=False,
             )
-    if claim.kind == "nominal":
+    if claim.part == "nominal":
         lines += ["\n[expect]", 'unguarded_fine_limits = "hold"']
     elif barring := [x for x in _BARRING_THE_NETWORK if x in mission.modes.command_names]:
         lines += ["\n[[commands]]", "at_s = 0", f"name = {_quoted(barring[0])}"]

@@ -5,18 +5,93 @@ are p (held), a (which absorbs what moves v) and b (which absorbs what is left o
 "high" are the ends of a disturbance's range. `docs/safety-case.md` gives the argument.
 """
 
-from collections.abc import Callable, Iterable
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Literal
 
+from safehold_offline.check.claims.claim import Claim, Parts, SplitClaim
 from safehold_offline.check.engine.statement import Statement, clipped
-from safehold_offline.check.mission.safety_case import nominal_range, speed_limits
+from safehold_offline.check.loop import nominal_range, speed_limits
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Value, call, joined
 from safehold_offline.model.continuous import Continuous, Regime
 from safehold_offline.model.mission import Limits, Mission
 from safehold_offline.model.obligation import Obligation
-from safehold_runtime.plan import Actuators, Wheel
+
+_PREFIXES: dict[Literal["hard", "fine"], str] = {"hard": "", "fine": "fine-"}
+
+
+def claims(mission: Mission) -> Iterator[Claim]:
+    for group, prefix in _PREFIXES.items():
+        if group == "hard" or all(loop.fine for loop in mission.loops):
+            for index, loop in enumerate(mission.loops):
+                yield Coupling(f"{loop.name}.{prefix}coupling", group, index)
+                yield Gap(f"{loop.name}.{prefix}gap", group, index)
+            for index, wheel in enumerate(mission.wheels):
+                yield Acceleration(f"{wheel.name}.{prefix}acceleration", group, index)
+
+
+@dataclass(frozen=True)
+class ContinuousClaim(SplitClaim):
+    index: int  # of its loop, or its wheel
+
+    @abstractmethod
+    def pose(self, case: "ContinuousCase") -> "Posed": ...
+
+    def case(self, mission: Mission) -> "ContinuousCase":
+        if mission.continuous is None:
+            raise ValueError(f"mission {mission.name} has no continuous plant")
+        return ContinuousCase(self.name, mission, mission.continuous, self.group == "fine")
+
+    def obligation(self, mission: Mission, parts: Parts) -> Obligation:
+        return self.pose(self.case(mission)).obligation
+
+    @property
+    def regime(self) -> str:
+        return "nominal" if self.group == "fine" else "fault"
+
+
+class Coupling(ContinuousClaim):
+    def sentence(self, mission: Mission) -> str:
+        return (
+            f"With every loop within its {self.group} limits, all that the other loops, the wheels "
+            f"and the outside do to this one lies within its own {self.regime} range, at every "
+            "instant."
+        )
+
+    def assumes(self) -> Sequence[str]:
+        return self.regime, "plant", "wheels", "latency"
+
+    def pose(self, case: "ContinuousCase") -> "Posed":
+        return case.coupling(self.index)
+
+
+class Gap(ContinuousClaim):
+    def sentence(self, mission: Mission) -> str:
+        return (
+            "Every continuous motion under that coupling ends a period where the sampled plant "
+            f"can, and on the way strays no more than the {self.group} limits allow for."
+        )
+
+    def assumes(self) -> Sequence[str]:
+        return ()
+
+    def pose(self, case: "ContinuousCase") -> "Posed":
+        return case.gap(self.index)
+
+
+class Acceleration(ContinuousClaim):
+    def sentence(self, mission: Mission) -> str:
+        bound = f"its {self.regime} bound, on which the coupling rests"
+        return f"The wheel's speed changes no faster than {bound}."
+
+    def assumes(self) -> Sequence[str]:
+        return self.regime, "plant", "wheels"
+
+    def pose(self, case: "ContinuousCase") -> "Posed":
+        return case.acceleration(self.index)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +117,9 @@ class _Instant:
 class ContinuousCase:
     """Each public method bears its claim's name."""
 
+    name: str
     mission: Mission
     plant: Continuous
-    actuators: Actuators
-    wheels: tuple[Wheel, ...]
     fine: bool  # nominal disturbances, the network's commands and the fine limits
 
     def coupling(self, index: int) -> Posed:
@@ -73,14 +147,14 @@ class ContinuousCase:
         statement.show(reached - fastest)
         _show_smaller(statement, now.derivatives[2 * index] - velocity, float(slip))
         at_start = (f"{loop.name}.{name} at the sample" for name in loop.system.states)
-        return self._posed(statement, loop.name, "coupling", (*now.variables, *at_start))
+        return self._posed(statement, (*now.variables, *at_start))
 
     def acceleration(self, index: int) -> Posed:
         """A wheel's speed changes more slowly than the bound that `_instant` relies on."""
         now = self._instant()
         rate = now.derivatives[len(now.states) + index]
         _show_smaller(now.statement, rate, float(self._regime.accelerations[index]))
-        return self._posed(now.statement, self.wheels[index].name, "acceleration", now.variables)
+        return self._posed(now.statement, now.variables)
 
     def gap(self, index: int) -> Posed:
         """Every motion that `coupling` allows ends at some F(s, u, d), and strays little before."""
@@ -111,12 +185,12 @@ class ContinuousCase:
         # As the subject, F is shown to be defined, and so continuous, for every a and b.
         names = (*loop.system.states, *loop.system.commands, *loop.system.disturbances)
         subject = call(loop.system.plant, s, u, d)
-        return Posed(statement.obligation(self._name(loop.name, "gap"), subject), names)
+        return Posed(statement.obligation(self.name, subject), names)
 
     def _instant(self, *others: Box) -> _Instant:
         loops, plant, regime = self.mission.loops, self.plant, self._regime
-        each = range(len(loops))
-        fastest = speed_limits(self.wheels)
+        each, wheels = range(len(loops)), self.mission.wheels
+        fastest = speed_limits(wheels)
         # The actuators were set from speeds that were measured up to a period and the latency ago.
         # The latency can reach back to before the network took over, and so into the fault range.
         period, latency = self.mission.period_s, self.mission.latency.total_s
@@ -125,7 +199,7 @@ class ContinuousCase:
         statement = Statement(
             Box.of(pair for n in each for pair in self._limits(n).box.ranges),
             Box.from_floats(fastest),
-            Box.of((-lag, lag) for lag in lags),
+            Box.about_zero(lags),
             regime.disturbances,
             *map(self._commands, each),
             *map(self._own, each),
@@ -134,13 +208,13 @@ class ContinuousCase:
         states, speeds, lag, outside, *rest = statement.variables
         commands, own = rest[: len(loops)], rest[len(loops) : 2 * len(loops)]
         builder = statement.builder
-        measured = [clipped(builder.cast(speeds + lag), fastest)] if self.wheels else []
-        signals = call(self.actuators.graph, *commands, *measured)
+        measured = [clipped(builder.cast(speeds + lag), fastest)] if wheels else []
+        signals = call(self.mission.actuators.graph, *commands, *measured)
         held = [d[n] for d, one in zip(own, plant.absorbers, strict=True) for n in one.held]
         variables = (
             *(f"{x.name}.{name}" for x in loops for name in x.system.states),
-            *(f"{wheel.name}.speed" for wheel in self.wheels),
-            *(f"{wheel.name}.speed's error as measured" for wheel in self.wheels),
+            *(f"{wheel.name}.speed" for wheel in wheels),
+            *(f"{wheel.name}.speed's error as measured" for wheel in wheels),
             *plant.disturbances,
             *(f"{x.name}.{name}" for x in loops for name in x.system.commands),
             *(f"{x.name}.{name}" for x in loops for name in x.system.disturbances),
@@ -180,33 +254,8 @@ class ContinuousCase:
         loop = self.mission.loops[index]
         return nominal_range(loop) if self.fine else loop.fault
 
-    def _name(self, owner: str, claim: str) -> str:
-        return f"{owner}.{'fine-' if self.fine else ''}{claim}"
-
-    def _posed(self, statement: Statement, owner: str, claim: str, names: Iterable[str]) -> Posed:
-        subject = statement.builder.input
-        return Posed(statement.obligation(self._name(owner, claim), subject), tuple(names))
-
-
-# Each is made for Hard, and again for Fine with "fine-" before its name.
-CONTINUOUS_CLAIMS: dict[str, Callable[[ContinuousCase, int], Posed]] = {
-    "coupling": ContinuousCase.coupling,
-    "gap": ContinuousCase.gap,
-    "acceleration": ContinuousCase.acceleration,
-}
-
-
-def is_continuous(kind: str) -> bool:
-    return kind.removeprefix("fine-") in CONTINUOUS_CLAIMS
-
-
-def continuous_claim(
-    kind: str, index: int, mission: Mission, actuators: Actuators, wheels: tuple[Wheel, ...]
-) -> Posed:
-    if mission.continuous is None:
-        raise ValueError(f"mission {mission.name} has no continuous plant")
-    case = ContinuousCase(mission, mission.continuous, actuators, wheels, kind.startswith("fine-"))
-    return CONTINUOUS_CLAIMS[kind.removeprefix("fine-")](case, index)
+    def _posed(self, statement: Statement, names: Iterable[str]) -> Posed:
+        return Posed(statement.obligation(self.name, statement.builder.input), tuple(names))
 
 
 def _replaced(values: Value, position: int, by: Fraction) -> Value:

@@ -1,0 +1,78 @@
+"""A mission's claims of probability: one controller as it flies, under other noise."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from safehold_offline.check.claims.claim import Claim, Parts
+from safehold_offline.check.engine.statement import clipped
+from safehold_offline.check.loop import augmented_with_delay, command_error
+from safehold_offline.check.stochastic.barrier import certified_bounds, rounded_down
+from safehold_offline.model.box import Box
+from safehold_offline.model.builder import call, graph_of
+from safehold_offline.model.mission import Mission
+from safehold_offline.model.system import Noise, System, ranges_in_words
+from safehold_offline.model.verdict import NotShown
+from safehold_runtime.plan import Signal
+
+
+def claims(mission: Mission) -> Iterator[Claim]:
+    for index, loop in enumerate(mission.loops):
+        for number, chance in enumerate(loop.chances):
+            name = f"probability:{loop.name}.{chance.name}"
+            yield Probability(name, "probability", index, number)
+
+
+@dataclass(frozen=True)
+class Probability(Claim):
+    loop: int
+    chance: int
+
+    checker = "probability"
+
+    def sentence(self, mission: Mission) -> str:
+        chance = mission.loops[self.loop].chances[self.chance]
+        system = chance.system
+        names = [f"{name} noise" for name in system.states] + list(system.disturbances)
+        pending = ", once a command is on its way, whichever it is" * bool(mission.latency.total_us)
+        when = f"within {system.horizon} periods" if system.horizon else "ever"
+        return (
+            f"Starting in the initial set{pending}, with "
+            f"{'; '.join(map(_law, names, system.noises))}: the probability that "
+            f"{system.unsafe_text} at some sample {when}, while the {chance.controller} still "
+            f"drives, is at most {float(1 - system.probability):g}."
+        )
+
+    def assumes(self) -> Sequence[str]:
+        return "tachometer", "plant", "sample", "latency"
+
+    def check(self, mission: Mission, parts: Parts) -> str:
+        """The proof is the certificates of `system`."""
+        system = self.system(mission)
+        lower = certified_bounds(system, parts["proof"], with_upper=False).lower
+        if lower < system.probability:
+            raise NotShown(f"the certificates show a probability of only {rounded_down(lower)}")
+        return f"probability ≥ {rounded_down(lower)}"
+
+    def system(self, mission: Mission) -> System:
+        """The claim's, with the board's clip and the actuator stage's error."""
+        loop = augmented_with_delay(mission.loops[self.loop])
+        chance, y, u = loop.chances[self.chance], len(loop.states), len(loop.commands)
+        system = chance.system
+        driver = loop.network if chance.controller == "network" else loop.fallback
+        errors = zip(system.commands, command_error(loop, fault=False).ranges, strict=True)
+        # No name in a file has a space.
+        drawn = {f"error in {name}": Noise("range", *ends, allowance=True) for name, ends in errors}
+        sizes = y, u, len(system.disturbances), u
+        return replace(
+            system,
+            controller=graph_of(lambda y: clipped(call(driver.graph, y), driver.limits), y),
+            plant=graph_of(lambda s, u, d, error: call(system.plant, s, u + error, d), *sizes),
+            disturbances={**system.disturbances, **drawn},
+        )
+
+
+def _law(name: str, noise: Noise) -> str:
+    if noise.law == "normal":
+        return f"{name} normal, with deviation {float(noise.upper):g}"
+    span = ranges_in_words([Signal(name)], Box.of([(noise.lower, noise.upper)]))
+    return f"{span}, {'at its worst' if noise.law == 'range' else noise.law}"

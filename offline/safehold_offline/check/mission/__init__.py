@@ -1,1 +1,0 @@
-"""The claims of a mission's safety case, worked out from the plan that flies."""
