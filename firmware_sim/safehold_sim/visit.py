@@ -84,6 +84,8 @@ class Visit(Starts):
 
     def start(self, ground: Ground, build: Build) -> None:
         self.greet(ground)
+        if self._is_confirmed:
+            ground.hello()  # ends the last run's rehearsal, and so drops any update that it staged
         if self._slot_was_free:
             ground.borrow_slot()
         if not self._is_confirmed:
@@ -96,10 +98,6 @@ class Visit(Starts):
 
     def activate(self, ground: Ground, sha256: bytes) -> None:
         ground.rehearse(sha256, carry=True, discard=self._slot_was_free)
-
-    def drop_update(self, ground: Ground) -> None:
-        if self._is_confirmed and self._slot_was_free:
-            ground.revert()
 
     def keep(self) -> None:
         """Confirm the bundle. The board's own bars hold for it too."""

@@ -14,6 +14,8 @@ from safehold_runtime.errors import InputError
 from safehold_runtime.events import Restart
 from safehold_runtime.ground import Ground
 from safehold_runtime.image import read_public_key
+from safehold_sim.flying.world import World
+from safehold_sim.plants.plant import PlantError
 from safehold_sim.replay import replay_log
 from support.boards import MemoryFlash
 from support.builds import Build
@@ -115,7 +117,26 @@ def test_runs_start_unbarred_and_leave_the_board_as_it_was(attached, tmp_path):
     assert not attached.board.status().on_trial and attached.seen() == before
 
 
-def test_so_do_ctrl_c_and_a_lost_link(attached, tmp_path):
+def test_a_run_cut_short_after_its_update_spoils_no_other(attached, tmp_path, monkeypatch):
+    later = Build(shutil.copytree(attached.build.folder, tmp_path / "later"))
+    sign_again(later, replace(attached.plan, counter=attached.plan.counter + 1))
+    attached.ground().upload(attached.bundle)
+    before, advance, failed = attached.seen(), World.advance, []
+
+    def fail_once(world, sent):
+        if attached.board.status().on_trial and not failed:
+            failed.append(True)
+            raise PlantError("it broke")
+        advance(world, sent)
+
+    monkeypatch.setattr(World, "advance", fail_once)
+    update = "update = { at_s = 0, chunks = 100, activate_at_s = 0.3 }"
+    outcomes = attached.fly(tmp_path, update, update, "", update=later.out)
+    assert [one.failures for one in outcomes] == [("after 15 steps, it broke",), (), ()]
+    assert attached.seen() == before
+
+
+def test_ctrl_c_and_a_lost_link_leave_the_board_as_it_was(attached, tmp_path):
     def interrupt():
         attached.mishap = None
         raise KeyboardInterrupt

@@ -261,7 +261,8 @@ def test_a_board_at_a_pyserial_url(pendulum_build, flown, tmp_path):
 def test_a_campaign_ends_with_its_results_when_its_only_board_is_lost(
     pendulum_build, tmp_path, monkeypatch, stalls, causes
 ):
-    monkeypatch.setattr("safehold_sim.flying.run._START_PATIENCE_S", 0)
+    for module in ("flying.run", "visit"):
+        monkeypatch.setattr(f"safehold_sim.{module}.START_PATIENCE_S", 0)
     with board_at_a_url(pendulum_build, 20, stalls) as url:
         path = scenario(tmp_path)
         outcomes = fly(pendulum_build, tmp_path, path, board=url, runs=range(3), patience_s=3)

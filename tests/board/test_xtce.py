@@ -144,7 +144,7 @@ def test_awkward_names_stay_text_and_stay_apart():
 def test_the_command_writes_a_valid_dictionary_or_says_why_not(signed, tmp_path):
     bundle, out = tmp_path / "bundle.bin", tmp_path / "link.xml"
     bundle.write_bytes(signed(make_plan()))
-    assert_bad_input(safehold("xtce", bundle, "--out", bundle), "the bundle itself")
+    assert_bad_input(safehold("xtce", bundle, "--out", bundle), "is an input")
     assert safehold("xtce", bundle, "--out", out, "--json").json["dictionary"] == str(out)
     assert_bad_input(safehold("xtce", out, "--out", bundle), "not a signed safehold bundle")
     assert_valid(out.read_text(encoding="utf-8"))

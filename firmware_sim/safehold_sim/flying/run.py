@@ -85,11 +85,9 @@ class _Flight:
             self._run.periods.append(period)
             if progress and period.report:
                 progress.show(step, period.report)
-        if update := trial.scenario.update:
-            # It is never confirmed, so the next run finds the board as this one did.
-            self._starts.drop_update(self._patient())
-            if not (self._staged if update.activate_at_s is None else self._activated):
-                self._run.cut_short = "the run ended before its update was through"
+        update = trial.scenario.update
+        if update and not (self._staged if update.activate_at_s is None else self._activated):
+            self._run.cut_short = "the run ended before its update was through"
 
     def _start_afresh(self) -> None:
         self._run.no_board = True

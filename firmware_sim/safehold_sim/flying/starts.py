@@ -15,8 +15,11 @@ class Starts:
         ground.hello(patience_s)
 
     def start(self, ground: Ground, build: Build) -> None:
-        """From reset, and with no bar that an earlier run left."""
-        if ground.hello().bundle_sha256 == build.sha256:
+        """From reset, and with no bar or update that an earlier run left."""
+        status = ground.hello()
+        if status.staged_size:
+            status = ground.revert()
+        if status.bundle_sha256 == build.sha256:
             ground.lift()
         else:
             ground.upload(build.bundle)
@@ -27,6 +30,3 @@ class Starts:
 
     def activate(self, ground: Ground, sha256: bytes) -> None:
         ground.activate(sha256)
-
-    def drop_update(self, ground: Ground) -> None:
-        ground.revert()

@@ -51,7 +51,7 @@ static void install(void) {
     static const uint8_t key[SH_KEY_BYTES];
     setup = host_setup(&machine, key, SH_CORTEX_STATE_BYTES, SH_CORTEX_SCRATCH_BYTES);
     sh_board_start(&board, &setup, SH_RESTART_POWER_ON, 0);
-    sh_begin_staging(&board.store, &(sh_begin){.size = sizeof seed});
+    sh_begin_staging(&board.store, &(sh_begin){.size = sizeof seed}, false);
     sh_append(&board.store, &(sh_chunk){0, {seed, sizeof seed}});
     sh_confirm_staged(&board.store, 1);
     sh_board_start(&board, &setup, SH_RESTART_POWER_ON, 0);
