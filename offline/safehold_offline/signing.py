@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 import shlex
 import stat
 import tempfile
@@ -12,8 +11,9 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from safehold_offline.report.output.files import writing
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import read_limited, unwritable
+from safehold_runtime.files import read_limited, write_new
 from safehold_runtime.image import HEADER_BYTES, MAX_KEY_BYTES, Image, verify_image
 
 _SHARED = stat.S_IRGRP | stat.S_IWGRP | stat.S_IROTH | stat.S_IWOTH
@@ -26,24 +26,14 @@ def generate_keys(name: Path) -> tuple[Path, Path]:
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     shared = key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
     private_path, public_path = Path(f"{name}.pem"), Path(f"{name}.pub.pem")
-    try:
-        private_path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise unwritable(private_path, error) from error
     with contextlib.ExitStack() as undo:
         for path, data, mode in ((private_path, secret, 0o600), (public_path, shared, 0o644)):
-            try:
-                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-                undo.callback(path.unlink)
-                with os.fdopen(descriptor, "wb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(descriptor)
-            except FileExistsError as error:
-                remedy = "Keys are never overwritten. Choose another name."
-                raise InputError(path, "already exists", remedy) from error
-            except OSError as error:
-                raise unwritable(path, error) from error
+            with writing(path):
+                if path.exists():
+                    remedy = "Keys are never overwritten. Choose another name."
+                    raise InputError(path, "already exists", remedy)
+                write_new(path, data, mode)
+            undo.callback(path.unlink)
         undo.pop_all()
     return private_path, public_path
 

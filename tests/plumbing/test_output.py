@@ -10,7 +10,9 @@ from safehold_offline.read.evidence import read_evidence
 from safehold_offline.report.output.files import require_writable, write_files
 from safehold_offline.report.output.folder import claimed
 from safehold_offline.report.output.proofs import proof_folder
+from safehold_offline.signing import generate_keys
 from safehold_runtime.errors import InputError
+from safehold_runtime.files import write_whole
 from support.files import contents, write_output
 
 OLD = Evidence("barrier", ("a.toml",), {"a.toml": b"old"}, {"step.proof": b"1"})
@@ -27,15 +29,21 @@ def test_new_results_replace_all_of_the_old(tmp_path):
 
 def test_a_full_disk_loses_nothing(tmp_path, monkeypatch):
     write_output(tmp_path, OLD, {"bundle.bin": b"old"})
+    before = contents(tmp_path)
 
-    def full(path, data):
+    def full(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_bytes", full)
-    with pytest.raises(InputError, match="No space"):
-        write_output(tmp_path, NEW)
-    assert read_evidence(tmp_path / "evidence") == OLD
-    assert (tmp_path / "bundle.bin").read_bytes() == b"old"
+    monkeypatch.setattr(os, "fsync", full)
+    for write in (
+        lambda: write_output(tmp_path, NEW),
+        lambda: write_files({tmp_path / "bundle.bin": b"new"}),
+        lambda: write_whole(tmp_path / "bundle.bin", b"new"),
+        lambda: generate_keys(tmp_path / "key"),
+    ):
+        with pytest.raises(InputError, match="No space"):
+            write()
+        assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize("used", [False, True])
@@ -171,6 +179,13 @@ def test_no_file_is_replaced_unless_all_can_be_written(tmp_path):
     with pytest.raises(InputError, match="second: cannot be written"):
         write_files({first: b"new", first / "second": b"new"})
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_the_longest_name_can_be_replaced(tmp_path):
+    path = tmp_path / ("x" * 255)
+    write_whole(path, b"old")
+    write_files({path: b"new"})
+    assert contents(tmp_path) == {path.name: b"new"}
 
 
 def test_links_and_pipes_are_written_through(tmp_path):

@@ -10,7 +10,7 @@ from itertools import chain, count
 from pathlib import Path
 
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import unwritable
+from safehold_runtime.files import drafted, unwritable
 
 _HEAD_BYTES = 2048
 # By how they begin: what no result may replace, even if it is asked to.
@@ -39,11 +39,8 @@ def write_files(files: Mapping[Path, bytes]) -> None:
             with writing(path):
                 if _is_stream(path):
                     path.write_bytes(data)
-                    continue
-                _real(path).parent.mkdir(parents=True, exist_ok=True)
-                staging = tempfile.TemporaryDirectory(None, ".staging-", _real(path).parent, True)
-                drafts[path] = Path(stack.enter_context(staging)) / "new"
-                store(drafts[path], data)
+                else:
+                    drafts[path] = stack.enter_context(drafted(_real(path), data))
         with uninterrupted():
             for path, draft in drafts.items():
                 with writing(path):
@@ -83,13 +80,6 @@ def head(path: Path) -> bytes:
             with path.open("rb") as file:
                 return file.read(_HEAD_BYTES)
     return b""
-
-
-def store(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
 
 
 def try_writing_in(folder: Path) -> None:

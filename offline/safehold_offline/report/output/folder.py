@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 from os.path import lexists
 from pathlib import Path
 
-from safehold_offline.report.output.files import store, try_writing_in, writing
+from safehold_offline.report.output.files import try_writing_in, writing
 from safehold_offline.report.output.journal import STAGING, Move, move_all_or_none, recover, staging
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import read_limited
+from safehold_runtime.files import read_limited, write_new
 
 LISTING = "safehold-files.json"
 _MAX_LISTING_BYTES = 1 << 28
@@ -84,13 +84,13 @@ class Folder:
         with writing(self.path), staging(self.path) as drafts:
             written: Listing = {}
             for name, data in files:
-                store(drafts / "new" / name, data)
+                write_new(drafts / "new" / name, data)
                 written[name] = hashlib.sha256(data).hexdigest()
             arriving = sorted(dict.fromkeys(map(_top, written)), key=lambda name: name == stale[0])
             leaving = [x for x in dict.fromkeys((*stale, *arriving)) if lexists(self.path / x)]
             self.require_own(name for name in leaving if name not in kept)
             if listed:
-                store(drafts / "new" / LISTING, _encoded(written))
+                write_new(drafts / "new" / LISTING, _encoded(written))
                 arriving.insert(0, LISTING)
             others = dict.fromkeys((*kept, *[LISTING] * listed))
             leaving += [x for x in others if x not in leaving and lexists(self.path / x)]
