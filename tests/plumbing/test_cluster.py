@@ -14,7 +14,7 @@ import pytest
 from safehold_models.train_wheel import FOLDER
 from safehold_offline.certify import certify_mission
 from safehold_offline.check.claims.guard import guard_parts
-from safehold_offline.jobs import Deadline
+from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.jobs import cluster as adapter
 from safehold_offline.jobs import workers as jobs
 from safehold_offline.jobs.cluster import Cluster
@@ -49,7 +49,7 @@ def cluster(tmp_path_factory):
 
 
 def connect(cluster):
-    return Cluster(cluster.address, 1, Deadline())
+    return Cluster(cluster.address, Workers(1), Deadline())
 
 
 def test_the_bundle_is_the_local_one_though_a_worker_is_killed(cluster, pendulum_build, tmp_path):
@@ -180,4 +180,4 @@ def test_no_scheduler_is_bad_input():
         unanswered.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unanswered.getsockname()[1]}"
         with pytest.raises(InputError, match="no Dask scheduler answers"):
-            Cluster(address, 1, Deadline.after(0.3)).__enter__()
+            Cluster(address, Workers(1), Deadline.after(0.3)).__enter__()

@@ -7,7 +7,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from safehold_offline.certify.pairs import read_pairs
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import MissionLoop
@@ -26,6 +25,8 @@ def require_recorded_actions(policy: PolicyFile, loops: Sequence[MissionLoop]) -
     table = policy.table
     if table.recorded is None:
         return 0
+    from safehold_offline.certify.pairs import read_pairs  # polars is slow to load
+
     path = policy.path.parent / table.recorded.replace("\\", "/")
     commands = [f"{loop.name}.{command.name}" for loop in loops for command in loop.commands]
     columns = read_pairs(path, [*table.observation, *table.action], commands)

@@ -11,4 +11,4 @@ def workers_for(jobs: int | None, scheduler: str | None, deadline: Deadline) -> 
         return Workers(jobs)
     from safehold_offline.jobs.cluster import Cluster  # an extra, and slow to load
 
-    return Cluster(scheduler, jobs, deadline)
+    return Cluster(scheduler, Workers(jobs), deadline)

@@ -38,11 +38,11 @@ _LOST = (OSError, distributed.comm.CommClosedError, distributed.client.ClosedCli
 
 
 class Cluster(Workers):
-    """`count` is the cluster's threads. `jobs` is for what has to run on this machine."""
+    """`count` is the cluster's threads. `local` is for what has to run on this machine."""
 
-    def __init__(self, address: str, jobs: int | None, deadline: Deadline) -> None:
+    def __init__(self, address: str, local: Workers, deadline: Deadline) -> None:
         super().__init__()
-        self._address, self._local = address, Workers(jobs)
+        self._address, self._local = address, local
         self._patience = max(0.1, deadline.within(_CONNECT_SECONDS).remaining)
 
     @property

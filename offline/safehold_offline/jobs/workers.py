@@ -2,9 +2,14 @@
 
 A job is a `functools.partial` of a module-level function. What it logs to the `safehold` logger
 reaches the caller's, and what it raises is raised in the caller.
+
+No library's pool will do. The standard one and pebble either fork, which copies the signing key, or
+run the user's script again. loky's loses every job to one crash, and prints tracebacks at Ctrl-C.
+None passes on logs or interim results.
 """
 
 import ctypes
+import gc
 import logging
 import logging.handlers
 import math
@@ -21,6 +26,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.reduction import ForkingPickler
+from types import SimpleNamespace
 from typing import Any, Self, TypeVar
 
 from safehold_offline.model.cores import cores
@@ -201,19 +207,15 @@ class Workers:
         return [message]
 
 
-@dataclass(frozen=True)
-class _Outbox:
-    put_nowait: Callable[[Any], None]
-
-
 def _serve() -> None:
     if sys.platform == "linux":
         # A solver that never returns to Python would otherwise outlive a killed caller.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    gc.disable()
     connection = Connection(sys.stdin.fileno())
     _outboxes.append(connection.send)
     logger = logging.getLogger("safehold")
-    logger.addHandler(logging.handlers.QueueHandler(_Outbox(connection.send)))  # type: ignore[arg-type]
+    logger.addHandler(logging.handlers.QueueHandler(SimpleNamespace(put_nowait=connection.send)))
     logger.setLevel(logging.INFO)
     logger.propagate = False
     with suppress(EOFError, ConnectionError):
@@ -224,7 +226,13 @@ def _serve() -> None:
 
 def _outcome(message: bytes) -> object:
     try:
-        return ForkingPickler.loads(message)()
+        job = ForkingPickler.loads(message)
+        # The first job's imports make many objects that never die. Searching them for cycles would
+        # take a tenth of a worker's start.
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
+        return job()
     except MemoryError:
         return Unknown("the worker process ran out of memory")
     except Exception as error:
