@@ -7,10 +7,10 @@ import pytest
 
 from safehold_offline.dar.engine.clauses import define, solver_literal
 from safehold_offline.dar.engine.decide import Strategy, decide
+from safehold_offline.dar.engine.equivalences import find_equivalences
 from safehold_offline.dar.engine.rounds import Dar
 from safehold_offline.dar.engine.sat import Meter, Solver
 from safehold_offline.dar.engine.system import System
-from safehold_offline.dar.engine.twins import find_twins
 from safehold_offline.dar.engine.unrolling import Unrolling
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.verdict import Proved, Refuted
@@ -121,15 +121,17 @@ def test_blocking_alone_gives_real_runs_and_then_shortest_ones(monkeypatch):
     assert ahead > 0
 
 
-def test_twins_agree_in_every_reachable_state():
+def test_equivalent_latches_agree_in_every_reachable_state():
     kinds = set()
     for seed in range(400):
         circuit = replace(random_property(seed).circuit, constraints=())
-        twins = find_twins(circuit)
-        kinds |= {(twin > 1, twin & 1) for twin in twins.values()}
+        equivalences = find_equivalences(circuit)
+        kinds |= {(equal > 1, equal & 1) for equal in equivalences.values()}
         for state in reachable(circuit):
             values = circuit.settle(state, [False] * circuit.inputs)
-            assert all(values[latch] == values[twin] for latch, twin in twins.items()), seed
+            assert all(values[latch] == values[equal] for latch, equal in equivalences.items()), (
+                seed
+            )
     assert len(kinds) == 4
 
 
@@ -143,7 +145,7 @@ def test_compact_clauses_force_each_gate_to_its_value():
             given = [variable if on else -variable for variable, on in enumerate(leaves, 2)]
             true = solver.signals([solver_literal(one ^ (not values[one])) for one in wanted])
             assert solver.solve(given), seed
-            assert not solver.solve(given, one_off=[-literal for literal in true]), seed
+            assert not solver.solve(given, temporary=[-literal for literal in true]), seed
 
 
 def test_bounded_model_checking_refutes_and_never_proves():

@@ -5,7 +5,7 @@ import pytest
 
 from safehold_offline.check.circuit.invariant import check_invariant
 from safehold_offline.dar.engine.decide import Strategy, decide, decide_named
-from safehold_offline.dar.engine.limits import find_limits
+from safehold_offline.dar.engine.octagons import find_limits
 from safehold_offline.dar.engine.states import Invariant
 from safehold_offline.dar.explain.words import Words
 from safehold_offline.jobs import Deadline

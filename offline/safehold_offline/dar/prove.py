@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,32 +12,21 @@ from safehold_offline.dar.engine.decide import ENGINES, Decision, Engine, Strate
 from safehold_offline.dar.engine.rounds import Dar
 from safehold_offline.dar.explain.export import witness
 from safehold_offline.dar.explain.probes import Notice, find_notices, require_runs
+from safehold_offline.dar.explain.summary import Outcome
 from safehold_offline.dar.explain.waveform import waveform
 from safehold_offline.dar.explain.words import Words
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.jobs.workers import TIMED_OUT, hand_in
 from safehold_offline.model.circuits import Design, Legend, Property, to_aiger
 from safehold_offline.model.evidence import Evidence
-from safehold_offline.model.verdict import Proved, Refuted, Unknown, overall
+from safehold_offline.model.verdict import Proved, Refuted, Unknown
 from safehold_offline.read.sources import Source
 from safehold_offline.report.output.proofs import ProofFolder, optional_proof_folder
-from safehold_runtime.verdict import Word
 
 _GRACE_S = 0.5  # for a search that has met its deadline to say how far it came
 _FIRST_TURN_S = 2.0
 _TURN_GROWTH = 4
 _log = logging.getLogger("safehold")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    design: Design
-    decisions: tuple[Decision, ...]  # one for each of the design's properties
-    warnings: tuple[Notice, ...] = ()
-
-    @property
-    def verdict(self) -> Word:
-        return overall(decision.verdict.word for decision in self.decisions)
 
 
 def prove_file(

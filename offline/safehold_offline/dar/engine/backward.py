@@ -23,7 +23,7 @@ class Backward:
         self._solver = solver = Solver(self._meter, system.latches.stop, system.gates)
         solver.add([solver.signal(system.allowed)])
         self._successor = Regions(solver, lambda literal: solver.signal(system.next[literal]))
-        self._switches: dict[Cube, int] = {}
+        self._activations: dict[Cube, int] = {}
         self._top_when_new: int | None = None
 
     def extend(self) -> None:
@@ -37,18 +37,18 @@ class Backward:
     def steps_into(self, excluded: Sequence[Cube], level: int) -> bool:
         """Whether a state outside these cubes has a successor in B[level]."""
         for cube in excluded:
-            if cube not in self._switches:
-                self._switches[cube] = self._solver.fresh()
-                self._solver.add([-self._switches[cube], *outside(cube)])
-        switches = [self._switches[cube] for cube in excluded]
-        return self._solver.solve(self._successor.inside(self.regions[level]) + switches)
+            if cube not in self._activations:
+                self._activations[cube] = self._solver.fresh()
+                self._solver.add([-self._activations[cube], *outside(cube)])
+        active = [self._activations[cube] for cube in excluded]
+        return self._solver.solve(self._successor.inside(self.regions[level]) + active)
 
     def interpolate(self, excluded: Sequence[Cube], level: int) -> None:
         """Confine B[level + 1] to these cubes, outside which no step enters B[level]."""
         if self.steps_into(excluded, level):
             raise RuntimeError("a step joins two sets that were shown to be apart")
         core = self._solver.core()
-        union = frozenset(cube for cube in excluded if self._switches[cube] in core)
+        union = frozenset(cube for cube in excluded if self._activations[cube] in core)
         region = self.regions[level + 1]
         if not any(other <= union for other in region):
             region[:] = [*(other for other in region if not union <= other), union]

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Literal
 
 from safehold_offline.check.circuit.invariant import check_found, replay
-from safehold_offline.dar.engine.limits import find_limits, has_long_counter
+from safehold_offline.dar.engine.minimise import minimised, up_to_first_failure
+from safehold_offline.dar.engine.octagons import find_limits, has_long_counter
 from safehold_offline.dar.engine.rounds import Dar
 from safehold_offline.dar.engine.states import Invariant, Limit
 from safehold_offline.dar.engine.system import System
 from safehold_offline.dar.engine.unrolling import Unrolling
-from safehold_offline.dar.explain.tidy import tidied, up_to_first_failure
 from safehold_offline.jobs import Deadline
 from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.circuits import Legend, Property, Trace
@@ -152,7 +152,7 @@ def _bounded(unrolling: Unrolling) -> _Search:
 def _confirmed(claim: Property, answer: Invariant | Trace) -> Proved[Invariant] | Refuted[Trace]:
     try:
         if isinstance(answer, Trace):
-            plain = tidied(claim, answer)
+            plain = minimised(claim, answer)
             replay(claim, plain)
             return Refuted(plain)
         return check_found(claim, answer)

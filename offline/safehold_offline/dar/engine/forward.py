@@ -1,7 +1,7 @@
 """Forward interpolants, which need no proof from the solver.
 
-They are built by blocking cubes of the target, each made as wide as induction relative to the
-level before allows (as in Bradley's IC3).
+They are built by blocking cubes of the target, each generalised as far as induction relative to
+the frame before allows (as in Bradley's IC3).
 """
 
 import heapq
@@ -9,22 +9,22 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from itertools import count
 
-from safehold_offline.dar.engine.levels import Levels
+from safehold_offline.dar.engine.frames import Frames
 from safehold_offline.dar.engine.sat import Regions, Solver, outside
 from safehold_offline.dar.engine.system import Cube, Region, in_order
 from safehold_offline.model.circuits import Trace
 
 
 @dataclass(frozen=True)
-class _Goal:
-    """A cube to block, because these inputs take all of it into the next goal."""
+class _Obligation:
+    """A proof obligation: a cube to block, as these inputs take all of it into the next one."""
 
     cube: Cube
     inputs: list[int]
-    then: "_Goal | None"
+    then: "_Obligation | None"
 
 
-class Forward(Levels):
+class Forward(Frames):
     def interpolate(self, level: int, target: Region) -> Generator[None, None, None]:
         """Strengthen F[level] until it avoids a region that no run of that length reaches.
 
@@ -42,7 +42,7 @@ class Forward(Levels):
             parts = (next(cube for cube in union if cube <= state) for union in unions)
             goal = frozenset().union(*parts)
             yield from self.block(goal, level)
-            if (cover := self.cover(goal, level)) is None:
+            if (cover := self.subsuming(goal, level)) is None:
                 raise RuntimeError("a region that no run reaches leads back to reset")
             meeting.add(outside(cover[0]))
 
@@ -51,21 +51,21 @@ class Forward(Levels):
     ) -> Generator[None, None, Trace | None]:
         """Exclude the cube from F[top], or return a run from reset into it.
 
-        To look ahead is to try each blocked goal again a level higher (Eén, Mishchenko and
+        To look ahead is to try each blocked cube again a level higher (Eén, Mishchenko and
         Brayton). That finds deep failures early, but the run can have more than `top` steps.
         """
         system, latest_first = self._system, count(0, -1)
-        waiting = [(top, next(latest_first), _Goal(cube, [], None))]
+        waiting = [(top, next(latest_first), _Obligation(cube, [], None))]
         while waiting:
             yield
             level, _, goal = waiting[0]
-            if cover := self.cover(goal.cube, level):
+            if cover := self.subsuming(goal.cube, level):
                 level = cover[1]
-            elif wider := self.unreachable(goal.cube, level):
-                level = self._learn(wider, level)
+            elif general := self.unreachable(goal.cube, level):
+                level = self._generalise(general, level)
             else:
                 inputs, state = self.step_found(level)
-                before = _Goal(self.widened(inputs, state, goal.cube), inputs, goal)
+                before = _Obligation(self.lifted(inputs, state, goal.cube), inputs, goal)
                 if system.meets_reset(before.cube):
                     return self._trace(before)
                 heapq.heappush(waiting, (level - 1, next(latest_first), before))
@@ -75,15 +75,17 @@ class Forward(Levels):
                 heapq.heappush(waiting, (level + 1, next(latest_first), goal))
         return None
 
-    def push(self) -> Generator[None, None, int | None]:
+    def propagate(self) -> Generator[None, None, int | None]:
         """Move each clause as far up as it holds. Returns a level equal to the next, if any."""
         for level in range(1, self.last):
             cubes = self.cubes[level]
             for cube in sorted(cubes, key=len):
-                if cube not in cubes or ((state := cubes[cube]) and not self.cover(state, level)):
+                if cube not in cubes or (
+                    (state := cubes[cube]) and not self.subsuming(state, level)
+                ):
                     continue
-                if wider := self.unreachable(cube, level + 1, from_outside=False):
-                    self.keep(wider, level + 1, known_up_to=level if wider == cube else 0)
+                if general := self.unreachable(cube, level + 1, from_outside=False):
+                    self.keep(general, level + 1, known_up_to=level if general == cube else 0)
                 else:
                     cubes[cube] = frozenset(self.step_found(level + 1)[1])
                 yield
@@ -91,18 +93,18 @@ class Forward(Levels):
                 return level
         return None
 
-    def _learn(self, cube: Cube, level: int) -> int:
-        """Keep an unreachable cube, as wide and as high as it goes. Returns that level."""
+    def _generalise(self, cube: Cube, level: int) -> int:
+        """Keep an unreachable cube, generalised and as high as it goes. Returns that level."""
         for literal in reversed(self.most_used_first(cube)):
             if literal in cube and not self._system.meets_reset(rest := cube - {literal}):
                 cube = self.unreachable(rest, level) or cube
-        while level < self.last and (wider := self.unreachable(cube, level + 1)):
-            cube, level = wider, level + 1
+        while level < self.last and (general := self.unreachable(cube, level + 1)):
+            cube, level = general, level + 1
         self.keep(cube, level)
         self.note_use(cube)
         return level
 
-    def _trace(self, goal: _Goal) -> Trace:
+    def _trace(self, goal: _Obligation) -> Trace:
         system = self._system
         start = goal.cube.union(system.reset)
         steps = []

@@ -64,7 +64,7 @@ class Dar:
             backward.interpolate(forward.excluded(k), n - k)
             yield
 
-        if (level := (yield from forward.push())) is not None:
+        if (level := (yield from forward.propagate())) is not None:
             self.fixpoint = "forward"
             return self.system.invariant([[frozenset(forward.excluded(level))]])
         if (level := self._backward_fixpoint()) is not None:

@@ -35,7 +35,7 @@ class Solver:
         self._sat = Minisat22(bootstrap_with=[[-1], [leaves, -leaves]])  # declares them all
         self._ours = {literal: literal for literal in range(1 - leaves, leaves)}
         self._propagations = 0
-        self._switch = 0
+        self._activation = 0  # the literal that the last call's temporary clause depends on
         self.top = leaves
         self.retired = 0  # clauses that held for one call
 
@@ -73,16 +73,16 @@ class Solver:
         self._sat.add_clause(clause)
         self._meter.work += CLAUSE_COST
 
-    def solve(self, assumptions: list[int], one_off: Sequence[int] | None = None) -> bool:
-        """`one_off` is a clause that holds for this call only."""
-        if self._switch:
-            self._sat.add_clause([-self._switch])
-            self._switch = 0
-        if one_off is not None:
-            self._switch = self.fresh()
+    def solve(self, assumptions: list[int], temporary: Sequence[int] | None = None) -> bool:
+        """`temporary` is a clause that holds for this call only."""
+        if self._activation:
+            self._sat.add_clause([-self._activation])
+            self._activation = 0
+        if temporary is not None:
+            self._activation = self.fresh()
             self.retired += 1
-            self._sat.add_clause([-self._switch, *one_off])
-            assumptions = [self._switch, *assumptions]
+            self._sat.add_clause([-self._activation, *temporary])
+            assumptions = [self._activation, *assumptions]
         satisfiable: bool = self._sat.solve(assumptions)
         propagations = self._sat.accum_stats()["propagations"]
         self._meter.work += CALL_COST + propagations - self._propagations

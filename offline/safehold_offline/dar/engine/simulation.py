@@ -10,11 +10,11 @@ _RUNS_A_GROUP = 20
 ALL_RUNS = (1 << _RUNS) - 1
 
 
-def noise(chance: random.Random, count: int) -> list[int]:
+def random_bits(chance: random.Random, count: int) -> list[int]:
     return [chance.getrandbits(_RUNS) for _ in range(count)]
 
 
-def restless_runs(step: int) -> int:
+def changing_runs(step: int) -> int:
     """The runs whose inputs change in this step: some in every step, some in every second, ...
 
     Inputs that are held for long are what fills a persistence counter.

@@ -1,7 +1,7 @@
 """One property as a transition system in which failure is a state.
 
-Only the cone of the property and of every constraint is kept, and one latch of each class of
-twins. A last latch, `err`, remembers that the bad signal rose, and a step is allowed if `err` is
+Only the cone of the property and of every constraint is kept, and one of each class of equivalent
+latches. A last latch, `err`, remembers that the bad signal rose, and a step is allowed if `err` is
 set or the constraints hold. So sets of states mention only latches, and constraints bind up to
 the failing step and no further.
 """
@@ -9,8 +9,8 @@ the failing step and no further.
 from collections.abc import Iterable, Sequence
 
 from safehold_offline.dar.engine.clauses import define, solver_literal
+from safehold_offline.dar.engine.equivalences import Equivalences, find_equivalences, merged
 from safehold_offline.dar.engine.states import Invariant, Limit, Pattern, States
-from safehold_offline.dar.engine.twins import Twins, find_twins, merged
 from safehold_offline.model.circuit_builder import CircuitBuilder
 from safehold_offline.model.circuits import Property, Trace, cone
 from safehold_runtime.circuit import FALSE, TRUE, Circuit, Latch
@@ -24,13 +24,13 @@ def in_order(cubes: Iterable[Cube]) -> list[Cube]:
     return sorted(cubes, key=sorted)
 
 
-def _restricted(
-    circuit: Circuit, bad: int, twins: Twins, limits: Sequence[Limit] = ()
+def _cone_of_influence(
+    circuit: Circuit, bad: int, equivalences: Equivalences, limits: Sequence[Limit] = ()
 ) -> tuple[Circuit, list[int], list[int]]:
     """The cone of `bad` and the constraints, with the indices of the inputs and latches in it."""
     gates = CircuitBuilder()
     inputs, state = gates.fresh(circuit.inputs), gates.fresh(len(circuit.latches))
-    ours = gates.copy(circuit, inputs, merged(twins, circuit, state))
+    ours = gates.copy(circuit, inputs, merged(equivalences, circuit, state))
     latches = [Latch(ours[latch.next], latch.reset) for latch in circuit.latches]
     allowed = [ours[literal] for literal in circuit.constraints]
     allowed += [limit.literal(gates, state) for limit in limits]
@@ -63,11 +63,13 @@ class System:
     def __init__(self, claim: Property, limits: tuple[Limit, ...] = ()) -> None:
         """The limits must be inductive: they are taken as further constraints."""
         self._original, self._limits = claim.circuit, limits
-        self._cone, cone_inputs, self._cone_latches = _restricted(
+        self._cone, cone_inputs, self._cone_latches = _cone_of_influence(
             claim.circuit, claim.bad, {}, limits
         )
-        self._twins = find_twins(self._cone)
-        reduced, inputs, latches = _restricted(self._cone, self._cone.bad[0], self._twins)
+        self._equivalences = find_equivalences(self._cone)
+        reduced, inputs, latches = _cone_of_influence(
+            self._cone, self._cone.bad[0], self._equivalences
+        )
         self._inputs = [cone_inputs[i] for i in inputs]
         self._latches = [self._cone_latches[i] for i in latches]
         self.circuit = circuit = _with_err(reduced)
@@ -104,18 +106,18 @@ class System:
         ]
 
     def invariant(self, excluded: Iterable[Region]) -> Invariant:
-        """The original circuit's invariant that says: twins agree, and in none of these."""
+        """The original circuit's invariant: equivalent latches agree, and none of these holds."""
         index = {self._cone.latch_literal(i): one for i, one in enumerate(self._cone_latches)}
-        parted: list[Pattern] = []
-        for latch, twin in self._twins.items():
-            if twin in (FALSE, TRUE):
-                parted.append({index[latch]: twin == FALSE})
+        unequal: list[Pattern] = []
+        for latch, equal in self._equivalences.items():
+            if equal in (FALSE, TRUE):
+                unequal.append({index[latch]: equal == FALSE})
             else:
-                opposite = bool(twin & 1)
-                parted += [
-                    {index[twin & ~1]: on, index[latch]: on == opposite} for on in (False, True)
+                opposite = bool(equal & 1)
+                unequal += [
+                    {index[equal & ~1]: on, index[latch]: on == opposite} for on in (False, True)
                 ]
-        states = [[parted], *map(self.states, excluded)]
+        states = [[unequal], *map(self.states, excluded)]
         return Invariant(len(self._original.latches), states, self._limits)
 
     def trace(self, start: Sequence[bool], steps: Iterable[Sequence[bool]]) -> Trace:

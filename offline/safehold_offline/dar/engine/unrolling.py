@@ -75,10 +75,10 @@ class Unrolling:
     def _implying(self, literals: list[int]) -> int:
         if all(literal == _TRUE for literal in literals):
             return _TRUE
-        switch = self._fresh()
+        activation = self._fresh()
         for literal in literals:
-            self._add([-switch, literal])
-        return switch
+            self._add([-activation, literal])
+        return activation
 
     def _signal(self, step: int, literal: int) -> int:
         """Our literal for one of the system's in that step. This encodes its cone."""

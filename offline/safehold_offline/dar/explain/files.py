@@ -14,8 +14,8 @@ from safehold_offline.dar.explain.export import (
     status_witness,
     witness,
 )
+from safehold_offline.dar.explain.summary import Outcome
 from safehold_offline.dar.explain.waveform import waveform
-from safehold_offline.dar.prove import Outcome
 from safehold_offline.model.verdict import Proved, Refuted, Unknown
 from safehold_offline.read.sources import Source
 from safehold_offline.report.output.files import require_writable, withdrawn, write_files

@@ -8,7 +8,13 @@ from pathlib import Path
 
 from safehold_offline.check.circuit.invariant import can_start, replay
 from safehold_offline.dar.engine.decide import Strategy, decide
-from safehold_offline.dar.engine.simulation import ALL_RUNS, at_reset, noise, restless_runs, settle
+from safehold_offline.dar.engine.simulation import (
+    ALL_RUNS,
+    at_reset,
+    changing_runs,
+    random_bits,
+    settle,
+)
 from safehold_offline.dar.engine.system import System
 from safehold_offline.dar.engine.unrolling import Unrolling
 from safehold_offline.jobs import Deadline
@@ -93,11 +99,11 @@ def _last_step(circuit: Circuit) -> int | None:
 
 def _unseen_at_random(circuit: Circuit, probes: Sequence[Probe], seed: int) -> list[Probe]:
     chance, unseen = random.Random(seed), list(probes)
-    state, inputs = at_reset(chance, circuit), noise(chance, circuit.inputs)
+    state, inputs = at_reset(chance, circuit), random_bits(chance, circuit.inputs)
     allowed = ALL_RUNS
     for step in range(1, min(_MOST_RANDOM_STEPS, _MOST_EVALUATIONS // circuit.variables)):
-        redrawn = restless_runs(step) | ALL_RUNS & ~allowed
-        draws = zip(inputs, noise(chance, circuit.inputs), strict=True)
+        redrawn = changing_runs(step) | ALL_RUNS & ~allowed
+        draws = zip(inputs, random_bits(chance, circuit.inputs), strict=True)
         inputs = [held ^ flips & redrawn for held, flips in draws]
         values = settle(circuit, state, inputs)
         allowed = ALL_RUNS

@@ -1,13 +1,26 @@
-"""An outcome as text and as JSON."""
+"""The outcome of `prove`, also as text and as JSON."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
+from safehold_offline.dar.engine.decide import Decision
+from safehold_offline.dar.explain.probes import Notice
 from safehold_offline.dar.explain.trace import explain, named_steps
 from safehold_offline.dar.explain.words import Words
-from safehold_offline.dar.prove import Outcome
-from safehold_offline.model.verdict import Proved, Refuted, Unknown
+from safehold_offline.model.circuits import Design
+from safehold_offline.model.verdict import Proved, Refuted, Unknown, overall
 from safehold_runtime.console import table
 from safehold_runtime.verdict import Word
+
+
+@dataclass(frozen=True)
+class Outcome:
+    design: Design
+    decisions: tuple[Decision, ...]  # one for each of the design's properties
+    warnings: tuple[Notice, ...] = ()
+
+    @property
+    def verdict(self) -> Word:
+        return overall(decision.verdict.word for decision in self.decisions)
 
 
 def as_text(result: Outcome | Unknown, with_invariants: bool) -> str:

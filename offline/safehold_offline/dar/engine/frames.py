@@ -1,4 +1,4 @@
-"""Holds the forward sequence: F[k] has every state that k steps or fewer can reach.
+"""The forward sequence's frames: F[k] has every state that k steps or fewer can reach.
 
 F[0] is the reset states. A later F[k] is the states outside every cube kept at level k or above.
 """
@@ -13,13 +13,13 @@ _MOST_SOLVERS = 100  # each reserves some megabytes
 _CUBES_A_UNIT = 2  # of work, when looking through them
 
 
-class Levels:
+class Frames:
     def __init__(self, system: System, meter: Meter, seed: int) -> None:
         self._system, self._meter = system, meter
         # With each cube, the state that last kept it from moving up a level.
         self.cubes: list[dict[Cube, Cube | None]] = [{}]
         self._solvers: dict[int, Solver] = {}
-        self._widener = self._blank_solver()
+        self._lifter = self._blank_solver()
         chance = random.Random(seed)
         self._use: dict[int, float] = {}  # by literal: in how many learned cubes its latch was
         for variable in system.latches:
@@ -38,19 +38,19 @@ class Levels:
             return [frozenset([-literal]) for literal in self._system.reset]
         return [cube for cubes in self.cubes[level:] for cube in cubes]
 
-    def cover(self, cube: Cube, level: int) -> tuple[Cube, int] | None:
+    def subsuming(self, cube: Cube, level: int) -> tuple[Cube, int] | None:
         """A kept cube that holds this one, with its level, which is this or a higher one."""
         for higher in range(self.last, level - 1, -1):
             self._meter.work += len(self.cubes[higher]) // _CUBES_A_UNIT
-            if wider := next(filter(cube.issuperset, self.cubes[higher]), None):
-                return wider, higher
+            if general := next(filter(cube.issuperset, self.cubes[higher]), None):
+                return general, higher
         return None
 
     def keep(self, cube: Cube, level: int, known_up_to: int = 0) -> None:
         for cubes in self.cubes[max(known_up_to, 1) : level + 1]:
             self._meter.work += len(cubes) // _CUBES_A_UNIT
-            for narrower in list(filter(cube.issubset, cubes)):
-                del cubes[narrower]
+            for subsumed in list(filter(cube.issubset, cubes)):
+                del cubes[subsumed]
         self.cubes[level][cube] = None
         clause = outside(cube)
         for lower, solver in self._solvers.items():
@@ -84,16 +84,16 @@ class Levels:
         """The inputs and the state of the step that `unreachable` has just found."""
         return self._solvers[level - 1].model(self._system.inputs, self._system.latches)
 
-    def widened(self, inputs: list[int], state: list[int], cube: Cube) -> Cube:
-        """States that the same inputs also take into the cube."""
+    def lifted(self, inputs: list[int], state: list[int], cube: Cube) -> Cube:
+        """The predecessor, lifted to the states that the same inputs also take into the cube."""
         system = self._system
-        if self._widener.retired > _RETIRED_BEFORE_REBUILD:
-            self._widener = self._blank_solver()
+        if self._lifter.retired > _RETIRED_BEFORE_REBUILD:
+            self._lifter = self._blank_solver()
         # This solver must not assert the constraints: it shows that they hold in a whole cube.
-        arrives = self._widener.signals([system.allowed, *(system.next[one] for one in cube)])
-        if self._widener.solve(inputs + self.most_used_first(state), [-one for one in arrives]):
+        arrives = self._lifter.signals([system.allowed, *(system.next[one] for one in cube)])
+        if self._lifter.solve(inputs + self.most_used_first(state), [-one for one in arrives]):
             raise RuntimeError("a predecessor does not lead to its successor")
-        return frozenset(self._widener.core().intersection(state))
+        return frozenset(self._lifter.core().intersection(state))
 
     def _solver(self, level: int) -> Solver:
         """For steps from F[level]. Starting afresh sheds spent clauses and gates."""

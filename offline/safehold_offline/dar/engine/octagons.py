@@ -36,7 +36,7 @@ def has_long_counter(legend: Legend) -> bool:
 def find_limits(claim: Property, legend: Legend, deadline: Deadline) -> tuple[Limit, ...]:
     """They hold at reset, and every allowed step keeps them. None are given if work runs out."""
     circuit, meter = claim.circuit, Meter()
-    bounds = _Bounds(claim, legend)
+    bounds = _Octagons(claim, legend)
     if not bounds.sums or bounds.size > _MOST_BOUNDS:
         return ()
     bounds.admit([bool(latch.reset) for latch in circuit.latches])
@@ -61,7 +61,7 @@ def find_limits(claim: Property, legend: Legend, deadline: Deadline) -> tuple[Li
     return ()
 
 
-class _Bounds:
+class _Octagons:
     """The greatest value yet of each sum: in each mode, and there with each other latch fixed."""
 
     def __init__(self, claim: Property, legend: Legend) -> None:

@@ -1,4 +1,4 @@
-"""Makes a failing run easier to read."""
+"""Minimises a counterexample, so that it is easier to read."""
 
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ def up_to_first_failure(claim: Property, trace: Trace) -> Trace:
     return trace
 
 
-def tidied(claim: Property, trace: Trace) -> Trace:
+def minimised(claim: Property, trace: Trace) -> Trace:
     """Lower the inputs that play no part, so that those left high tell the story."""
     raised = [(t, i) for t, step in enumerate(trace.inputs) for i, on in enumerate(step) if on]
     if len(raised) * len(trace.inputs) * claim.circuit.variables > _MOST_EVALUATIONS:
