@@ -85,6 +85,11 @@ EXPORTS = {
     "grafana long form": (
         text("Series;Time;Value", '"speed";{at:%FT%T}Z;{rpm}\n"friction";{at:%FT%T}Z;{f}'), STATED,
     ),
+    "long form, some names padded": (
+        text("Series;Time;Value", "speed;{at:%FT%T}Z;{rpm}\nfriction;{at:%FT%T}Z;{f}")
+        .replace("friction;", "friction ;", 9),
+        STATED,
+    ),
     "grafana panels": (
         {
             "a.csv": text("Time,X,Y", "{at:%F %T},{rpm} rpm,1 rpm"),
@@ -120,6 +125,19 @@ EXPORTS = {
         "Wheel 2, March;;\n;;\n"
         + text("Time;Speed [rpm];Friction [mNm]", "{at:%d/%m/%Y %T};{rpm};{f}").replace(".", ","),
         {},
+    ),
+    "a title with our names": (
+        "Time, speed and friction\n"
+        + text("Time [s];X [rpm];Y [mNm]", "{s};{rpm};{f}").replace(".", ","),
+        {"speed": "2", "friction": "3"},
+    ),
+    "separators in a name": (text("time_s,speed |w|; rpm,friction_mNm", "{s},{rpm},{f}"), {}),
+    "spaces under a title": (
+        text("Wheel 2, speed log\ntime_s speed [rpm]  friction_mNm", "{s} {rpm} {f}"), {},
+    ),
+    "no header and decimal commas": (
+        "\n".join(rows("{s};{rpm};{f}")).replace(".", ","),
+        {"time": "1", "speed": "2", "friction": "3", "time_unit": "s", **STATED},
     ),
     "thousands": (text(DATED, '{at:%m/%d/%Y %I:%M:%S %p},"{rpm:,}",{f}'), {}),
     "day of year": (text(DATED, "{at:%Y-%jT%T},{rpm},{f}"), {}),

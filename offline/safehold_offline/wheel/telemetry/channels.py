@@ -175,8 +175,9 @@ def _sheets(table: list[Column], reading: Reading) -> list[_Sheet]:
     if not (series and value and series.cells.dtype == pl.String):
         return [_Sheet(time, values)]
     # Grafana's long form has one row for each value.
-    names = series.cells.drop_nulls().unique(maintain_order=True).head(256)
-    masks = {name.strip(): (series.cells == name).fill_null(False) for name in names}
+    cells = series.cells.str.strip_chars()
+    names = cells.drop_nulls().unique(maintain_order=True).head(256)
+    masks = {name: (cells == name).fill_null(False) for name in names}
     return [
         _Sheet(time.keep(rows), [replace(value.keep(rows), name=name)])
         for name, rows in masks.items()

@@ -1,6 +1,5 @@
 """A table as ground software and spreadsheets export it: delimited text, or Parquet."""
 
-import codecs
 import csv
 import io
 import re
@@ -17,7 +16,9 @@ MAX_TABLE_BYTES = 2 << 30
 MAX_COLUMNS = 4096
 _HEAD_LINES = 200  # the header is among these
 _HEAD_BYTES = 1 << 20
-_SEPARATORS = "\t;|,"  # the comma comes last, since it may be a decimal mark
+_SNIFFED_CHARACTERS = 500  # its patterns are slow on long lines
+_SNIFFER = csv.Sniffer()
+_SNIFFER.preferred = list("\t;|,")  # the comma comes last, since it may be a decimal mark
 _NUMBER = re.compile(r"[-+]?\.?\d[\d.,:/eETZ +-]*")
 _EXPORT = "Export it as CSV or TSV in UTF-8, or as Parquet."
 
@@ -76,29 +77,28 @@ def _read_text(
         line = 1 + data.count(b"\n", 0, error.start)
         problem = f"is not UTF-8 text: it has the byte 0x{data[error.start]:02X}"
         raise InputError(path, problem, _EXPORT, f"line {line}") from error
-    separator = _separator(_head(data))
-    if separator is None:
-        # Spaces part the columns, but not a name from its bracketed unit, a date from its time,
-        # or a comment's mark from its first word.
-        data = re.sub(rb"(?m)^ +| +$", b"", data)
-        data = re.sub(rb" +(?![ (\[]|\d\d?:\d\d)", b"\t", data)
-        data, separator = re.sub(rb"(?m)^[#%]+\t", b"# ", data), "\t"
-    rows = [
-        [
-            cell.strip()
-            for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        ]
-        for line in _head(data)
-    ]
-    if not any(map(any, rows)):
+    lines = _head(data)
+    if not (filled := [line for line in lines if line.strip(' \t;|,"')]):
         raise InputError(path, "is empty", "Export it again.")
-    header = _header(rows, is_wanted)
+    # A name or a title may hold any mark, but a separator is in the rows too.
+    rows = [line for line in filled[(len(filled) - 1) // 2 :] if line[0] not in "#%"] or filled
+    if not (marks := "".join(one for one in _SNIFFER.preferred if one in "".join(rows))):
+        data = _with_tabs_for_spaces(data)
+        lines = _head(data)
+    header = _header(lines, marks or "\t", is_wanted)
+    sample = rows[0] if header is None else lines[header]
+    separator = _SNIFFER.sniff(sample[:_SNIFFED_CHARACTERS], marks).delimiter if marks else "\t"
+
+    def cells(line: str) -> list[str]:
+        row = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        return [cell.strip() for cell in row]
+
     if header is None:
-        skip = next(n for n, row in enumerate(rows) if any(row))
-        names = [str(n + 1) for n in range(max(map(len, rows)))]
+        skip = next(n for n, line in enumerate(lines) if any(cells(line)))
+        names = [str(n + 1) for n in range(max(len(cells(line)) for line in lines))]
     else:
         skip = header + 1
-        names = [name.lstrip("%# ") or str(n + 1) for n, name in enumerate(rows[header])]
+        names = [name.lstrip("%# ") or str(n + 1) for n, name in enumerate(cells(sample))]
     if len(names) > MAX_COLUMNS:
         raise InputError(path, f"has more than {MAX_COLUMNS:,} columns", "Export fewer.")
     body = b"".join(data.split(b"\n", skip)[skip:])
@@ -118,26 +118,26 @@ def _read_text(
 
 
 def _head(data: bytes) -> list[str]:
-    # Incremental, since the cut may fall inside a character.
-    text = codecs.getincrementaldecoder("utf-8")().decode(data[:_HEAD_BYTES])
+    text = data[:_HEAD_BYTES].decode(errors="ignore")  # the cut may fall inside a character
     return text.split("\n", _HEAD_LINES)[:_HEAD_LINES]
 
 
-def _separator(lines: list[str]) -> str | None:
-    """The first that most lines have. None: spaces."""
-    filled = [line for line in lines if line.strip()]
-    counts = {one: sum(one in line for line in filled) for one in _SEPARATORS}
-    enough = max(0.6 * max(counts.values()), 0.2 * len(filled))
-    return next((one for one, count in counts.items() if count >= enough), None)
+def _with_tabs_for_spaces(data: bytes) -> bytes:
+    """But not those before a bracketed unit, within a date and time, or after a comment's mark."""
+    data = re.sub(rb"(?m)^ +| +$", b"", data)
+    data = re.sub(rb" +(?![ (\[]|\d\d?:\d\d)", b"\t", data)
+    return re.sub(rb"(?m)^[#%]+\t", b"# ", data)
 
 
-def _header(rows: list[list[str]], is_wanted: Callable[[str], bool]) -> int | None:
-    """Among the lines with no number, the one with most wanted names, then most names."""
-    scores = {
-        number: (sum(map(is_wanted, filled)), len(filled), -number)
-        for number, row in enumerate(rows)
-        if (filled := [cell for cell in row if cell])
-        and not _NUMBER.fullmatch(filled[0])
-        and (any(map(is_wanted, filled)) or not any(map(_NUMBER.fullmatch, filled)))
-    }
+def _header(lines: list[str], marks: str, is_wanted: Callable[[str], bool]) -> int | None:
+    """Among the lines that are no row of numbers, that with most wanted names, then most names."""
+    scores = {}
+    for number, line in enumerate(lines):
+        cells = [cell for part in re.split(f"[{marks}]", line) if (cell := part.strip().strip('"'))]
+        if cells and not _NUMBER.fullmatch(cells[0]):
+            names = [cell for cell in cells if not _NUMBER.fullmatch(cell)]
+            if (wanted := sum(map(is_wanted, cells))) or names == cells:
+                # Where rows have decimal commas, a title's commas part no names.
+                parted = bool(wanted) and marks[0] in line
+                scores[number] = parted, wanted, len(names), len(cells), -number
     return max(scores, key=scores.__getitem__, default=None)

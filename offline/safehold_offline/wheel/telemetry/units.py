@@ -6,8 +6,6 @@ from enum import Enum
 from functools import cache
 from typing import Any
 
-import pint
-
 from safehold_runtime.errors import InputError
 
 
@@ -81,6 +79,8 @@ def _spelled(unit: str) -> str | None:
 
 @cache
 def _registry() -> Any:
+    import pint  # slow to load, and not needed for a file in safehold's own units
+
     return pint.UnitRegistry()
 
 
@@ -92,9 +92,11 @@ def factor(unit: str, kind: Kind) -> float | None:
         return 1.0
     if len(expression) > 40 or not _PRODUCT.fullmatch(expression):
         return None
+    from pint import PintError
+
     try:
         size, root = _registry().get_root_units(_registry().parse_units(expression))
-    except (pint.PintError, ValueError, TypeError, AssertionError):
+    except (PintError, ValueError, TypeError, AssertionError):
         return None
     own_size, own_root = _registry().get_root_units(kind.unit)
     # Root units keep the radian, so Hz, which may count turns or radians, is no speed.
