@@ -1,5 +1,5 @@
 import csv
-import os
+import io
 import shutil
 import zlib
 from dataclasses import replace
@@ -11,6 +11,7 @@ from scipy import stats
 
 import safehold_models
 from safehold_offline.jobs import Deadline
+from safehold_offline.jobs.cache import Entry
 from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import read_wheel_model
@@ -22,14 +23,20 @@ from safehold_offline.wheel.robustness.perturbations import (
     perturbed,
     strengths,
 )
-from safehold_offline.wheel.robustness.progress import MAX_JOB_BYTES, Progress
-from safehold_offline.wheel.robustness.results import CLASS_NAMES, lower_bound
-from safehold_offline.wheel.robustness.summary import as_text
+from safehold_offline.wheel.robustness.progress import (
+    MAX_JOB_BYTES,
+    open_progress,
+    packed,
+    unpacked,
+)
+from safehold_offline.wheel.robustness.report import as_text
+from safehold_offline.wheel.robustness.results import CLASS_NAMES, clopper_pearson
 from safehold_offline.wheel.robustness.sweep import Sweep, robustness
 from safehold_offline.wheel.robustness.trials import TRIAL, run_trials
 from safehold_offline.wheel.simulate import Fleet, simulate, simulate_all
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import evaluate
+from support.wheels import finished_jobs, no_regions
 from support.wheels import run as run_here
 
 MODEL = Path(safehold_models.__file__).parent / "pointing/wheel"
@@ -85,8 +92,8 @@ def test_strengths_end_at_the_stated_signal_to_noise_ratio(name):
 
 @pytest.mark.parametrize(("kept", "trials"), [(1, 10), (37, 50), (500, 500)])
 def test_the_bound_is_clopper_pearsons(kept, trials):
-    assert stats.binom.sf(kept - 1, trials, lower_bound(kept, trials)) == pytest.approx(0.05)
-    assert lower_bound(0, trials) == 0
+    assert stats.binom.sf(kept - 1, trials, clopper_pearson(kept, trials)) == pytest.approx(0.05)
+    assert clopper_pearson(0, trials) == 0
 
 
 class Watched:
@@ -174,44 +181,71 @@ def test_each_counterexample_written_is_one(swept):
         assert scores[rival] >= scores[own]
 
 
-def test_an_interrupted_sweep_resumes_to_the_same_trials(
-    swept, labels, workers, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("safehold_offline.wheel.robustness.sweep._regions", lambda *_: TIMED_OUT)
+@pytest.fixture
+def jobs_run(labels, workers, monkeypatch):
+    """Sweeps until the regions, and says why it ended and how many jobs it ran."""
+    no_regions(monkeypatch)
 
-    def jobs_run(out, sweep=SWEEP, allowed=None):
+    def run(out, sweep=SWEEP, allowed=None):
         watched = Watched(workers, allowed)
         return robustness(MODEL, labels, out, watched, Deadline(), sweep).reason, watched.trials
 
-    def kept(out):
-        return {path.name: np.load(path)["trials"].tobytes() for path in out.glob("progress/*.npz")}
+    return run
 
-    whole = kept(swept[1])
+
+def test_an_interrupted_sweep_resumes_to_the_same_trials(swept, jobs_run, tmp_path):
+    whole = finished_jobs(swept[1])
     assert jobs_run(tmp_path, allowed=1) == (f"{TIMED_OUT.reason}, with 1 of 2 jobs done", 1)
     assert jobs_run(tmp_path)[1] == len(whole) - 1
-    assert kept(tmp_path) == whole
-    damaged = next(tmp_path.glob("progress/*.npz"))
+    assert finished_jobs(tmp_path) == whole
+    damaged = tmp_path / "progress" / f"{min(whole)}.json"
     damaged.write_bytes(damaged.read_bytes()[:-40])
     assert jobs_run(tmp_path)[1] == 1
     assert jobs_run(tmp_path, replace(SWEEP, seed=1))[1] >= 2
 
 
+def test_a_sweep_in_the_files_of_release_774e5a0_resumes(swept, jobs_run, tmp_path):
+    whole, progress = finished_jobs(swept[1]), tmp_path / "progress"
+    progress.mkdir()
+    (progress / "about.json").write_text('{"format": 1}')
+    for key in sorted(whole)[1:]:
+        np.savez(progress / f"{key}.npz", trials=np.frombuffer(whole[key], TRIAL))
+    shutil.copy(swept[1] / "rates.csv", tmp_path)  # of an earlier sweep, and in no listing
+    (progress / "mine.npz").touch()
+    assert jobs_run(tmp_path)[1] == 1
+    assert finished_jobs(tmp_path) == whole
+    assert [path.name for path in progress.glob("*.npz")] == ["mine.npz"]
+
+
+def test_an_unfinished_sweep_replaces_no_file_of_the_users(jobs_run, tmp_path):
+    open_progress(tmp_path)
+    (tmp_path / "regions.csv").write_text("mine")
+    with pytest.raises(InputError, match=r"regions\.csv: was not written by safehold"):
+        jobs_run(tmp_path)
+
+
+def saved(save, trials):
+    save(data := io.BytesIO(), trials=trials)
+    return data.getvalue()
+
+
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda path, _: os.truncate(path, MAX_JOB_BYTES + 1),
-        lambda path, trials: np.savez_compressed(path, trials=np.resize(trials, 5000)),
-        lambda path, trials: np.savez(path, trials=trials[0]),
-        lambda path, trials: np.savez(path, trials=trials["window"]),
-        lambda path, _: path.write_bytes(b"\x93NUMPY"),
+        lambda trials: bytes(MAX_JOB_BYTES) + saved(np.savez, trials),
+        lambda trials: saved(np.savez_compressed, np.resize(trials, 5000)),
+        lambda trials: saved(np.savez, trials[0]),
+        lambda trials: saved(np.savez, trials["window"]),
+        lambda trials: saved(np.savez, trials).replace(bytes(999), b"1" * 999, 1),
+        lambda _: b"\x93NUMPY",
     ],
 )
-def test_a_jobs_file_that_is_too_large_or_wrong_is_passed_over(tmp_path, spoil):
-    progress, largest = Progress(tmp_path), np.zeros(50 * 50, TRIAL)
-    progress.save("job", largest)
-    assert progress.load("job").tobytes() == largest.tobytes()
-    spoil(tmp_path / "progress" / "job.npz", largest)
-    assert progress.load("job") is None
+def test_a_jobs_entry_that_is_too_large_or_wrong_is_passed_over(tmp_path, spoil):
+    progress, largest = open_progress(tmp_path), np.zeros(50 * 50, TRIAL)
+    progress.save("job", packed(largest))
+    assert unpacked(progress.load("job")).tobytes() == largest.tobytes()
+    progress.save("job", Entry(parts={"trials": spoil(largest)}))
+    assert unpacked(progress.load("job")) is None
 
 
 def test_labels_that_no_network_decides_have_no_rates(labels, workers, tmp_path, monkeypatch):
@@ -220,7 +254,9 @@ def test_labels_that_no_network_decides_have_no_rates(labels, workers, tmp_path,
     monkeypatch.setattr("safehold_offline.wheel.robustness.sweep._regions", lambda *_: regions)
     only_b = labels.with_name("only_b.csv")
     only_b.write_text("file,label\nB3_0001.csv,B3\n")
+    open_progress(tmp_path).save(unused := "0" * 64, Entry(parts={}))
     results = robustness(MODEL, only_b, tmp_path, workers, Deadline(), SWEEP)
+    assert finished_jobs(tmp_path) and not (tmp_path / "progress" / f"{unused}.json").exists()
     assert (tmp_path / "rates.csv").read_text() == "perturbation,strength,snr_db,class\n"
     assert {row["label"] for row in table(tmp_path / "end_to_end.csv")} == {"B3", "all"}
     assert "scaling 0.1 - - " in " ".join(as_text(results).split())

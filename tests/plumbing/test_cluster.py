@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import psutil
 import pytest
 
@@ -19,7 +18,7 @@ from safehold_offline.jobs import cluster as adapter
 from safehold_offline.jobs import workers as jobs
 from safehold_offline.jobs.cluster import Cluster
 from safehold_offline.jobs.workers import TIMED_OUT
-from safehold_offline.model.verdict import Refuted, Unknown
+from safehold_offline.model.verdict import Refuted
 from safehold_offline.search.prover import Counterexample, Found
 from safehold_offline.wheel.export import write_series
 from safehold_offline.wheel.robustness.sweep import Sweep, robustness
@@ -36,6 +35,7 @@ from support.clusters import (
     wait_for,
 )
 from support.command import safehold
+from support.wheels import finished_jobs, no_regions
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -115,13 +115,13 @@ def test_a_campaign_is_the_local_one(cluster, pendulum_build, tmp_path, monkeypa
 
 def test_a_sweeps_trials_are_the_local_ones(cluster, tmp_path, monkeypatch):
     labels = write_series(tmp_path / "series", [simulate(Fleet(), "N", 0).series], 1.0)
-    settings, enough = Sweep(("scaling",), strengths=2, fresh=1), Unknown("the regions are slow")
-    monkeypatch.setattr("safehold_offline.wheel.robustness.sweep._regions", lambda *_: enough)
+    settings = Sweep(("scaling",), strengths=2, fresh=1)
+    no_regions(monkeypatch)
 
     def sweep(name, workers):
         out = tmp_path / name
-        assert robustness(FOLDER, labels, out, workers, Deadline.after(600), settings) == enough
-        return {path.name: np.load(path)["trials"].tobytes() for path in out.rglob("*.npz")}
+        assert robustness(FOLDER, labels, out, workers, Deadline.after(600), settings) == TIMED_OUT
+        return finished_jobs(out)
 
     def lie(trials):
         trials["label_kept"] += 1
@@ -131,7 +131,7 @@ def test_a_sweeps_trials_are_the_local_ones(cluster, tmp_path, monkeypatch):
         assert sweep("remote", workers) == sweep("local", workers.local) != {}
         with pytest.raises(InputError, match="another result here"):
             sweep("wrong", tampering(workers, lie))
-    assert not list((tmp_path / "wrong").rglob("*.npz"))
+    assert not finished_jobs(tmp_path / "wrong")
 
 
 def test_a_deadline_means_the_same_on_another_clock(cluster, monkeypatch):

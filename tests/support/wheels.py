@@ -7,6 +7,8 @@ import polars as pl
 from click.testing import CliRunner
 
 from safehold_models.train_wheel import FOLDER
+from safehold_offline.jobs.cache import Cache
+from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import read_wheel_model
 from safehold_runtime.cli import safehold
@@ -42,6 +44,21 @@ def write_csv(path, **columns):
 
 def write_wheel(path, speed, friction):
     return write_csv(path, time_s=np.arange(len(speed)), speed_rad_s=speed, friction_mNm=friction)
+
+
+def no_regions(monkeypatch):
+    """Ends each sweep after its trials, as unknown."""
+    from safehold_offline.wheel.robustness import sweep  # slow to load
+
+    monkeypatch.setattr(sweep, "_regions", lambda *_: sweep._known(TIMED_OUT))
+
+
+def finished_jobs(out):
+    """A sweep's trials, by key."""
+    from safehold_offline.wheel.robustness.progress import unpacked
+
+    keys = [path.stem for path in out.glob("progress/*.json") if path.stem != "about"]
+    return {key: unpacked(Cache(out / "progress").load(key)).tobytes() for key in keys}
 
 
 def run(name, *arguments):

@@ -71,7 +71,7 @@ def robustness(
 
     from safehold_offline.model.verdict import Unknown
     from safehold_offline.wheel.robustness import sweep
-    from safehold_offline.wheel.robustness.summary import as_fields, as_text
+    from safehold_offline.wheel.robustness.report import as_fields, as_text
 
     chosen = tuple(name for name in PERTURBATIONS if name in (perturbations or PERTURBATIONS))
     settings = sweep.Sweep(chosen, strengths, fresh, seed)

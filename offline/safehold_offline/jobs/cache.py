@@ -1,8 +1,9 @@
-"""Keeps what searches found, named by what they were asked. Nothing that it holds is believed."""
+"""Keeps what jobs found, named by what they were asked. Whoever loads an entry has to check it."""
 
 import hashlib
 import logging
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from fractions import Fraction
 from functools import cache
@@ -33,14 +34,14 @@ class Entry(BaseModel):
 class Cache:
     """Runs may share a folder at the same time, since each entry is written in one step."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._writable = folder, True
+    def __init__(self, folder: Path, limit_bytes: int = MAX_EVIDENCE_BYTES) -> None:
+        self._folder, self._limit_bytes, self._writable = folder, limit_bytes, True
 
     def load(self, key: str) -> Entry | None:
         path = self._folder / f"{key}.json"
         try:
             if path.is_file():
-                return Entry.model_validate_json(read_limited(path, MAX_EVIDENCE_BYTES))
+                return Entry.model_validate_json(read_limited(path, self._limit_bytes))
         except (InputError, OSError, ValidationError):
             _log.warning("%s is damaged or cannot be read, and is passed over", path)
         return None
@@ -52,6 +53,15 @@ class Cache:
         except InputError as error:
             _log.warning("Going on without caching, as %s %s", self._folder, error.problem)
             self._writable = False
+
+    def keep_only(self, keys: Container[str]) -> None:
+        for path in self._folder.glob("*.json"):
+            if is_key(path.stem) and path.stem not in keys:
+                path.unlink()
+
+
+def is_key(text: str) -> bool:
+    return re.fullmatch("[0-9a-f]{64}", text) is not None
 
 
 def key_of(*content: object) -> str:

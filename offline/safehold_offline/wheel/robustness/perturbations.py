@@ -41,7 +41,7 @@ def amplitudes(window: Floats) -> Floats:
 
 
 def crest(window: Floats) -> float:
-    """Amplitude over root mean square, in the channel where that is greater."""
+    """The crest factor: amplitude over root mean square, in the channel where that is greater."""
     power = np.nanmean(np.square(window, dtype=float), axis=1)
     return float(np.max(amplitudes(window) / np.sqrt(power + 1e-300)))
 
@@ -73,8 +73,8 @@ def perturbed(
 ) -> Iterator[Floats]:
     """For each sample, the window at each strength. Samples after the envelope's are fresh ones.
 
-    One draw serves all strengths. That keeps the curves smooth, and the draws at any one strength
-    are still independent.
+    One draw serves all strengths. These common random numbers keep the curves smooth, and the draws
+    at any one strength are still independent.
     """
     sizes = np.array(strengths, np.float32)[:, None, None]
     amplitude, length = amplitudes(window)[:, None], window.shape[1]

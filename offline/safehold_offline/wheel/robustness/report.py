@@ -1,16 +1,26 @@
-"""The files that a sweep writes."""
+"""A sweep's results as files, as text and as JSON."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
-from safehold_offline.wheel.robustness.results import SETTING, Results, Row
+from safehold_offline.report.output.files import head
+from safehold_offline.wheel.robustness.results import ALL, CAVEAT, SETTING, Results, Row
 from safehold_offline.wheel.spreadsheet import to_csv
+from safehold_runtime.console import table
 
 INDEX = "rates.csv"
+_TABLES = INDEX, "end_to_end.csv", "regions.csv", "counterexamples.csv"
+_PLOTS = "rates.png", "detection.png", "end_to_end.png", "counterexamples.png", "regions.png"
+FILES = _TABLES + _PLOTS
 # The first columns of the tables that may have no rows.
 _RATES_START = (*SETTING, "class")
 _COUNTEREXAMPLES_START = (*SETTING, "file", "first_sample", "class", "rival")
+
+
+def is_index(path: Path) -> bool:
+    return head(path).startswith(",".join(_RATES_START).encode())
 
 
 def render(results: Results) -> dict[str, bytes]:
@@ -19,22 +29,25 @@ def render(results: Results) -> dict[str, bytes]:
     rates, kept, coverage = results.rates(), results.end_to_end(), results.coverage()
     broken = list(results.counterexamples())
     bin_mNm = float(results.study.model.named.bin_mNm)
-    return {
-        INDEX: _table(rates, _RATES_START),
-        "end_to_end.csv": _table(kept),
-        "regions.csv": _table(coverage),
-        "counterexamples.csv": _table(broken, _COUNTEREXAMPLES_START),
-        "rates.png": plots.plot_rates(rates, "rate", "Envelopes proved to keep their class"),
-        "detection.png": plots.plot_rates(
+    tables = (
+        _csv(rates, _RATES_START),
+        _csv(kept),
+        _csv(coverage),
+        _csv(broken, _COUNTEREXAMPLES_START),
+    )
+    pictures = (
+        plots.plot_rates(rates, "rate", "Envelopes proved to keep their class"),
+        plots.plot_rates(
             rates, "detection_rate", "Envelopes proved to keep anomaly and none apart"
         ),
-        "end_to_end.png": plots.plot_end_to_end(kept),
-        "counterexamples.png": plots.plot_counterexamples(broken, bin_mNm),
-        "regions.png": plots.plot_coverage(coverage),
-    }
+        plots.plot_end_to_end(kept),
+        plots.plot_counterexamples(broken, bin_mNm),
+        plots.plot_coverage(coverage),
+    )
+    return dict(zip(FILES, tables + pictures, strict=True))
 
 
-def _table(rows: Sequence[Row], columns_if_empty: Sequence[str] = ()) -> bytes:
+def _csv(rows: Sequence[Row], columns_if_empty: Sequence[str] = ()) -> bytes:
     flat = [_cells(row) for row in rows]
     return to_csv(list(flat[0]) if flat else columns_if_empty, flat)
 
@@ -47,3 +60,58 @@ def _cells(row: Row) -> Row:
         else:
             cells[name] = f"{value:.6g}" if isinstance(value, float) else value
     return cells
+
+
+def as_fields(results: Results) -> dict[str, object]:
+    return {
+        "windows": results.study.windows,
+        "correct": len(results.study.subjects),
+        "note": CAVEAT,
+        "rates": results.rates(),
+        "end_to_end": results.end_to_end(),
+        "regions": results.coverage(),
+    }
+
+
+def as_text(results: Results) -> str:
+    study = results.study
+    paragraphs = (
+        f"{len(study.subjects):,} of {study.windows:,} windows are labelled correctly. Of those:",
+        _sweep_table(results),
+        f"{CAVEAT}\nThe last column is sampled, at 95% confidence.",
+        _region_table(results),
+    )
+    return "\n\n".join(paragraphs)
+
+
+def _sweep_table(results: Results) -> str:
+    rates = {(r["perturbation"], r["strength"]): r for r in results.rates() if r["class"] == ALL}
+    rows: list[tuple[str, ...]] = [
+        ("perturbation", "strength", "proved", "detection proved", "label kept, at least")
+    ]
+    for kept in results.end_to_end():
+        if kept["label"] == ALL:
+            proved = rates.get((kept["perturbation"], kept["strength"]), {})
+            shares = proved.get("rate"), proved.get("detection_rate"), kept["label_kept_lower_95"]
+            rows.append((kept["perturbation"], f"{kept['strength']:g}", *map(_percent, shares)))
+    return table(rows)
+
+
+def _region_table(results: Results) -> str:
+    rows = [
+        (row["class"], row["verdict"], _percent(row["coverage"]), _published(row), row["note"])
+        for row in results.coverage()
+    ]
+    return table([("region", "verdict", "covers", "published constraints alone", ""), *rows])
+
+
+def _percent(share: float | None) -> str:
+    """Rounded down, so that 100.0% means all."""
+    return "-" if share is None else f"{int(1000 * share + 1e-9) / 10:.1f}%"
+
+
+def _published(row: Row) -> str:
+    if row["published_trimmed_to"] is None:
+        return str(row["published_verdict"])
+    trimmed = "" if row["published_trimmed_to"] == 1 else " once trimmed"
+    return f"{_percent(row['published_proved_coverage'])}{trimmed}"

@@ -34,8 +34,8 @@ CLASS_NAMES = [
 ]
 
 
-def lower_bound(successes: int, trials: int) -> float:
-    """One-sided Clopper-Pearson."""
+def clopper_pearson(successes: int, trials: int) -> float:
+    """The one-sided lower confidence bound on a probability."""
     if not successes:
         return 0.0
     return float(special.betaincinv(successes, trials - successes + 1, 1 - _CONFIDENCE))
@@ -83,7 +83,10 @@ class Results:
                     row = start | {"label": label, "fresh_perturbations": count}
                     for what in ("label_kept", "alarm_kept"):
                         kept = int(chosen[what].sum())
-                        row |= {what: kept / count, f"{what}_lower_95": lower_bound(kept, count)}
+                        row |= {
+                            what: kept / count,
+                            f"{what}_lower_95": clopper_pearson(kept, count),
+                        }
                     rows.append(row)
         return rows
 

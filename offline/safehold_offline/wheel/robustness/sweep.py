@@ -4,31 +4,39 @@ import logging
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from safehold_offline.check.claims.regions import region_obligation
 from safehold_offline.jobs import Deadline, Workers
-from safehold_offline.jobs.cache import key_of
+from safehold_offline.jobs.cache import Cache, key_of
 from safehold_offline.jobs.workers import TIMED_OUT, UNLIKE
 from safehold_offline.model.verdict import Proved, Unknown
 from safehold_offline.networks.marabou import Witness, second_opinion
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import read_training_histograms, read_wheel_model
-from safehold_offline.report.output.folder import LISTING, Folder, claimed
+from safehold_offline.report.output.folder import LISTING, claimed
 from safehold_offline.wheel.envelopes import PROVED
 from safehold_offline.wheel.recording import read_series
 from safehold_offline.wheel.regions import checked_region
 from safehold_offline.wheel.robustness import report
 from safehold_offline.wheel.robustness.coverage import Coverage, measure_coverage
 from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS, crest, strengths
-from safehold_offline.wheel.robustness.progress import FORMAT, Progress, is_sweep
+from safehold_offline.wheel.robustness.progress import (
+    FORMAT,
+    is_sweep,
+    open_progress,
+    packed,
+    unpacked,
+)
 from safehold_offline.wheel.robustness.results import CLASS_NAMES, Results, Study
 from safehold_offline.wheel.robustness.trials import (
     NOT_CONSULTED,
+    TRIAL,
     Draws,
     Trials,
     find_subjects,
@@ -39,19 +47,16 @@ from safehold_offline.wheel.telemetry.options import AS_WRITTEN, Reading
 from safehold_runtime.errors import InputError
 from safehold_runtime.functions import Floats
 
+T = TypeVar("T")
+
 _WINDOWS_A_JOB = 50
 _REPORTS_A_ROUND = 20
 # While the weakest strength leaves less than this share proved, a weaker one is added.
 _INTACT = 0.99
 _MOST_WEAKER = 4
-_AUDITED = (
-    "window",
-    "label_kept",
-    "alarm_kept",
-    "verdict",
-    "verdict_box_alone",
-    "verdict_detection",
-)
+_AUDITED = [
+    name for name in TRIAL.names or () if TRIAL[name].base.kind == "i"
+]  # counts and verdicts
 _MARABOU_SECONDS = 30.0  # for each region
 
 _log = logging.getLogger("safehold")
@@ -66,6 +71,10 @@ class Sweep:
     seed: int = 0
 
 
+class _Unfinished(Exception):
+    """A job ended as unknown, for this reason, and so does the sweep."""
+
+
 def robustness(
     model: Path,
     labels: Path,
@@ -76,39 +85,34 @@ def robustness(
     reading: Reading = AS_WRITTEN,
 ) -> Results | Unknown:
     """Write the tables and plots to `out`. After Unknown or Ctrl-C, the same call resumes."""
-    with claimed(out, lambda _: is_sweep(out) and not (out / LISTING).exists()) as folder:
+    with claimed(out, _is_unlisted_result) as folder:
         if not is_sweep(out):
             folder.require_empty()
-        return _sweep(model, labels, folder, workers, deadline, sweep, reading)
+        folder.require_own(report.FILES)
+        try:
+            (read,) = workers.local.map([partial(_read, model, labels, reading)], deadline)
+            study, training = _known(read)
+            runner = _Runner(study, sweep, open_progress(out), workers, deadline)
+            results = Results(
+                study, sweep.fresh, runner.run(), _regions(study, training, workers, deadline)
+            )
+            (files,) = workers.local.map([partial(report.render, results)], deadline)
+            folder.replace(_known(files).items(), [report.INDEX], listed=True)
+        except _Unfinished as unfinished:
+            return Unknown(str(unfinished))
+        runner.progress.keep_only(runner.keys)
+        return results
 
 
-def _sweep(
-    model: Path,
-    labels: Path,
-    out: Folder,
-    workers: Workers,
-    deadline: Deadline,
-    sweep: Sweep,
-    reading: Reading,
-) -> Results | Unknown:
-    (read,) = workers.local.map([partial(_read, model, labels, reading)], deadline)
-    if isinstance(read, Unknown):
-        return read
-    study, training = read
-    progress = Progress(out.path)
-    trials = _Runner(study, sweep, progress, workers, deadline).run()
-    if isinstance(trials, Unknown):
-        return trials
-    regions = _regions(study, training, workers, deadline)
-    if isinstance(regions, Unknown):
-        return regions
-    results = Results(study, sweep.fresh, trials, regions)
-    (files,) = workers.local.map([partial(report.render, results)], deadline)
-    if isinstance(files, Unknown):
-        return files
-    out.replace(files.items(), [report.INDEX], listed=True)
-    progress.drop_unused()
-    return results
+def _is_unlisted_result(path: Path) -> bool:
+    """Release 774e5a0 did not list the files of a sweep that it finished."""
+    return not path.with_name(LISTING).exists() and report.is_index(path.with_name(report.INDEX))
+
+
+def _known(result: T | Unknown) -> T:
+    if isinstance(result, Unknown):
+        raise _Unfinished(result.reason)
+    return result
 
 
 def _read(model_path: Path, labels: Path, reading: Reading) -> tuple[Study, _Training]:
@@ -122,8 +126,7 @@ def _read(model_path: Path, labels: Path, reading: Reading) -> tuple[Study, _Tra
     _log.info("%d of %d windows are labelled correctly", len(subjects), windows)
     names = ["+".join(os.path.relpath(path, labels.parent) for path in one.paths) for one in files]
     typical_crest = float(np.median([crest(subject.samples) for subject in subjects]))
-    study = Study(model, names, windows, subjects, typical_crest)
-    return study, training
+    return Study(model, names, windows, subjects, typical_crest), training
 
 
 @dataclass(frozen=True)
@@ -132,11 +135,12 @@ class _Runner:
 
     study: Study
     sweep: Sweep
-    progress: Progress
+    progress: Cache
     workers: Workers
     deadline: Deadline
+    keys: set[str] = field(default_factory=set)  # of the jobs of each round that has ended
 
-    def run(self) -> dict[str, Trials] | Unknown:
+    def run(self) -> dict[str, Trials]:
         wanted = {
             name: strengths(PERTURBATIONS[name], self.study.typical_crest, self.sweep.strengths)
             for name in self.sweep.perturbations
@@ -148,8 +152,6 @@ class _Runner:
             if weaker:
                 _log.info("Adding a weaker strength of: %s", ", ".join(wanted))
             done = self._round(wanted)
-            if isinstance(done, Unknown):
-                return done
             for name, trials in done.items():
                 parts[name].append(trials)
             wanted = {
@@ -165,7 +167,7 @@ class _Runner:
         verdicts = trials["verdict"][self.study.classes[trials["window"]] != NOT_CONSULTED]
         return bool(np.count_nonzero(verdicts == PROVED) < _INTACT * len(verdicts))
 
-    def _round(self, wanted: Mapping[str, list[float]]) -> dict[str, Trials] | Unknown:
+    def _round(self, wanted: Mapping[str, list[float]]) -> dict[str, Trials]:
         model, subjects, sweep = self.study.model, self.study.subjects, self.sweep
         jobs, keys = {}, {name: list[str]() for name in wanted}
         for start in range(0, len(subjects), _WINDOWS_A_JOB):
@@ -175,7 +177,7 @@ class _Runner:
                 draws = Draws(PERTURBATIONS[name], sizes, sweep.fresh, sweep.seed)
                 keys[name].append(key := key_of(content, draws))
                 jobs[key] = partial(run_trials, model, some, draws, self.deadline)
-        done = {key: one for key in jobs if (one := self.progress.load(key)) is not None}
+        done = {key: one for key in jobs if (one := unpacked(self.progress.load(key))) is not None}
         if done:
             _log.info("Resuming: %d of %d jobs are already done", len(done), len(jobs))
         left, failure = [key for key in jobs if key not in done], None
@@ -183,34 +185,32 @@ class _Runner:
             if isinstance(result, Unknown):
                 failure = result
                 continue
-            self.progress.save(left[position], result)
+            self.progress.save(left[position], packed(result))
             done[left[position]] = result
             if _REPORTS_A_ROUND * len(done) % len(jobs) < _REPORTS_A_ROUND:
                 _log.info("[%d/%d] jobs done", len(done), len(jobs))
         if failure:
-            return Unknown(f"{failure.reason}, with {len(done)} of {len(jobs)} jobs done")
-        if unchecked := self._audit(jobs, done):
-            return unchecked
+            raise _Unfinished(f"{failure.reason}, with {len(done)} of {len(jobs)} jobs done")
+        self._audit(jobs, done)
+        self.keys.update(jobs)
         return {name: np.concatenate([done[key] for key in own]) for name, own in keys.items()}
 
     def _audit(
         self, jobs: Mapping[str, Callable[[], Trials | Unknown]], returned: dict[str, Trials]
-    ) -> Unknown | None:
+    ) -> None:
         """A cluster's jobs check their own proofs, so some are done again here."""
         chosen = [list(returned)[position] for position in self.workers.audit(len(returned))]
         again = self.workers.local.map([jobs[key] for key in chosen], self.deadline)
-        for key, ours in zip(chosen, again, strict=True):
-            if isinstance(ours, Unknown):
-                return ours
+        for key, result in zip(chosen, again, strict=True):
+            ours = _known(result)
             if not all(np.array_equal(ours[name], returned[key][name]) for name in _AUDITED):
-                self.progress.drop(returned)
+                self.progress.keep_only(self.keys)
                 raise InputError("--scheduler", "a job gives another result here", UNLIKE)
-        return None
 
 
 def _regions(
     study: Study, training: _Training, workers: Workers, deadline: Deadline
-) -> dict[str, tuple[Coverage, str]] | Unknown:
+) -> dict[str, tuple[Coverage, str]]:
     _log.info("Finding regions")
     networks = study.model.networks
     histograms = np.array([subject.histograms for subject in study.subjects])
@@ -220,20 +220,14 @@ def _regions(
         known = training[stage][winner]
         jobs.append(partial(measure_coverage, networks[stage], winner, known, seen, deadline))
     regions = {}
-    for (stage, winner, name), one in zip(CLASS_NAMES, workers.map(jobs, deadline), strict=True):
-        if deadline.passed:
-            return TIMED_OUT
-        if isinstance(one, Unknown):
-            return one
+    for (stage, winner, name), found in zip(CLASS_NAMES, workers.map(jobs, deadline), strict=True):
+        one = _known(TIMED_OUT if deadline.passed else found)
         regions[name] = one, ""
         if isinstance(one.region, Proved):
             region, proof = one.region.proof
             obligation = region_obligation(name, networks[stage], region, winner)
             # The worker that checked it may be another machine's.
-            if isinstance(
-                checked := checked_region(networks[stage], winner, region, proof), Unknown
-            ):
-                return checked
+            _known(checked_region(networks[stage], winner, region, proof))
             patience = deadline.share(1 / len(CLASS_NAMES)).within(_MARABOU_SECONDS)
             opinion = second_opinion(obligation, workers, patience, proof)
             if isinstance(opinion, Witness):
