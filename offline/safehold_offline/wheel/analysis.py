@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from safehold_offline.model.obligation import Reals
 from safehold_offline.wheel.batch import estimate
 from safehold_offline.wheel.recording import Recording
@@ -52,6 +54,11 @@ class Analysis:
 def shortest(value: object) -> float:
     """A float32 by the fewest digits that give it back."""
     return float(str(value))
+
+
+def counts_of(settings: Settings, features: Features, histogram: Floats) -> Floats:
+    """As whole numbers of jumps. A histogram's bin holds a share of them all."""
+    return np.asarray(np.rint(histogram * max(np.float32(features.jumps), settings.least_jumps)))
 
 
 def stretches(

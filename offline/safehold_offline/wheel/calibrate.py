@@ -20,8 +20,14 @@ from safehold_offline.wheel.guess import (
     with_slow_noise,
     with_span,
 )
-from safehold_offline.wheel.histograms import HISTOGRAM_OF, mean_size
-from safehold_offline.wheel.series import Examples, Series, UntrainableError, require_every_class
+from safehold_offline.wheel.series import (
+    HISTOGRAM_OF,
+    Examples,
+    Series,
+    UntrainableError,
+    mean_size,
+    require_every_class,
+)
 from safehold_runtime.friction import MAX_SPAN, Settings
 from safehold_runtime.wheel import CLASSES, LABELS
 
@@ -48,7 +54,7 @@ def calibrate(
     # Stated thresholds wait until the end: among stand-ins they might not be in order.
     estimating = {name: value for name, value in fixed.items() if not _THRESHOLD.match(name)}
     settings = changed(first_guess(sample, period_s, window_samples), **estimating)
-    settings = _search(runnable(settings), sample, estimating)
+    settings = _coordinate_search(runnable(settings), sample, estimating)
     examples = Examples.of(settings, series)
     # Thresholds and limits depend on each other: doubtful windows must not shape the thresholds.
     for _ in range(2):
@@ -56,25 +62,22 @@ def calibrate(
     return runnable(changed(settings, **fixed))
 
 
-def _usual_wait(settings: Settings) -> float:
-    """Samples between jumps. A pulse is told from two steps by being shorter than this."""
-    return float(settings.window_samples / (2 * settings.least_jumps))
-
-
-def _search(settings: Settings, series: Sequence[Series], fixed: Mapping[str, float]) -> Settings:
-    """Tries each setting that has no formula in turn, and keeps what parts the classes best."""
+def _coordinate_search(
+    settings: Settings, series: Sequence[Series], fixed: Mapping[str, float]
+) -> Settings:
+    """Tries each setting that has no formula in turn, and keeps what separates the classes best."""
     logging.getLogger("safehold").info("Tuning the friction estimator on %d windows", len(series))
 
     @cache
-    def confusion(candidate: Settings) -> float:
-        return _confusion(Examples.of(candidate, series))
+    def error(candidate: Settings) -> float:
+        return _expected_error(Examples.of(candidate, series))
 
     def best(candidates: list[Settings], slack: float = 0.0) -> Settings:
         """The first that is within this share of the best."""
         candidates = list(dict.fromkeys(changed(one, **fixed) for one in candidates))
         with ThreadPoolExecutor(cores()) as threads:
-            least = min(threads.map(confusion, candidates))
-        return next(one for one in candidates if confusion(one) <= least * (1 + slack))
+            least = min(threads.map(error, candidates))
+        return next(one for one in candidates if error(one) <= least * (1 + slack))
 
     def rescaled(candidate: Settings) -> Settings:
         return changed(with_jump_scales(changed(candidate, **fixed), series[::2]), **fixed)
@@ -85,7 +88,9 @@ def _search(settings: Settings, series: Sequence[Series], fixed: Mapping[str, fl
     settings = rescaled(settings)
     bands = float(settings.dead_band_rad_s) * np.array([1, 2, 4, 8])
     for _ in range(2):
-        lengths = np.ceil(_usual_wait(settings) * np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1]))
+        # A pulse is told from two steps by being shorter than the usual time between jumps.
+        between = float(settings.window_samples / (2 * settings.least_jumps))
+        lengths = np.ceil(between * np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1]))
         settings = best([changed(settings, pulse_samples=length) for length in lengths])
         each = [best([_detecting_as(one, settings) for one in way]) for way in (spans, floors)]
         settings = rescaled(best(each, _CHANCE))
@@ -103,8 +108,8 @@ def _detecting_as(other: Settings, settings: Settings) -> Settings:
     return changed(settings, **{name: getattr(other, name) for name in names})
 
 
-def _confusion(examples: Examples) -> float:
-    """The error to expect if one number told each anomaly's neighbouring urgencies apart."""
+def _expected_error(examples: Examples) -> float:
+    """If a threshold told each anomaly's neighbouring urgencies apart, and each were Gaussian."""
     measures = {"A": examples.column("dry_mNm"), "B": examples.column("viscous_mNm_s_rad")}
     measures |= {one: mean_size(examples.column(name)) for one, name in HISTOGRAM_OF.items()}
     total = 0.0
@@ -139,11 +144,11 @@ def _with_decisions(settings: Settings, examples: Examples) -> Settings:
 def _thresholds(examples: Examples, anomaly: str, feature: str) -> tuple[list[float], float]:
     """Where each urgency begins, and how far the first is from a healthy wheel."""
     values = examples.column(feature).astype(np.float64)
-    groups = [_trimmed(one) for one in _by_urgency(examples, anomaly, values)]
+    groups = [_without_outliers(one) for one in _by_urgency(examples, anomaly, values)]
     # A wheel with the other of anomalies A and B is one more healthy example, if it looks like one.
     other = np.char.startswith(examples.labels, "B" if anomaly == "A" else "A")
     if abs(np.median(values[other]) - groups[0].mean()) < groups[0].std() / 2:
-        groups[0] = _trimmed(np.concatenate((groups[0], values[other])))
+        groups[0] = _without_outliers(np.concatenate((groups[0], values[other])))
     levels: list[float] = []
     for urgency, (low, high) in enumerate(pairwise(groups), 1):
         gap = high.mean() - low.mean()
@@ -160,7 +165,7 @@ def _thresholds(examples: Examples, anomaly: str, feature: str) -> tuple[list[fl
     return levels, levels[0] - float(groups[0].mean())
 
 
-def _trimmed(values: Reals) -> Reals:
-    """Without the far outliers that a wrong label or a bad recording leaves."""
+def _without_outliers(values: Reals) -> Reals:
+    """A wrong label or a bad recording leaves outliers, many median absolute deviations away."""
     distance = np.abs(values - np.median(values))
     return np.asarray(values[distance <= 6 * np.median(distance)])

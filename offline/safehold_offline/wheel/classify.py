@@ -12,11 +12,18 @@ from safehold_offline.read.wheel_model import (
     read_training_histograms,
     read_wheel_model,
 )
-from safehold_offline.wheel.analysis import LEAPT, Analysis, Answer, Stretch, shortest, stretches
-from safehold_offline.wheel.histograms import counts_of, mean_size
+from safehold_offline.wheel.analysis import (
+    LEAPT,
+    Analysis,
+    Answer,
+    Stretch,
+    counts_of,
+    shortest,
+    stretches,
+)
 from safehold_offline.wheel.recording import Recording
 from safehold_offline.wheel.regions import find_region
-from safehold_offline.wheel.series import urgency_of
+from safehold_offline.wheel.series import mean_size, urgency_of
 from safehold_runtime.friction import Features, Settings
 from safehold_runtime.functions import Floats
 from safehold_runtime.wheel import Reason, WheelVerdict, decide

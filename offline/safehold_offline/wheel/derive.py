@@ -63,13 +63,13 @@ def from_motor(time_s: Reals, speed: Reals, motor_mNm: Reals, inertia: float) ->
     return frictions[best], best
 
 
-def _glitches(speed: Reals, share: float) -> Flags:
-    """Lone samples that stand far off the median of their neighbours, for this share of steps."""
+def _glitches(speed: Reals, quantile: float) -> Flags:
+    """Lone samples far off their neighbours' median, as measured by this quantile of the steps."""
     steps = np.abs(np.diff(speed))
     if not np.isfinite(steps).any():
         return np.zeros(len(speed), bool)
     off = np.abs(speed - median_filter(speed, 5, mode="nearest"))
-    return np.asarray(off > 8 * np.nanquantile(steps, share))
+    return np.asarray(off > 8 * np.nanquantile(steps, quantile))
 
 
 def from_coast_down(speed: Channel, inertia: float) -> tuple[Reals, Reals, Reals] | None:

@@ -40,7 +40,7 @@ def unlabelled_settings(
 
 
 def first_guess(series: Sequence[Series], period_s: float, window: int) -> Settings:
-    """From one straight line through each series, jumps and all."""
+    """From one least-squares line through each series, jumps and all."""
     rows = [row for one in series if (row := _rough_fit(one)) is not None]
     if not rows:
         raise UntrainableError("the wheel's speed does not vary")

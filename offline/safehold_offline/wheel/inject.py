@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import compress, pairwise
 
 import numpy as np
@@ -10,12 +11,13 @@ from numpy.random import Generator
 from safehold_offline.model.obligation import Flags, Reals
 from safehold_offline.wheel.batch import Window, estimate
 from safehold_offline.wheel.guess import unlabelled_settings
-from safehold_offline.wheel.histograms import HISTOGRAM_OF, mean_size
 from safehold_offline.wheel.series import (
+    HISTOGRAM_OF,
     LEAST_EXAMPLES,
     Examples,
     Series,
     UntrainableError,
+    mean_size,
     urgency_of,
 )
 from safehold_offline.wheel.simulate import Fleet, pulses, steps
@@ -29,7 +31,7 @@ _GROWTHS = (1.0, 2.0, 3.0, 4.0)  # of pulses and steps, by urgency, in units of 
 _LEAST_JUMP = 4.0  # times the noise
 _LEAST_EVENTS = 8.0  # of an injected anomaly, in a window
 _UNUSUAL = 4.0  # robust standard deviations
-_NORMAL_MAD = 0.6745
+_NORMAL_MAD = 0.6745  # the median absolute deviation of a standard normal variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,16 +162,17 @@ def inject(
     return Series(healthy.speed_rad_s, (healthy.friction_mNm + added).astype(np.float32), label)
 
 
+@lru_cache(maxsize=1)  # each anomaly is injected into one window in turn
 def _own_jumps(settings: Settings, series: Series) -> Reals:
-    """How far each piece's dry friction is from the window's."""
+    """How far each segment's dry friction is from the window's."""
     (window,) = estimate(settings, series.speed_rad_s, series.friction_mNm)
     speed, features = series.speed_rad_s.astype(np.float64), window.features
     rest = series.friction_mNm * np.sign(speed) - features.viscous_mNm_s_rad * np.abs(speed)
     rest[~(np.abs(speed) > settings.dead_band_rad_s)] = np.nan
     levels = np.zeros(len(rest))
     for start, end in pairwise((0, *window.cuts, len(rest))):
-        piece = rest[start:end]
-        if len(seen := piece[np.isfinite(piece)]):
+        segment = rest[start:end]
+        if len(seen := segment[np.isfinite(segment)]):
             levels[start:end] = np.median(seen) - features.dry_mNm
     return levels
 

@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 
 from safehold_offline.model.obligation import Reals
 from safehold_offline.report.picture import picture
-from safehold_offline.wheel.analysis import Analysis, Stretch, shortest
-from safehold_offline.wheel.histograms import counts_of
+from safehold_offline.wheel.analysis import Analysis, Stretch, counts_of, shortest
 from safehold_offline.wheel.recording import Recording
 from safehold_runtime.console import printable
 from safehold_runtime.friction import BINS, Settings
@@ -64,8 +63,8 @@ def _series(axes: Any, analysis: Analysis, recording: Recording) -> None:
         (shown.cuts_s[~counted], _CUT, "other changepoint"),
         (shown.cuts_s[counted], _JUMP, "changepoint counted as a jump"),
     ):
-        across = dry.get_xaxis_transform()
-        dry.vlines(cuts, 0, 1, transform=across, color=colour, lw=0.6, zorder=0, label=label)
+        full_height = dry.get_xaxis_transform()
+        dry.vlines(cuts, 0, 1, transform=full_height, color=colour, lw=0.6, zorder=0, label=label)
     dry.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2, frameon=False, fontsize=8)
 
 

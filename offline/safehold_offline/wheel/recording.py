@@ -23,7 +23,7 @@ from safehold_runtime.functions import Floats
 MAX_SERIES_SAMPLES = 1 << 26
 MAX_WINDOWS = 100_000
 _MOST_PERIODS = 1 << 32
-_FROZEN_SAMPLES = 30
+_STALE_SAMPLES = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,13 +102,13 @@ def read_recording(
             "Give it, as in --inertia '0.004 kg m^2', or choose a column with --friction.",
         )
     with np.errstate(all="ignore"):
-        if (wild := _wild(speeds.values)).any():
-            speeds = Channel(speeds.time_s[~wild], speeds.values[~wild])
+        if (outlying := _out_of_range(speeds.values)).any():
+            speeds = Channel(speeds.time_s[~outlying], speeds.values[~outlying])
         time_s, speed, friction, notes = _samples(
             speeds, torques, channels.torque_is_motor, inertia
         )
-        if wild.any():
-            notes.append(f"{wild.sum():,} speeds far beyond the wheel's range count as missing")
+        if outlying.any():
+            notes.append(f"{outlying.sum():,} speeds far beyond the wheel's range count as missing")
         speed32, friction32 = speed.astype(np.float32), friction.astype(np.float32)
     keep = np.isfinite(speed32) & np.isfinite(friction32)
     if len(paths) > 1 and not keep.any():
@@ -130,9 +130,9 @@ def _samples(
         return time_s, speed, friction, [f"friction is from the coast-down, {fall}"]
     time_s, speed, friction = torques.time_s, values_at(speeds, torques.time_s), torques.values
     notes = []
-    if (frozen := _frozen(speed, friction)).any():
-        speed = np.where(frozen, np.nan, speed)
-        notes.append(f"{frozen.sum():,} stale repeats of one sample count as missing")
+    if (stale := _stale(speed, friction)).any():
+        speed = np.where(stale, np.nan, speed)
+        notes.append(f"{stale.sum():,} stale repeats of one sample count as missing")
     if is_motor:
         friction, side = from_motor(time_s, speed, friction, inertia or 0.0)
         notes.append(f"friction is motor torque less inertia times the acceleration {side} it")
@@ -148,28 +148,28 @@ def _changes(channel: Channel) -> Channel:
     return Channel(channel.time_s[fresh], channel.values[fresh])
 
 
-def _wild(speed: Reals) -> Flags:
+def _out_of_range(speed: Reals) -> Flags:
     """Bursts that leap out of the usual range and back, as fill values do.
 
     They would sway the settings that are guessed from a file, and a long one would cost a verdict.
     """
-    size, wild = np.abs(speed), np.zeros(len(speed), bool)
+    size, outlying = np.abs(speed), np.zeros(len(speed), bool)
     usual = np.quantile(size[:: 1 + len(size) // 100_000], 0.95)
     bursts = np.flatnonzero(np.diff(size > 1.5 * usual, prepend=False, append=False)).reshape(-1, 2)
     for start, end in bursts[bursts[:, 1] - bursts[:, 0] > GLITCH_RUN]:
         leaps = [abs(speed[at] - speed[at - 1]) for at in (start, end) if 0 < at < len(speed)]
-        wild[start:end] = min(leaps, default=0) > size[start:end].max() / 2
-    return wild
+        outlying[start:end] = min(leaps, default=0) > size[start:end].max() / 2
+    return outlying
 
 
-def _frozen(speed: Reals, torque: Reals) -> Flags:
+def _stale(speed: Reals, torque: Reals) -> Flags:
     """Where a turning wheel's two channels stand still for far longer than is usual for them."""
     same = (np.diff(speed, prepend=np.nan) == 0) & (np.diff(torque, prepend=np.nan) == 0)
     same &= speed != 0
-    if np.count_nonzero(same) < _FROZEN_SAMPLES:
+    if np.count_nonzero(same) < _STALE_SAMPLES:
         return np.zeros(len(same), bool)
     lengths = np.diff(np.flatnonzero(~same), append=len(same))
-    longest = max(_FROZEN_SAMPLES, 10 * np.quantile(lengths, 0.9))
+    longest = max(_STALE_SAMPLES, 10 * np.quantile(lengths, 0.9))
     return np.asarray(same & np.repeat(lengths > longest, lengths))
 
 

@@ -1,23 +1,33 @@
-"""Labelled series, and the table of features that training works on."""
+"""Labelled series, and the table of their windows' features that training works on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from safehold_offline.model.obligation import Reals
 from safehold_offline.wheel.batch import Window, estimate
-from safehold_runtime.friction import Settings
+from safehold_runtime.friction import BINS, Settings
 from safehold_runtime.functions import Floats
 from safehold_runtime.wheel import LABELS, why_undecidable
 
 LEAST_EXAMPLES = 5  # of each class
+# For networks C and D: the feature that each reads, which also names its files.
+HISTOGRAM_OF = {"C": "pulses", "D": "steps"}
 
 
 def urgency_of(label: str, anomaly: str | None = None) -> int:
     """Zero for a healthy wheel; and if an anomaly is named, for every other."""
     return int(label[1:] or 0) if anomaly in (None, label[0]) else 0
+
+
+def mean_size(histograms: Floats, bin_width: float = 1.0) -> Reals:
+    """Of the jumps in each histogram, or zero if it has none."""
+    middles = (np.arange(BINS) + 0.5) * bin_width
+    return np.asarray(histograms @ middles / np.maximum(histograms.sum(axis=-1), 1e-12))
 
 
 class UntrainableError(ValueError):
@@ -61,12 +71,8 @@ class Examples:
 
     def decidable(self, settings: Settings) -> "Examples":
         """Without the windows on which a board would answer "cannot tell"."""
-        keep = [
-            row
-            for row, window in enumerate(self.windows)
-            if why_undecidable(settings, window.features) is None
-        ]
-        return Examples(tuple(self.windows[row] for row in keep), self.labels[keep])
+        keep = [why_undecidable(settings, window.features) is None for window in self.windows]
+        return Examples(tuple(compress(self.windows, keep)), self.labels[np.array(keep, bool)])
 
     def column(self, feature: str) -> NDArray[Any]:
         return np.array([getattr(window.features, feature) for window in self.windows])

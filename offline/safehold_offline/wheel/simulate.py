@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
-from scipy.signal import lfilter
 
 from safehold_offline.model.obligation import Reals
 from safehold_offline.wheel.series import Series, urgency_of
@@ -130,8 +129,13 @@ def _manoeuvres(fleet: Fleet, random: Generator, time: Reals) -> Reals:
 
 
 def _jitter(fleet: Fleet, random: Generator, count: int) -> Reals:
+    """A first-order autoregressive process."""
+    from scipy.signal import lfilter  # slow to load, and training needs only pulses and steps
+
     if random.random() >= fleet.jitter_share:
         return np.zeros(count)
-    memory = random.uniform(0, 0.9)
-    kicks = random.normal(0, random.uniform(*fleet.jitter_rad_s) * np.sqrt(1 - memory**2), count)
-    return np.asarray(lfilter([1.0], [1.0, -memory], kicks))
+    correlation = random.uniform(0, 0.9)
+    innovations = random.normal(
+        0, random.uniform(*fleet.jitter_rad_s) * np.sqrt(1 - correlation**2), count
+    )
+    return np.asarray(lfilter([1.0], [1.0, -correlation], innovations))

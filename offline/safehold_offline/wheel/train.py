@@ -13,10 +13,10 @@ from safehold_offline.networks.export import to_onnx
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import FORMAT, MODEL_FILE, read_wheel_model
 from safehold_offline.wheel.calibrate import calibrate
-from safehold_offline.wheel.histograms import HISTOGRAM_OF
 from safehold_offline.wheel.inject import Baseline, inject, inject_all, learn_baseline
 from safehold_offline.wheel.score import Confusion, score
 from safehold_offline.wheel.series import (
+    HISTOGRAM_OF,
     LEAST_EXAMPLES,
     Examples,
     Series,
