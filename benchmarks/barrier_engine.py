@@ -17,7 +17,7 @@ from safehold_offline.barrier.stochastic.cascade import run_cascade
 from safehold_offline.barrier.stochastic.request import Request
 from safehold_offline.barrier.stochastic.simulation import Simulator
 from safehold_offline.barrier.stochastic.tabulate import RESOLUTIONS, Tabulator
-from safehold_offline.check.engine.bounds import LANES, backward, forward, make_space
+from safehold_offline.check.engine.bounds import LANES, backward, forward, make_workspace
 from safehold_offline.check.engine.program import lower_graph
 from safehold_offline.check.engine.splits import check_split_proof
 from safehold_offline.check.stochastic.invariant_rule import invariant_obligations
@@ -70,17 +70,17 @@ def passes() -> None:
     peak = 256**3 / best_seconds(lambda: matrix @ matrix, 20)
     for name in ("pendulum_noisy", "cartpole_noisy", "tora_noisy"):
         program = lower_graph(closed_loop(system(name)))
-        space, top = make_space(program), len(program.kind) - 1
-        space.lower[:], space.upper[:] = -np.inf, np.inf
-        space.lower[: program.inputs], space.upper[: program.inputs] = 0.01, 0.02
-        there = best_seconds(partial(forward, program, space, False), 300)
-        space.weight[top] = 1
-        back = best_seconds(partial(backward, program, space, top), 300)
+        work, top = make_workspace(program), len(program.opcode) - 1
+        work.lower[:], work.upper[:] = -np.inf, np.inf
+        work.lower[: program.inputs], work.upper[: program.inputs] = 0.01, 0.02
+        there = best_seconds(partial(forward, program, work), 300)
+        work.weight[top] = 1
+        back = best_seconds(partial(backward, program, work, top), 300)
         rate = len(program.operand) * (program.inputs + 5) * LANES / there
         print(
             f"{name}: {LANES / (there + back):,.0f} boxes a second, {there / (there + back):.0%} "
             f"of it forward, at {rate / peak:.0%} of BLAS's rate, in "
-            f"{(space.form.nbytes + space.spread.nbytes) >> 10} KB"
+            f"{(work.form.nbytes + work.spread.nbytes) >> 10} KB"
         )
 
 

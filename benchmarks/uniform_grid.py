@@ -7,7 +7,14 @@ import numpy as np
 from numba import njit
 
 from safehold_offline.check.engine.curves import curve
-from safehold_offline.check.engine.program import INPUT, KINK, LINEAR, PRODUCT, STEP, lower_graph
+from safehold_offline.check.engine.program import (
+    HEAVISIDE,
+    INPUT,
+    LINEAR,
+    PRODUCT,
+    RELU,
+    lower_graph,
+)
 from safehold_offline.model.obligation import Obligation
 
 _SAMPLE = 100_000
@@ -20,7 +27,7 @@ def seconds_on_a_grid(obligation: Obligation, states: int) -> tuple[float, float
     The search for that grid is not timed.
     """
     program = lower_graph(obligation.graph)
-    outputs = program.step_of_value[-obligation.graph.outputs :]
+    outputs = program.of_value[-obligation.graph.outputs :]
     goals = np.array([[outputs[one] for one in (goal * 8)[:8]] for goal in obligation.goals])
     posed = program, outputs[list(obligation.premises)], goals, obligation.lower, obligation.upper
     noisy = obligation.lower[states:] < obligation.upper[states:]
@@ -42,7 +49,7 @@ def seconds_on_a_grid(obligation: Obligation, states: int) -> tuple[float, float
 
 @njit
 def _passes(program, premises, goals, lower, upper, grid, count, at_random):
-    low, high = np.empty(len(program.kind)), np.empty(len(program.kind))
+    low, high = np.empty(len(program.opcode)), np.empty(len(program.opcode))
     for cell in range(count):
         rest = cell
         for j in range(len(grid)):
@@ -66,10 +73,10 @@ def _passes(program, premises, goals, lower, upper, grid, count, at_random):
 @njit
 def _enclose(program, low, high, start, end):
     for i in range(start, end):
-        kind, first = program.kind[i], program.first[i]
-        if kind == INPUT:
+        opcode, first = program.opcode[i], program.first[i]
+        if opcode == INPUT:
             continue
-        if kind == LINEAR:
+        if opcode == LINEAR:
             least = greatest = program.bias[i]
             for term in range(first, program.first[i + 1]):
                 x, weight = program.operand[term], program.weight[term]
@@ -78,13 +85,13 @@ def _enclose(program, low, high, start, end):
             low[i], high[i] = least, greatest
             continue
         a, b = low[program.operand[first]], high[program.operand[first]]
-        if kind == KINK:
+        if opcode == RELU:
             ends = max(a, program.bias[i] * a), max(b, program.bias[i] * b)
             low[i], high[i] = 0.0 if a < 0 < b else min(ends), max(ends)
-        elif kind == PRODUCT:
+        elif opcode == PRODUCT:
             c, d = low[program.operand[first + 1]], high[program.operand[first + 1]]
             low[i], high[i] = min(a * c, a * d, b * c, b * d), max(a * c, a * d, b * c, b * d)
-        elif kind == STEP:
+        elif opcode == HEAVISIDE:
             low[i], high[i] = a > 0, b >= 0
         else:
-            low[i], high[i] = curve(kind, a, b)[2:4]
+            low[i], high[i] = curve(opcode, a, b)[2:4]

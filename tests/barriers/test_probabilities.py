@@ -3,8 +3,10 @@
 import math
 from dataclasses import replace
 from fractions import Fraction
+from itertools import pairwise
 from statistics import NormalDist
 
+import mpmath
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -13,7 +15,9 @@ from hypothesis import strategies as st
 from safehold_offline.barrier.stochastic.simulation import Simulator
 from safehold_offline.barrier.stochastic.tabulate import Resolution, Tabulator
 from safehold_offline.check.stochastic.barrier import check_certificate
-from safehold_offline.model.certificates import SKIPPED, Pinned
+from safehold_offline.check.stochastic.noise_cells import RandomInputs
+from safehold_offline.model.certificates import LEAF, SKIPPED, Pinned, even_cuts
+from safehold_offline.model.system import Noise
 from safehold_offline.model.verdict import Rejected
 from support.systems import drift, one_state, system_of, through
 
@@ -118,13 +122,20 @@ def test_a_drift_is_accepted_only_if_it_is_true(folder, law, limit, share, level
         lambda one: {"cuts": one.cuts[:-1]},
         lambda one: {"cuts": np.append(one.cuts, one.cuts[-1:])},
         lambda one: {"cuts": np.append(np.uint8(1), one.cuts[1:])},
-        lambda one: {"rungs": one.rungs[1:]},
-        lambda one: {"rungs": one.rungs[:, :0]},
-        lambda one: {"rungs": one.rungs + 100},
+        lambda one: {"partitions": one.partitions[1:]},
+        lambda one: {"partitions": one.partitions[:, :0]},
+        lambda one: {"partitions": one.partitions + 1},
+        lambda one: {"partitions": one.partitions * 0},
+        lambda one: {"cuts": np.uint8([0, LEAF, LEAF, 0, LEAF]), "partitions": one.partitions[:3]},
+        lambda one: {"start_cuts": one.start_cuts[:-1]},
+        lambda one: {"start_cuts": one.start_cuts[:0]},
+        lambda one: {"start_cuts": even_cuts(2, 2)},
+        lambda one: {"deviations": 2},
+        lambda one: {"deviations": 9},
         lambda one: {"b": 0.04},
         lambda one: {"b": math.nan},
         lambda one: {"a": 0.5},
-        lambda one: {"k": 2, "rungs": np.tile(one.rungs // 2, 2)},
+        lambda one: {"k": 2, "partitions": np.tile(one.partitions // 32, 2)},
         lambda one: {"rule": "linear-upper"},
         lambda one: {"rule": "wishful"},
     ],
@@ -138,18 +149,54 @@ def test_a_broken_drift_certificate_is_rejected(folder, change):
         check_certificate(system, replace(certificate, **change(certificate)))
 
 
+@pytest.mark.parametrize("deviations", [3, 8])
+def test_cells_of_any_partition_have_the_stated_accuracy(deviations):
+    random = RandomInputs([Noise("normal", Fraction(-1), Fraction(1))], deviations)
+    for count in (1, 7, 1023):
+        cells = random.cells(np.uint16([[count]]))
+        assert 1 <= math.fsum(cells.mass) + random.tail + 1e-15 < 1 + 1e-11
+        with mpmath.workdps(40):
+            edges = mpmath.linspace(-deviations, deviations, count + 1)
+            for k, (low, high) in enumerate(pairwise(edges)):
+                mass = mpmath.ncdf(high) - mpmath.ncdf(low)
+                mean = (mpmath.npdf(low) - mpmath.npdf(high)) / mass
+                assert cells.lower[0, k] <= low < high <= cells.upper[0, k]
+                assert abs(cells.mass[k] / mass - 1) < 1e-12
+                assert abs((cells.mean[0, k] + 1) / 2 - (mean - low) / (high - low)) < 1e-10
+
+
+def test_noise_past_the_cells_counts_as_failure(folder):
+    text = one_state("r", domain=(-9, 9), noise="r.normal = 1", claim="horizon = 1")
+    system = system_of(folder, text)
+    bounds = check_certificate(system, replace(table_for(system), deviations=3))
+    assert bounds.lower == pytest.approx(2 * BELOW["normal"](3) - 1, abs=1e-6)
+    assert bounds.upper == 1
+
+
 def test_a_table_laid_anywhere_gives_true_bounds_or_is_rejected(folder):
     text = one_state("x + r + 0.5", domain=(-1, 1), noise="r.uniform = 0.5", claim="horizon = 3")
     system, rng = system_of(folder, text), np.random.default_rng(0)
     table = table_for(system)
     for _ in range(40):
         axes, centre = table.frame.axes * rng.choice([-1, 0.3, 1, 5]), rng.uniform(-1, 1, 1)
-        skipped = rng.random(table.rungs.shape) < rng.choice([0, 0.2])
-        rungs = np.where(skipped, SKIPPED, rng.integers(12, size=skipped.shape)).astype(np.uint8)
+        skipped = rng.random(table.partitions.shape) < rng.choice([0, 0.2])
+        partitions = np.uint16(np.where(skipped, SKIPPED, rng.integers(1, 65, size=skipped.shape)))
+        bins = tuple(np.cumsum(10 ** rng.uniform(-2, 2, rng.integers(8))))
         frame = replace(table.frame, axes=axes, centre=centre)
-        moved = replace(table, frame=frame, rungs=rungs, steps=int(rng.integers(1, 4)))
+        moved = replace(
+            table, frame=frame, partitions=partitions, bins=bins, steps=int(rng.integers(1, 4))
+        )
         bounds = check_certificate(system, moved)
         assert bounds.lower <= Fraction(1, 6) <= min(bounds.upper, bounds.least_upper)
-    for change in ({"steps": 4}, {"steps": 0}, {"rungs": table.rungs[1:]}, {"block_cells": 9999}):
+    for change in (
+        *({"steps": steps} for steps in (0, 4)),
+        *(
+            {"partitions": x}
+            for x in (table.partitions[1:], table.partitions * 0, table.partitions + 1024)
+        ),
+        *({"bins": bins} for bins in ((2, 1), (0,), (math.nan,), tuple(range(1, 9)))),
+        {"deviations": 0},
+        {"block_cells": 9999},
+    ):
         with pytest.raises(Rejected):
             check_certificate(system, replace(table, **change))

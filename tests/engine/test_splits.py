@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -5,12 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from safehold_offline.check.engine.splits import check_split_proof
+from safehold_offline.check.engine import splits
+from safehold_offline.check.engine.reference import by_reference
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.builder import Builder
-from safehold_offline.model.obligation import Obligation, SplitProof
+from safehold_offline.model.obligation import MAX_DEPTH, Multipliers, Obligation, SplitProof, Tree
 from safehold_offline.model.proof_file import decode_proof, encode_proof
-from safehold_offline.model.verdict import Candidate, Refuted, Rejected
+from safehold_offline.model.verdict import Candidate, Damaged, Refuted, Rejected, TooLarge
 from safehold_offline.search.split import Stuck, prove
 from safehold_runtime.graph import Op
 
@@ -24,13 +26,12 @@ def disc_below(level):
     return Obligation("disc", graph, -2 * ONES, 2 * ONES, (0,), ((1,),))
 
 
-def make_proof(splits=(), rows=((),)):
-    parent, value, threshold = np.array(splits, float).reshape(-1, 3).T
-    entries = np.array([entry for row in rows for entry in row], float).reshape(-1, 2)
-    sizes = np.array([len(row) for row in rows], np.int32)
-    whole = (array.astype(np.int32) for array in (parent, value, entries[:, 0]))
-    parent, value, entry_value = whole
-    return SplitProof(parent, value, threshold.copy(), sizes, entry_value, entries[:, 1].copy())
+def make_proof(cuts=(), by_leaf=((),)):
+    parent, value, threshold = np.array(cuts, float).reshape(-1, 3).T
+    values, weights = np.array([one for leaf in by_leaf for one in leaf], float).reshape(-1, 2).T
+    counts = np.array([len(leaf) for leaf in by_leaf], np.int32)
+    tree = Tree(np.int32(parent), np.int32(value), threshold.copy())
+    return SplitProof(tree, Multipliers(counts, np.int32(values), weights.copy()))
 
 
 @pytest.fixture(scope="module")
@@ -38,11 +39,20 @@ def proof():
     return prove(disc_below(1.9143), Deadline()).proof
 
 
-def test_a_tight_true_claim_is_proved_and_survives_its_file(proof):
+@pytest.fixture(scope="module", params=["fast", "reference"])
+def check_split_proof(request):
+    def check(obligation, proof):
+        with by_reference() if request.param == "reference" else nullcontext():
+            return splits.check_split_proof(obligation, proof)
+
+    return check
+
+
+def test_a_tight_true_claim_is_proved_and_survives_its_file(check_split_proof, proof):
     check_split_proof(disc_below(1.9143), decode_proof(encode_proof(proof)))
 
 
-def test_a_barely_false_claim_is_refuted_and_its_neighbours_proof_rejected(proof):
+def test_a_barely_false_claim_is_refuted_and_a_near_proof_rejected(check_split_proof, proof):
     verdict = prove(disc_below(1.9142), Deadline())
     assert isinstance(verdict, Refuted)
     x, y = verdict.counterexample.T
@@ -52,37 +62,51 @@ def test_a_barely_false_claim_is_refuted_and_its_neighbours_proof_rejected(proof
 
 
 @given(st.integers(0, 2**32))
-def test_no_multipliers_prove_a_false_claim(proof, seed):
+def test_no_multipliers_prove_a_false_claim(check_split_proof, proof, seed):
     rng = np.random.default_rng(seed)
     false = disc_below(1.9)
-    count = len(proof.entry_weight)
-    values = rng.integers(false.graph.offsets[-1], size=count).astype(np.int32)
-    forged = replace(
-        proof,
-        entry_value=np.where(rng.random(count) < 0.2, values, proof.entry_value),
-        entry_weight=proof.entry_weight * rng.normal(1, 2, count) * 10 ** rng.uniform(-320, 306),
-    )
+    counts, value, weight = proof.multipliers
+    others = rng.integers(false.graph.offsets[-1], size=len(value)).astype(np.int32)
+    value = np.where(rng.random(len(value)) < 0.2, others, value)
+    weight = weight * rng.normal(1, 2, len(value)) * 10 ** rng.uniform(-320, 306)
     with pytest.raises(Rejected):
-        check_split_proof(false, forged)
+        check_split_proof(false, replace(proof, multipliers=Multipliers(counts, value, weight)))
 
 
 @pytest.mark.parametrize(
-    "damage",
+    ("part", "field", "damage"),
     [
-        lambda p: {"parent": np.append(p.parent[:-1], np.int32(2 * len(p.parent)))},
-        lambda p: {"parent": np.append(p.parent[:-1], np.int32(0))},
-        lambda p: {"parent": p.parent - 1},
-        lambda p: {"value": p.value + 1000},
-        lambda p: {"threshold": p.threshold * np.nan},
-        lambda p: {"row_size": p.row_size[:-1]},
-        lambda p: {"row_size": -p.row_size},
-        lambda p: {"entry_value": -1 - p.entry_value},
-        lambda p: {"entry_weight": p.entry_weight * np.inf},
+        ("tree", "parent", lambda x: np.append(x[:-1], np.int32(2 * len(x)))),
+        ("tree", "parent", lambda x: np.append(x[:-1], np.int32(2 * len(x) - 1))),
+        ("tree", "parent", lambda x: np.append(x[:-1], np.int32(0))),
+        ("tree", "parent", lambda x: x - 1),
+        ("tree", "value", lambda x: x + 1000),
+        ("tree", "value", lambda x: x - 1),
+        ("tree", "value", lambda x: x[1:]),
+        ("tree", "threshold", lambda x: x * np.nan),
+        ("tree", "roots", lambda x: x + 1),
+        ("multipliers", "counts", lambda x: x[:-1]),
+        ("multipliers", "counts", lambda x: -x),
+        ("multipliers", "value", lambda x: -1 - x),
+        ("multipliers", "value", lambda x: x + 1000),
+        ("multipliers", "weight", lambda x: x * np.inf),
+        ("multipliers", "weight", lambda x: x[1:]),
     ],
 )
-def test_a_malformed_tree_is_rejected(proof, damage):
-    with pytest.raises(Rejected):
-        check_split_proof(disc_below(1.9143), replace(proof, **damage(proof)))
+def test_a_malformed_tree_is_rejected(check_split_proof, proof, part, field, damage):
+    whole = getattr(proof, part)
+    damaged = whole._replace(**{field: damage(getattr(whole, field))})
+    with pytest.raises(Damaged):
+        check_split_proof(disc_below(1.9143), replace(proof, **{part: damaged}))
+
+
+def test_a_tree_may_be_only_so_deep(check_split_proof):
+    def chain(depth):
+        return make_proof([(2 * k, 0, 5.0) for k in range(depth)], [()] * (depth + 1))
+
+    check_split_proof(disc_below(99), chain(MAX_DEPTH))
+    with pytest.raises(TooLarge):
+        check_split_proof(disc_below(99), chain(MAX_DEPTH + 1))
 
 
 def test_a_cut_file_is_rejected(proof):
@@ -91,29 +115,29 @@ def test_a_cut_file_is_rejected(proof):
             decode_proof(encode_proof(proof)[:length])
 
 
-def test_splits_on_inner_values_and_slopes():
+def test_splits_on_inner_values_and_slopes(check_split_proof):
     """relu(x + y) - (x + y) / 2 > -0.01, by cases on the sum or by the slope 1/2."""
     builder = Builder(2)
     total = builder.dense(builder.input, [1.0, 1.0], exact=True)
     graph = builder.finish(total * 0.5 - builder.apply(Op.RELU, total, exact=True) - 0.01)
-    obligation = Obligation("kink", graph, -ONES, 2 * ONES, (), ((0,),))
+    obligation = Obligation("relu", graph, -ONES, 2 * ONES, (), ((0,),))
     relu = graph.offsets[[node.op for node in graph.nodes].index(Op.RELU)]
     goal = graph.offsets[-2]
     with pytest.raises(Rejected):
-        check_split_proof(obligation, make_proof(rows=[[(goal, 1)]]))
-    check_split_proof(obligation, make_proof(rows=[[(goal, 1), (-1 - relu, 0.5)]]))
+        check_split_proof(obligation, make_proof(by_leaf=[[(goal, 1)]]))
+    check_split_proof(obligation, make_proof(by_leaf=[[(goal, 1), (-1 - relu, 0.5)]]))
     cases = [[(goal, 1), (2, -0.5)], [(goal, 1), (2, 0.5)]]
     check_split_proof(obligation, make_proof([(0, 2, 0.0)], cases))
 
 
-def test_a_goal_does_not_hold_where_the_graph_is_undefined():
+def test_a_goal_does_not_hold_where_the_graph_is_undefined(check_split_proof):
     builder = Builder(1)
     inverse = builder.apply(Op.DIV, 1.0, builder.input - 0.3, exact=True)
     graph = builder.finish(builder.join([builder.input - 5.0, inverse]))
     obligation = Obligation("pole", graph, -ONES[:1], ONES[:1], (), ((0,),))
-    assert not isinstance(prove(obligation, Deadline()), Candidate)
+    assert not isinstance(prove(obligation, Deadline(), max_leaves=10_000), Candidate)
     with pytest.raises(Rejected):
-        check_split_proof(obligation, make_proof(rows=[[(graph.offsets[-2], 1)]]))
+        check_split_proof(obligation, make_proof(by_leaf=[[(graph.offsets[-2], 1)]]))
 
 
 def test_limits_give_no_verdict_and_threads_change_nothing(proof):

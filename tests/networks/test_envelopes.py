@@ -1,12 +1,14 @@
 """Envelopes, against a mixed-integer program that shares no code with the prover."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from safehold_offline.check.engine.forest import check_forest
+from safehold_offline.check.engine.reference import by_reference
+from safehold_offline.check.engine.splits import check_forest
 from safehold_offline.check.network.envelopes import envelope_obligation
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.verdict import Rejected
@@ -92,12 +94,15 @@ def test_the_checker_holds_each_box_to_its_own_tree():
     proof = prove_on_boxes(obligation, lower, upper, lambda which, _: which < 0, Deadline()).proof
     assert proof.leaves > len(lower)
     check_forest(obligation, lower, upper, proof)
+    with by_reference():
+        check_forest(obligation, lower, upper, proof)
     false = np.flatnonzero(verdicts == REFUTED)[0]
     for row in range(0, len(lower), 3):
         other_lower, other_upper = lower.copy(), upper.copy()
         other_lower[row], other_upper[row] = envelopes.lower[false], envelopes.upper[false]
         with pytest.raises(Rejected, match="not shown"):
             check_forest(obligation, other_lower, other_upper, proof)
+    tree, given = proof.tree, proof.multipliers
     one_more = (
         np.vstack((lower, envelopes.lower[false])),
         np.vstack((upper, envelopes.upper[false])),
@@ -106,8 +111,9 @@ def test_the_checker_holds_each_box_to_its_own_tree():
         (one_more, proof),
         ((lower - 1, upper), proof),
         ((lower * np.nan, upper), proof),
-        ((lower, upper), replace(proof, parent=proof.parent[::-1])),
-        ((lower, upper), replace(proof, entry_weight=0 * proof.entry_weight)),
+        ((lower, upper), replace(proof, tree=tree._replace(parent=tree.parent[::-1] + 1))),
+        ((lower, upper), replace(proof, multipliers=given._replace(weight=0 * given.weight))),
     ):
-        with pytest.raises(Rejected):
-            check_forest(obligation, *boxes, broken)
+        for checker in (nullcontext, by_reference):
+            with pytest.raises(Rejected), checker():
+                check_forest(obligation, *boxes, broken)

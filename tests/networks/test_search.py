@@ -74,7 +74,7 @@ def test_deep_and_curved_networks_are_split_near_their_limit(activation):
     holds = below(file, top + 0.01)
     proof = branch(holds).proof
     check_split_proof(holds, proof)
-    assert (proof.value >= 10).any()
+    assert (proof.tree.value >= 10).any()
     with pytest.raises(Rejected):
         check_split_proof(below(file, top - 1e-4), proof)
 
@@ -125,7 +125,7 @@ def test_marabou_finds_the_exact_limit_at_any_scale(workers, seed, size):
     assert run_layers(layers, found.point / size) > top - 0.0501
 
 
-def kinked(limit):
+def piecewise(limit):
     """max(|x - y|, min(x, 3y)) is greatest, 2, at the corners (1, -1) and (-1, 1)."""
     builder, (x, y) = Builder.with_parts(1, 1)
     gap, least = (
@@ -133,13 +133,13 @@ def kinked(limit):
         builder.apply(Op.MIN, x, y * 3, exact=True),
     )
     graph = builder.finish(builder.apply(Op.MAX, gap, least, exact=True) - limit)
-    return Obligation("kinked", graph, -np.ones(2), np.ones(2), (), ((0,),))
+    return Obligation("piecewise", graph, -np.ones(2), np.ones(2), (), ((0,),))
 
 
 @needs_marabou
 def test_marabou_gets_abs_min_and_max(workers):
-    assert isinstance(second_opinion(kinked(2.01), workers, Deadline.after(120)), Agrees)
-    point = second_opinion(kinked(1.9), workers, Deadline.after(120)).point
+    assert isinstance(second_opinion(piecewise(2.01), workers, Deadline.after(120)), Agrees)
+    point = second_opinion(piecewise(1.9), workers, Deadline.after(120)).point
     assert abs(point[0] - point[1]) >= 1.9
 
 
@@ -155,16 +155,16 @@ def test_a_witness_that_rounding_removes_is_no_witness(workers):
     assert "does not replay" in opinion.text
 
 
-def test_pieces_cover_the_box():
-    obligation = kinked(2.0001)
+def test_subdomains_cover_the_box():
+    obligation = piecewise(2.0001)
     proof = prove(obligation, Deadline()).proof
-    pieces = marabou._first_pieces(
+    parts = marabou._first_subdomains(
         Question(obligation, 0, obligation.lower, obligation.upper), proof
     )
     for _ in range(6):
-        pieces = [half for piece in pieces for half in marabou._halves(piece, proof)]
+        parts = [half for part in parts for half in marabou._halves(part, proof)]
     for point in np.random.default_rng(0).uniform(-1, 1, (200, 2)):
-        inside = [(p.question.lower < point) & (point < p.question.upper) for p in pieces]
+        inside = [(p.question.lower < point) & (point < p.question.upper) for p in parts]
         assert np.all(inside, axis=1).sum() == 1
 
 
@@ -177,7 +177,7 @@ def test_a_broken_marabou_costs_only_its_opinion(tmp_path, monkeypatch, behaviou
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(marabou, "_MAX_MISHAPS", 1)
     with Workers(1) as pool:
-        opinion = second_opinion(kinked(3), pool, Deadline.after(60 if words == "died" else 1))
+        opinion = second_opinion(piecewise(3), pool, Deadline.after(60 if words == "died" else 1))
         assert words in opinion.reason
         assert pool.map([int], Deadline.after(60)) == [0]
 
@@ -202,7 +202,7 @@ def install():
     monkeypatch.syspath_prepend(tmp_path)
     with Workers(1) as pool:
         pool.map([importlib.import_module("saboteur").install], Deadline.after(120))
-        opinion = second_opinion(kinked(2.01), pool, Deadline.after(120))
+        opinion = second_opinion(piecewise(2.01), pool, Deadline.after(120))
     del sys.modules["saboteur"]
     assert (tmp_path / "stopped").exists()
     assert isinstance(opinion, Agrees)
@@ -214,4 +214,4 @@ def test_says_why_there_is_no_opinion(workers, monkeypatch):
     square = Obligation("", graph, np.zeros(1), np.ones(1), (), ((0,),))
     assert "not piecewise linear" in second_opinion(square, workers, Deadline()).text
     monkeypatch.setitem(sys.modules, "maraboupy", None)
-    assert "not installed" in second_opinion(kinked(3), workers, Deadline()).text
+    assert "not installed" in second_opinion(piecewise(3), workers, Deadline()).text

@@ -1,8 +1,10 @@
-"""Random graphs, and their exact values computed with no code of the product."""
+"""Random graphs, the engine on them, and their exact values by no code of the product."""
 
 import mpmath
 import numpy as np
 
+from safehold_offline.check.engine.bounds import LANES, forward, make_workspace
+from safehold_offline.check.engine.program import lower_graph
 from safehold_offline.model.builder import Builder
 from safehold_runtime.graph import ELEMENTWISE, Op
 
@@ -32,6 +34,23 @@ def random_graph(rng, inputs, *, exact, nodes=8, ops=tuple(ELEMENTWISE)):
             operands[0] = builder.apply(Op.ABS, operands[0], exact=exact)
         values.append(builder.apply(op, *operands, exact=exact))
     return builder.finish(builder.join(values))
+
+
+def random_boxes(rng, graph):
+    """One for each lane, from points to wide ones."""
+    centre = rng.normal(size=(LANES, graph.inputs)) * 10 ** rng.uniform(-2, 1, (LANES, 1))
+    radius = 10 ** rng.uniform(-9, 0.7, (LANES, 1)) * (rng.random(centre.shape) < 0.8)
+    return centre - radius, centre + radius
+
+
+def enclose(graph, lower, upper, refine=False):
+    program = lower_graph(graph)
+    work = make_workspace(program, refine)
+    work.lower[:], work.upper[:] = program.floor[:, None], np.inf
+    work.lower[: graph.inputs] = np.broadcast_to(lower, (LANES, graph.inputs)).T
+    work.upper[: graph.inputs] = np.broadcast_to(upper, (LANES, graph.inputs)).T
+    forward(program, work)
+    return program, work, program.of_value[-graph.outputs :]
 
 
 _REAL = {

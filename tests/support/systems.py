@@ -7,7 +7,7 @@ from safehold_offline.barrier.stochastic.request import Request
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.barrier import Barrier, Frame
 from safehold_offline.model.builder import Builder
-from safehold_offline.model.certificates import LADDER, LEAF, Drift
+from safehold_offline.model.certificates import Drift, even_cuts
 from safehold_offline.read.sources import Source
 from safehold_offline.read.system import read_system
 from safehold_runtime.graph import Op
@@ -52,13 +52,13 @@ def through(xs, values):
     builder = Builder(1)
     ramps = builder.dense(builder.input, np.ones((len(xs), 1)), -np.array(xs, float), exact=False)
     ramps = builder.apply(Op.RELU, ramps, exact=False)
-    bends = np.diff(slopes, prepend=0, append=0)
-    graph = builder.finish(builder.dense(ramps, bends[None], [values[0]], exact=False))
+    changes = np.diff(slopes, prepend=0, append=0)
+    graph = builder.finish(builder.dense(ramps, changes[None], [values[0]], exact=False))
     return Barrier(graph, Frame(np.eye(1), np.zeros(1)))
 
 
 def drift(rule, logarithm, a, b, *, k=1, inputs=1, cells=1024, depth=8, core=None):
     """With the domain cut evenly."""
-    cuts = np.array([0] * (2**depth - 1) + [LEAF] * 2**depth, np.uint8)
-    rungs = np.full((2**depth, k * inputs), LADDER.index(cells), np.uint8)
-    return Drift(rule, k, logarithm, -4.0, a, b, cuts, rungs, core)
+    partitions = np.full((2**depth, k * inputs), cells, np.uint16)
+    choices = even_cuts(1, depth), partitions, 6, even_cuts(1, 12)
+    return Drift(rule, k, logarithm, -4.0, a, b, *choices, core)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safehold_offline.check.engine.bounds import CENTRE, REMAINDER, forward, make_space
-from safehold_offline.check.engine.lines import lowered
+from safehold_offline.check.engine.bounds import CENTRE, REMAINDER, forward, make_workspace
+from safehold_offline.check.engine.program import lower_graph
 from safehold_offline.model.obligation import Reals
 from safehold_runtime.graph import Graph, Node, Op, compute
 
@@ -41,40 +41,41 @@ class Encloser:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.program, self.outputs = lowered(graph)
-        self.space = make_space(self.program)
+        self.program = lower_graph(graph)
+        self.outputs = self.program.of_value[-graph.outputs :]
+        self.work = make_workspace(self.program)
 
     def enclose(self, inputs: Known) -> Known | None:
         """None if some value may be undefined."""
-        program, space, steps = self.program, self.space, self.program.step_of_value
-        everything = np.full(len(steps), np.inf)
+        program, work, operations = self.program, self.work, self.program.of_value
+        everything = np.full(len(operations), np.inf)
         exact = _exact_values(self.graph, inputs.exact, Known(-everything, everything))
         while True:
-            space.lower[:] = np.where(program.never_negative, 0.0, -np.inf)[:, None]
-            space.upper[:] = np.inf
+            work.lower[:] = program.floor[:, None]
+            work.upper[:] = np.inf
             known = ~np.isnan(exact)
-            for ends, given in zip((space.lower, space.upper), inputs, strict=True):
+            for ends, given in zip((work.lower, work.upper), inputs, strict=True):
                 ends[: program.inputs] = given[:, None]
-                ends[steps[known]] = exact[known, None]
-            forward(program, space, False)
-            defined = steps < space.defined[0]
+                ends[operations[known]] = exact[known, None]
+            forward(program, work)
+            defined = operations < work.defined[0]
             bounds = Known(
-                np.where(defined, space.lower[steps, 0], -np.inf),
-                np.where(defined, space.upper[steps, 0], np.inf),
+                np.where(defined, work.lower[operations, 0], -np.inf),
+                np.where(defined, work.upper[operations, 0], np.inf),
             )
             # Bounds show which side of a choice is taken, and that may make more values exact.
             exact = np.fmax(exact, _exact_values(self.graph, inputs.exact, bounds))
             if np.isnan(exact[~known]).all():
                 break
-        if space.defined[0] < len(program.kind):
+        if work.defined[0] < len(program.opcode):
             return None
         return Known(*(ends[-self.graph.outputs :] for ends in bounds))
 
     def lines(self) -> tuple[Reals, Reals, Reals]:
         """Of the last outputs: centres, slopes across each input's radius, and what is left."""
-        form, inputs = self.space.form[self.outputs, :, 0], self.program.inputs
-        left = self.space.spread[self.outputs, REMAINDER, 0]
-        return form[:, inputs + CENTRE], form[:, :inputs], left
+        form, inputs = self.work.form[self.outputs, :, 0], self.program.inputs
+        left = self.work.spread[self.outputs, REMAINDER, 0]
+        return form[:, CENTRE], form[:, :inputs], left
 
 
 def enclose_run(

@@ -2,18 +2,22 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from safehold_offline.barrier.sampling import directions
 from safehold_offline.model.barrier import Barrier, Frame
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.obligation import Reals
 from safehold_runtime.graph import Op
+
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
+_ADAM |= {"amsgrad": False, "maximize": False, "foreach": False}
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,26 @@ class Network(nn.Module):
             terms = builder.join([x, builder.apply(Op.MUL, z, z, exact=False)])
             x = builder.dense(terms, np.ones(len(terms)), exact=False)
         return Barrier(builder.finish(x), frame)
+
+
+class Adam:
+    """`torch.optim.Adam` gives the same results, but takes seconds to load torch's compiler."""
+
+    def __init__(self, network: Network, rate: float, max_norm: float | None = None) -> None:
+        self.parameters: list[Tensor] = [*network.parameters()]
+        self.rate, self.max_norm = rate, max_norm
+        self.moments = [[torch.zeros_like(one) for one in self.parameters] for _ in range(2)]
+        self.counts = [torch.zeros(()) for _ in self.parameters]
+
+    def descend(self, loss: Tensor) -> None:
+        torch.autograd.backward(loss)
+        if self.max_norm:
+            nn.utils.clip_grad_norm_(self.parameters, self.max_norm)
+        state: Any = [one.grad for one in self.parameters], *self.moments, [], self.counts
+        with torch.no_grad():
+            adam(self.parameters, *state, lr=self.rate, **_ADAM)
+        for one in self.parameters:
+            one.grad = None
 
 
 def seed_torch(rng: Generator) -> None:

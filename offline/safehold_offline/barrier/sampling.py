@@ -10,6 +10,7 @@ from safehold_offline.model.barrier import Frame
 from safehold_offline.model.box import Box
 from safehold_offline.model.obligation import Reals
 
+DEVIATIONS = 6  # how far searches follow normal noise
 _MAX_CORNERS = 256
 
 

@@ -5,11 +5,11 @@ from fractions import Fraction
 import numpy as np
 
 from safehold_offline.barrier.falsifier import Subject
+from safehold_offline.barrier.sampling import DEVIATIONS
 from safehold_offline.barrier.task import danger_graph
 from safehold_offline.check.engine.statement import Step, beyond, clipped, sensed
 from safehold_offline.check.loop import controlled_step, times_greatest_command
 from safehold_offline.check.stochastic.loop import closed_loop
-from safehold_offline.check.stochastic.noise_cells import DEVIATIONS
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Value, call, graph_of
 from safehold_offline.model.mission import Limits, MissionLoop
@@ -94,7 +94,7 @@ def _at_power_on(loop: MissionLoop) -> Box:
 
 
 def pending_count(loop: MissionLoop) -> int:
-    """How many of the states, the last ones, are commands on their way. See `remembering`."""
+    """How many of the states, the last ones, are commands on their way. See `check.loop`."""
     return sum(noise.allowance for noise in loop.system.sensor_noise)
 
 

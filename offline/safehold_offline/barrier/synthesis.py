@@ -22,7 +22,7 @@ from safehold_offline.search.split import MAX_LEAVES, prove
 _log = logging.getLogger("safehold")
 
 _ROUNDS = 200
-_ROUNDS_A_PACE = 25
+_ROUNDS_A_RATE = 25
 _MAX_PROOF_TRIES = 30
 
 
@@ -122,7 +122,7 @@ def _train(
         for number in range(1, _ROUNDS + 1):
             if deadline.passed:
                 return Unknown(f"{TIMED_OUT.reason}; until then, {failure.reason}")
-            if number % _ROUNDS_A_PACE == 0:
+            if number % _ROUNDS_A_RATE == 0:
                 trainer.slow_down()
             if not trainer.round():
                 continue

@@ -3,10 +3,9 @@
 import numpy as np
 import torch
 from numpy.random import Generator
-from torch import Tensor
 
 from safehold_offline.barrier.ellipsoid import Ellipsoid
-from safehold_offline.barrier.network import Layout, Network, seed_torch, tensor
+from safehold_offline.barrier.network import Adam, Layout, Network, seed_torch, tensor
 from safehold_offline.barrier.sampling import directions, sample, some_of, to_states, to_z
 from safehold_offline.barrier.task import Task
 from safehold_offline.model.barrier import Barrier, Frame
@@ -29,7 +28,7 @@ class Trainer:
         self.gap = self.margin if start.margin > 0 else 0.1
         self.network = Network(self.size, layout)
         self.network.start_as_ball(rng)
-        self.optimiser = torch.optim.Adam(self.network.parameters(), lr=layout.learning_rate)
+        self.optimiser = Adam(self.network, layout.learning_rate)
         runs = task.rollout(self._some(task.inside), 100, rng)
         reached = runs.reshape(-1, self.size)
         reached = reached[~task.dangerous(reached)]
@@ -85,8 +84,7 @@ class Trainer:
 
     def slow_down(self) -> None:
         self.margin, self.gap = 0.85 * self.margin, 0.85 * self.gap
-        for group in self.optimiser.param_groups:
-            group["lr"] *= 0.7
+        self.optimiser.rate *= 0.7
 
     def _train(self, z: Reals, after: Reals, inside: Reals, outside: Reals) -> None:
         parts = z, after, inside, outside
@@ -99,7 +97,7 @@ class Trainer:
                 + (held - 1 + self.gap).relu().sum()
                 + (1 + self.gap - excluded).relu().sum()
             )
-            self._descend(loss)
+            self.optimiser.descend(loss)
 
     def _warm_up(self) -> None:
         """Fit the distance from the states that runs reach, as a share of the way to danger."""
@@ -113,12 +111,7 @@ class Trainer:
         target = 2 * to_safe / (to_safe + to_doom + 1e-9) + 0.2 * to_safe
         for _ in range(600):
             pick = torch.randint(len(points), (_BATCH,))
-            self._descend((self.network(points[pick]) - target[pick]).abs().sum())
-
-    def _descend(self, loss: Tensor) -> None:
-        self.optimiser.zero_grad()
-        torch.autograd.backward(loss)
-        self.optimiser.step()
+            self.optimiser.descend((self.network(points[pick]) - target[pick]).abs().sum())
 
     def _dangers(self) -> Reals:
         """States just past the edge of what is allowed, and further out."""

@@ -15,11 +15,18 @@ MAX_K = 8
 
 Side = Literal["lower", "upper"]
 Bytes = NDArray[np.uint8]
+# A noise partition says into how many equal cells each random input is cut.
+Counts = NDArray[np.uint16]
 
-# A noise is cut into as many equal cells as its rung of this ladder says.
-LADDER = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
-SKIPPED = 255  # in place of a rung: the block is given the worst value, unexamined
-LEAF = 255  # in place of the axis along which a piece is halved
+SKIPPED = 0  # in a partition: the block is given the worst value, unexamined
+# Cuts are a split tree that only halves: by node, as `Tree` numbers them, the axis or LEAF.
+LEAF = 255
+
+
+def even_cuts(axes: int, depth: int) -> Bytes:
+    """Halve every box along each axis in turn."""
+    by_level = np.array([*(level % axes for level in range(depth)), LEAF], np.uint8)
+    return by_level.repeat(2 ** np.arange(depth + 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +45,11 @@ class Table:
     frame: Frame  # in which the grid starts at 0, and cells are 1 wide
     blocks: tuple[int, ...]  # along each of the frame's axes
     block_cells: int  # along each side of a block
-    rungs: Bytes  # by block and random input
+    partitions: Counts  # by block and random input
+    deviations: int  # how far the cells of normal noise reach
+    # Noise cells whose successors spread over the first n of these widths, in cells of the grid,
+    # are pooled in bins that are 2**n wide.
+    bins: tuple[float, ...]
     steps: int
     core: Invariant | None = None
 
@@ -49,12 +60,14 @@ class Drift:
 
     rule: str
     k: int
-    logarithm: Barrier  # of U, and the frame in which the states are cut into pieces
+    logarithm: Barrier  # of U, and the frame in which the states are cut into boxes
     floor: float  # the logarithm is raised to at least this, by the rules that have a floor
     a: float
     b: float
-    cuts: Bytes  # by piece, breadth first from the whole frame: the axis to halve, or LEAF
-    rungs: Bytes  # by leaf and random input
+    cuts: Bytes  # of the box in the frame that covers the domain
+    partitions: Counts  # by leaf and random input
+    deviations: int  # how far the cells of normal noise reach
+    start_cuts: Bytes  # of the initial set, over which U is bounded
     core: Invariant | None = None
 
 

@@ -11,16 +11,22 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _IMPORT = re.compile(rb"^from (safehold_[\w.]+) import (\([^)]*|.*)", re.MULTILINE)
 
 
+# Dividing by zero gives inf or NaN. Reference counting on every array argument would cost more
+# than many kernels do.
+_OPTIONS = {"error_model": "numpy", "nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
+
+
 def kernel(function: F, *, allocates: bool = False) -> F:
-    """Compile a function. Dividing by zero gives inf or NaN."""
-    # Reference counting on every array argument would cost more than many kernels do.
-    compiled = numba.njit(function, error_model="numpy", nogil=True, _nrt=allocates)
+    """Compile a function that Python calls."""
+    compiled = numba.njit(function, **_OPTIONS | {"_nrt": allocates})
     with suppress(RuntimeError, OSError):  # nowhere to keep it, as in a read-only container
         # numba names its files after the function, and watches only that function's own source.
         # But code and constants from other files are compiled in too, and pip leaves the cache.
@@ -29,12 +35,23 @@ def kernel(function: F, *, allocates: bool = False) -> F:
     return cast(F, compiled)
 
 
+def subroutine(function: F) -> F:
+    """A part of kernels. It has no entry from Python, which would take longest to compile."""
+    return cast(F, register_jitable(**_OPTIONS)(function))
+
+
 def inlined(function: F) -> F:
-    """A part of a kernel that is too small or too hot to be worth a call."""
-    return cast(F, numba.njit(function, error_model="numpy", forceinline=True, _nrt=False))
+    """A subroutine that is too small or too hot to be worth a call."""
+    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 class _OptionalCache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: object, context: object) -> object:
+        """numba would first load all that it needs to compile, which takes half a second."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
     def _guard_against_spurious_io_errors(self) -> AbstractContextManager[None]:
         """A full disk, or another user's files, only cost the time to compile."""
         return suppress(OSError)

@@ -1,6 +1,7 @@
 """What has to be proved about a graph over a box, and the split tree that proves it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,8 @@ from safehold_runtime.graph import Graph
 Reals = NDArray[np.float64]
 Indices = NDArray[np.int32]
 Flags = NDArray[np.bool_]
+
+MAX_DEPTH = 2000  # of a split tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,32 +32,43 @@ class Obligation:
     goals: tuple[tuple[int, ...], ...]
 
 
-@dataclass(frozen=True, eq=False)
-class SplitProof:
-    """A split tree, with the multipliers that close each leaf.
+class Tree(NamedTuple):
+    """Subdomains of one box, or of several, as nodes. The first nodes are the boxes themselves.
 
-    Values are numbered as in `Graph.offsets`, so the inputs come first. Piece 0 is the whole box.
-    Split `k` cuts piece `parent[k]` in two: piece `2k + 1`, where value `value[k]` is at most
-    `threshold[k]`, and piece `2k + 2`, where it is at least that. Pieces never cut are leaves.
-
-    There is one row of multipliers for each goal of each leaf, leaves in rising order. Row `r` has
-    `row_size[r]` entries, each a value and its weight. A row closes its goal if the weighted sum
-    is provably smaller than the ranges of those values allow at a violation. So give a positive
-    weight to a goal's values and to those cut from below, and a negative weight to premises and
-    to values cut from above. An empty row will do where the ranges alone settle the matter.
-
-    An entry for value `-1 - v`, where `v` is a ReLU's output, gives in place of a weight the slope
-    of the line below that ReLU, for this row.
+    Split `k` cuts node `parent[k]` in two: node `roots + 2k`, where value `value[k]` is at most
+    `threshold[k]`, and the next node, where it is at least that. Nodes never cut are leaves.
+    Values are numbered as in `Graph.offsets`, so the inputs come first.
     """
 
     parent: Indices
     value: Indices
     threshold: Reals
-    row_size: Indices
-    entry_value: Indices
-    entry_weight: Reals
-    deep: bool = False  # the range before each ReLU is narrowed by backward passes of its own
+    roots: int = 1
+
+
+class Multipliers(NamedTuple):
+    """For each goal of each leaf, leaves in rising order, `counts` values and their weights.
+
+    They close the goal if the weighted sum is provably smaller than the ranges of those values
+    allow at a violation. So give a positive weight to a goal's values and to those cut from below,
+    and a negative weight to premises and to values cut from above. None are needed where the
+    ranges alone settle the matter.
+
+    An entry for value `-1 - v`, where `v` is a ReLU's output, gives in place of a weight the slope
+    of the line below that ReLU, for this goal.
+    """
+
+    counts: Indices
+    value: Indices
+    weight: Reals
+
+
+@dataclass(frozen=True, eq=False)
+class SplitProof:
+    tree: Tree
+    multipliers: Multipliers
+    refine: bool = False  # the intermediate bounds before each ReLU, by backward passes
 
     @property
     def leaves(self) -> int:
-        return len(self.parent) + 1
+        return len(self.tree.parent) + self.tree.roots

@@ -18,7 +18,7 @@ from safehold_offline.networks.marabou_query import (
     Sat,
     Unsat,
     ask,
-    count_kinks,
+    count_relus,
     curved_operator,
 )
 
@@ -28,8 +28,8 @@ _FIRST_SECONDS = 2.0
 _PATIENCE_GROWTH = 1.5
 _GRACE_SECONDS = 2.0  # to start a worker, and for Marabou to notice its own time limit
 _HALVINGS_A_ROUND = 2
-_LEAVES_A_PIECE = 8  # of our own proof, unless that makes far more than _FIRST_PIECES
-_FIRST_PIECES = 512
+_LEAVES_A_QUESTION = 8  # of our own proof, unless that makes far more than _FIRST_QUESTIONS
+_FIRST_QUESTIONS = 512
 _MAX_MISHAPS = 8
 # Marabou's witnesses lie on the boundary, and miss by its tolerance. Ones further in replay.
 _WITNESS_MARGINS = (1e-2, 1e-4)
@@ -64,15 +64,15 @@ Opinion = Agrees | Witness | Missing
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _Subdomain:
     question: Question
-    place: int  # in our split tree, or -1 once past its end
+    node: int  # in our split tree, or -1 once past its end
 
 
 def second_opinion(
     obligation: Obligation, workers: Workers, deadline: Deadline, proof: SplitProof | None = None
 ) -> Opinion:
-    """Ask about each goal, piece by piece. A piece that takes too long is cut again.
+    """Ask about each goal, subdomain by subdomain. One that takes too long is cut again.
 
     `proof` only suggests where to cut.
     """
@@ -80,16 +80,16 @@ def second_opinion(
         return Missing(f"the claim is not piecewise linear (it has {operator.name})")
     if importlib.util.find_spec("maraboupy") is None:
         return Missing("maraboupy is not installed")
-    pieces = [
-        piece
+    subdomains = [
+        one
         for goal in range(len(obligation.goals))
-        for piece in _first_pieces(
+        for one in _first_subdomains(
             Question(obligation, goal, obligation.lower, obligation.upper), proof
         )
     ]
     seconds, mishaps = _FIRST_SECONDS, 0
-    while pieces:
-        jobs = [partial(_ask_and_replay, piece.question, seconds) for piece in pieces]
+    while subdomains:
+        jobs = [partial(_ask_and_replay, one.question, seconds) for one in subdomains]
         too_hard = []
         with closing(workers.run(jobs, deadline, seconds + _GRACE_SECONDS)) as answers:
             for position, answer in answers:
@@ -103,29 +103,29 @@ def second_opinion(
                 too_hard.append(position)
                 if answer != TIMED_OUT and (mishaps := mishaps + 1) >= _MAX_MISHAPS:
                     return Missing(answer.reason)
-        pieces = [pieces[position] for position in sorted(too_hard)]
+        subdomains = [subdomains[position] for position in sorted(too_hard)]
         for _ in range(_HALVINGS_A_ROUND):
-            pieces = [half for piece in pieces for half in _halves(piece, proof)]
+            subdomains = [half for one in subdomains for half in _halves(one, proof)]
         seconds *= _PATIENCE_GROWTH
     return Agrees()
 
 
-def _first_pieces(whole: Question, proof: SplitProof | None) -> list[_Piece]:
+def _first_subdomains(whole: Question, proof: SplitProof | None) -> list[_Subdomain]:
     """Marabou is far faster on many small boxes than on one whose every ReLU can go either way."""
     if proof is None or (whole.lower < whole.upper).sum() > FEW_INPUTS:
-        return [_Piece(whole, 0)]
-    leaves = np.ones(2 * len(proof.parent) + 1, int)  # under each place
-    for split in reversed(range(len(proof.parent))):
-        leaves[proof.parent[split]] = leaves[2 * split + 1] + leaves[2 * split + 2]
-    most = max(_LEAVES_A_PIECE, proof.leaves // _FIRST_PIECES)
-    pieces, waiting = [], [_Piece(whole, 0)]
+        return [_Subdomain(whole, 0)]
+    leaves = np.ones(2 * len(proof.tree.parent) + 1, int)  # under each node
+    for split in reversed(range(len(proof.tree.parent))):
+        leaves[proof.tree.parent[split]] = leaves[2 * split + 1] + leaves[2 * split + 2]
+    most = max(_LEAVES_A_QUESTION, proof.leaves // _FIRST_QUESTIONS)
+    subdomains, waiting = [], [_Subdomain(whole, 0)]
     while waiting:
-        piece = waiting.pop()
-        if piece.place >= 0 and leaves[piece.place] > most:
-            waiting += _halves(piece, proof)
+        one = waiting.pop()
+        if one.node >= 0 and leaves[one.node] > most:
+            waiting += _halves(one, proof)
         else:
-            pieces.append(piece)
-    return pieces
+            subdomains.append(one)
+    return subdomains
 
 
 def _ask_and_replay(question: Question, seconds: float) -> Unsat | Witness | Unknown:
@@ -135,8 +135,8 @@ def _ask_and_replay(question: Question, seconds: float) -> Unsat | Witness | Unk
     replayable = is_rational(question.obligation.graph)
     if replayable and violates(question.obligation, answer.point):
         return Witness(answer.point)
-    if answer.broken_kink is not None:
-        for phase in _phases(question, answer.broken_kink):
+    if answer.broken_relu is not None:
+        for phase in _phases(question, answer.broken_relu):
             if not isinstance(result := _ask_and_replay(phase, seconds), Unsat):
                 return result
         return Unsat()
@@ -147,30 +147,30 @@ def _ask_and_replay(question: Question, seconds: float) -> Unsat | Witness | Unk
     return Unknown("it gave a witness that does not replay")
 
 
-def _phases(question: Question, kink: int) -> list[Question]:
-    return [replace(question, phases={**question.phases, kink: on}) for on in (False, True)]
+def _phases(question: Question, relu: int) -> list[Question]:
+    return [replace(question, phases={**question.phases, relu: on}) for on in (False, True)]
 
 
-def _halves(piece: _Piece, proof: SplitProof | None) -> list[_Piece]:
-    question = piece.question
+def _halves(one: _Subdomain, proof: SplitProof | None) -> list[_Subdomain]:
+    question = one.question
     lower, upper = question.lower, question.upper
     if (lower < upper).sum() > FEW_INPUTS:
-        # Halving one of many inputs gains little. Kinks are held in order, so this is the next.
-        kink = len(question.phases)
-        if kink < count_kinks(question.obligation.graph):
-            return [_Piece(phase, -1) for phase in _phases(question, kink)]
-    splits = np.flatnonzero(proof.parent == piece.place).tolist() if proof else []
-    if proof and splits and proof.value[split := splits[0]] < len(lower):
-        axis, middle = proof.value[split], proof.threshold[split]
-        places = 2 * split + 1, 2 * split + 2
+        # Halving one of many inputs gains little. ReLUs are held in order, so this is the next.
+        relu = len(question.phases)
+        if relu < count_relus(question.obligation.graph):
+            return [_Subdomain(phase, -1) for phase in _phases(question, relu)]
+    splits = np.flatnonzero(proof.tree.parent == one.node).tolist() if proof else []
+    if proof and splits and proof.tree.value[split := splits[0]] < len(lower):
+        axis, middle = proof.tree.value[split], proof.tree.threshold[split]
+        nodes = 2 * split + 1, 2 * split + 2
     else:
         whole = question.obligation.upper - question.obligation.lower
         axis = np.argmax((upper - lower) / np.where(whole, whole, 1))
-        middle, places = (lower[axis] + upper[axis]) / 2, (-1, -1)
+        middle, nodes = (lower[axis] + upper[axis]) / 2, (-1, -1)
     if not lower[axis] < middle < upper[axis]:
-        return [_Piece(question, -1)]
+        return [_Subdomain(question, -1)]
     on_axis = np.arange(len(lower)) == axis
     return [
-        _Piece(replace(question, upper=np.where(on_axis, middle, upper)), places[0]),
-        _Piece(replace(question, lower=np.where(on_axis, middle, lower)), places[1]),
+        _Subdomain(replace(question, upper=np.where(on_axis, middle, upper)), nodes[0]),
+        _Subdomain(replace(question, lower=np.where(on_axis, middle, lower)), nodes[1]),
     ]

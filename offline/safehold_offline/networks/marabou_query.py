@@ -17,7 +17,7 @@ from safehold_offline.model.obligation import Obligation, Reals
 from safehold_offline.model.verdict import Unknown
 from safehold_runtime.graph import Graph, Node, Op
 
-_KINKED = {Op.RELU, Op.ABS, Op.MIN, Op.MAX}
+_MADE_OF_RELUS = {Op.RELU, Op.ABS, Op.MIN, Op.MAX}
 _LINEAR = {Op.INPUT, Op.CONSTANT, Op.GATHER, Op.DENSE, Op.ADD, Op.SUB, Op.NEG, Op.CAST}
 _SAMPLES = 64
 _SPREAD = 1e4
@@ -32,7 +32,7 @@ class Question:
     goal: int
     lower: Reals
     upper: Reals
-    # Kinks held on (True) or off. Each element of a RELU, ABS, MIN or MAX is one, counted in order.
+    # ReLUs held on (True) or off. Each element of a RELU, ABS, MIN or MAX is one, counted in order.
     phases: Mapping[int, bool] = field(default_factory=dict)
     margin: float = 0.0  # by this share of each value's spread
 
@@ -45,11 +45,11 @@ class Unsat:
 @dataclass(frozen=True, eq=False)
 class Sat:
     point: Reals
-    broken_kink: int | None = None  # Marabou sometimes answers with a ReLU far from its definition
+    broken_relu: int | None = None  # Marabou sometimes answers with a ReLU far from its definition
 
 
-def count_kinks(graph: Graph) -> int:
-    return sum(node.width for node in graph.nodes if node.op in _KINKED)
+def count_relus(graph: Graph) -> int:
+    return sum(node.width for node in graph.nodes if node.op in _MADE_OF_RELUS)
 
 
 def curved_operator(graph: Graph) -> Op | None:
@@ -59,7 +59,7 @@ def curved_operator(graph: Graph) -> Op | None:
         operands = [fixed[operand] for operand in node.operands]
         fixed.append(node.op is not Op.INPUT and all(operands))
         if not (
-            node.op in _LINEAR | _KINKED
+            node.op in _LINEAR | _MADE_OF_RELUS
             or (node.op is Op.MUL and any(operands))
             or (node.op in (Op.DIV, Op.SQRT) and operands[-1])
         ):
@@ -104,7 +104,7 @@ def ask(question: Question, seconds: float) -> Unsat | Sat | Unknown:
     share = np.array([values[index] for index in range(len(question.lower))])
     point = (1 - share) * question.lower + share * question.upper
     errors = {k: abs(values[y] - max(values[x], 0)) for k, (x, y) in query.relus.items()}
-    broken = next((kink for kink, error in errors.items() if error > _BROKEN), None)
+    broken = next((relu for relu, error in errors.items() if error > _BROKEN), None)
     return Sat(np.clip(point, question.lower, question.upper), broken)
 
 
@@ -115,7 +115,7 @@ class _Query:
         graph = question.obligation.graph
         self.core, self.question = core, question
         self.finite, self.demanded = True, False
-        terms = graph.inputs + count_kinks(graph) + 1
+        terms = graph.inputs + count_relus(graph) + 1
         # For each term of a form: Marabou's variable, its range, and its value at some inputs.
         self.variables = list(range(graph.inputs))
         self.least, self.most = np.zeros(terms), np.ones(terms)
@@ -124,8 +124,8 @@ class _Query:
         self.least[-1] = 1
         self.ranges = [(0.0, 1.0)] * graph.inputs  # of Marabou's variables
         self.equations: list[Any] = []
-        self.kinks = itertools.count()
-        self.relus: dict[int, tuple[int, int]] = {}  # by kink, the variables before and after
+        self.numbers = itertools.count()
+        self.relus: dict[int, tuple[int, int]] = {}  # by number, the variables before and after
         self.held: list[Reals] = []  # forms that the phases keep at 0 or above
 
     def outputs(self, graph: Graph) -> Reals:
@@ -201,10 +201,10 @@ class _Query:
 
     def _relu(self, forms: Reals) -> Reals:
         results = np.zeros(forms.shape)
-        for form, result, kink in zip(forms, results, self.kinks, strict=False):
+        for form, result, relu in zip(forms, results, self.numbers, strict=False):
             low, high = self._range(form)
             self.finite &= math.isfinite(high - low)
-            if (on := self.question.phases.get(kink)) is not None:
+            if (on := self.question.phases.get(relu)) is not None:
                 self.held.append(form if on else -form)
                 result[:] = form * on
             elif low >= 0:
@@ -213,7 +213,7 @@ class _Query:
                 scale, term = self._scale(form), len(self.variables)
                 before = self._define(form / scale, low / scale, high / scale)
                 self.variables.append(len(self.ranges))
-                self.relus[kink] = before, len(self.ranges)
+                self.relus[relu] = before, len(self.ranges)
                 self.ranges.append((0.0, high / scale))
                 self.most[term] = high / scale
                 self.samples[term] = np.maximum(form @ self.samples / scale, 0)

@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from onnx import version_converter
 
-from safehold_offline.check.engine.bounds import forward, make_space
-from safehold_offline.check.engine.lines import forget_ranges, lowered
-from safehold_offline.check.engine.program import LINEAR, Loose
-from safehold_offline.check.engine.rewrites import loosened
+from safehold_offline.check.engine.bounds import forward, make_workspace
+from safehold_offline.check.engine.program import LINEAR, lower_graph
+from safehold_offline.check.engine.rewrites import Loose, loosened
 from safehold_offline.model.obligation import Reals
 from safehold_offline.networks.onnx_runtime import LEVELS, Level, open_session
 from safehold_offline.read.onnx import load_model
@@ -22,7 +21,7 @@ from safehold_runtime.graph import ELEMENTWISE, Graph, Op
 _SAMPLES = 48
 _BOUNDED_WEIGHTS = 1 << 22  # the engine bounds as many samples as take about this many products
 _OLDEST_OPSET = 7  # that onnxruntime runs
-# Each step is disturbed by about 16 roundings, in several trials, to see what rounding can do.
+# Each operation is disturbed by about 16 roundings, in several trials, to see what rounding can do.
 _DISTURBANCE = 2.0**-20
 _TRIALS = 8
 _ALLOWANCE = 16
@@ -120,18 +119,17 @@ def require_agreement(
 
 def bounds_at(graph: Graph, inputs: Floats) -> tuple[Reals, Reals]:
     """The engine's bounds on the outputs at each row of inputs. Infinite where it has none."""
-    program, outputs = lowered(graph)
+    program = lower_graph(graph)._replace(inputs=0)
     # With the inputs as constants, the engine needs no memory for a form in each of them.
-    program.kind[: graph.inputs] = LINEAR
-    program = program._replace(inputs=0)
-    space = make_space(program)
+    program.opcode[: graph.inputs] = LINEAR
+    work, outputs = make_workspace(program), program.of_value[-graph.outputs :]
     least, greatest = np.full((2, len(inputs), len(outputs)), [[[-np.inf]], [[np.inf]]])
     for row, point in enumerate(inputs):
         program.bias[: graph.inputs] = point
-        forget_ranges(program, space)
-        forward(program, space, False)
-        if space.defined[0] == len(program.kind):
-            least[row], greatest[row] = space.lower[outputs, 0], space.upper[outputs, 0]
+        work.lower[:], work.upper[:] = program.floor[:, None], np.inf
+        forward(program, work)
+        if work.defined[0] == len(program.opcode):
+            least[row], greatest[row] = work.lower[outputs, 0], work.upper[outputs, 0]
     return least, greatest
 
 
@@ -152,7 +150,7 @@ def _difference(
 
 
 def _disturbed(graph: Graph, inputs: Floats, size: float, random: np.random.Generator) -> Floats:
-    """The outputs, with each step off by about `size` times the terms that it adds up."""
+    """The outputs, with each operation off by about `size` times the terms that it adds up."""
     values = [inputs]
     for node in graph.nodes[1:]:
         operands = [values[index] for index in node.operands]

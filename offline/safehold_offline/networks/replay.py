@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from safehold_offline.check.engine.bounds import forward, make_space
-from safehold_offline.check.engine.program import lower_graph
+from safehold_offline.check.engine.lines import output_ranges
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import over_reals
 from safehold_offline.model.ideal import evaluate_ideal
@@ -137,13 +136,6 @@ def _meets(case: Case, inputs: _Point, outputs: _Ranges) -> bool:
 
 
 def _enclose(graph: Graph, point: Reals) -> _Ranges | None:
-    program = lower_graph(graph)
-    space = make_space(program)
-    space.lower[:], space.upper[:] = -np.inf, np.inf
-    space.lower[: graph.inputs] = np.nextafter(point, -np.inf)[:, None]
-    space.upper[: graph.inputs] = np.nextafter(point, np.inf)[:, None]
-    forward(program, space, False)
-    if space.defined[0] < len(program.kind):
-        return None
-    steps = program.step_of_value[-graph.outputs :]
-    return [(Fraction(space.lower[i, 0]), Fraction(space.upper[i, 0])) for i in steps]
+    ends = (np.nextafter(point[None], end) for end in (-np.inf, np.inf))
+    (least,), (greatest,) = output_ranges(graph, *ends)
+    return Box.between(least, greatest).ranges if np.isfinite(least).all() else None

@@ -140,7 +140,7 @@ def _search(
     obligation: Obligation, replay: Replay, deadline: Deadline, threads: int
 ) -> Candidate[SplitProof] | Refuted[Counterexample] | Unknown:
     if (obligation.lower < obligation.upper).sum() <= FEW_INPUTS:
-        result = prove(obligation, deadline, deep=True, max_leaves=_MAX_BOXES, threads=threads)
+        result = prove(obligation, deadline, refine=True, max_leaves=_MAX_BOXES, threads=threads)
         if isinstance(result, Candidate):
             return result
         points = result.points if isinstance(result, Stuck) else result.counterexample

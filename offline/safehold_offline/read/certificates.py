@@ -1,33 +1,38 @@
 """A system's certificates as one file of JSON, with their arrays and proofs in base64."""
 
+import json
 import zlib
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from safehold_offline.model.barrier import Barrier, Frame
 from safehold_offline.model.certificates import (
     MAX_K,
-    Bytes,
+    SKIPPED,
     Certificate,
     Drift,
     Invariant,
     Pinned,
     Table,
+    even_cuts,
 )
 from safehold_offline.model.proof_file import decode_proof, encode_proof
 from safehold_offline.model.verdict import Damaged
 
-_MAX_ARRAY_BYTES = 1 << 27
+_MAX_ARRAY_ITEMS = 1 << 27
+_BYTE, _COUNT = np.dtype("u1"), np.dtype("<u2")
+_BASE64 = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+_OLD_RUNGS = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024
+_Array = tuple[int, bytes]  # how many rows, and their bytes compressed
 _Steps = Annotated[int, Field(ge=1, le=MAX_K)]
 
 
 class _Stored(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", allow_inf_nan=False, ser_json_bytes="base64", val_json_bytes="base64"
-    )
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False) | _BASE64
 
 
 class _Invariant(_Stored):
@@ -37,18 +42,35 @@ class _Invariant(_Stored):
     frame: bytes
     proofs: dict[str, bytes]
 
+    def loaded(self, size: int) -> Invariant:
+        proofs = {name: decode_proof(proof) for name, proof in self.proofs.items()}
+        return Invariant(Barrier.decode(self.graph, self.frame, size), self.k, proofs)
 
-class _Table(_Stored):
-    kind: Literal["table"] = "table"
+
+class _Bound(_Stored):
     frame: bytes
-    blocks: tuple[int, ...]
-    block_cells: int
-    steps: int
-    rungs: tuple[int, bytes]  # how many rows, and their bytes compressed
+    partitions: _Array
+    deviations: int
     core: _Invariant | None
 
+    def _fields(self, size: int, *others: str) -> dict[str, Any]:
+        fields = {name: value for name, value in self if name not in ("kind", "frame", *others)}
+        core = self.core.loaded(size) if self.core else None
+        return fields | {"partitions": _unpacked(self.partitions, _COUNT), "core": core}
 
-class _Drift(_Stored):
+
+class _Table(_Bound):
+    kind: Literal["table"] = "table"
+    blocks: tuple[int, ...]
+    block_cells: int
+    bins: tuple[float, ...]
+    steps: int
+
+    def loaded(self, size: int) -> Table:
+        return Table(frame=Frame.decode(self.frame, size), **self._fields(size))
+
+
+class _Drift(_Bound):
     kind: Literal["drift"] = "drift"
     rule: str
     k: _Steps
@@ -56,10 +78,16 @@ class _Drift(_Stored):
     b: float
     floor: float
     graph: bytes
-    frame: bytes
-    cuts: tuple[int, bytes]
-    rungs: tuple[int, bytes]
-    core: _Invariant | None
+    cuts: _Array
+    start_cuts: _Array
+
+    def loaded(self, size: int) -> Drift:
+        return Drift(
+            logarithm=Barrier.decode(self.graph, self.frame, size),
+            cuts=_unpacked(self.cuts, _BYTE).ravel(),
+            start_cuts=_unpacked(self.start_cuts, _BYTE).ravel(),
+            **self._fields(size, "graph", "cuts", "start_cuts"),
+        )
 
 
 class _Pinned(_Stored):
@@ -67,101 +95,79 @@ class _Pinned(_Stored):
     upper_ends: tuple[bool, ...]
     certificate: _Table | _Drift = Field(discriminator="kind")
 
-
-_Any = _Invariant | _Table | _Drift | _Pinned
+    def loaded(self, size: int) -> Pinned:
+        return Pinned(self.upper_ends, self.certificate.loaded(size))
 
 
 class _File(_Stored):
-    format: Literal[1]
-    certificates: list[Annotated[_Any, Field(discriminator="kind")]] = Field(max_length=8)
+    format: Literal[2]
+    certificates: list[
+        Annotated[_Invariant | _Table | _Drift | _Pinned, Field(discriminator="kind")]
+    ] = Field(max_length=8)
 
 
 def encode_certificates(certificates: Sequence[Certificate]) -> bytes:
     stored = [_stored(one) for one in certificates]
-    return _File(format=1, certificates=stored).model_dump_json(indent=1).encode()
+    return _File(format=2, certificates=stored).model_dump_json(indent=1).encode()
 
 
 def decode_certificates(data: bytes, size: int) -> list[Certificate]:
     """For a system of `size` states."""
     try:
-        return [_loaded(one, size) for one in _File.model_validate_json(data).certificates]
-    except (ValidationError, zlib.error) as error:
-        raise Damaged("the certificates are damaged, or are not of format 1") from error
+        match json.loads(data):
+            case {"format": 1, "certificates": list(old)} as file:
+                migrated = [_from_format_1(one, size) for one in old]
+                data = json.dumps(file | {"format": 2, "certificates": migrated}).encode()
+        return [one.loaded(size) for one in _File.model_validate_json(data).certificates]
+    except (ValueError, RecursionError, zlib.error) as error:
+        raise Damaged("the certificates are damaged, or are not of format 1 or 2") from error
 
 
-def _stored(certificate: Certificate) -> _Any:
-    match certificate:
-        case Invariant():
-            return _stored_invariant(certificate)
-        case Pinned(upper_ends, inner):
-            return _Pinned(upper_ends=upper_ends, certificate=_stored_bound(inner))
-        case _:
-            return _stored_bound(certificate)
-
-
-def _stored_invariant(one: Invariant) -> _Invariant:
-    graph, frame = one.barrier.encode()
-    proofs = {name: encode_proof(proof) for name, proof in one.proofs.items()}
-    return _Invariant(k=one.k, graph=graph, frame=frame, proofs=proofs)
-
-
-def _stored_bound(one: Table | Drift) -> _Table | _Drift:
-    core, rungs = _stored_invariant(one.core) if one.core else None, _packed(one.rungs)
-    if isinstance(one, Table):
-        return _Table(
-            frame=one.frame.encode(),
-            blocks=one.blocks,
-            block_cells=one.block_cells,
-            steps=one.steps,
-            rungs=rungs,
-            core=core,
-        )
-    graph, frame = one.logarithm.encode()
-    return _Drift(
-        rule=one.rule,
-        k=one.k,
-        a=one.a,
-        b=one.b,
-        floor=one.floor,
-        graph=graph,
-        frame=frame,
-        cuts=_packed(one.cuts),
-        rungs=rungs,
-        core=core,
-    )
-
-
-def _loaded(one: _Any, size: int) -> Certificate:
+def _from_format_1(one: Any, size: int) -> Any:
+    """State the choices that format 1 left to the checker."""
+    arrays = TypeAdapter(_Array, config=_BASE64)
     match one:
-        case _Invariant():
-            return _loaded_invariant(one, size)
-        case _Pinned():
-            return Pinned(one.upper_ends, _loaded_bound(one.certificate, size))
-        case _:
-            return _loaded_bound(one, size)
+        case {"kind": "pinned", "certificate": inner}:
+            return one | {"certificate": _from_format_1(inner, size)}
+        case {"kind": "table" | "drift" as kind, "rungs": rungs, **fields}:
+            # A rung stood for a number of cells, and 255 for a skipped block. Others were refused.
+            counts = np.array([*_OLD_RUNGS, *[0xFFFF] * (255 - len(_OLD_RUNGS)), SKIPPED])
+            partitions = counts[_unpacked(arrays.validate_json(json.dumps(rungs)), _BYTE)]
+            fields["partitions"] = arrays.dump_python(_packed(partitions, _COUNT), mode="json")
+            if kind == "table":
+                fields["bins"] = [2**k / 0.6 for k in range(6)]
+            else:
+                start_cuts = _packed(even_cuts(size, 12), _BYTE)
+                fields["start_cuts"] = arrays.dump_python(start_cuts, mode="json")
+            return fields | {"kind": kind, "deviations": 6}
+    return one
 
 
-def _loaded_invariant(one: _Invariant, size: int) -> Invariant:
-    proofs = {name: decode_proof(proof) for name, proof in one.proofs.items()}
-    return Invariant(Barrier.decode(one.graph, one.frame, size), one.k, proofs)
+def _stored(one: Certificate) -> Any:
+    fields: dict[str, Any] = dict(vars(one))
+    for name, value in vars(one).items():
+        match value:
+            case Barrier():
+                fields["graph"], fields["frame"] = fields.pop(name).encode()
+            case Frame():
+                fields[name] = value.encode()
+            case np.ndarray():
+                fields[name] = _packed(value, _COUNT if name == "partitions" else _BYTE)
+            case Invariant() | Table() | Drift():
+                fields[name] = _stored(value)
+    if isinstance(one, Invariant):
+        fields["proofs"] = {name: encode_proof(proof) for name, proof in one.proofs.items()}
+    kinds = {Invariant: _Invariant, Table: _Table, Drift: _Drift, Pinned: _Pinned}
+    return kinds[type(one)](**fields)
 
 
-def _loaded_bound(one: _Table | _Drift, size: int) -> Table | Drift:
-    core = _loaded_invariant(one.core, size) if one.core else None
-    rungs = _unpacked(*one.rungs)
-    if isinstance(one, _Table):
-        frame = Frame.decode(one.frame, size)
-        return Table(frame, one.blocks, one.block_cells, rungs, one.steps, core)
-    logarithm, cuts = Barrier.decode(one.graph, one.frame, size), _unpacked(*one.cuts).ravel()
-    return Drift(one.rule, one.k, logarithm, one.floor, one.a, one.b, cuts, rungs, core)
+def _packed(array: NDArray[Any], item: np.dtype[Any]) -> _Array:
+    return len(array), zlib.compress(array.astype(item).tobytes())
 
 
-def _packed(array: Bytes) -> tuple[int, bytes]:
-    return len(array), zlib.compress(array.tobytes())
-
-
-def _unpacked(rows: int, data: bytes) -> Bytes:
-    flat = np.frombuffer(zlib.decompressobj().decompress(data, _MAX_ARRAY_BYTES), np.uint8)
-    if not 0 < rows <= _MAX_ARRAY_BYTES or len(flat) % rows:
+def _unpacked(array: _Array, item: np.dtype[Any]) -> NDArray[Any]:
+    rows, data = array
+    flat = zlib.decompressobj().decompress(data, _MAX_ARRAY_ITEMS * item.itemsize)
+    if not 0 < rows <= _MAX_ARRAY_ITEMS or len(flat) % (rows * item.itemsize):
         raise Damaged("an array in a certificate does not have the length that it states")
-    return flat.reshape(rows, len(flat) // rows).copy()
+    return np.frombuffer(flat, item).reshape(rows, -1).astype(item.type)

@@ -1,7 +1,7 @@
 """Branch and bound on ReLUs and curves, for obligations with too many inputs to split the box.
 
-Each piece is relaxed by the checker's own engine. Descent closes most pieces, or points to the bend
-whose relaxation costs most. Where it does neither, the piece is solved as a linear program.
+Each subdomain is relaxed by the checker's own engine. Descent closes most, or points to the
+relaxation that costs most. Where it does neither, the subdomain is solved as a linear program.
 """
 
 from collections.abc import Callable
@@ -10,33 +10,38 @@ from typing import TypeVar
 
 import numpy as np
 
-from safehold_offline.check.engine.bounds import LANES, forward, make_space
-from safehold_offline.check.engine.forest import carve
+from safehold_offline.check.engine.bounds import LANES, forward, make_workspace
 from safehold_offline.check.engine.program import INPUT, LINEAR, Program
-from safehold_offline.check.engine.splits import MAX_DEPTH, load_pieces, pose
+from safehold_offline.check.engine.splits import load_subdomains, pose
 from safehold_offline.jobs import Deadline
 from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.ideal import evaluate_ideal
-from safehold_offline.model.obligation import Flags, Indices, Obligation, Reals, SplitProof
+from safehold_offline.model.obligation import (
+    MAX_DEPTH,
+    Flags,
+    Indices,
+    Obligation,
+    Reals,
+    SplitProof,
+)
 from safehold_offline.model.verdict import Candidate, Refuted, Unknown
-from safehold_offline.search.bends import choose_bend, find_bends
-from safehold_offline.search.descent import Pieces, Scratch, Workspace, descend, sift
-from safehold_offline.search.forest import NO_SPLITS, Forest
-from safehold_offline.search.relaxation import Optimum, Relaxation
+from safehold_offline.search.descent import Posed, Scratch, Subdomains, descend, sift
+from safehold_offline.search.nonlinear import choose_split, find_nonlinear
+from safehold_offline.search.relaxation import Relaxation
+from safehold_offline.search.tree import GrowingTree
 
 C = TypeVar("C")
 # Given the boxes' positions and a likely violation in each, says which boxes are now refuted.
 Refute = Callable[[Indices, Reals], Flags]
 
 TOO_CLOSE = Unknown("the property is within rounding error of failing, or a value may overflow")
-MAX_ENTRIES = 20_000_000  # in a proof's rows, at 12 bytes each
+MAX_ENTRIES = 20_000_000  # multipliers in a proof, at 12 bytes each
 TOO_LARGE = Unknown(f"the proof would have more than {MAX_ENTRIES:,} multipliers")
 
 _ROUNDS = 12
 _MOST_PREMISES = 8  # with more, descent seldom converges
-_ROW_CELLS_A_BATCH = 1 << 17
+_WEIGHTS_A_BATCH = 1 << 17
 _NARROWEST = 2.0**-24  # share of an input's range
-_DEEPEST = MAX_DEPTH - 32  # leaves room for the splits that tell boxes apart
 _TIGHTENING_SLACK = 1e-3  # share of a value's range
 _NEAR = 1e-6
 # A violation over the reals rules out a proof, even if it does not replay. After this many the
@@ -73,7 +78,7 @@ def prove_by_branching(
             false_alarms += 1
         return np.full(len(points), bool(found) or false_alarms >= _MOST_FALSE_ALARMS)
 
-    outcome = _Search(obligation, None, refute, deadline).run()
+    outcome = _Search(obligation, obligation.lower, obligation.upper, refute, deadline).run()
     if outcome.proof:
         return Candidate(outcome.proof)
     return Refuted(found[0]) if found else outcome.doubt or TOO_CLOSE
@@ -83,183 +88,189 @@ def prove_on_boxes(
     obligation: Obligation, lower: Reals, upper: Reals, refute: Refute, deadline: Deadline
 ) -> Outcome:
     """Decide the obligation on the box of each row of `lower` and `upper`."""
-    return _Search(obligation, (lower, upper), refute, deadline).run()
+    return _Search(obligation, lower, upper, refute, deadline).run()
 
 
 class _Search:
     def __init__(
-        self,
-        obligation: Obligation,
-        boxes: tuple[Reals, Reals] | None,
-        refute: Refute,
-        deadline: Deadline,
+        self, obligation: Obligation, lower: Reals, upper: Reals, refute: Refute, deadline: Deadline
     ) -> None:
         self.obligation, self.refute, self.deadline = obligation, refute, deadline
-        self.program, self.problem = pose(obligation)
-        self.space, self.bends = make_space(self.program), find_bends(self.program)
-        scratch, deep = Scratch.empty(len(self.program.kind)), _has_hidden_bends(self.program)
-        self.work = Workspace(self.program, self.problem, self.bends, self.space, scratch, deep)
-        self.relaxation = Relaxation(self.program)
+        self.program, self.problem = program, problem = pose(obligation, lower, upper)
+        self.work = make_workspace(program, _has_hidden_layers(program))
+        self.nonlinear, self.relaxation = find_nonlinear(program), Relaxation(program)
+        scratch = Scratch.empty(len(program.opcode))
+        self.posed = Posed(program, problem, self.nonlinear, self.work, scratch)
         self.rounds = _ROUNDS if len(obligation.premises) <= _MOST_PREMISES else 0
-        carved, roots = carve(*boxes, 0) if boxes else (NO_SPLITS, np.zeros(1, np.int32))
-        self.forest = Forest(self.program, carved, np.ascontiguousarray(roots))
-        self.alive = np.ones(len(roots), np.bool_)
+        self.value_of = np.zeros(len(program.opcode), np.int32)  # by operation
+        operations, values = np.unique(program.of_value, return_index=True)
+        self.value_of[operations] = values
+        self.tree = GrowingTree(len(problem.lower))
+        self.alive = np.ones(len(problem.lower), np.bool_)  # by root
         self.doubt: Unknown | None = None
 
     def run(self) -> Outcome:
         goals = len(self.obligation.goals)
-        size = LANES * max(1, _ROW_CELLS_A_BATCH // (LANES * goals * len(self.program.kind)))
+        size = LANES * max(1, _WEIGHTS_A_BATCH // (LANES * goals * len(self.program.opcode)))
         roots = self._unsettled_roots(goals)
-        # Depth first, so that few pieces wait.
+        # Depth first, so that few subdomains wait.
         waiting = [roots] if self.rounds or len(self.alive) > 1 else self._tighten(roots)
         while waiting:
-            if self.deadline.passed or self.forest.entries > MAX_ENTRIES:
-                for pieces in waiting:
-                    self._give_up(pieces.root, TIMED_OUT if self.deadline.passed else TOO_LARGE)
+            if self.deadline.passed or self.tree.entries > MAX_ENTRIES:
+                for batch in waiting:
+                    self._give_up(batch.node, TOO_LARGE)
                 break
-            pieces = _pop(waiting, size)
-            pieces = self._examine(pieces.take(self.alive[pieces.root]))
-            if len(pieces.number):
+            batch = self._examine(self._living(_pop(waiting, size)))
+            if len(batch.node):
                 # Those nearest to a violation go first, so that a counterexample turns up early.
-                waiting.append(self.forest.split(pieces.take(pieces.excess.max(axis=1).argsort())))
-        proof = self.forest.proof(self.alive, self.work.deep) if self.alive.any() else None
+                waiting.append(self._split(batch.take(batch.excess.max(axis=1).argsort())))
+        proof = self.tree.proof(self.work.refine, self.alive) if self.alive.any() else None
         return Outcome(self.alive, proof, self.doubt)
 
-    def _unsettled_roots(self, goals: int) -> Pieces:
-        """Most of many boxes need no row. Setting those aside lets the others fill the lanes."""
-        numbers = self.forest.roots
-        settled = np.full(len(numbers), len(numbers) > 1)
-        if settled.any():
-            sift(self.work, self.forest.tree, numbers, settled)
-        done, left = (np.flatnonzero(which).astype(np.int32) for which in (settled, ~settled))
-        self.forest.close_without_rows(done, goals)
-        return Pieces.at(numbers[left], left, self.program, goals)
+    def _unsettled_roots(self, goals: int) -> Subdomains:
+        """Most of many boxes need no multipliers. Without them the others fill the lanes."""
+        roots = np.arange(len(self.alive), dtype=np.int32)
+        settled = np.full(len(roots), len(roots) > 1)
+        for start in range(0, settled.sum(), LANES):
+            self._load(roots[start : start + LANES])
+            sift(self.problem, self.work, settled[start : start + LANES])
+        none = np.zeros((settled.sum(), goals, 0))
+        self.tree.close(roots[settled], roots[:0], none, none != 0)
+        return Subdomains.at(roots[~settled], self.program, goals)
 
-    def _examine(self, pieces: Pieces) -> Pieces:
+    def _examine(self, batch: Subdomains) -> Subdomains:
         """Those that are still to be cut."""
-        pieces = self._try_points(self._descend(pieces, self.rounds))
-        is_hard = pieces.step < 0 if self.rounds else np.ones(len(pieces.step), np.bool_)
+        batch = self._try_points(self._descend(batch, self.rounds))
+        is_hard = (batch.operation < 0) | (not self.rounds)
         if is_hard.any():
-            pieces = _joined([pieces.take(~is_hard), self._solve(pieces.take(is_hard))])
-        self._give_up(pieces.root[(pieces.step < 0) | (pieces.depth >= _DEEPEST)], TOO_CLOSE)
-        return pieces.take(self.alive[pieces.root])
+            batch = _joined([batch.take(~is_hard), self._solve(batch.take(is_hard))])
+        hopeless = (batch.operation < 0) | (self.tree.depth[batch.node] >= MAX_DEPTH)
+        self._give_up(batch.node[hopeless], TOO_CLOSE)
+        return self._living(batch)
 
-    def _descend(self, pieces: Pieces, rounds: int) -> Pieces:
+    def _descend(self, batch: Subdomains, rounds: int) -> Subdomains:
         """Those that stay open."""
-        descend(self.work, self.forest.tree, pieces, rounds)
-        closed = np.asarray((pieces.excess < 0).all(axis=1))
-        self.forest.close(pieces.take(closed))
-        return pieces.take(~closed)
+        descend(self.posed, self.tree.tree, batch, rounds)
+        is_closed = np.asarray((batch.excess < 0).all(axis=1))
+        closed, names = batch.take(is_closed), np.append(self.value_of, -1 - self.value_of)
+        used = np.dstack((closed.weights != 0, ~np.isnan(closed.slopes)))
+        used &= np.isfinite(closed.excess)[:, :, None]  # the other goals are settled by ranges
+        self.tree.close(closed.node, names, np.dstack((closed.weights, closed.slopes)), used)
+        return batch.take(~is_closed)
 
-    def _try_points(self, pieces: Pieces) -> Pieces:
-        if len(pieces.number):
-            self.alive[pieces.root[self.refute(pieces.root, pieces.point)]] = False
-        return pieces.take(self.alive[pieces.root])
+    def _split(self, batch: Subdomains) -> Subdomains:
+        halves = self.tree.split(batch.node, self.value_of[batch.operation], batch.threshold)
+        return batch.take(np.arange(len(halves)) // 2)._replace(node=halves)
 
-    def _give_up(self, roots: Indices, doubt: Unknown) -> None:
-        if self.alive[roots].any():
+    def _living(self, batch: Subdomains) -> Subdomains:
+        return batch.take(self.alive[self.tree.root[batch.node]])
+
+    def _try_points(self, batch: Subdomains) -> Subdomains:
+        if len(roots := self.tree.root[batch.node]):
+            self.alive[roots[self.refute(roots, batch.point)]] = False
+        return self._living(batch)
+
+    def _give_up(self, nodes: Indices, doubt: Unknown) -> None:
+        if self.alive[roots := self.tree.root[nodes]].any():
             self.doubt = TIMED_OUT if self.deadline.passed else doubt
             self.alive[roots] = False
 
-    def _load(self, numbers: Indices) -> None:
-        load_pieces(self.problem, self.space, self.forest.tree, numbers)
-        forward(self.program, self.space, self.work.deep)
+    def _load(self, nodes: Indices) -> None:
+        load_subdomains(self.program, self.problem, self.work, self.tree.tree, nodes)
+        forward(self.program, self.work)
 
-    def _solve(self, pieces: Pieces) -> Pieces:
+    def _solve(self, batch: Subdomains) -> Subdomains:
         """By linear programs. Gives those that stay open, each with its cut."""
-        for index in range(len(pieces.number)):
+        for index, root in enumerate(self.tree.root[batch.node]):
             if index % LANES == 0:
-                self._load(pieces.number[index : index + LANES])
-            if self.alive[pieces.root[index]] and not self.deadline.passed:
-                self._solve_one(pieces.take(slice(index, index + 1)), index % LANES)
-        # The checker's test may still fail a row that the solver is content with.
-        tested = pieces._replace(step=pieces.step.copy(), threshold=pieces.threshold.copy())
-        return pieces.take(np.isin(pieces.number, self._descend(tested, 0).number))
+                self._load(batch.node[index : index + LANES])
+            if self.alive[root] and not self.deadline.passed:
+                self._solve_one(batch.take(slice(index, index + 1)), index % LANES)
+        # The checker's test may still fail multipliers that the solver is content with.
+        tested = batch._replace(operation=batch.operation.copy(), threshold=batch.threshold.copy())
+        return batch.take(np.isin(batch.node, self._descend(tested, 0).node))
 
-    def _solve_one(self, piece: Pieces, lane: int) -> None:
-        piece.step[0], piece.threshold[0] = self._across_input(lane)
-        if self.space.defined[lane] < len(self.program.kind):
+    def _solve_one(self, one: Subdomains, lane: int) -> None:
+        program, work = self.program, self.work
+        low, high = work.lower[: program.inputs, lane], work.upper[: program.inputs, lane]
+        # With nothing nonlinear left to cut, a smaller box still tightens the rounding error.
+        one.operation[0], one.threshold[0] = self._least_cut_input(low, high)
+        if work.defined[lane] < len(program.opcode):
             return
-        self.relaxation.load(self.space, lane)
-        best, excess = None, piece.excess[0]
+        self.relaxation.load(work, lane)
+        best, excess = None, one.excess[0]
         for goal in np.argsort(-excess)[: np.count_nonzero(excess >= 0)]:
-            steps = self.problem.goal_step[slice(*self.problem.goal_first[goal : goal + 2])]
-            best = self.relaxation.maximise(steps, np.ones(len(steps)), self.deadline.remaining)
+            own = self.problem.goal_operation[slice(*self.problem.goal_first[goal : goal + 2])]
+            best = self.relaxation.maximise(own, np.ones(len(own)), self.deadline.remaining)
             if best is not None:
-                piece.weights[0, goal], piece.slopes[0, goal] = best.weights, best.slopes
+                one.weights[0, goal], one.slopes[0, goal] = best.weights, best.slopes
             if best is None or best.depth >= 0:
                 break
-        self._choose_cut(piece, lane, best)
-
-    def _choose_cut(self, piece: Pieces, lane: int, best: Optimum | None) -> None:
-        weights = best.line_weights if best else np.zeros(len(self.program.kind))
-        step, at, _ = choose_bend(self.program, self.bends, self.space, lane, weights)
-        # With no bend left, a smaller box still tightens the rounding error.
-        if step >= 0:
-            piece.step[0], piece.threshold[0] = step, at
+        # As a column, like those of the workspace, so that one compiled version serves both.
+        weights = work.weight[:, lane]
+        weights[:] = best.line_weights if best else 0
+        x, at, _ = choose_split(program, self.nonlinear, work, lane, weights)
+        if x >= 0:
+            one.operation[0], one.threshold[0] = x, at
         if best and best.depth > -_NEAR:
-            inputs = self.program.inputs
-            ends = self.space.lower[:inputs, lane], self.space.upper[:inputs, lane]
-            piece.point[0] = np.clip(best.steps[:inputs], *ends)
-            self._try_points(piece)
+            one.point[0] = np.clip(best.values[: program.inputs], low, high)
+            self._try_points(one)
 
-    def _across_input(self, lane: int) -> tuple[int, float]:
-        """The middle of the input that has been cut least, or -1 if all are cut too fine."""
-        inputs = self.program.inputs
-        low, high = self.space.lower[:inputs, lane], self.space.upper[:inputs, lane]
+    def _least_cut_input(self, low: Reals, high: Reals) -> tuple[int, float]:
+        """And its middle; or -1 if all are cut too fine."""
         middle, whole = (low + high) / 2, self.obligation.upper - self.obligation.lower
         width = np.where((low < middle) & (middle < high), high - low, 0)
         share = width / np.where(whole, whole, 1)
         widest = int(share.argmax())
         return (widest if share[widest] > _NARROWEST else -1), middle[widest]
 
-    def _tighten(self, piece: Pieces) -> list[Pieces]:
-        """Cut off the part of each ReLU's range that the premises rule out; give all the pieces.
+    def _tighten(self, one: Subdomains) -> list[Subdomains]:
+        """Cut off the part of each ReLU's range that the premises rule out; give all the parts.
 
         The engine takes ranges from the box alone, and a relaxation is only as good as its range.
         """
-        pieces, space = [], self.space
-        for x in self.bends.source[np.isfinite(self.bends.corner)][: MAX_DEPTH // 4]:
+        parts, work = [], self.work
+        for x in self.nonlinear.source[np.isfinite(self.nonlinear.breakpoint)][: MAX_DEPTH // 4]:
             for sign in (1, -1):
-                self._load(piece.number)
-                low, high = space.lower[x, 0], space.upper[x, 0]
-                if not low < 0 < high or space.empty[0] or space.defined[0] < len(space.lower):
+                self._load(one.node)
+                low, high = work.lower[x, 0], work.upper[x, 0]
+                if not low < 0 < high or work.empty[0] or work.defined[0] < len(work.lower):
                     break
-                self.relaxation.load(space, 0)
+                self.relaxation.load(work, 0)
                 aim = np.array([x]), np.array([float(sign)])
                 if (best := self.relaxation.maximise(*aim, self.deadline.remaining)) is None:
                     continue
                 end = sign * (best.depth + _TIGHTENING_SLACK * (high - low))
                 if low < end < high:
-                    piece.step[0], piece.threshold[0] = x, end
-                    halves = self.forest.split(piece)
-                    piece, outside = (halves.take(slice(k, k + 1)) for k in (0, 1)[::sign])
+                    one.operation[0], one.threshold[0] = x, end
+                    halves = self._split(one)
+                    one, outside = (halves.take(slice(k, k + 1)) for k in (0, 1)[::sign])
                     outside.weights[:], outside.slopes[:] = best.weights, best.slopes
-                    pieces.append(outside)
-        return [*pieces, piece]
+                    parts.append(outside)
+        return [*parts, one]
 
 
-def _has_hidden_bends(program: Program) -> bool:
-    """Whether a bend's operand depends on another bend. Only then do backward passes narrow it."""
-    bent = np.zeros(len(program.kind), np.bool_)
-    for i, kind in enumerate(program.kind):
-        behind = bent[program.operand[program.first[i] : program.first[i + 1]]].any()
-        if behind and kind != LINEAR:
+def _has_hidden_layers(program: Program) -> bool:
+    """Whether one nonlinear operation depends on another. Only then does refining narrow it."""
+    nonlinear = np.zeros(len(program.opcode), np.bool_)
+    for i, opcode in enumerate(program.opcode):
+        behind = nonlinear[program.operand[program.first[i] : program.first[i + 1]]].any()
+        if behind and opcode != LINEAR:
             return True
-        bent[i] = behind or kind not in (INPUT, LINEAR)
+        nonlinear[i] = behind or opcode not in (INPUT, LINEAR)
     return False
 
 
-def _pop(waiting: list[Pieces], count: int) -> Pieces:
+def _pop(waiting: list[Subdomains], count: int) -> Subdomains:
     parts = []
     while waiting and count > 0:
         last = waiting.pop()
-        if len(last.number) > count:
+        if len(last.node) > count:
             waiting.append(last.take(slice(-count)))
         parts.append(last.take(slice(-count, None)))
-        count -= len(last.number)
+        count -= len(last.node)
     return _joined(parts)
 
 
-def _joined(parts: list[Pieces]) -> Pieces:
-    return Pieces._make(map(np.concatenate, zip(*parts, strict=True)))
+def _joined(parts: list[Subdomains]) -> Subdomains:
+    return Subdomains._make(map(np.concatenate, zip(*parts, strict=True)))

@@ -1,8 +1,8 @@
-"""Finds a row for each goal of many pieces at once, by gradient descent on the checker's bound.
+"""Finds multipliers for many subdomains at once, by gradient descent on the checker's bound.
 
-The unknowns are the multipliers of the values that were cut and the slopes below open ReLUs, as in
-Wang et al., Beta-CROWN (NeurIPS 2021). At best the result equals that of the linear program, at a
-small share of its cost.
+The unknowns are the multipliers of the values that were cut and the slopes below unstable ReLUs,
+as in Wang et al., Beta-CROWN (NeurIPS 2021). At best the result equals that of the linear program,
+at a small share of its cost.
 """
 
 import math
@@ -14,345 +14,322 @@ from numpy.typing import NDArray
 from safehold_offline.check.engine.bounds import (
     LANES,
     REMAINDER,
-    Space,
+    Workspace,
     backward,
     clear_weights,
     forward,
 )
-from safehold_offline.check.engine.program import INPUT, KINK, LINEAR, PRODUCT, Program
+from safehold_offline.check.engine.program import LINEAR, RELU, Program
 from safehold_offline.check.engine.splits import (
     Problem,
-    Tree,
     least_at_violation,
-    load_pieces,
+    load_subdomains,
     settled_by_ranges,
 )
-from safehold_offline.model.compiled import kernel
-from safehold_offline.model.obligation import Flags, Indices, Reals
-from safehold_offline.search.bends import Bends, choose_bend
+from safehold_offline.model.compiled import kernel, subroutine
+from safehold_offline.model.obligation import Flags, Indices, Reals, Tree
+from safehold_offline.search.nonlinear import Nonlinear, choose_split
 
 _WEIGHT_RATE, _SLOPE_RATE, _DECAY = 0.1, 0.3, 0.92
-_MOMENTUM, _MEMORY = 0.5, 0.95  # Adam's two averages
+_BETA_1, _BETA_2 = 0.5, 0.95  # Adam's
 _POINT_MEMORY = 0.8
 _WEIGHT, _SLOPE = range(2)  # the kinds of unknown
 
 
-class Pieces(NamedTuple):
-    """Open pieces, and what is known of them. The first index is the piece."""
+class Subdomains(NamedTuple):
+    """Open nodes of the tree, and what is known of them. The first index is the subdomain."""
 
-    number: Indices
-    root: Indices
-    depth: Indices
-    # By goal and step, the rows so far. They start as the parent's.
+    node: Indices
+    # By goal and operation, the multipliers and slopes so far. They start as the parent's.
     weights: Reals
     slopes: Reals  # NaN for the engine's own
-    excess: Reals  # by goal, how far the row is from closing it; negative once it does
+    excess: Reals  # by goal, how far those are from closing it; negative once they do
     # For the worst goal: a likely violation, and the cut that should help it most.
     point: Reals
-    step: Indices  # -1 if no cut looks useful
+    operation: Indices  # -1 if no cut looks useful
     threshold: Reals
 
     @classmethod
-    def at(cls, numbers: Indices, roots: Indices, program: Program, goals: int) -> "Pieces":
-        count = len(roots)
-        rows = (count, goals, len(program.kind))
-        return cls(
-            *(numbers, roots, np.zeros(count, np.int32)),
-            *(np.zeros(rows), np.full(rows, np.nan), np.zeros((count, goals))),
-            *(np.zeros((count, program.inputs)), np.zeros(count, np.int32), np.zeros(count)),
-        )
+    def at(cls, nodes: Indices, program: Program, goals: int) -> "Subdomains":
+        count, shape = len(nodes), (len(nodes), goals, len(program.opcode))
+        by_goal = np.zeros(shape), np.full(shape, np.nan), np.zeros((count, goals))
+        point = np.zeros((count, program.inputs))
+        return cls(nodes, *by_goal, point, np.zeros(count, np.int32), np.zeros(count))
 
-    def take(self, which: Flags | NDArray[np.intp] | slice) -> "Pieces":
-        return Pieces._make(array[which] for array in self)
+    def take(self, which: Flags | NDArray[np.intp] | slice) -> "Subdomains":
+        return Subdomains._make(array[which] for array in self)
 
 
 class Scratch(NamedTuple):
-    """By step and lane, unless said otherwise."""
+    """By operation and lane, unless said otherwise."""
 
-    is_cut: Flags
     floor: Reals  # of each value, at a violation
     reach: Reals  # half the width of its affine form's range
-    rate: Reals  # first by kind; zero for an unknown that stays as it is
     weights: Reals
     best_weights: Reals
-    usual_slopes: Reals
     best_slopes: Reals
-    pace: Reals  # Adam's two averages, first by kind
-    power: Reals
     values: Reals  # where the relaxed sum is greatest
     mean_values: Reals  # of the inputs, over the last rounds
-    has_weight: Flags  # by step: in some lane
-    has_slope: Flags
+    rate: Reals  # first by kind, as are Adam's moments; zero for an unknown that stays as it is
+    first_moment: Reals
+    second_moment: Reals
     excess: Reals  # by lane
     best_excess: Reals
     worst_excess: Reals
     is_open: Flags
+    is_cut: Flags
+    has_weight: Flags  # by operation: in some lane
+    has_slope: Flags
 
     @classmethod
-    def empty(cls, steps: int) -> "Scratch":
-        floor, reach, weights, best, usual, slopes, values, mean = np.zeros((8, steps, LANES))
-        rate, pace, power = np.zeros((3, 2, steps, LANES))
-        has_weight, has_slope = np.zeros((2, steps), np.bool_)
-        excess, best_excess, worst_excess = np.zeros((3, LANES))
-        return cls(
-            *(np.zeros((steps, LANES), np.bool_), floor, reach, rate, weights, best, usual, slopes),
-            *(pace, power, values, mean, has_weight, has_slope),
-            *(excess, best_excess, worst_excess, np.zeros(LANES, np.bool_)),
-        )
+    def empty(cls, count: int) -> "Scratch":
+        reals = *np.zeros((7, count, LANES)), *np.zeros((3, 2, count, LANES)), *np.zeros((3, LANES))
+        flags = (np.zeros(shape, np.bool_) for shape in (LANES, (count, LANES), count, count))
+        return cls._make((*reals, *flags))
 
 
-class Workspace(NamedTuple):
+class Posed(NamedTuple):
     """An obligation as the engine takes it, and room to work on it."""
 
     program: Program
     problem: Problem
-    bends: Bends
-    space: Space
+    nonlinear: Nonlinear
+    work: Workspace
     scratch: Scratch
-    deep: bool
 
 
 @kernel
-def sift(work: Workspace, tree: Tree, numbers: Indices, settled: Flags) -> None:
-    """Clear `settled` for each piece that needs a row, going by one forward pass."""
-    program, problem, _, space, _, deep = work
-    for start in range(0, len(numbers), LANES):
-        load_pieces(problem, space, tree, numbers[start : start + LANES])
-        forward(program, space, deep)
-        for lane in range(min(LANES, len(numbers) - start)):
-            for goal in range(len(problem.goal_first) - 1):
-                settled[start + lane] &= settled_by_ranges(problem, space, goal, lane)
+def sift(problem: Problem, work: Workspace, settled: Flags) -> None:
+    """After a forward pass: clear `settled` for each lane in which a goal needs multipliers."""
+    for lane in range(len(settled)):
+        for goal in range(len(problem.goal_first) - 1):
+            settled[lane] &= settled_by_ranges(problem, work, goal, lane)
 
 
 @kernel
-def descend(work: Workspace, tree: Tree, pieces: Pieces, rounds: int) -> None:
-    """Improve each piece's rows. With no rounds, only see whether they close it."""
-    program, problem, _, space, scratch, deep = work
-    steps = len(program.kind)
-    for start in range(0, len(pieces.number), LANES):
-        lanes = min(LANES, len(pieces.number) - start)
-        load_pieces(problem, space, tree, pieces.number[start : start + lanes])
-        for i in range(program.inputs, steps):
+def descend(posed: Posed, tree: Tree, batch: Subdomains, rounds: int) -> None:
+    """Improve each subdomain's multipliers. With no rounds, only see whether they close it."""
+    program, problem, _, work, scratch = posed
+    count = len(program.opcode)
+    for start in range(0, len(batch.node), LANES):
+        lanes = min(LANES, len(batch.node) - start)
+        load_subdomains(program, problem, work, tree, batch.node[start : start + lanes])
+        for i in range(program.inputs, count):
             for lane in range(LANES):
-                low, high = space.lower[i, lane], space.upper[i, lane]
+                low, high = work.lower[i, lane], work.upper[i, lane]
                 scratch.is_cut[i, lane] = low > problem.floor[i] or high < math.inf
-        forward(program, space, deep)
-        for i in range(steps):
+        forward(program, work)
+        for i in range(count):
             for lane in range(LANES):
-                scratch.usual_slopes[i, lane] = space.slope_below[i, lane]
-                scratch.reach[i, lane] = space.spread[i, REMAINDER, lane]
+                scratch.reach[i, lane] = work.spread[i, REMAINDER, lane]
             for j in range(program.inputs):
                 for lane in range(LANES):
-                    scratch.reach[i, lane] += abs(space.form[i, j, lane])
+                    scratch.reach[i, lane] += abs(work.form[i, j, lane])
         for lane in range(lanes):
-            scratch.worst_excess[lane], pieces.step[start + lane] = -1.0, -1
+            scratch.worst_excess[lane], batch.operation[start + lane] = -1.0, -1
         for goal in range(len(problem.goal_first) - 1):
-            if _open_lanes(work, pieces, start, lanes, goal):
-                _take_rows(work, pieces, start, goal, rounds)
-                _improve(program, space, scratch, rounds)
-                _judge_rows(work, pieces, start, goal)
+            if _open_lanes(posed, batch, start, lanes, goal):
+                _load_multipliers(posed, batch, start, goal, rounds)
+                _improve(program, work, scratch, rounds)
+                _judge(posed, batch, start, goal)
 
 
-@kernel
-def _open_lanes(work: Workspace, pieces: Pieces, start: int, lanes: int, goal: int) -> bool:
-    """Mark the lanes in which this goal needs a row, and say whether there is one."""
-    _, problem, _, space, scratch, _ = work
+@subroutine
+def _open_lanes(posed: Posed, batch: Subdomains, start: int, lanes: int, goal: int) -> bool:
+    """Mark the lanes in which this goal needs multipliers, and say whether there is one."""
+    _, problem, _, work, scratch = posed
     any_open = False
     for lane in range(LANES):
         scratch.is_open[lane] = False
         if lane < lanes:
-            settled = settled_by_ranges(problem, space, goal, lane)
-            pieces.excess[start + lane, goal] = -math.inf if settled else math.inf
-            scratch.is_open[lane] = not settled and space.defined[lane] == len(problem.floor)
+            settled = settled_by_ranges(problem, work, goal, lane)
+            batch.excess[start + lane, goal] = -math.inf if settled else math.inf
+            scratch.is_open[lane] = not settled and work.defined[lane] == len(problem.floor)
             any_open |= scratch.is_open[lane]
     return any_open
 
 
-@kernel
-def _clear_rows(space: Space, scratch: Scratch) -> None:
+@subroutine
+def _reset(program: Program, work: Workspace, scratch: Scratch) -> None:
     for i in range(len(scratch.weights)):
         scratch.has_weight[i] = scratch.has_slope[i] = False
         for lane in range(LANES):
-            scratch.floor[i, lane], scratch.weights[i, lane] = space.lower[i, lane], 0.0
-            space.slope_below[i, lane] = scratch.usual_slopes[i, lane]
+            scratch.floor[i, lane], scratch.weights[i, lane] = work.lower[i, lane], 0.0
+            if program.opcode[i] == RELU:
+                work.slope_below[i, 0, lane] = work.usual_slope[i, lane]
             for kind in range(2):
                 scratch.rate[kind, i, lane] = 0.0
-                scratch.pace[kind, i, lane] = scratch.power[kind, i, lane] = 0.0
+                scratch.first_moment[kind, i, lane] = scratch.second_moment[kind, i, lane] = 0.0
 
 
-@kernel
-def _take_rows(work: Workspace, pieces: Pieces, start: int, goal: int, rounds: int) -> None:
-    """Load the rows so far, and choose which of their entries may move."""
-    program, problem, bends, space, scratch, _ = work
-    steps = len(program.kind)
-    goal_steps = problem.goal_step[problem.goal_first[goal] : problem.goal_first[goal + 1]]
-    _clear_rows(space, scratch)
+@subroutine
+def _load_multipliers(posed: Posed, batch: Subdomains, start: int, goal: int, rounds: int) -> None:
+    """Load the multipliers and slopes so far, and choose which may move."""
+    program, problem, nonlinear, work, scratch = posed
+    count = len(program.opcode)
+    own = problem.goal_operation[problem.goal_first[goal] : problem.goal_first[goal + 1]]
+    _reset(program, work, scratch)
     for lane in range(LANES):
         if not scratch.is_open[lane]:
             continue
-        weights, slopes = pieces.weights[start + lane][goal], pieces.slopes[start + lane][goal]
-        # A row may be scaled at will, so one of the goal's values keeps its weight.
+        weights, slopes = batch.weights[start + lane][goal], batch.slopes[start + lane][goal]
+        # Multipliers may be scaled at will, so one of the goal's values keeps its weight.
         anchor, best, unit = -1, -math.inf, 0.0
-        for i in goal_steps:
-            scratch.floor[i, lane] = max(space.lower[i, lane], 0.0)
+        for i in own:
+            scratch.floor[i, lane] = max(work.lower[i, lane], 0.0)
             reach = scratch.reach[i, lane]
-            score = weights[i] * reach if weights[i] > 0 else -space.upper[i, lane] / reach
+            score = weights[i] * reach if weights[i] > 0 else -work.upper[i, lane] / reach
             if score > best:
                 anchor, best = i, score
         if anchor >= 0 and rounds:
             if weights[anchor] <= 0:
                 weights[anchor] = 1.0
             unit = _WEIGHT_RATE * weights[anchor] * scratch.reach[anchor, lane]
-            for i in goal_steps:
+            for i in own:
                 scratch.rate[_WEIGHT, i, lane] = unit / scratch.reach[i, lane]
-        for i in range(program.inputs, steps):
+        for i in range(program.inputs, count):
             if scratch.is_cut[i, lane] or weights[i] != 0:
                 scratch.rate[_WEIGHT, i, lane] = unit / scratch.reach[i, lane]
             scratch.weights[i, lane] = weights[i]
             scratch.has_weight[i] |= weights[i] != 0 or scratch.rate[_WEIGHT, i, lane] != 0
-            if program.kind[i] == KINK and bends.named[i]:
+            if program.opcode[i] == RELU and nonlinear.named[i]:
                 x = program.operand[program.first[i]]
-                if space.lower[x, lane] < 0 < space.upper[x, lane]:
+                if work.lower[x, lane] < 0 < work.upper[x, lane]:
                     scratch.rate[_SLOPE, i, lane], scratch.has_slope[i] = _SLOPE_RATE, True
                 elif rounds:
                     continue
                 if not math.isnan(slopes[i]):
-                    space.slope_below[i, lane] = min(max(slopes[i], program.bias[i]), 1.0)
+                    work.slope_below[i, 0, lane] = min(max(slopes[i], program.bias[i]), 1.0)
         if anchor >= 0:
             scratch.rate[_WEIGHT, anchor, lane] = 0.0
 
 
-@kernel
-def _improve(program: Program, space: Space, scratch: Scratch, rounds: int) -> None:
-    """Leaves the best multipliers and slopes in place, and `space` as their backward pass does."""
-    steps = len(program.kind)
+@subroutine
+def _improve(program: Program, work: Workspace, scratch: Scratch, rounds: int) -> None:
+    """Leaves the best multipliers and slopes in place, and `work` as their backward pass does."""
+    count = len(program.opcode)
     for lane in range(LANES):
         scratch.best_excess[lane] = math.inf
     for done in range(rounds):
-        _bound(program, space, scratch)
+        _bound(program, work, scratch)
         still_open = False
-        for i in range(program.inputs, steps):
+        for i in range(program.inputs, count):
             if done == 0 or scratch.has_weight[i] or scratch.has_slope[i]:
                 for lane in range(LANES):
                     if done == 0 or scratch.excess[lane] < scratch.best_excess[lane]:
                         scratch.best_weights[i, lane] = scratch.weights[i, lane]
-                        scratch.best_slopes[i, lane] = space.slope_below[i, lane]
+                        scratch.best_slopes[i, lane] = work.slope_below[i, 0, lane]
         for lane in range(LANES):
             if scratch.excess[lane] < scratch.best_excess[lane]:
                 scratch.best_excess[lane] = scratch.excess[lane]
             still_open |= scratch.is_open[lane] and scratch.best_excess[lane] >= 0
         if not still_open:
             break
-        _find_values(program, space, scratch, max(1 - _POINT_MEMORY, 1 / (done + 1)))
-        _move(program, space, scratch, done)
-    for i in range(program.inputs, steps if rounds else 0):
+        _find_values(program, work, scratch, max(1 - _POINT_MEMORY, 1 / (done + 1)))
+        _move(program, work, scratch, done)
+    for i in range(program.inputs, count if rounds else 0):
         for lane in range(LANES):
             scratch.weights[i, lane] = scratch.best_weights[i, lane]
-            space.slope_below[i, lane] = scratch.best_slopes[i, lane]
-    _bound(program, space, scratch)
+            work.slope_below[i, 0, lane] = scratch.best_slopes[i, lane]
+    _bound(program, work, scratch)
     if not rounds:
-        _find_values(program, space, scratch, 1.0)
+        _find_values(program, work, scratch, 1.0)
 
 
-@kernel
-def _bound(program: Program, space: Space, scratch: Scratch) -> None:
-    top = len(program.kind) - 1
-    clear_weights(space, top)
+@subroutine
+def _bound(program: Program, work: Workspace, scratch: Scratch) -> None:
+    top = len(program.opcode) - 1
+    clear_weights(work, top)
     for lane in range(LANES):
         scratch.excess[lane] = 0.0
     for i in range(program.inputs, top + 1):
         if scratch.has_weight[i]:
             for lane in range(LANES):
-                w = space.weight[i, lane] = scratch.weights[i, lane]
+                w = work.weight[i, lane] = scratch.weights[i, lane]
                 scratch.excess[lane] -= w * (
-                    scratch.floor[i, lane] if w > 0 else space.upper[i, lane]
+                    scratch.floor[i, lane] if w > 0 else work.upper[i, lane]
                 )
-    backward(program, space, top)
+    backward(program, work, top)
     for lane in range(LANES):
-        scratch.excess[lane] += space.bound[lane]
+        scratch.excess[lane] += work.bound[lane]
 
 
-@kernel
-def _find_values(program: Program, space: Space, scratch: Scratch, share: float) -> None:
-    """Each step on the line that the backward pass chose for it. This is the bound's gradient."""
+@subroutine
+def _find_values(program: Program, work: Workspace, scratch: Scratch, share: float) -> None:
+    """Each result on the line that the backward pass chose. This is the bound's gradient."""
     values = scratch.values
-    for i in range(len(program.kind)):
+    for i in range(len(program.opcode)):
         for lane in range(LANES):
-            rising = space.weight[i, lane] > 0
-            values[i, lane] = space.offset_above[i, lane] if rising else space.offset_below[i, lane]
-        if program.kind[i] == LINEAR:
-            for term in range(program.first[i], program.first[i + 1]):
-                x, slope = program.operand[term], program.weight[term]
+            rising = work.weight[i, lane] > 0
+            values[i, lane] = work.offset_above[i, lane] if rising else work.offset_below[i, lane]
+        for n, term in enumerate(range(program.first[i], program.first[i + 1])):
+            x, slope = program.operand[term], program.weight[term]
+            if program.opcode[i] == LINEAR:
                 for lane in range(LANES):
                     values[i, lane] += slope * values[x, lane]
-        elif program.kind[i] != INPUT:
-            x = program.operand[program.first[i]]
-            for lane in range(LANES):
-                rising = space.weight[i, lane] > 0
-                slope = space.slope_above[i, lane] if rising else space.slope_below[i, lane]
-                values[i, lane] += slope * values[x, lane]
-            if program.kind[i] == PRODUCT:
-                y = program.operand[program.first[i] + 1]
+            else:
                 for lane in range(LANES):
-                    values[i, lane] += space.slope_second[i, lane] * values[y, lane]
+                    above, below = work.slope_above[i, n, lane], work.slope_below[i, n, lane]
+                    slope = above if work.weight[i, lane] > 0 else below
+                    values[i, lane] += slope * values[x, lane]
     for i in range(program.inputs):
         for lane in range(LANES):
             earlier = scratch.mean_values[i, lane] if share < 1 else 0.0
             scratch.mean_values[i, lane] = share * values[i, lane] + (1 - share) * earlier
 
 
-@kernel
-def _move(program: Program, space: Space, scratch: Scratch, done: int) -> None:
+@subroutine
+def _move(program: Program, work: Workspace, scratch: Scratch, done: int) -> None:
     """One step of Adam."""
-    size = _DECAY**done * math.sqrt(1 - _MEMORY ** (done + 1)) / (1 - _MOMENTUM ** (done + 1))
-    for i in range(program.inputs, len(program.kind)):
+    size = _DECAY**done * math.sqrt(1 - _BETA_2 ** (done + 1)) / (1 - _BETA_1 ** (done + 1))
+    for i in range(program.inputs, len(program.opcode)):
         if scratch.has_weight[i]:
             for lane in range(LANES):
                 w, value = scratch.weights[i, lane], scratch.values[i, lane]
-                below, above = value - scratch.floor[i, lane], value - space.upper[i, lane]
+                below, above = value - scratch.floor[i, lane], value - work.upper[i, lane]
                 gradient = below if w > 0 else above if w < 0 else min(below, 0.0) + max(above, 0.0)
                 moved = w - size * _adam(scratch, _WEIGHT, i, lane, gradient)
                 scratch.weights[i, lane] = moved if moved * w >= 0 else 0.0
         if scratch.has_slope[i]:
             x = program.operand[program.first[i]]
             for lane in range(LANES):
-                gradient = min(space.weight[i, lane], 0.0) * scratch.values[x, lane]
-                moved = space.slope_below[i, lane]
+                gradient = min(work.weight[i, lane], 0.0) * scratch.values[x, lane]
+                moved = work.slope_below[i, 0, lane]
                 moved -= size * _adam(scratch, _SLOPE, i, lane, gradient)
-                space.slope_below[i, lane] = min(max(moved, program.bias[i]), 1.0)
+                work.slope_below[i, 0, lane] = min(max(moved, program.bias[i]), 1.0)
 
 
-@kernel
+@subroutine
 def _adam(scratch: Scratch, kind: int, i: int, lane: int, gradient: float) -> float:
-    pace: float = _MOMENTUM * scratch.pace[kind, i, lane] + (1 - _MOMENTUM) * gradient
-    power = _MEMORY * scratch.power[kind, i, lane] + (1 - _MEMORY) * gradient * gradient
-    scratch.pace[kind, i, lane], scratch.power[kind, i, lane] = pace, power
-    rate: float = scratch.rate[kind, i, lane]
-    return rate * pace / math.sqrt(power + 1e-300)
+    first = _BETA_1 * scratch.first_moment[kind, i, lane] + (1 - _BETA_1) * gradient
+    second = _BETA_2 * scratch.second_moment[kind, i, lane] + (1 - _BETA_2) * gradient * gradient
+    scratch.first_moment[kind, i, lane], scratch.second_moment[kind, i, lane] = first, second
+    return float(scratch.rate[kind, i, lane] * first / math.sqrt(second + 1e-300))
 
 
-@kernel
-def _judge_rows(work: Workspace, pieces: Pieces, start: int, goal: int) -> None:
-    """Store the rows, and put them to the checker's own test."""
-    program, problem, bends, space, scratch, _ = work
+@subroutine
+def _judge(posed: Posed, batch: Subdomains, start: int, goal: int) -> None:
+    """Store the multipliers, and put them to the checker's own test."""
+    program, problem, nonlinear, work, scratch = posed
     for lane in range(LANES):
         if not scratch.is_open[lane]:
             continue
-        piece, least = start + lane, 0.0
-        for i in range(len(program.kind) - 1, program.inputs - 1, -1):
-            w = pieces.weights[piece, goal, i] = scratch.weights[i, lane]
+        at, least = start + lane, 0.0
+        for i in range(len(program.opcode) - 1, program.inputs - 1, -1):
+            w = batch.weights[at, goal, i] = scratch.weights[i, lane]
             if w != 0:
-                least += least_at_violation(program, problem, space, goal, lane, i, w)
-            slope = space.slope_below[i, lane]
-            used = space.weight[i, lane] < 0 and slope != scratch.usual_slopes[i, lane]
-            pieces.slopes[piece, goal, i] = slope if used and bends.named[i] else math.nan
-        excess = space.bound[lane] - least
-        pieces.excess[piece, goal] = excess = excess if math.isfinite(excess) else math.inf
+                least += least_at_violation(program, problem, work, goal, lane, i, w)
+            slope = work.slope_below[i, 0, lane]
+            used = work.weight[i, lane] < 0 and slope != work.usual_slope[i, lane]
+            free = program.opcode[i] == RELU and nonlinear.named[i]
+            batch.slopes[at, goal, i] = slope if used and free else math.nan
+        excess = work.bound[lane] - least
+        batch.excess[at, goal] = excess = excess if math.isfinite(excess) else math.inf
         if excess >= 0 and excess > scratch.worst_excess[lane]:
             scratch.worst_excess[lane] = excess
             for j in range(program.inputs):
                 value = scratch.mean_values[j, lane]
-                pieces.point[piece, j] = min(max(value, space.lower[j, lane]), space.upper[j, lane])
-            step, at, loss = choose_bend(program, bends, space, lane, space.weight[:, lane])
-            # If all the bends together cannot account for the excess, descent has not converged.
-            pieces.step[piece], pieces.threshold[piece] = (step if loss > excess else -1), at
+                batch.point[at, j] = min(max(value, work.lower[j, lane]), work.upper[j, lane])
+            x, point, loss = choose_split(program, nonlinear, work, lane, work.weight[:, lane])
+            # If all relaxations together cannot account for the excess, descent has not converged.
+            batch.operation[at], batch.threshold[at] = (x if loss > excess else -1), point

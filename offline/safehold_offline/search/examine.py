@@ -1,4 +1,4 @@
-"""Looks at pieces of a box: finds multipliers that close them, or else the input to split."""
+"""Looks at subdomains of a box: finds multipliers that close them, or else the input to split."""
 
 import math
 from typing import NamedTuple
@@ -6,25 +6,24 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from safehold_offline.check.engine.bounds import LANES, Space, backward, clear_weights, forward
+from safehold_offline.check.engine.bounds import LANES, Workspace, backward, clear_weights, forward
 from safehold_offline.check.engine.lines import line_above
 from safehold_offline.check.engine.program import INPUT, LINEAR, Program
 from safehold_offline.check.engine.splits import (
     Problem,
-    Tree,
     least_at_violation,
-    load_pieces,
+    load_subdomains,
     settled_by_ranges,
 )
-from safehold_offline.model.compiled import kernel
-from safehold_offline.model.obligation import Indices, Reals
+from safehold_offline.model.compiled import kernel, subroutine
+from safehold_offline.model.obligation import Indices, Reals, Tree
 
 # A linear dependence costs no precision, so it counts for little when choosing what to split.
 _LINEAR_SHARE = 0.02
 
 
 class Examined(NamedTuple):
-    """The first index is the piece."""
+    """The first index is the subdomain."""
 
     excess: Reals  # how far the worst goal is from closing; negative once all are closed
     weights: Reals  # by goal and constraint: the premises, and then that goal's values
@@ -34,10 +33,10 @@ class Examined(NamedTuple):
     corner: Reals  # where the worst goal's linear bound is greatest
 
     @classmethod
-    def empty(cls, pieces: int, inputs: int, goals: int, constraints: int) -> "Examined":
-        lower, upper, corner = np.empty((3, pieces, inputs))
-        weights = np.zeros((pieces, goals, constraints))
-        return cls(np.empty(pieces), weights, np.zeros(pieces, np.int32), lower, upper, corner)
+    def empty(cls, nodes: int, inputs: int, goals: int, constraints: int) -> "Examined":
+        lower, upper, corner = np.empty((3, nodes, inputs))
+        weights = np.zeros((nodes, goals, constraints))
+        return cls(np.empty(nodes), weights, np.zeros(nodes, np.int32), lower, upper, corner)
 
     def part(self, which: slice) -> "Examined":
         return Examined._make(array[which] for array in self)
@@ -47,7 +46,7 @@ class Scratch(NamedTuple):
     # By constraint, written as `expression >= 0`: a line above that expression, as coefficients of
     # the inputs (each scaled to run from -1 to 1) and then a constant.
     lines: Reals
-    steps: Indices  # by constraint
+    operations: Indices  # by constraint
     total: Reals  # a weighted sum of one lane's lines
     blame: Reals  # by input and lane
     is_open: NDArray[np.bool_]  # by lane
@@ -68,103 +67,102 @@ def examine(
     program: Program,
     problem: Problem,
     premises: Indices,
-    space: Space,
+    work: Workspace,
     scratch: Scratch,
     tree: Tree,
-    pieces: Indices,
-    deep: bool,
+    nodes: Indices,
     found: Examined,
 ) -> None:
-    for start in range(0, len(pieces), LANES):
-        lanes = min(LANES, len(pieces) - start)
-        load_pieces(problem, space, tree, pieces[start : start + lanes])
+    for start in range(0, len(nodes), LANES):
+        lanes = min(LANES, len(nodes) - start)
+        load_subdomains(program, problem, work, tree, nodes[start : start + lanes])
         for lane in range(lanes):
             found.excess[start + lane] = -1.0
             for j in range(program.inputs):
-                found.lower[start + lane, j] = space.lower[j, lane]
-                found.upper[start + lane, j] = space.upper[j, lane]
-        forward(program, space, deep)
+                found.lower[start + lane, j] = work.lower[j, lane]
+                found.upper[start + lane, j] = work.upper[j, lane]
+        forward(program, work)
         premises_done = False
         for goal in range(len(problem.goal_first) - 1):
             any_open = False
             for lane in range(LANES):
                 scratch.is_open[lane] = lane < lanes and not settled_by_ranges(
-                    problem, space, goal, lane
+                    problem, work, goal, lane
                 )
                 any_open |= scratch.is_open[lane]
             if not any_open:
                 continue
             if not premises_done:
                 for c in range(len(premises)):
-                    _find_line(program, space, scratch, c, premises[c], -1.0)
+                    _find_line(program, work, scratch, c, premises[c], -1.0)
                 premises_done = True
-            _try_goal(program, problem, len(premises), space, scratch, goal, start, found)
+            _try_goal(program, problem, len(premises), work, scratch, goal, start, found)
 
 
-@kernel
+@subroutine
 def _try_goal(
     program: Program,
     problem: Problem,
     premises: int,
-    space: Space,
+    work: Workspace,
     scratch: Scratch,
     goal: int,
     start: int,
     found: Examined,
 ) -> None:
-    count, top = premises, len(program.kind) - 1
+    count, top = premises, len(program.opcode) - 1
     for k in range(problem.goal_first[goal], problem.goal_first[goal + 1]):
-        _find_line(program, space, scratch, count, problem.goal_step[k], 1.0)
+        _find_line(program, work, scratch, count, problem.goal_operation[k], 1.0)
         count += 1
-    clear_weights(space, top)
+    clear_weights(work, top)
     for lane in range(LANES):
-        if scratch.is_open[lane] and space.defined[lane] > top and count > 0:
+        if scratch.is_open[lane] and work.defined[lane] > top and count > 0:
             weights = found.weights[start + lane][goal]
             _choose_multipliers(scratch, lane, premises if count > premises else 0, count, weights)
             for c in range(count):
                 # Short numbers make for smaller proofs.
                 weights[c] = np.float32(-weights[c] if c < premises else weights[c])
-                space.weight[scratch.steps[c], lane] += weights[c]
-    backward(program, space, top)
-    _assign_blame(program, space, scratch.blame)
+                work.weight[scratch.operations[c], lane] += weights[c]
+    backward(program, work, top)
+    _assign_blame(program, work, scratch.blame)
     for lane in range(LANES):
         if not scratch.is_open[lane]:
             continue
-        piece, least = start + lane, 0.0
+        at, least = start + lane, 0.0
         for c in range(count - 1, -1, -1):
-            step, weight = scratch.steps[c], found.weights[piece, goal, c]
+            i, weight = scratch.operations[c], found.weights[at, goal, c]
             if weight != 0:
-                least += least_at_violation(program, problem, space, goal, lane, step, weight)
-        excess = space.bound[lane] - least
-        if space.defined[lane] <= top or not math.isfinite(excess):
+                least += least_at_violation(program, problem, work, goal, lane, i, weight)
+        excess = work.bound[lane] - least
+        if work.defined[lane] <= top or not math.isfinite(excess):
             excess = math.inf
-        if excess >= 0 and excess > found.excess[piece]:
-            found.excess[piece] = excess
-            found.split[piece] = _input_to_split(program, problem, space, scratch.blame, lane)
+        if excess >= 0 and excess > found.excess[at]:
+            found.excess[at] = excess
+            found.split[at] = _input_to_split(program, problem, work, scratch.blame, lane)
             for j in range(program.inputs):
-                rising = space.weight[j, lane] > 0
-                found.corner[piece, j] = found.upper[piece, j] if rising else found.lower[piece, j]
+                rising = work.weight[j, lane] > 0
+                found.corner[at, j] = found.upper[at, j] if rising else found.lower[at, j]
 
 
-@kernel
+@subroutine
 def _find_line(
-    program: Program, space: Space, scratch: Scratch, c: int, step: int, sign: float
+    program: Program, work: Workspace, scratch: Scratch, c: int, i: int, sign: float
 ) -> None:
     inputs = program.inputs
-    scratch.steps[c] = step
+    scratch.operations[c] = i
     can_fail = sign > 0
     for lane in range(LANES):
-        can_fail |= space.upper[step, lane] >= 0 and not space.empty[lane]
+        can_fail |= work.upper[i, lane] >= 0 and not work.empty[lane]
     if not can_fail:
         # A premise that holds throughout is of no use.
         for lane in range(LANES):
             for j in range(inputs + 1):
                 scratch.lines[c, j, lane] = math.inf if j == inputs else 0.0
         return
-    line_above(program, space, step, sign, scratch.lines[c])
+    line_above(program, work, i, sign, scratch.lines[c])
 
 
-@kernel
+@subroutine
 def _choose_multipliers(
     scratch: Scratch, lane: int, first_anchor: int, count: int, weights: Reals
 ) -> None:
@@ -198,15 +196,15 @@ def _choose_multipliers(
                 total[j] += change * lines[c, j, lane]
 
 
-@kernel
+@subroutine
 def _best_change(
     lines: Reals, total: Reals, c: int, lane: int, least: float
 ) -> tuple[float, float]:
-    """The maximum is convex and piecewise linear in the change, so try each bend."""
+    """The maximum is convex and piecewise linear in the change, so try each breakpoint."""
     inputs = len(total) - 1
     best, best_height = 0.0, math.inf
-    for bend in range(inputs + 1):
-        change = least if bend == inputs else -total[bend] / lines[c, bend, lane]
+    for k in range(inputs + 1):
+        change = least if k == inputs else -total[k] / lines[c, k, lane]
         if least <= change < 1e30:
             height = change * lines[c, inputs, lane]
             for j in range(inputs):
@@ -216,49 +214,49 @@ def _best_change(
     return best, best_height
 
 
-@kernel
-def _assign_blame(program: Program, space: Space, blame: Reals) -> None:
+@subroutine
+def _assign_blame(program: Program, work: Workspace, blame: Reals) -> None:
     """Share each relaxation's error among the inputs, by how much they move its operands."""
     inputs = program.inputs
     for j in range(inputs):
         for lane in range(LANES):
-            blame[j, lane] = _LINEAR_SHARE * abs(space.weight[j, lane] * space.form[j, j, lane])
+            blame[j, lane] = _LINEAR_SHARE * abs(work.weight[j, lane] * work.form[j, j, lane])
     # Only the forward pass reads `terms`, so here it serves as scratch.
-    for i in range(inputs, len(program.kind)):
-        if program.kind[i] == LINEAR:
+    for i in range(inputs, len(program.opcode)):
+        if program.opcode[i] == LINEAR:
             continue
         for term in range(program.first[i], program.first[i + 1]):
             x = program.operand[term]
             for lane in range(LANES):
-                space.terms[i, lane] = 1e-300
+                work.terms[i, lane] = 1e-300
             for j in range(inputs):
                 for lane in range(LANES):
-                    space.terms[i, lane] += abs(space.form[x, j, lane])
+                    work.terms[i, lane] += abs(work.form[x, j, lane])
             for lane in range(LANES):
-                gap = space.offset_above[i, lane] - space.offset_below[i, lane]
-                space.terms[i, lane] = abs(space.weight[i, lane]) * gap / space.terms[i, lane]
+                gap = work.offset_above[i, lane] - work.offset_below[i, lane]
+                work.terms[i, lane] = abs(work.weight[i, lane]) * gap / work.terms[i, lane]
             for j in range(inputs):
                 for lane in range(LANES):
-                    blame[j, lane] += space.terms[i, lane] * abs(space.form[x, j, lane])
+                    blame[j, lane] += work.terms[i, lane] * abs(work.form[x, j, lane])
 
 
-@kernel
+@subroutine
 def _input_to_split(
-    program: Program, problem: Problem, space: Space, blame: Reals, lane: int
+    program: Program, problem: Problem, work: Workspace, blame: Reals, lane: int
 ) -> int:
-    undefined = space.defined[lane]
-    if undefined < len(program.kind) and program.kind[undefined] != INPUT:
+    undefined = work.defined[lane]
+    if undefined < len(program.opcode) and program.opcode[undefined] != INPUT:
         for j in range(program.inputs):
             blame[j, lane] = 0.0
             for term in range(program.first[undefined], program.first[undefined + 1]):
-                blame[j, lane] += abs(space.form[program.operand[term], j, lane])
+                blame[j, lane] += abs(work.form[program.operand[term], j, lane])
     best, best_score, widest, widest_share = 0, 0.0, 0, 0.0
     for j in range(program.inputs):
-        share = 2 * space.form[j, j, lane] / (problem.ceiling[j] - problem.floor[j])
+        share = 2 * work.form[j, j, lane] / (problem.ceiling[j] - problem.floor[j])
         if blame[j, lane] > best_score:
             best, best_score = j, blame[j, lane]
         if share > widest_share:
             widest, widest_share = j, share
     # Blame can miss an input that acts only through a flat relaxation, so none falls far behind.
-    share = 2 * space.form[best, best, lane] / (problem.ceiling[best] - problem.floor[best])
+    share = 2 * work.form[best, best, lane] / (problem.ceiling[best] - problem.floor[best])
     return best if best_score > 0 and share > 2.0**-16 * widest_share else widest

@@ -1,12 +1,12 @@
-"""The engine's relaxation of one piece as a linear program, and its duals as a row of a proof."""
+"""The engine's relaxation of a subdomain as a linear program, and its duals as multipliers."""
 
 from dataclasses import dataclass
 
 import highspy
 import numpy as np
 
-from safehold_offline.check.engine.bounds import Space
-from safehold_offline.check.engine.program import INPUT, KINK, LINEAR, PRODUCT, Program
+from safehold_offline.check.engine.bounds import Workspace
+from safehold_offline.check.engine.program import INPUT, LINEAR, RELU, Program
 from safehold_offline.model.obligation import Indices, Reals
 
 _NEGLIGIBLE = 1e-11
@@ -15,12 +15,12 @@ _STATUS = highspy.HighsModelStatus
 
 @dataclass(frozen=True)
 class Optimum:
-    depth: float  # the most that the goal's least value can be; -inf if the piece is empty
-    # The row of a proof, by step.
+    depth: float  # the most that the goal's least value can be; -inf if the subdomain is empty
+    # The multipliers for a proof, by operation.
     weights: Reals
     slopes: Reals  # NaN for the engine's own
-    line_weights: Reals  # how much the depth rises as each step's lines are moved up
-    steps: Reals  # each step's value there
+    line_weights: Reals  # how much the depth rises as each operation's lines are moved up
+    values: Reals  # of each operation, there
 
 
 def quiet_highs() -> highspy.Highs:
@@ -32,64 +32,62 @@ def quiet_highs() -> highspy.Highs:
 
 
 class Relaxation:
-    """The columns are the steps and the depth. A step has one constraint for each of its lines."""
+    """The columns are the operations and the depth. Each line of an operation is a constraint."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        count = len(program.kind)
-        self._named = np.isin(np.arange(count), program.step_of_value)
-        self._kinks = np.flatnonzero(program.kind == KINK)
+        count = len(program.opcode)
+        self._named = np.isin(np.arange(count), program.of_value)
+        self._relus = np.flatnonzero(program.opcode == RELU)
         self._owner = np.repeat(np.arange(count), np.diff(program.first))  # of each term
-        self._curved = np.flatnonzero(program.kind[self._owner] != LINEAR)
-        later = self._curved > program.first[self._owner[self._curved]]
-        self._second = later & (program.kind[self._owner[self._curved]] == PRODUCT)
+        self._curved = np.flatnonzero(program.opcode[self._owner] != LINEAR)
         self._highs = quiet_highs()
         self._basis: highspy.HighsBasis | None = None
         self._basis_rows = 0
 
-    def load(self, space: Space, lane: int) -> None:
-        """Take the piece in this lane, in which every step must be defined."""
-        program, kinks = self._program, self._kinks
-        count = len(program.kind)
+    def load(self, work: Workspace, lane: int) -> None:
+        """Take the subdomain in this lane, in which every operation must be defined."""
+        program, relus = self._program, self._relus
+        count = len(program.opcode)
         self._slopes = program.weight.copy()
         owners = self._owner[self._curved]
-        self._slopes[self._curved] = np.where(
-            self._second, space.slope_second[owners, lane], space.slope_above[owners, lane]
-        )
-        below, above = space.offset_below[:, lane].copy(), space.offset_above[:, lane].copy()
-        kink_below = below[kinks]
-        is_input = program.kind == INPUT
-        below[is_input | (program.kind == KINK)], above[is_input] = -np.inf, np.inf
-        # A proof can lean only on the ranges of steps that are values of the graph.
+        self._slopes[self._curved] = work.slope_above[
+            owners, self._curved - program.first[owners], lane
+        ]
+        below, above = work.offset_below[:, lane].copy(), work.offset_above[:, lane].copy()
+        relu_below = below[relus]
+        is_input = program.opcode == INPUT
+        below[is_input | (program.opcode == RELU)], above[is_input] = -np.inf, np.inf
+        # A proof can lean only on the ranges of operations that are values of the graph.
         named = self._named
         self._range = (
-            np.where(named, space.lower[:, lane], -np.inf),
-            np.where(named, space.upper[:, lane], np.inf),
+            np.where(named, work.lower[:, lane], -np.inf),
+            np.where(named, work.upper[:, lane], np.inf),
         )
-        operands = program.operand[program.first[kinks]]
-        right, left = count + np.arange(2 * len(kinks)).reshape(2, -1)
-        ones = np.ones(len(kinks))
+        operands = program.operand[program.first[relus]]
+        right, left = count + np.arange(2 * len(relus)).reshape(2, -1)
+        ones = np.ones(len(relus))
         self._terms = [
             (np.arange(count), np.arange(count), np.ones(count)),
             (self._owner, program.operand, -self._slopes),
-            (right, kinks, ones),
+            (right, relus, ones),
             (right, operands, -ones),
-            (left, kinks, ones),
-            (left, operands, -program.bias[kinks]),
+            (left, relus, ones),
+            (left, operands, -program.bias[relus]),
         ]
         self._sides = (
-            np.concatenate((below, kink_below, kink_below)),
-            np.concatenate((above, np.full(2 * len(kinks), np.inf))),
+            np.concatenate((below, relu_below, relu_below)),
+            np.concatenate((above, np.full(2 * len(relus), np.inf))),
         )
 
     def maximise(self, goal: Indices, signs: Reals, seconds: float) -> Optimum | None:
-        """Make the least of `signs * steps` as great as it can be. None if HiGHS gives up."""
-        count, highs = len(self._program.kind), self._highs
+        """Make the least of `signs * values` as great as it can be. None if HiGHS gives up."""
+        count, highs = len(self._program.opcode), self._highs
         lines = len(self._sides[0])
         extra = lines + np.arange(len(goal))
         terms = [*self._terms, (extra, goal, signs), (extra, goal * 0 + count, -np.abs(signs))]
         rows, columns, entries = map(np.concatenate, zip(*terms, strict=True))
-        # A step may use an operand twice, and HiGHS wants each place once.
+        # An operation may use an operand twice, and HiGHS wants each place once.
         places, which = np.unique(rows * (count + 1) + columns, return_inverse=True)
         rows, columns = np.divmod(places, count + 1)
         lp = highspy.HighsLp()
@@ -114,29 +112,31 @@ class Relaxation:
             _, found, ray = highs.getDualRay()
             if not (found and np.any(ray)):
                 return None
-            return Optimum(-np.inf, *self._row(-np.array(ray) / np.abs(ray).max()), np.zeros(count))
+            return Optimum(
+                -np.inf, *self._multipliers(-np.array(ray) / np.abs(ray).max()), np.zeros(count)
+            )
         if status != _STATUS.kOptimal:
             self._basis = None
             return None
         self._basis, self._basis_rows = highs.getBasis(), lp.num_row_
         solution = highs.getSolution()
-        *steps, depth = solution.col_value
-        return Optimum(depth, *self._row(-np.array(solution.row_dual)), np.array(steps))
+        *values, depth = solution.col_value
+        return Optimum(depth, *self._multipliers(-np.array(solution.row_dual)), np.array(values))
 
-    def _row(self, duals: Reals) -> tuple[Reals, Reals, Reals]:
-        """The row whose backward pass multiplies each step's lines by these duals."""
-        program, kinks = self._program, self._kinks
-        count = len(program.kind)
-        right, left = duals[count : count + 2 * len(kinks)].reshape(2, -1)
+    def _multipliers(self, duals: Reals) -> tuple[Reals, Reals, Reals]:
+        """The multipliers whose backward pass weighs each operation's lines by these duals."""
+        program, relus = self._program, self._relus
+        count = len(program.opcode)
+        right, left = duals[count : count + 2 * len(relus)].reshape(2, -1)
         weights = duals[:count].copy()
-        weights[kinks] += right + left
-        pressed = np.maximum(weights[kinks], right + left) < -_NEGLIGIBLE
-        blend = (right + left * program.bias[kinks])[pressed] / (right + left)[pressed]
+        weights[relus] += right + left
+        pressed = np.maximum(weights[relus], right + left) < -_NEGLIGIBLE
+        blend = (right + left * program.bias[relus])[pressed] / (right + left)[pressed]
         slopes = self._slopes.copy()
-        slopes[program.first[kinks[pressed]]] = blend
-        # What a step's users do not pass down to it, the row has to put there.
+        slopes[program.first[relus[pressed]]] = blend
+        # What an operation's users do not pass down to it, its multiplier has to put there.
         own = weights - np.bincount(program.operand, slopes * weights[self._owner], count)
-        own[~self._named | (program.kind == INPUT) | (np.abs(own) <= _NEGLIGIBLE)] = 0
+        own[~self._named | (program.opcode == INPUT) | (np.abs(own) <= _NEGLIGIBLE)] = 0
         hints = np.full(count, np.nan)
-        hints[kinks[pressed]] = blend
+        hints[relus[pressed]] = blend
         return own, hints, weights

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from safehold_offline.check.engine.forest import check_forest
+from safehold_offline.check.engine.splits import check_forest
 from safehold_offline.check.network.envelopes import envelope_obligation
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.obligation import Flags, Indices, Reals

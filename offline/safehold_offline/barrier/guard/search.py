@@ -374,9 +374,9 @@ class _GuardSearch:
 
     def _tightest(self, case: LoopCase, kind: Condition, level: str) -> LoopCase:
         """A level just above all that the board can compute for a state in the set."""
-        for power in range(-3, 12):
-            if self._prove(_with_level(case, level, 1 + 2.0**power), kind):
-                return self._loosest(case, kind, level, 1 + 2.0**power, 1.0)
+        for exponent in range(-3, 12):
+            if self._prove(_with_level(case, level, 1 + 2.0**exponent), kind):
+                return self._loosest(case, kind, level, 1 + 2.0**exponent, 1.0)
         return case
 
 

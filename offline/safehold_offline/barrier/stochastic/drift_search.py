@@ -10,18 +10,19 @@ import numpy as np
 from numpy.random import Generator
 
 from safehold_offline.barrier.network import Layout
-from safehold_offline.barrier.sampling import to_states, to_z
+from safehold_offline.barrier.sampling import DEVIATIONS, to_states, to_z
 from safehold_offline.barrier.stochastic.drift_training import FLOOR, DriftTrainer, Goal
 from safehold_offline.barrier.stochastic.simulation import Simulator
-from safehold_offline.check.stochastic.drift import drift_bounds, expectation, halved
-from safehold_offline.check.stochastic.expectation import Expected
-from safehold_offline.check.stochastic.noise_cells import MAX_CELLS
+from safehold_offline.check.stochastic.drift import drift_bounds, halved
+from safehold_offline.check.stochastic.expectation import Expectation, Expected
+from safehold_offline.check.stochastic.noise_cells import MAX_CELLS, MAX_PARTITION
 from safehold_offline.jobs import Deadline
-from safehold_offline.model.certificates import LADDER, LEAF, Bytes, Drift
+from safehold_offline.model.certificates import LEAF, Counts, Drift, even_cuts
 from safehold_offline.model.mission import Shape
 from safehold_offline.model.obligation import Reals
 from safehold_offline.model.system import point_in_words
 from safehold_offline.model.verdict import Unknown
+from safehold_offline.search.tree import GrowingTree
 
 _log = logging.getLogger("safehold")
 
@@ -30,6 +31,7 @@ _TRIES = 8
 _FIRST_BUDGET = 1_000_000  # pairs of a box and a noise cell, in one generation
 _MAX_BOXES = 2_000_000
 _MAX_DEPTH = 150
+_START_DEPTH = 12  # of the cuts of the initial set
 _PROBES = 48
 _WORTH_PROVING = 0.1  # below this lower bound, time is better spent on more training
 _GRAIN = 2.0**-40  # constants are multiples of it, so that 1 - b is exact
@@ -47,10 +49,10 @@ def search_drift(
     _log.info("  training a %s certificate for the %s rule", layout.describe(size), goal.rule)
     trainer = DriftTrainer(simulator, goal, layout, rng)
     for attempt in range(_TRIES):
-        for pace in np.geomspace(0.7**attempt, 0.05 * 0.7**attempt, _ROUNDS):
+        for share in np.geomspace(0.7**attempt, 0.05 * 0.7**attempt, _ROUNDS):
             if deadline.passed:
                 return
-            trainer.round(pace)
+            trainer.round(share)
         yield _Cutter(trainer, rng, threads).cut(_FIRST_BUDGET * 2**attempt, deadline)
 
 
@@ -60,77 +62,75 @@ class _Generation:
 
     lower: Reals
     upper: Reals
-    rungs: Bytes  # one row for them all
+    partition: Counts  # one for them all
 
     def refined(self, choice: int) -> "_Generation":
         """Halve the boxes along a state's axis, or else the cells of a random input."""
         size = self.lower.shape[1]
         if choice < size:
             axes = np.full(len(self.lower), choice, np.uint8)
-            return _Generation(*halved(self.lower, self.upper, axes), self.rungs)
-        rungs = self.rungs.copy()
-        rungs[choice - size] += 2 if rungs[choice - size] else 1
-        return replace(self, rungs=rungs)
+            return _Generation(*halved(self.lower, self.upper, axes), self.partition)
+        partition = self.partition.copy()
+        partition[choice - size] *= 2
+        return replace(self, partition=partition)
 
     def __getitem__(self, which: np.typing.NDArray[np.intp | np.bool_]) -> "_Generation":
-        return _Generation(self.lower[which], self.upper[which], self.rungs)
+        return _Generation(self.lower[which], self.upper[which], self.partition)
 
     @property
     def cells(self) -> int:
-        return math.prod(LADDER[rung] for rung in self.rungs)
+        return math.prod(self.partition.tolist())
 
-
-def _leaves(count: int, inputs: int) -> tuple[Bytes, Bytes]:
-    """The cuts and rungs of boxes that are not cut yet."""
-    return np.full(count, LEAF, np.uint8), np.zeros((count, inputs), np.uint8)
+    @property
+    def middles(self) -> Reals:
+        return (self.lower + self.upper) / 2
 
 
 class _Cutter:
     def __init__(self, trainer: DriftTrainer, rng: Generator, threads: int) -> None:
         self.trainer, self.goal, self.rng, self.threads = trainer, trainer.goal, rng, threads
-        self.system, goal, uncut = trainer.simulator.system, self.goal, np.empty((0, 0), np.uint8)
-        logarithm = trainer.logarithm()
-        self.draft = Drift(goal.rule, goal.k, logarithm, FLOOR, 1, 0, uncut, uncut, goal.core)
-        self.expectation = expectation(self.system, self._with(-0.5))
+        self.system, goal = trainer.simulator.system, self.goal
+        uncut = even_cuts(1, 0), np.ones((1, len(trainer.simulator.noises) * goal.k), np.uint16)
+        choices = *uncut, DEVIATIONS, even_cuts(trainer.size, _START_DEPTH)
+        self.draft = Drift(goal.rule, goal.k, trainer.logarithm(), FLOOR, 1, 0, *choices, goal.core)
+        self.expectation = Expectation(self.system, self._with(-0.5))
         self.sampled = trainer.sampled_demands(trainer.hard).max(initial=-1.0)
         self.worst = trainer.hard[:1]
 
     def cut(self, budget: int, deadline: Deadline) -> Drift | Unknown:
-        whole = self.draft.logarithm.frame.covering(self.system.domain).outer()
-        rungs = np.zeros(len(self.expectation.cells.free), np.uint8)
-        boxes = _Generation(whole[0][None], whole[1][None], rungs)
-        # The boxes of one depth in the tree, of which those numbered `still` are open.
-        depths = [_leaves(1, len(rungs))]
-        still, b = np.zeros(1, np.int64), -1.0
+        lower, upper = self.draft.logarithm.frame.covering(self.system.domain).outer()
+        boxes = _Generation(lower[None], upper[None], self.draft.partitions[0])
+        tree, nodes, b = GrowingTree(), np.zeros(1, np.int32), -1.0
+        closed = []  # leaves, and their partition
         while True:
             demands = self._demands(self._expected(boxes))
-            depths[-1][1][still] = boxes.rungs
             self._sample(boxes, demands)
             target = self._target()
             is_open = demands > target
             b = max(b, demands[~is_open].max(initial=-1.0))
-            boxes, still, demands = boxes[is_open], still[is_open], demands[is_open]
-            too_many = len(still) * boxes.cells > budget or len(still) > _MAX_BOXES
-            if not len(still) or too_many or len(depths) > _MAX_DEPTH:
+            closed.append((nodes[~is_open], boxes.partition))
+            boxes, nodes, demands = boxes[is_open], nodes[is_open], demands[is_open]
+            too_many = len(nodes) * boxes.cells > budget or len(nodes) > _MAX_BOXES
+            if not len(nodes) or too_many or tree.depth[nodes[0]] >= _MAX_DEPTH:
                 break
             if deadline.passed or self._hopeless():
                 break
-            choice = self._choose(boxes, target)
+            if (choice := self._choose(boxes, target)) < len(lower):
+                nodes = tree.split(nodes, choice, boxes.middles[:, choice])
             boxes = boxes.refined(choice)
-            if choice < len(whole[0]):
-                depths[-1][0][still] = choice
-                still = np.arange(len(boxes.lower))
-                depths.append(_leaves(len(still), len(rungs)))
-        if len(still):
-            middles = (boxes.lower + boxes.upper) / 2
-            self.trainer.learn_from(middles[np.argsort(-demands)[:1024]])
+        if len(nodes):
+            self.trainer.learn_from(boxes.middles[np.argsort(-demands)[:1024]])
             b = demands.max()
             if not self._hopeless():
-                self.worst = middles[demands.argmax(), None]
+                self.worst = boxes.middles[demands.argmax(), None]
         if self._useless(b):
             return self._failure()
-        cuts, by_piece = map(np.concatenate, zip(*depths, strict=True))
-        return replace(self._with(b), cuts=cuts, rungs=by_piece[cuts == LEAF])
+        cuts = np.full(tree.nodes, LEAF, np.uint8)
+        cuts[tree.tree.parent[: tree.splits]] = tree.tree.value[: tree.splits]
+        partitions = np.tile(boxes.partition, (tree.nodes, 1))
+        for leaves, partition in closed:
+            partitions[leaves] = partition
+        return replace(self._with(b), cuts=cuts, partitions=partitions[cuts == LEAF])
 
     def _with(self, b: float) -> Drift:
         b = math.ceil(max(b, 0.0 if self.goal.lower else -0.5) / _GRAIN) * _GRAIN
@@ -159,8 +159,8 @@ class _Cutter:
         return Unknown(f"the {self.goal.rule} rule's condition {problem} near {where}")
 
     def _expected(self, boxes: _Generation) -> Expected:
-        rungs = np.tile(boxes.rungs, (len(boxes.lower), 1))
-        return self.expectation.over(boxes.lower, boxes.upper, rungs, self.threads)
+        partitions = np.tile(boxes.partition, (len(boxes.lower), 1))
+        return self.expectation.over(boxes.lower, boxes.upper, partitions, self.threads)
 
     def _demands(self, expected: Expected) -> Reals:
         """The least b that each box allows."""
@@ -179,7 +179,7 @@ class _Cutter:
         chosen = np.concatenate(
             (np.argsort(-demands)[:16], self.rng.integers(len(demands), size=16))
         )
-        middles = (boxes.lower + boxes.upper)[chosen] / 2
+        middles = boxes[chosen].middles
         sampled = self.trainer.sampled_demands(middles)
         if sampled.max() > self.sampled:
             self.sampled, self.worst = sampled.max(), middles[sampled.argmax(), None]
@@ -188,8 +188,8 @@ class _Cutter:
     def _choose(self, boxes: _Generation, target: float) -> int:
         """What to halve next: whatever helps a few of the boxes most, if anything clearly does."""
         some = boxes[self.rng.permutation(len(boxes.lower))[:_PROBES]]
-        size, free = some.lower.shape[1], self.expectation.cells.free
-        can_cut = ~free & (some.rungs < len(LADDER) - 2) & (2 * some.cells <= MAX_CELLS)
+        size, free = some.lower.shape[1], self.expectation.random.free
+        can_cut = ~free & (2 * some.partition <= MAX_PARTITION) & (2 * some.cells <= MAX_CELLS)
         choices = [*range(size), *(size + np.flatnonzero(can_cut)).tolist()]
 
         def shortfall(boxes: _Generation) -> float:
@@ -207,11 +207,11 @@ class _Cutter:
     def _motions(self, boxes: _Generation) -> Reals:
         """How far a box's width, or a cell of each input, moves a successor in the frame."""
         simulator, frame = self.trainer.simulator, self.trainer.frame
-        states = to_states(frame, (boxes.lower + boxes.upper) / 2)
+        states = to_states(frame, boxes.middles)
         count = len(simulator.noises)
         quantiles = np.tile(self.rng.random((1, 1, len(states), count)), (count, 2, 1, 1))
         quantiles[range(count), :, :, range(count)] = [[0.001], [0.999]]
         ends = to_z(frame, simulator.advance(states, quantiles))
         moves = np.nan_to_num(np.linalg.norm(ends[:, 1] - ends[:, 0], axis=-1)).mean(axis=1)
-        by_cell = np.tile(moves, self.goal.k) / np.array(LADDER)[boxes.rungs]
+        by_cell = np.tile(moves, self.goal.k) / boxes.partition
         return np.concatenate((boxes.upper[0] - boxes.lower[0], by_cell))

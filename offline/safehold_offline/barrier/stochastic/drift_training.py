@@ -8,7 +8,7 @@ from numpy.random import Generator
 from scipy.stats import qmc
 from torch import Tensor
 
-from safehold_offline.barrier.network import Layout, Network, seed_torch, tensor
+from safehold_offline.barrier.network import Adam, Layout, Network, seed_torch, tensor
 from safehold_offline.barrier.sampling import sample, some_of, to_states, to_z
 from safehold_offline.barrier.stochastic.simulation import Simulator
 from safehold_offline.check.stochastic.drift_rules import RULES
@@ -80,7 +80,7 @@ class DriftTrainer:
             tensor(simulator.safe_shares(guides, 64, rng)[-1]) if goal.guided else None
         )
         self.network = Network(self.size, layout)
-        self.optimiser = torch.optim.Adam(self.network.parameters(), lr=1e-2)
+        self.optimiser = Adam(self.network, 1e-2, max_norm=10.0)
         self.hard = np.empty((0, self.size))
         self._start_as_bowl()
         self.rate = layout.learning_rate
@@ -88,10 +88,9 @@ class DriftTrainer:
     def logarithm(self) -> Barrier:
         return self.network.export(self.frame)
 
-    def round(self, pace: float) -> None:
+    def round(self, share: float) -> None:
         """Draw new states, keep the hardest, and train on those at this share of the full rate."""
-        for group in self.optimiser.param_groups:
-            group["lr"] = self.rate * pace
+        self.optimiser.rate = self.rate * share
         pool = self._sampled(self._candidates())
         if not len(pool.z):
             return
@@ -99,7 +98,7 @@ class DriftTrainer:
             if step % 10 == 0:
                 order = self._shortfalls(pool).argsort(descending=True)
             ranks = torch.rand(_BATCH) ** 3 * len(order)
-            self._descend(self._loss(pool[order[ranks.long()]]))
+            self.optimiser.descend(self._loss(pool[order[ranks.long()]]))
         self.hard = pool.z[self._shortfalls(pool).argsort(descending=True)[: _POOL // 6]].numpy()
 
     def learn_from(self, z: Reals) -> None:
@@ -251,13 +250,7 @@ class DriftTrainer:
             return
         for _ in range(300):
             pick = torch.randint(len(z), (256,))
-            self._descend((self.network(z[pick]) - target[pick].clamp(max=4)).abs().mean())
-
-    def _descend(self, loss: Tensor) -> None:
-        self.optimiser.zero_grad()
-        torch.autograd.backward(loss)
-        torch.nn.utils.clip_grad_norm_(self.network.parameters(), 10.0)
-        self.optimiser.step()
+            self.optimiser.descend((self.network(z[pick]) - target[pick].clamp(max=4)).abs().mean())
 
     def _some(self, rows: Reals, count: int) -> Reals:
         return some_of(rows, count, self.rng)

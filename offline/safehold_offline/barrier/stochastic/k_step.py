@@ -119,7 +119,7 @@ class _Search:
     ) -> Candidate[Certified] | Unknown:
         import torch  # takes seconds to load
 
-        from safehold_offline.barrier.network import Layout, Network, seed_torch, tensor
+        from safehold_offline.barrier.network import Adam, Layout, Network, seed_torch, tensor
 
         seed_torch(self.rng)
         layout = Layout((16 * self.size,), shape != "relu", 2e-3)
@@ -127,7 +127,7 @@ class _Search:
         _log.info("  training a %s barrier for k = %d", name, self.k)
         network, margin = Network(self.size, layout), float(np.clip(start.margin, 0.004, 0.02))
         network.start_as_ball(self.rng)
-        optimiser = torch.optim.Adam(network.parameters(), lr=layout.learning_rate)
+        optimiser = Adam(network, layout.learning_rate)
         failure = Unknown(f"training found no barrier for k = {self.k} that its samples accept")
         for _ in range(_ROUNDS):
             if deadline.passed:
@@ -149,9 +149,7 @@ class _Search:
                 # Each run is mended in whichever way is nearer: kept in, or never let in.
                 step = torch.minimum(-early, outside[-1])
                 violation = torch.where(from_start, beyond[:-1].amax(dim=0), step)
-                optimiser.zero_grad()
-                torch.autograd.backward((violation + margin).relu().sum())
-                optimiser.step()
+                optimiser.descend((violation + margin).relu().sum())
         return failure
 
     def _attack(self, frame: Frame, beyond_level: Callable[[Reals], Reals]) -> float:

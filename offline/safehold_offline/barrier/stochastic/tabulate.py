@@ -6,17 +6,19 @@ import numpy as np
 from numpy.random import Generator
 from scipy.ndimage import binary_dilation, maximum_filter
 
-from safehold_offline.barrier.sampling import to_states, to_z
+from safehold_offline.barrier.sampling import DEVIATIONS, to_states, to_z
 from safehold_offline.barrier.stochastic.simulation import Simulator
-from safehold_offline.check.stochastic.noise_cells import DEVIATIONS
 from safehold_offline.check.stochastic.stepwise_rule import MAX_SIDE, MAX_STEPS
 from safehold_offline.model.barrier import Frame
-from safehold_offline.model.certificates import LADDER, SKIPPED, Bytes, Invariant, Table
+from safehold_offline.model.certificates import SKIPPED, Counts, Invariant, Table
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Flags, Reals
 
 _RUNS = 3000
 _MAX_NOISE_CELLS = 8192
+# Of a noise partition: 1, 2, 3, 4, 6, 8, 12 and so on to 1,024. With few, the checker does less.
+_SIZES = np.unique(np.outer([2, 3], 2 ** np.arange(11)) // 2)[:-1].astype(np.uint16)
+_BINS = tuple(2**n / 0.6 for n in range(6))  # keep a pool about as wide as its members
 # Quantiles of seven evenly spaced values of each law.
 _EVENLY = {
     "uniform": np.linspace(0, 1, 7),
@@ -67,9 +69,10 @@ class Tabulator:
         for axis, reach in enumerate(2 + blocks // 16):
             line = np.ones([3 if other == axis else 1 for other in range(size)])
             reached = binary_dilation(reached, line, reach)
-        rungs = np.full((reached.size, len(self.simulator.noises)), SKIPPED, np.uint8)
-        rungs[reached.ravel()] = self._rungs(frame, reached, resolution)
-        return Table(frame, tuple(blocks.tolist()), block_cells, rungs, self.steps, self.core)
+        partitions = np.full((reached.size, len(self.simulator.noises)), SKIPPED, np.uint16)
+        partitions[reached.ravel()] = self._partitions(frame, reached, resolution)
+        grid = frame, tuple(blocks.tolist()), block_cells
+        return Table(*grid, partitions, DEVIATIONS, _BINS, self.steps, self.core)
 
     def _region(self) -> tuple[Reals, Reals]:
         """A box around the visited states, widened as far as some of them stay live."""
@@ -89,7 +92,7 @@ class Tabulator:
                 ends[side, axis] = near
         return ends[0], np.maximum(ends[1], ends[0] + margin / 100)
 
-    def _rungs(self, frame: Frame, reached: Flags, resolution: Resolution) -> Bytes:
+    def _partitions(self, frame: Frame, reached: Flags, resolution: Resolution) -> Counts:
         """Cut each input finely enough that a cell of it moves the successor by little."""
         simulator, count = self.simulator, len(self.simulator.noises)
         middles = to_states(frame, (np.argwhere(reached) + 0.5) * resolution.block_cells)
@@ -115,7 +118,7 @@ class Tabulator:
         wanted = np.maximum(widths / finest, np.minimum(widths * 4, noise_cells / 3)).clip(min=1)
         excess = (wanted.prod(axis=1, keepdims=True) / _MAX_NOISE_CELLS).clip(min=1)
         wanted /= excess ** (1 / (wanted > 1).sum(axis=1, keepdims=True).clip(min=1))
-        return np.asarray(np.searchsorted(LADDER, wanted / 1.2).clip(max=len(LADDER) - 1), np.uint8)
+        return np.asarray(_SIZES.take(np.searchsorted(_SIZES, wanted / 1.2), mode="clip"))
 
 
 def _visit(simulator: Simulator, core: Invariant | None, rng: Generator) -> tuple[Reals, int]:

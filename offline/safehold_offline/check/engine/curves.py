@@ -6,48 +6,48 @@ Results may be a few units in the last place off, as libm's are. The engine's sl
 import math
 
 from safehold_offline.check.engine.program import EXP, RECIPROCAL, SIN, SQRT, SQUARE
-from safehold_offline.model.compiled import kernel
+from safehold_offline.model.compiled import subroutine
 
-_TANH_BEND = 0.7699  # above the greatest |tanh''|, which is 4 / 27**0.5
-_TANH_AT_BEND = 3**-0.5
+_TANH_PEAK = 0.7699  # above the greatest |tanh''|, which is 4 / 27**0.5
+_TANH_AT_PEAK = 3**-0.5
 
 
-@kernel
-def curve(kind: int, low: float, high: float) -> tuple[float, float, float, float, float, float]:
-    """f(low), f(high), the least and greatest f, and the least and greatest f''.
+@subroutine
+def curve(opcode: int, low: float, high: float) -> tuple[float, ...]:
+    """f(low), f(high), the least and greatest f, and the least and greatest curvature f''.
 
     Where f may be undefined, the greatest f is not finite.
     """
-    if kind == SQUARE:
+    if opcode == SQUARE:
         left, right = low * low, high * high
         return left, right, 0.0 if low < 0 < high else min(left, right), max(left, right), 2.0, 2.0
-    if kind == EXP:
+    if opcode == EXP:
         left, right = math.exp(low), math.exp(high)
         return left, right, left, right, left, right
-    if kind == RECIPROCAL:
+    if opcode == RECIPROCAL:
         if not (low > 0 or high < 0):
             return 0.0, 0.0, -math.inf, math.inf, 0.0, 0.0
         left, right = 1 / low, 1 / high
         return left, right, right, left, 2 * right * right * right, 2 * left * left * left
-    if kind == SQRT:
+    if opcode == SQRT:
         if not low >= 0:
             return 0.0, 0.0, -math.inf, math.inf, 0.0, 0.0
         left, right = math.sqrt(low), math.sqrt(high)
         return left, right, left, right, -0.25 / (low * left), 0.0
-    if kind == SIN:
+    if opcode == SIN:
         left, right = math.sin(low), math.sin(high)
         least = -1.0 if _may_pass(low, high, -0.25) else min(left, right)
         greatest = 1.0 if _may_pass(low, high, 0.25) else max(left, right)
         return left, right, least, greatest, -greatest, -least
     left, right = math.tanh(low), math.tanh(high)
     # tanh'' is 2t^3 - 2t at t = tanh(x). Near |t| = 1 that cancels, so its error is absolute.
-    bend_left, bend_right = 2 * left * (left * left - 1), 2 * right * (right * right - 1)
-    least = -_TANH_BEND if left <= _TANH_AT_BEND <= right else min(bend_left, bend_right)
-    greatest = _TANH_BEND if left <= -_TANH_AT_BEND <= right else max(bend_left, bend_right)
+    at_left, at_right = 2 * left * (left * left - 1), 2 * right * (right * right - 1)
+    least = -_TANH_PEAK if left <= _TANH_AT_PEAK <= right else min(at_left, at_right)
+    greatest = _TANH_PEAK if left <= -_TANH_AT_PEAK <= right else max(at_left, at_right)
     return left, right, left, right, least - 1e-13, greatest + 1e-13
 
 
-@kernel
+@subroutine
 def _may_pass(low: float, high: float, phase: float) -> bool:
     """Whether the range may hold an angle of `phase` turns, give or take whole turns."""
     if not max(-low, high) < 1e6:

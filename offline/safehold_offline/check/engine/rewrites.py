@@ -1,6 +1,6 @@
 """Widens a graph's float32 allowances, so that a proof holds for what onnxruntime computes.
 
-A board takes a graph's steps as they stand. onnxruntime's kernels and its optimiser regroup them,
+A board takes operations as they stand. onnxruntime's kernels and its optimiser regroup them,
 but only within a *chain*: any scalings, then a dense layer, and then any sums and scalings. Each
 part may be absent, and a *scaling* multiplies or divides by a value that no input changes. So a
 Gemm applies alpha to each block of its sum and starts from beta * C, BatchNormalization becomes
@@ -19,12 +19,20 @@ less than _REACH times the least float32.
 No node is added or moved, so a split tree means the same with or without these allowances.
 """
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from safehold_offline.check.engine.lines import output_ranges
-from safehold_offline.check.engine.program import UNDERFLOW, Loose, rounding_error
+from safehold_offline.check.engine.program import (
+    LINEAR,
+    UNDERFLOW,
+    Lowering,
+    Operation,
+    lower_node,
+    rounding_error,
+)
 from safehold_offline.model.builder import Builder, Value
 from safehold_offline.model.obligation import Reals
 from safehold_runtime.graph import Graph, Node, Op
@@ -38,6 +46,30 @@ _SQRT_RELATIVE, _SQRT_ABSOLUTE = 2.0**-20, 2.0**-63
 # constants are off by 1e-5 of themselves. A formula is known by an operation and a factor in it.
 _FORMULAS = {Op.TANH: 0.044715, Op.MIN: 1 / 6}
 _FORMULA_RELATIVE = 2.0**-16
+
+
+@dataclass(frozen=True, eq=False)
+class Loose(Node):
+    """A sum, product, quotient or root that may err by this much more than a board's does."""
+
+    relative: float = 0.0
+    absolute: float = 0.0
+    operand_limit: float = math.inf  # it is undefined if 1, or any operand, may reach this
+
+
+@lower_node.register(Loose)
+def _lower_loose(node: Loose, operands: list[list[int]], out: Lowering) -> list[int]:
+    if node.operand_limit < math.inf and not node.exact:
+        # Nothing reads this operation. If it may reach its limit, all later ones are undefined.
+        every = sorted(set().union(*operands))
+        out.add(Operation(LINEAR, every, [1.0] * len(every), 1.0, limit=node.operand_limit))
+    results = lower_node.dispatch(Node)(node, operands, out)
+    for i in () if node.exact else results:  # each is the LINEAR operation that holds the rounding
+        plain = out.operations[i]
+        relative = plain.relative + node.relative * (1 + plain.relative)
+        absolute = plain.absolute + node.absolute
+        out.operations[i] = plain._replace(relative=relative, absolute=absolute)
+    return results
 
 
 def loosened(graph: Graph) -> Graph:

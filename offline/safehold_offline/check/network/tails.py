@@ -1,6 +1,6 @@
 """Restates constraints on a Softmax or ArgMax tail as constraints on the scores before it.
 
-Bounding a tail step by step loses the fact that it keeps the scores' order. Whatever meets a
+Bounding a tail's operations loses the fact that it keeps the scores' order. Whatever meets a
 constraint also meets its restatement, so a proof that nothing meets the latter is enough.
 """
 
@@ -68,7 +68,7 @@ class Softmax:
         constant += ABSOLUTE_ERROR * self._rounded * sum(map(abs, weights.values()))
         each = (weights.get(index, Fraction(0)) for index in range(count))
         factors = [float(weight + relative * abs(weight) + constant) for weight in each]
-        return self._builder.dense(self._powers, factors, exact=True)
+        return self._builder.dense(self._exponentials, factors, exact=True)
 
     @cached_property
     def _greatest(self) -> Value:
@@ -81,7 +81,7 @@ class Softmax:
         return x
 
     @cached_property
-    def _powers(self) -> Value:
+    def _exponentials(self) -> Value:
         # The ReLU changes nothing, and tells the engine that no exponent is positive.
         gaps = self._relu(self._greatest - self._scores)
         return self._builder.apply(Op.EXP, -gaps, exact=True)

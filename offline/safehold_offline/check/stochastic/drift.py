@@ -1,4 +1,4 @@
-"""Checks a drift certificate: its pieces cover the domain, and each meets the rule's condition."""
+"""Checks a drift certificate: its boxes cover the domain, and each meets the rule's condition."""
 
 import itertools
 from fractions import Fraction
@@ -7,7 +7,8 @@ import numpy as np
 
 from safehold_offline.check.engine.lines import output_ranges
 from safehold_offline.check.engine.statement import level
-from safehold_offline.check.stochastic.drift_rules import RULES, Constants, exp_range
+from safehold_offline.check.engine.tree import leaves_of
+from safehold_offline.check.stochastic.drift_rules import RULES, Constants, exp_range, floor_of
 from safehold_offline.check.stochastic.expectation import MAX_DRIFT_STATES, Expectation
 from safehold_offline.check.stochastic.invariant_rule import check_core
 from safehold_offline.check.stochastic.loop import dangers
@@ -17,9 +18,6 @@ from safehold_offline.model.certificates import LEAF, Bounds, Bytes, Drift
 from safehold_offline.model.obligation import Reals
 from safehold_offline.model.system import System, point_in_words
 from safehold_offline.model.verdict import Damaged, Mismatched, NotShown
-
-_START_BOXES = 4096
-_MAX_DEPTH = 400
 
 
 def check_drift(system: System, drift: Drift, threads: int = 1) -> Bounds:
@@ -33,27 +31,17 @@ def check_drift(system: System, drift: Drift, threads: int = 1) -> Bounds:
             raise Damaged(f"the {drift.rule} rule takes no core")
         check_core(system, drift.core)
     lower, upper = leaves(drift.logarithm.frame.covering(system.domain), drift.cuts)
-    if len(lower) != len(drift.rungs):
-        raise Damaged("a certificate does not say how to cut the noise for each of its pieces")
-    expected = expectation(system, drift).over(lower, upper, drift.rungs, threads)
+    if len(lower) != len(drift.partitions):
+        raise Damaged("a certificate does not say how to cut the noise for each of its boxes")
+    expected = Expectation(system, drift).over(lower, upper, drift.partitions, threads)
     # Where U is 1, the condition only says that the mean of U is at most a + b.
     holds = expected.exempt | expected.saturated | (expected.excess(drift.a) <= drift.b)
     if not holds.all():
-        frame, piece = drift.logarithm.frame, holds.argmin()
-        state = frame.axes @ (lower[piece] + upper[piece]) / 2 + frame.centre
+        frame, box = drift.logarithm.frame, holds.argmin()
+        state = frame.axes @ (lower[box] + upper[box]) / 2 + frame.centre
         where = point_in_words(system.states, state)
         raise NotShown(f"the {drift.rule} rule's condition is not shown to hold near {where}")
     return bounds
-
-
-def expectation(system: System, drift: Drift) -> Expectation:
-    side = RULES[drift.rule].side
-    return Expectation(system, drift.logarithm, side, drift.k, floor_of(drift), drift.core)
-
-
-def floor_of(drift: Drift) -> float | None:
-    """Only if a + b is below 1 does the condition ask anything of states where U is 1."""
-    return drift.floor if Fraction(drift.a) + Fraction(drift.b) < 1 else None
 
 
 def drift_bounds(system: System, drift: Drift, horizon: int | None) -> Bounds:
@@ -72,7 +60,7 @@ def drift_bounds(system: System, drift: Drift, horizon: int | None) -> Bounds:
         start = Fraction(1) if may_have_failed else min(exp_range(highest)[1], Fraction(1))
         return rule.bound(constants, start, horizon)
 
-    everywhere = bound(output_ranges(graph, *_grid(system.initial))[1])
+    everywhere = bound(output_ranges(graph, *leaves(system.initial, drift.start_cuts))[1])
     if rule.side == "lower":
         return Bounds(lower=everywhere)
     corners = list(itertools.product(*system.initial.ranges))
@@ -84,21 +72,18 @@ def drift_bounds(system: System, drift: Drift, horizon: int | None) -> Bounds:
 
 def leaves(whole: Box, cuts: Bytes) -> tuple[Reals, Reals]:
     """The leaves' ends, in the order of the cuts."""
-    lower, upper = (end[None] for end in whole.outer())
-    found = []
-    for _ in range(_MAX_DEPTH):
+    splits = np.flatnonzero(cuts != LEAF).astype(np.int32)
+    if len(cuts) != 2 * len(splits) + 1 or (cuts[splits] >= len(whole)).any():
+        raise Damaged("a certificate's cuts do not make a tree")
+    leaves_of(splits, 1, "a certificate's list of cuts")
+    (lower, upper), found = (end[None] for end in whole.outer()), []
+    while len(lower):  # the nodes of one depth
         axes, cuts = cuts[: len(lower)], cuts[len(lower) :]
         is_leaf = axes == LEAF
-        if len(axes) < len(lower) or (axes[~is_leaf] >= len(whole)).any():
-            break
         found.append((lower[is_leaf], upper[is_leaf]))
-        if is_leaf.all():
-            if len(cuts):
-                break
-            lowers, uppers = zip(*found, strict=True)
-            return np.concatenate(lowers), np.concatenate(uppers)
         lower, upper = halved(lower[~is_leaf], upper[~is_leaf], axes[~is_leaf])
-    raise Damaged("a certificate's cuts do not make a tree")
+    lower, upper = map(np.concatenate, zip(*found, strict=True))
+    return lower, upper
 
 
 def halved(lower: Reals, upper: Reals, axes: Bytes) -> tuple[Reals, Reals]:
@@ -107,13 +92,4 @@ def halved(lower: Reals, upper: Reals, axes: Bytes) -> tuple[Reals, Reals]:
     middles = (lower[rows, axes] + upper[rows, axes]) / 2
     lower, upper = lower.repeat(2, axis=0), upper.repeat(2, axis=0)
     upper[2 * rows, axes] = lower[2 * rows + 1, axes] = middles
-    return lower, upper
-
-
-def _grid(box: Box) -> tuple[Reals, Reals]:
-    lower, upper = (end[None] for end in box.outer())
-    for axis in itertools.cycle(range(len(box))):
-        if len(lower) >= _START_BOXES:
-            break
-        lower, upper = halved(lower, upper, np.full(len(lower), axis, np.uint8))
     return lower, upper

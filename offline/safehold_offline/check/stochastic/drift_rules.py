@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 
-from safehold_offline.model.certificates import MAX_K, Side
+from safehold_offline.model.certificates import MAX_K, Drift, Side
 from safehold_offline.model.verdict import Damaged, NotShown
 
 _HUGE = Fraction(2**2000)
@@ -95,6 +95,11 @@ RULES = {
     "linear-upper": Rule("upper", *_FALLING, _linear_upper),
     "exponential-upper": Rule("upper", *_FALLING, _exponential_upper),
 }
+
+
+def floor_of(drift: Drift) -> float | None:
+    """Only if a + b is below 1 does the condition ask anything of states where U is 1."""
+    return drift.floor if Fraction(drift.a) + Fraction(drift.b) < 1 else None
 
 
 def exp_range(x: Fraction | float) -> tuple[Fraction, Fraction]:

@@ -4,35 +4,19 @@ The engine bounds the change in L by a line, over each box and noise cell. Its e
 share of U, however small U is, and the change varies far less across a box than L does.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from safehold_offline.check.engine.bounds import LANES, Space, forward, make_space
-from safehold_offline.check.engine.lines import (
-    forget_ranges,
-    in_shares,
-    line_above,
-    lowered,
-    output_ranges,
-)
-from safehold_offline.check.engine.program import Program
+from safehold_offline.check.engine.lines import Enclosing, in_shares, output_ranges
 from safehold_offline.check.engine.statement import level
+from safehold_offline.check.stochastic.drift_rules import RULES, floor_of
 from safehold_offline.check.stochastic.loop import advanced, dangers, outside, random_inputs
-from safehold_offline.check.stochastic.noise_cells import (
-    ROUNDING,
-    Cells,
-    cell_counts,
-    cut,
-    load_cell,
-)
-from safehold_offline.model.barrier import Barrier
+from safehold_offline.check.stochastic.noise_cells import ROUNDING, RandomInputs
 from safehold_offline.model.builder import Builder, Value, graph_of, joined
-from safehold_offline.model.certificates import Bytes, Invariant, Side
-from safehold_offline.model.compiled import kernel
-from safehold_offline.model.obligation import Indices, Reals
+from safehold_offline.model.certificates import Counts, Drift
+from safehold_offline.model.obligation import Flags, Reals
 from safehold_offline.model.system import System
 
 MAX_DRIFT_STATES = 8  # a box's corners are gone through one by one
@@ -46,8 +30,8 @@ class Expected(NamedTuple):
     greatest: Reals
     ratio: Reals
     rest: Reals
-    exempt: NDArray[np.bool_]  # the box has no live state outside the core
-    saturated: NDArray[np.bool_]  # U is 1 throughout, and there is no floor
+    exempt: Flags  # the box has no live state outside the core
+    saturated: Flags  # U is 1 throughout, and there is no floor
 
     def excess(self, a: float | Reals) -> Reals:
         """At least `E U(later) - a U`, wherever U is below 1 or is clipped in the graph."""
@@ -59,17 +43,11 @@ class Expected(NamedTuple):
 class Expectation:
     """With a floor, L is clipped from there to 0. Without one, L above 0 is left to the caller."""
 
-    def __init__(
-        self,
-        system: System,
-        logarithm: Barrier,
-        side: Side,
-        k: int,
-        floor: float | None,
-        core: Invariant | None,
-    ) -> None:
-        self.side, self.size, noises = side, len(system.states), random_inputs(system)
-        self.cells, self.floor = cut(noises * k), floor
+    def __init__(self, system: System, drift: Drift) -> None:
+        logarithm, core, floor = drift.logarithm, drift.core, floor_of(drift)
+        size, noises = len(system.states), random_inputs(system)
+        self.random, self.floor = RandomInputs(noises * drift.k, drift.deviations), floor
+        self.failure_counts = RULES[drift.rule].side == "lower"
 
         def log_u(state: Value) -> Value:
             value = level(logarithm, state)
@@ -79,17 +57,16 @@ class Expectation:
             state = logarithm.frame.state_at(z)
             return joined(log_u(state), outside(core, state), dangers(system, state))
 
-        builder, (z, *draws) = Builder.with_parts(self.size, *[len(noises)] * k)
+        builder, (z, *draws) = Builder.with_parts(size, *[len(noises)] * drift.k)
         run = [logarithm.frame.state_at(z)]
         for drawn in draws:
             run.append(advanced(system, run[-1], drawn))
         later, met = log_u(run[-1]), [dangers(system, state) for state in run[1:]]
         outputs = builder.join([later - log_u(run[0]), later, outside(core, run[-1]), *met])
-        self.program, self.outputs = lowered(builder.finish(outputs))
-        self.now = graph_of(at_start, self.size)
+        self.now, self.later = graph_of(at_start, size), Enclosing(builder.finish(outputs), lined=1)
 
-    def over(self, lower: Reals, upper: Reals, rungs: Bytes, threads: int = 1) -> Expected:
-        counts = cell_counts(self.cells, rungs)
+    def over(self, lower: Reals, upper: Reals, partitions: Counts, threads: int = 1) -> Expected:
+        counts = self.random.cell_counts(partitions)
         least, greatest = output_ranges(self.now, lower, upper)
         exempt = (least[:, 2:] > 0).any(axis=1) | (greatest[:, 1] < 0)
         saturated = (least[:, 0] >= 0) & (self.floor is None)
@@ -97,18 +74,8 @@ class Expectation:
         needed = np.flatnonzero(~exempt & ~saturated)
 
         def bound(part: slice) -> None:
-            boxes = needed[part]
-            box = np.repeat(np.arange(len(boxes)), counts[boxes])
-            number = np.arange(len(box)) - np.searchsorted(box, box)
-            at_corners, flat = np.zeros((len(boxes), 2**self.size)), np.zeros(len(boxes))
-            inputs = self.program.inputs
-            work = np.empty(LANES), np.empty((inputs, LANES)), np.empty((inputs + 1, LANES))
-            space = make_space(self.program)
-            cases = lower[boxes], upper[boxes], rungs[boxes], box, number, self.side == "lower"
-            sums = np.empty(2**self.size), at_corners, flat
-            _sum_cells(self.program, space, self.outputs, self.cells, *cases, *work, *sums)
-            # A sum of exponentials of lines is convex, and so is greatest at a corner.
-            ratio[boxes], rest[boxes] = at_corners.max(axis=1), flat + self.cells.tail
+            some = needed[part]
+            ratio[some], rest[some] = self._sum_cells(lower[some], upper[some], partitions[some])
 
         in_shares(bound, counts[needed], _CELLS_A_CALL, threads)
         # Below -600, products would lose their digits to underflow.
@@ -116,70 +83,41 @@ class Expectation:
         high = np.exp(greatest[:, 0].clip(-600, 0)) * (1 + ROUNDING)
         return Expected(low, high, ratio, rest, exempt, saturated)
 
-
-@kernel
-def _sum_cells(
-    program: Program,
-    space: Space,
-    outputs: Indices,
-    cells: Cells,
-    lower: Reals,
-    upper: Reals,
-    rungs: Bytes,
-    box: NDArray[np.int64],
-    number: NDArray[np.int64],
-    failure_counts: bool,
-    mass: Reals,
-    means: Reals,
-    line: Reals,
-    corners: Reals,
-    at_corners: Reals,
-    flat: Reals,
-) -> None:
-    inputs, size = program.inputs, lower.shape[1]
-    change, later, outside_core = outputs[0], outputs[1], outputs[2]
-    for start in range(0, len(box), LANES):
-        forget_ranges(program, space)
-        for lane in range(LANES):
-            row = min(start + lane, len(box) - 1)
-            mass[lane] = load_cell(cells, rungs[box[row]], number[row], space, size, lane, means)
-            for d in range(size):
-                space.lower[d, lane], space.upper[d, lane] = lower[box[row], d], upper[box[row], d]
-        forward(program, space, False)
-        line_above(program, space, change, 1.0, line)
-        for lane in range(min(LANES, len(box) - start)):
-            may_fail = has_failed = False
-            for danger in outputs[3:]:
-                may_fail |= not space.upper[danger, lane] < 0
-                has_failed |= space.lower[danger, lane] > 0
-            reach = abs(line[inputs, lane])
-            for j in range(inputs):
-                reach += abs(line[j, lane])
-            worst = space.defined[lane] < len(program.kind) or (failure_counts and may_fail)
-            if not worst and (has_failed or space.upper[outside_core, lane] < 0):
-                continue
-            mostly_clipped = space.lower[later, lane] + space.upper[later, lane] > 0
-            if worst or not reach < 600 or (mostly_clipped and line[inputs, lane] > 0):
-                flat[box[start + lane]] += mass[lane]
-                continue
-            corners[0] = mass[lane] * math.exp(line[inputs, lane])
-            for j in range(inputs - size):
-                corners[0] *= _mean_growth(cells, j, line[size + j, lane], means[j, lane])
-            for d in range(size):
-                growth = math.exp(line[d, lane])
-                for corner in range(1 << d):
-                    corners[corner + (1 << d)] = corners[corner] * growth
-                    corners[corner] /= growth
-            for corner in range(len(corners)):
-                at_corners[box[start + lane], corner] += corners[corner]
+    @np.errstate(all="ignore")
+    def _sum_cells(self, lower: Reals, upper: Reals, partitions: Counts) -> tuple[Reals, Reals]:
+        """By box, the ratio and the rest. On each cell U is 0, at most 1, or below exp(line)."""
+        cells, size = self.random.cells(partitions), lower.shape[1]
+        least, greatest, ((line,),) = self.later.over(
+            np.vstack((lower.T.take(cells.box, axis=1), cells.lower)),
+            np.vstack((upper.T.take(cells.box, axis=1), cells.upper)),
+        )
+        later, outside_core, danger = 1, 2, slice(3, None)
+        may_fail, has_failed = ~(greatest[danger] < 0).all(axis=0), (least[danger] > 0).any(axis=0)
+        worst = np.isinf(greatest[later]) | (may_fail & self.failure_counts)
+        zero = ~worst & (has_failed | (greatest[outside_core] < 0))
+        mostly_clipped = (least[later] + greatest[later] > 0) & (line[-1] > 0)
+        by_line = ~(zero | worst | mostly_clipped) & (np.abs(line).sum(axis=0) < 600)
+        line = np.where(by_line, line, 0.0)
+        middle = cells.mass * by_line * np.exp(line[-1])
+        for noise, slope, mean in zip(self.random.noises, line[size:-1], cells.mean, strict=True):
+            middle *= _mean_growth(noise.law, slope, mean) * np.exp(ROUNDING * (1 + np.abs(slope)))
+        starts = np.searchsorted(cells.box, np.arange(len(lower)))
+        rest = np.add.reduceat(cells.mass * ~(by_line | zero), starts) + self.random.tail
+        return _greatest_sum(middle, np.exp(line[:size]), starts), rest
 
 
-@kernel
-def _mean_growth(cells: Cells, j: int, slope: float, mean: float) -> float:
+def _mean_growth(law: str, slope: Reals, mean: Reals) -> Reals:
     """At least the mean of exp(slope * e), as e runs from -1 to 1 across a cell."""
-    padding = math.exp(ROUNDING * (1 + abs(slope)))
-    if cells.free[j]:
-        return math.exp(abs(slope)) * padding
-    if cells.even[j] and abs(slope) > 1e-6:
-        return math.sinh(slope) / slope * padding
-    return (math.cosh(slope) + mean * math.sinh(slope)) * padding  # by the chord
+    if law == "range":
+        return np.exp(np.abs(slope))
+    if law == "uniform":
+        return np.where(np.abs(slope) > 1e-6, np.sinh(slope) / slope, np.cosh(slope))
+    return np.cosh(slope) + mean * np.sinh(slope)  # by the chord
+
+
+def _greatest_sum(values: Reals, growths: Reals, starts: NDArray[np.int64]) -> Reals:
+    """By box. A sum of exponentials of lines is convex, and so is greatest at a corner."""
+    if not len(growths):
+        return np.add.reduceat(values, starts)
+    faces = values / growths[0], values * growths[0]
+    return np.asarray(np.maximum(*(_greatest_sum(face, growths[1:], starts) for face in faces)))

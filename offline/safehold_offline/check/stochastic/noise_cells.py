@@ -14,87 +14,78 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from safehold_offline.check.engine.bounds import Space
-from safehold_offline.model.certificates import LADDER, Bytes
-from safehold_offline.model.compiled import kernel
-from safehold_offline.model.obligation import Indices, Reals
+from safehold_offline.model.certificates import Counts
+from safehold_offline.model.obligation import Reals
 from safehold_offline.model.system import Noise
 from safehold_offline.model.verdict import Damaged, TooLarge
 
 ROUNDING = 1e-9  # relative; a sum of MAX_CELLS terms errs by a tenth of it
 MAX_CELLS = 1 << 19  # for one box of states
-DEVIATIONS = 6  # the cells of normal noise reach this far
-_TAIL = 2e-9  # above the probability of being further out
+# Past these, a cell of normal noise would not have the accuracy stated above.
+MAX_PARTITION, _DEVIATIONS = 1024, range(3, 9)
 
 
 class Cells(NamedTuple):
-    """By input and cell. Rung r has the cells `first[r]` to `first[r + 1]`."""
+    """The last index is the cell, and the one before is the random input."""
 
-    first: Indices
+    box: NDArray[np.int64]  # the position of the partition that the cell is of
+    mass: Reals
     lower: Reals
     upper: Reals
-    mass: Reals
     mean: Reals  # from -1 at the cell's lower end to 1 at its upper
-    free: NDArray[np.bool_]  # by input: a worst case, which has one cell and no mean
-    even: NDArray[np.bool_]  # by input: uniform
-    tail: float  # at least the probability that no cell holds the draw
 
 
-def cut(noises: Sequence[Noise]) -> Cells:
-    first = np.cumsum([0, *LADDER], dtype=np.int32)
-    lower, upper, mass, mean = np.zeros((4, len(noises), first[-1]))
-    for j, noise in enumerate(noises):
-        low, high, mass[j], mean[j] = _standard(noise.law)
-        middle, radius = float(noise.lower + noise.upper) / 2, float(noise.upper - noise.lower) / 2
-        # Random laws are about 0, so for them the padding is a tiny share of the narrowest cell.
-        pad = 2.0**-49 * (abs(middle) + radius * high.max())
-        lower[j], upper[j] = middle + radius * low - pad, middle + radius * high + pad
-    free = np.array([noise.law == "range" for noise in noises], dtype=np.bool_)
-    even = np.array([noise.law == "uniform" for noise in noises], dtype=np.bool_)
-    tail = _TAIL * sum(not noise.bounded for noise in noises)
-    return Cells(first, lower, upper, mass, mean, free, even, tail)
+class RandomInputs:
+    """The cells of normal noise reach so many deviations. A worst case has one cell and no mean."""
 
+    def __init__(self, noises: Sequence[Noise], deviations: int) -> None:
+        if deviations not in _DEVIATIONS:
+            raise Damaged("a certificate follows normal noise too far, or not far enough")
+        self.noises, self.deviations = noises, deviations
+        self.free = np.array([noise.law == "range" for noise in noises], dtype=np.bool_)
+        beyond = math.erfc(deviations / math.sqrt(2)) * (1 + ROUNDING)
+        # At least the probability that no cell holds the draw.
+        self.tail = beyond * sum(not noise.bounded for noise in noises)
 
-def cell_counts(cells: Cells, rungs: Bytes) -> NDArray[np.int64]:
-    """How many cells each row of rungs makes. Raises Rejected unless they are usable."""
-    fits = rungs.shape[1] == len(cells.free) and (rungs < len(LADDER)).all()
-    if not fits or rungs[:, cells.free].any():
-        raise Damaged("a certificate cuts the noise in a way that is not allowed")
-    counts = np.array(LADDER, np.float64)[rungs].prod(axis=1)
-    if (counts > MAX_CELLS).any():
-        raise TooLarge(f"a certificate cuts the noise into more than {MAX_CELLS:,} cells")
-    return np.asarray(counts, np.int64)
+    def cell_counts(self, partitions: Counts) -> NDArray[np.int64]:
+        """How many cells each partition has. Raises Rejected unless they are usable."""
+        most = np.where(self.free, 1, MAX_PARTITION)
+        if partitions.shape[1] != len(most) or not ((partitions >= 1) & (partitions <= most)).all():
+            raise Damaged("a certificate cuts the noise in a way that is not allowed")
+        counts = partitions.prod(axis=1, dtype=np.float64)
+        if (counts > MAX_CELLS).any():
+            raise TooLarge(f"a certificate cuts the noise into more than {MAX_CELLS:,} cells")
+        return np.asarray(counts, np.int64)
 
-
-@kernel
-def load_cell(
-    cells: Cells, rungs: Bytes, number: int, space: Space, states: int, lane: int, means: Reals
-) -> float:
-    """Put a cell's ranges after the states', and its means in `means`. Returns its probability."""
-    mass = 1.0
-    for j in range(len(rungs)):
-        first = cells.first[rungs[j]]
-        count = cells.first[rungs[j] + 1] - first
-        cell = first + number % count
-        number //= count
-        space.lower[states + j, lane] = cells.lower[j, cell]
-        space.upper[states + j, lane] = cells.upper[j, cell]
-        means[j, lane] = cells.mean[j, cell]
-        mass *= cells.mass[j, cell]
-    return mass
+    def cells(self, partitions: Counts) -> Cells:
+        counts = self.cell_counts(partitions)
+        box = np.repeat(np.arange(len(counts)), counts)
+        number = np.arange(len(box)) - np.repeat(np.cumsum(counts) - counts, counts)
+        mass, (lower, upper, mean) = np.ones(len(box)), np.empty((3, len(self.noises), len(box)))
+        for j, noise in enumerate(self.noises):
+            reach = self.deviations if noise.law == "normal" else 1
+            sizes, which = np.unique(partitions[:, j].astype(np.int64), return_inverse=True)
+            table = np.hstack([_standard(noise.law, reach, size) for size in sizes.tolist()])
+            number, place = np.divmod(number, sizes[which].repeat(counts))
+            place += (np.cumsum(sizes) - sizes)[which].repeat(counts)
+            low, high, share, mean[j] = table.take(place, axis=1)
+            middle = float(noise.upper + noise.lower) / 2
+            radius = float(noise.upper - noise.lower) / 2
+            # Random laws are about 0, so for them the padding is a tiny share of any cell.
+            pad = 2.0**-49 * (abs(middle) + radius * reach)
+            lower[j], upper[j] = middle + radius * low - pad, middle + radius * high + pad
+            mass *= share
+        return Cells(box, mass, lower, upper, mean)
 
 
 @cache
-def _standard(law: str) -> Reals:
-    """Every rung's cells, for a radius or deviation of 1: ends, probability and mean."""
+def _standard(law: str, reach: int, count: int) -> Reals:
+    """Equal cells, for a radius or deviation of 1: their ends, probabilities and means."""
     rows = []
-    for count in LADDER:
-        reach = DEVIATIONS if law == "normal" else 1
-        edges = [reach * Fraction(2 * i - count, count) for i in range(count + 1)]
-        for low, high in pairwise(edges):
-            mass, moment = _integrals(law, low, high)
-            mean = (2 * moment / mass - (low + high)) / (high - low)
-            rows.append([float(x) for x in (low, high, mass, mean)])
+    for low, high in pairwise(reach * Fraction(2 * i - count, count) for i in range(count + 1)):
+        mass, moment = _integrals(law, low, high)
+        mean = (2 * moment / mass - (low + high)) / (high - low)
+        rows.append([float(x) for x in (low, high, mass, mean)])
     return np.array(rows).T
 
 

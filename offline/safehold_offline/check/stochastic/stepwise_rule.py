@@ -85,8 +85,8 @@ def _require_usable(system: System, table: Table) -> None:
         and all(1 <= count * table.block_cells <= MAX_SIDE for count in table.blocks)
         and table.block_cells >= 1
         and 1 <= table.steps <= min(MAX_STEPS, system.horizon or MAX_STEPS)
-        and len(table.rungs) == math.prod(table.blocks)
-        and not (table.rungs == SKIPPED).any(axis=1).all()
+        and len(table.partitions) == math.prod(table.blocks)
+        and not (table.partitions == SKIPPED).any(axis=1).all()
     ):
         raise TooLarge("a table does not fit the system, or is past a limit of size")
 
@@ -108,11 +108,11 @@ class _Grid:
         self.system, self.table, self.threads = system, table, threads
         blocks = (*table.blocks, 1)[:2]
         self.cells = [count * table.block_cells for count in blocks]
-        skipped = (table.rungs == SKIPPED).any(axis=1).reshape(blocks)
+        skipped = (table.partitions == SKIPPED).any(axis=1).reshape(blocks)
         self.marks = self._marks(skipped.repeat(table.block_cells, 0).repeat(table.block_cells, 1))
         corners = (np.argwhere(~skipped) * table.block_cells).astype(np.int32)
-        rungs = table.rungs[~skipped.ravel()]
-        self.outcomes = enclose_blocks(system, table, corners, rungs, threads)
+        partitions = table.partitions[~skipped.ravel()]
+        self.outcomes = enclose_blocks(system, table, corners, partitions, threads)
 
     def plain(self, side: Side) -> NDArray[np.bool_]:
         return np.asarray(self.marks[side].mark[1:-1, 1:-1] == PLAIN)

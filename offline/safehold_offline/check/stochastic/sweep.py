@@ -73,8 +73,8 @@ def raise_nodes(marks: Marks, planes: Reals, nodes: Reals) -> None:
             for i in range(x - 1, x + 1):
                 for j in range(y - 1, y + 1):
                     if marks.mark[i + 1, j + 1] == PLAIN:
-                        along, across = 2 * (x - i) - 1, 2 * (y - j) - 1
-                        rise = along * planes[i, j, 1] + across * planes[i, j, 2]
+                        e, f = 2 * (x - i) - 1, 2 * (y - j) - 1
+                        rise = e * planes[i, j, 1] + f * planes[i, j, 2]
                         height = max(height, planes[i, j, 0] + rise)
             nodes[x, y] = height
 
@@ -115,17 +115,17 @@ def _expect_cell(
             middle, size = middle + mass * min(top, 1.0), size + mass * top
             possible |= top > 0
             continue
-        top, lift, along, across = _plane_above(nodes, left, right, near, far)
+        top, lift, by_x, by_y = _plane_above(nodes, left, right, near, far)
         possible |= top > 0
         mean_x = motion[k, 0, MEAN] - left + motion[k, 0, SLOPE] * e + motion[k, 0, SLOPE + 1] * f
         mean_y = motion[k, 1, MEAN] - near + motion[k, 1, SLOPE] * e + motion[k, 1, SLOPE + 1] * f
-        height = lift + along * mean_x + across * mean_y
-        height += abs(along) * motion[k, 0, ERROR] + abs(across) * motion[k, 1, ERROR]
+        height = lift + by_x * mean_x + by_y * mean_y
+        height += abs(by_x) * motion[k, 0, ERROR] + abs(by_y) * motion[k, 1, ERROR]
         if height < min(top, 1.0):
             middle += mass * height
-            rise_x += mass * (along * motion[k, 0, SLOPE] + across * motion[k, 1, SLOPE])
-            rise_y += mass * (along * motion[k, 0, SLOPE + 1] + across * motion[k, 1, SLOPE + 1])
-            size += mass * (top + abs(along) + abs(across))
+            rise_x += mass * (by_x * motion[k, 0, SLOPE] + by_y * motion[k, 1, SLOPE])
+            rise_y += mass * (by_x * motion[k, 0, SLOPE + 1] + by_y * motion[k, 1, SLOPE + 1])
+            size += mass * (top + abs(by_x) + abs(by_y))
         else:
             middle, size = middle + mass * min(top, 1.0), size + mass * top
     middle += ROUNDING * size + (_LEAST if possible else 0.0)
@@ -142,30 +142,28 @@ def _plane_above(
     """Over a box: the table's top, and a plane's height at (left, near) and its two slopes."""
     x0, x1, y0, y1 = int(left), int(right), int(near), int(far)
     u0, u1, v0, v1 = left - x0, right - x1, near - y0, far - y1
-    a = _between(_across(nodes, x0, y0, v0), _across(nodes, x0 + 1, y0, v0), u0)
-    b = _between(_across(nodes, x1, y0, v0), _across(nodes, x1 + 1, y0, v0), u1)
-    c = _between(_across(nodes, x0, y1, v1), _across(nodes, x0 + 1, y1, v1), u0)
-    d = _between(_across(nodes, x1, y1, v1), _across(nodes, x1 + 1, y1, v1), u1)
-    # Any slopes will do. The plane is lifted above the table wherever that can bend.
+    a = _between(_on_grid_line(nodes, x0, y0, v0), _on_grid_line(nodes, x0 + 1, y0, v0), u0)
+    b = _between(_on_grid_line(nodes, x1, y0, v0), _on_grid_line(nodes, x1 + 1, y0, v0), u1)
+    c = _between(_on_grid_line(nodes, x0, y1, v1), _on_grid_line(nodes, x0 + 1, y1, v1), u0)
+    d = _between(_on_grid_line(nodes, x1, y1, v1), _on_grid_line(nodes, x1 + 1, y1, v1), u1)
+    # Any slopes will do. The plane is lifted above the table at every grid line.
     width, depth = right - left, far - near
-    along, across = (b - a + d - c) / (2 * width), (c - a + d - b) / (2 * depth)
+    by_x, by_y = (b - a + d - c) / (2 * width), (c - a + d - b) / (2 * depth)
     top = max(max(a, b), max(c, d))
-    lift = max(max(a, b - along * width), max(c, d - along * width) - across * depth)
+    lift = max(max(a, b - by_x * width), max(c, d - by_x * width) - by_y * depth)
     for y in range(y0 + 1, y1 + 1):
         first = _between(_node(nodes, x0, y), _node(nodes, x0 + 1, y), u0)
         last = _between(_node(nodes, x1, y), _node(nodes, x1 + 1, y), u1)
         top = max(top, max(first, last))
-        lift = max(lift, max(first, last - along * width) - across * (y - near))
+        lift = max(lift, max(first, last - by_x * width) - by_y * (y - near))
     for x in range(x0 + 1, x1 + 1):
-        first, last = _across(nodes, x, y0, v0), _across(nodes, x, y1, v1)
-        top, row = max(top, max(first, last)), max(first, last - across * depth)
+        first, last = _on_grid_line(nodes, x, y0, v0), _on_grid_line(nodes, x, y1, v1)
+        top, height = max(top, max(first, last)), max(first, last - by_y * depth)
         for y in range(y0 + 1, y1 + 1):
-            top, row = (
-                max(top, _node(nodes, x, y)),
-                max(row, _node(nodes, x, y) - across * (y - near)),
-            )
-        lift = max(lift, row - along * (x - left))
-    return top, lift, along, across
+            top = max(top, _node(nodes, x, y))
+            height = max(height, _node(nodes, x, y) - by_y * (y - near))
+        lift = max(lift, height - by_x * (x - left))
+    return top, lift, by_x, by_y
 
 
 @inlined
@@ -175,7 +173,7 @@ def _node(nodes: Reals, x: int, y: int) -> float:
 
 
 @inlined
-def _across(nodes: Reals, x: int, y: int, share: float) -> float:
+def _on_grid_line(nodes: Reals, x: int, y: int, share: float) -> float:
     return _between(_node(nodes, x, y), _node(nodes, x, y + 1), share)
 
 
