@@ -44,21 +44,17 @@ _COMPETITION = {
 @console.json_option
 def prove(
     file: Path,
-    witness: Path | None,
-    certificate: Path | None,
     engine: Literal["dar", "bmc"] | None,
     published_order: bool,
     sequences: bool,
     invariant: bool,
-    vcd: Path | None,
-    diagram: Path | None,
-    aiger: Path | None,
     hwmcc: bool,
     out: Path | None,
     timeout_s: float,
     seed: int,
     jobs: int | None,
     as_json: bool,
+    **requested: Path | None,
 ) -> None:
     """Prove the properties of a mode file (.toml) or an AIGER circuit."""
     from safehold_offline.dar.engine.decide import ENGINES
@@ -66,11 +62,11 @@ def prove(
     from safehold_offline.dar.explain.summary import as_fields, as_text
     from safehold_offline.dar.prove import prove_file
 
-    if witness and not hwmcc:
+    requests = Requests(**requested)
+    if requests.witness and not hwmcc:
         raise click.UsageError("Give one file. WITNESS and CERTIFICATE go with --hwmcc.")
     if engine == "bmc" and (published_order or sequences):
         raise click.UsageError("--published-order and --sequences need DAR, not --engine bmc.")
-    requests = Requests(witness, certificate, vcd, aiger, diagram)
     with requests.prepared(file):
         result = prove_file(
             file,

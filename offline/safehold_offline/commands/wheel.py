@@ -40,14 +40,13 @@ def classify(
     """
     from safehold_offline.wheel.classify import INJECTED, Classifier
     from safehold_offline.wheel.classify import classify as label
-    from safehold_offline.wheel.survey import Outputs, survey
+    from safehold_offline.wheel.survey import survey
     from safehold_offline.wheel.survey_summary import as_fields, as_text
 
     loaded = Classifier(model)
-    found = survey(files, reading, partial(label, loaded), Outputs(plot, trend), labelled=True)
-    lines = [as_text(one, labelled=True) for one in found] + [INJECTED] * loaded.injected
-    results = [as_fields(one, labelled=True) for one in found]
-    fields = {"simulated_labels": loaded.injected, "results": results}
+    found = survey(files, reading, partial(label, loaded), plot, trend, labelled=True)
+    lines = [*map(as_text, found), *[INJECTED] * loaded.injected]
+    fields = {"simulated_labels": loaded.injected, "results": list(map(as_fields, found))}
     console.finish(as_json, Word.PASSED, "\n".join(lines), fields)
 
 
@@ -74,7 +73,7 @@ def friction(
     """
     from safehold_offline.wheel.measure import measure
     from safehold_offline.wheel.stated import Stated
-    from safehold_offline.wheel.survey import Outputs, survey
+    from safehold_offline.wheel.survey import survey
     from safehold_offline.wheel.survey_summary import as_fields, as_text
     from safehold_offline.wheel.telemetry.units import Kind
 
@@ -85,8 +84,7 @@ def friction(
         dead_band_rad_s=stated.amount("dead_band", Kind.SPEED),
     )
     # The fit does not depend on the unit of time, so that is asked for only where it matters.
-    outputs, timed = Outputs(plot, trend), window is not None
-    found = survey(files, reading, analyse, outputs, labelled=False, needs_clock=timed)
-    text = "\n".join(as_text(one, labelled=False) for one in found)
-    results = [as_fields(one, labelled=False) for one in found]
-    console.finish(as_json, Word.PASSED, text, {"results": results})
+    timed = window is not None
+    found = survey(files, reading, analyse, plot, trend, labelled=False, needs_clock=timed)
+    text = "\n".join(map(as_text, found))
+    console.finish(as_json, Word.PASSED, text, {"results": list(map(as_fields, found))})

@@ -49,6 +49,7 @@ class Analysis:
     shown: Stretch | None = None  # the window that the answer rests on, or the most telling one
     settings: Settings | None = None
     notes: tuple[str, ...] = ()
+    labelled: bool = False  # by a model, and not only measured
 
 
 def shortest(value: object) -> float:

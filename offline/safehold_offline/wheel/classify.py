@@ -83,7 +83,7 @@ def classify(classifier: Classifier, recording: Recording) -> Analysis:
         )
     if not windows:
         answer = Answer("no time has both a speed and a friction")
-        return Analysis(recording.name, answer, notes=tuple(notes))
+        return Analysis(recording.name, answer, notes=tuple(notes), labelled=True)
     shown = max(reversed(windows), key=_importance)
     answer = shown.answer
     if len(windows) > 1:
@@ -93,7 +93,7 @@ def classify(classifier: Classifier, recording: Recording) -> Analysis:
         answer = replace(answer, reason=f"{answer.reason}, {where}")
     if answer.dry_mNm is not None and not 0.4 < answer.dry_mNm / settings.a1_mNm < 20:
         notes.append("its friction is far from this model's: check the wheel and the units")
-    return Analysis(recording.name, answer, windows, shown, settings, tuple(notes))
+    return Analysis(recording.name, answer, windows, shown, settings, tuple(notes), labelled=True)
 
 
 def _importance(window: Stretch) -> tuple[int, int]:

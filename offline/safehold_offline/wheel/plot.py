@@ -10,6 +10,7 @@ from safehold_offline.model.obligation import Reals
 from safehold_offline.report.picture import picture
 from safehold_offline.wheel.analysis import Analysis, Stretch, counts_of, shortest
 from safehold_offline.wheel.recording import Recording
+from safehold_offline.wheel.survey_summary import headline
 from safehold_runtime.console import printable
 from safehold_runtime.friction import BINS, Settings
 
@@ -17,12 +18,12 @@ _POINTS = 4000
 _DATA, _JUMP, _CUT, _LIMIT = "#1f6fb2", "#b3261e", "#999999", "#b36b00"
 
 
-def draw(analysis: Analysis, recording: Recording | None, verdict: str, form: str) -> bytes:
+def draw(analysis: Analysis, recording: Recording | None, form: str) -> bytes:
     """`form` is png, svg or pdf."""
     rows = [["speed"] * 2, ["friction"] * 2, ["dry"] * 2, ["pulses", "steps"]]
     rows += [["dry trend", "viscous trend"]] * (len(analysis.windows) > 1)
     figure = Figure(figsize=(11, 2.1 * len(rows) + 1), layout="constrained")
-    title = textwrap.fill(printable(f"{verdict}: {analysis.answer.reason}"), 125)
+    title = textwrap.fill(printable(f"{headline(analysis)}: {analysis.answer.reason}"), 125)
     name = printable(analysis.name)[-110:]
     figure.suptitle(f"{name}\n{title}", fontsize=10, parse_math=False)
     if recording is not None and len(recording.time_s):

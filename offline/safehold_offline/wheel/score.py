@@ -12,10 +12,12 @@ from safehold_runtime.wheel import LABELS, WheelModel, decide
 
 Groups = Mapping[str, tuple[str, ...]]
 
-OVERALL: Groups = {"healthy": LABELS[:1], "anomaly": LABELS[1:]}
-BY_TYPE: Groups = {kind: tuple(one for one in LABELS if one[0] == kind) for kind in "ABCD"}
-BY_URGENCY: Groups = {level: tuple(one for one in LABELS if one[1:] == level) for level in "123"}
-BY_CLASS: Groups = {label: (label,) for label in LABELS}
+GROUPINGS: dict[str, Groups] = {
+    "overall": {"healthy": LABELS[:1], "anomaly": LABELS[1:]},
+    "type": {kind: tuple(one for one in LABELS if one[0] == kind) for kind in "ABCD"},
+    "urgency": {level: tuple(one for one in LABELS if one[1:] == level) for level in "123"},
+    "class": {label: (label,) for label in LABELS},
+}
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,10 @@ class Confusion:
     counts: NDArray[np.int64]
 
     @property
-    def sensitivity(self) -> NDArray[np.float64]:
-        """Of each class that has examples."""
-        totals = self.counts.sum(axis=1)
-        return np.asarray(np.diag(self.counts)[totals > 0] / totals[totals > 0])
-
-    @property
     def mean_accuracy(self) -> float:
-        return float(self.sensitivity.mean())
+        """The mean sensitivity of the classes that have examples."""
+        totals = self.counts.sum(axis=1)
+        return float(np.mean(np.diag(self.counts)[totals > 0] / totals[totals > 0]))
 
     @property
     def detected(self) -> float | None:

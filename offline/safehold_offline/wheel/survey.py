@@ -1,7 +1,6 @@
 """Runs one analysis over many recordings, and writes their plots and their trend."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from safehold_offline.report.output.files import head, require_writable, write_f
 from safehold_offline.report.picture import is_our_png
 from safehold_offline.wheel.analysis import Analysis, Answer
 from safehold_offline.wheel.recording import Recording, read_recording
-from safehold_offline.wheel.survey_summary import headline, trend_csv
+from safehold_offline.wheel.survey_summary import trend_csv
 from safehold_offline.wheel.telemetry.channels import NoTorqueError, paths_of
 from safehold_offline.wheel.telemetry.options import Reading
 from safehold_runtime.errors import InputError
@@ -17,25 +16,20 @@ from safehold_runtime.errors import InputError
 _FORMS = (".png", ".svg", ".pdf")
 
 
-@dataclass(frozen=True)
-class Outputs:
-    plot: Path | None = None  # an image for one recording, or else a folder of them
-    trend: Path | None = None
-
-
 def survey(
     names: Sequence[str],
     reading: Reading,
     analyse: Callable[[Recording], Analysis],
-    outputs: Outputs,
+    plot: Path | None,
+    trend: Path | None,
     *,
     labelled: bool,
     needs_clock: bool = True,
 ) -> list[Analysis]:
-    """Nothing is written until every recording has been read."""
+    """`plot` is an image for one recording, or else a folder. Nothing is written until the end."""
     inputs = [paths_of(name) for name in names]
-    plots = _plot_paths(outputs.plot, inputs) if outputs.plot else []
-    require_writable([*plots, outputs.trend], chain.from_iterable(inputs))
+    plots = _plot_paths(plot, inputs) if plot else []
+    require_writable([*plots, trend], chain.from_iterable(inputs))
     analyses, files = [], {}
     for number, (name, paths) in enumerate(zip(names, inputs, strict=True)):
         try:
@@ -43,15 +37,14 @@ def survey(
             analysis = analyse(recording)
         except NoTorqueError as error:
             reason = f"{error.problem}, so friction cannot be observed"
-            recording, analysis = None, Analysis(name, Answer(reason))
+            recording, analysis = None, Analysis(name, Answer(reason), labelled=labelled)
         analyses.append(analysis)
         if plots:
             from safehold_offline.wheel.plot import draw  # matplotlib is slow to load
 
-            verdict, path = headline(analysis.answer, labelled=labelled), plots[number]
-            files[path] = draw(analysis, recording, verdict, path.suffix[1:].lower())
-    if outputs.trend:
-        files[outputs.trend] = trend_csv(analyses, labelled=labelled)
+            files[plots[number]] = draw(analysis, recording, plots[number].suffix[1:].lower())
+    if trend:
+        files[trend] = trend_csv(analyses)
     write_files(files)
     return analyses
 

@@ -3,12 +3,10 @@
 from dataclasses import asdict
 
 from safehold_offline.wheel.analysis import shortest
-from safehold_offline.wheel.score import BY_CLASS, BY_TYPE, BY_URGENCY, OVERALL, Confusion
+from safehold_offline.wheel.score import GROUPINGS, Confusion
 from safehold_offline.wheel.train import Trained
 from safehold_runtime.console import table
 from safehold_runtime.wheel import LABELS
-
-_GROUPS = {"overall": OVERALL, "type": BY_TYPE, "urgency": BY_URGENCY, "class": BY_CLASS}
 
 
 def summary_fields(trained: Trained) -> dict[str, object]:
@@ -17,7 +15,7 @@ def summary_fields(trained: Trained) -> dict[str, object]:
         title if title == "overall" else f"by_{title}": {
             name: asdict(one) for name, one in tested.rates(groups).items()
         }
-        for title, groups in _GROUPS.items()
+        for title, groups in GROUPINGS.items()
     }
     fields: dict[str, object] = {
         "simulated_labels": trained.baseline is not None,
@@ -83,7 +81,7 @@ def _rates(tested: Confusion) -> str:
             _percent(one.sensitivity),
             _percent(one.positive_predictive_value),
         )
-        for title, groups in _GROUPS.items()
+        for title, groups in GROUPINGS.items()
         for name, one in tested.rates(groups).items()
     ]
     return table([("", "windows", "sensitivity", "positive predictive value"), *rows])

@@ -10,6 +10,7 @@ from safehold_offline.model.verdict import Proved, Unknown
 from safehold_offline.wheel.regions import decide_region, find_region, polytope, published_sides
 from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph, evaluate
+from safehold_runtime.verdict import Word
 from safehold_runtime.wheel import in_region
 
 # The study gave up outlying series of a class until its constraints could be proved.
@@ -22,7 +23,7 @@ class Coverage:
 
     region: Proved[tuple[Graph, SplitProof]] | Unknown
     covered: int
-    published_verdict: str  # on the constraints of all the training histograms
+    published_verdict: Word  # on the constraints of all the training histograms
     published_covered: int  # by those, proved or not
     trimmed_to: float | None  # the greatest share of training histograms that could be proved
     trimmed_covered: int

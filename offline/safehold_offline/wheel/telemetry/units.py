@@ -88,8 +88,8 @@ def _registry() -> Any:
 def factor(unit: str, kind: Kind) -> float | None:
     """What turns this unit into safehold's own. None if it is no unit of that kind."""
     expression = _spelled(unit) or unit.strip()
-    if expression == kind.unit:
-        return 1.0
+    if any(expression == one.unit for one in Kind):
+        return 1.0 if expression == kind.unit else None
     if len(expression) > 40 or not _PRODUCT.fullmatch(expression):
         return None
     from pint import PintError
