@@ -17,12 +17,13 @@ from safehold_runtime.console import table
 from safehold_runtime.flash import SECTOR_BYTES
 from safehold_runtime.ground import Ground
 from safehold_runtime.needs import CORTEX_SLOT_BYTES, needs_of
+from safehold_sim.boards.cortex.emulator import NS_PER_INSTRUCTION, cortex_board
 from safehold_sim.boards.python import python_board
 from safehold_sim.build import read_build
-from safehold_sim.cortex.emulator import NS_PER_INSTRUCTION, cortex_board
+from safehold_sim.flying.pace import Clock
 from safehold_sim.flying.record import digest
-from safehold_sim.flying.run import Clock, Target, fly
-from safehold_sim.flying.starts import Starts
+from safehold_sim.flying.run import ClosedLoop
+from safehold_sim.flying.target import Target
 from safehold_sim.scenario.read import read_trials
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -30,10 +31,10 @@ from support.stack import stack_bound, stack_used
 
 
 def flown(trial, board):
-    run = fly(trial, Target(board, Starts()), io.BytesIO(), io.BytesIO(), Clock(60), None)
+    run = ClosedLoop(trial, Target(board), io.BytesIO(), Clock(60)).fly(io.BytesIO())
     if run.cut_short:
         sys.exit(f"{trial.name}: {run.cut_short}")
-    return digest(report for _, report in run.reports())
+    return digest(run.reports.values())
 
 
 def keep_spoiling_the_spare(board, size):
@@ -61,7 +62,7 @@ def print_memory(board):
 def main(scratch, folder, trust, *scenarios):
     build = read_build(folder, trust)
     print(needs_of(build.plan, (folder / "payload.bin").stat().st_size))
-    rows = [("scenario", "steps", "worst step, instructions", "Cortex-M4", "Python")]
+    rows = [("scenario", "periods", "worst step, instructions", "Cortex-M4", "Python")]
     with (
         cortex_board(trust, scratch, scratch / "qemu.log") as cortex,
         python_board(trust, scratch, scratch / "python.log") as python,
@@ -74,7 +75,7 @@ def main(scratch, folder, trust, *scenarios):
             (trial,) = read_trials(path, build)
             digests = [flown(trial, board)[:16] for board in (cortex, python)]
             worst = ground.hello().worst_step_ns // NS_PER_INSTRUCTION
-            rows.append((trial.name, f"{trial.steps:,}", f"{worst:,}", *digests))
+            rows.append((trial.name, f"{trial.periods:,}", f"{worst:,}", *digests))
         print_memory(cortex)
     print(table(rows))
     return all(row[-1] == row[-2] for row in rows[1:])

@@ -23,9 +23,9 @@ from safehold_runtime.console import table
 from safehold_runtime.graph import evaluate
 from safehold_runtime.packed import write_graph
 from safehold_runtime.sections import Writer
-from safehold_sim.cortex.build import build_firmware
-from safehold_sim.cortex.debugger import symbols
-from safehold_sim.cortex.emulator import NS_PER_INSTRUCTION, cortex_board
+from safehold_sim.boards.cortex.build import build_firmware
+from safehold_sim.boards.cortex.debugger import symbols
+from safehold_sim.boards.cortex.emulator import NS_PER_INSTRUCTION, cortex_board
 
 ROWS = 100
 NS_PER_TICK = 40

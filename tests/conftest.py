@@ -24,4 +24,12 @@ from support.builds import (  # noqa: E402, F401
     pointing_build,
     three_axis_build,
 )
-from support.flights import no_plots  # noqa: E402, F401
+from support.flights import no_plots, skip_ahead  # noqa: E402, F401
+
+# The longest tests start early, the bench's once the examples have had time to be certified, and
+# the board's many short ones last, so that the workers finish together.
+_PLACES = {"plumbing": -1, "wheel": -1, "bench": 1, "board": 2}
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: _PLACES.get(item.path.parent.name, 0))

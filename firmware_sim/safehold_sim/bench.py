@@ -16,7 +16,7 @@ from safehold_runtime.port import DEFAULT_BAUD, DEFAULT_PATIENCE_S
 from safehold_sim.boards.registry import BOARDS
 from safehold_sim.build import read_build
 from safehold_sim.dispatch import first_unlike, fly_all
-from safehold_sim.flying.run import Clock
+from safehold_sim.flying.pace import Clock
 from safehold_sim.plants.own import load_maker
 from safehold_sim.results.earlier import Earlier, is_of_a_flight
 from safehold_sim.results.outcome import Outcome, logged_outcome
@@ -24,7 +24,7 @@ from safehold_sim.results.summary import SUMMARIES, write_summaries
 from safehold_sim.rig import ENDINGS, Flight, Rig
 from safehold_sim.scenario.read import read_trials
 from safehold_sim.scenario.trial import BASILISK, BUILT_IN, Trial
-from safehold_sim.visit import Address, visiting
+from safehold_sim.visit import Visit
 
 PYTHON_BOARD = "python"
 _log = logging.getLogger("safehold")
@@ -87,61 +87,53 @@ def fly_scenarios(
     # Boards that share cores would spoil each other's timing.
     count = 1 if board not in BOARDS else jobs or (1 if clock.deadline_s else None)
     with tempfile.TemporaryDirectory(prefix="safehold-") as scratch, ExitStack() as stack:
-        visit = None
-        if board not in BOARDS:
-            address = Address(board, baud, patience_s)
-            visit = stack.enter_context(visiting(address, trials, discard_staged))
+        visit = None if board in BOARDS else Visit(board, baud, clock, build)
+        if visit:
+            stack.callback(visit.leave)
+            visit.arrive(any(trial.scenario.update for trial in trials), discard_staged)
         rig = Rig(board, clock, trust, out, Path(scratch), len(numbers) > 1, visit)
         flights = [(trial, _unflown(trial, folder, options, rig)) for trial in trials]
         outcomes = _fly_and_sum_up(flights, rig, workers_for(count, scheduler, Deadline()))
-        if visit and keep:
-            if any(one.failures for one in outcomes):
-                _log.warning("The board does not keep the bundle, since a run failed.")
-            else:
-                visit.keep()
+        if keep and any(one.failures for one in outcomes):
+            _log.warning("The board does not keep the bundle, since a run failed.")
+        elif keep and visit:
+            visit.keep()
         return outcomes
 
 
 def _fly_and_sum_up(flights: list[Flight], rig: Rig, workers: Workers) -> list[Outcome]:
-    names = [rig.file(trial, ending).name for trial, _ in flights for ending in ENDINGS]
-    with claimed(rig.out, is_of_a_flight) as folder:
-        folder.require_own([*SUMMARIES, *names])
-        return _fly_in_place_of(Earlier(rig.out, [*SUMMARIES, *names]), flights, rig, workers)
-
-
-def _fly_in_place_of(
-    earlier: Earlier, flights: list[Flight], rig: Rig, workers: Workers
-) -> list[Outcome]:
     trials = [trial for trial, _ in flights]
+    names = [*SUMMARIES, *(rig.file(trial, ending).name for trial in trials for ending in ENDINGS)]
     done: dict[str, Outcome] = {}
-    began = False
-    try:
-        with workers:
-            earlier.set_aside()
-            began = True
-            fly_all(flights, rig, workers, done)
-            unlike = first_unlike(flights, rig, workers, done)
-    except (KeyboardInterrupt, InputError):
-        logs = (outcome.log for _, outcome in flights)
-        if began and (done or any(log.is_file() and log.stat().st_size for log in logs)):
-            _sum_up_so_far(flights, rig, done)
-        else:
-            earlier.put_back()
-        raise
-    if unlike:
-        raise InputError("--scheduler", f"{unlike} flies otherwise here", UNLIKE)
-    outcomes = [done[trial.name] for trial in trials]
-    write_summaries(rig.out, trials, outcomes, rig.board, complete=True)
-    if all(one.finished for one in outcomes):  # a run that was cut short replaces no whole one
-        earlier.discard()
+    with claimed(rig.out, is_of_a_flight) as folder:
+        folder.require_own(names)
+        earlier, began = Earlier(rig.out, names), False
+        try:
+            with workers:
+                earlier.set_aside()
+                began = True
+                fly_all(flights, rig, workers, done)
+                unlike = first_unlike(flights, rig, workers, done)
+        except (KeyboardInterrupt, InputError):
+            logs = (outcome.log for _, outcome in flights)
+            if began and (done or any(log.is_file() and log.stat().st_size for log in logs)):
+                _sum_up_so_far(trials, rig, done)
+            else:
+                earlier.put_back()
+            raise
+        if unlike:
+            raise InputError("--scheduler", f"{unlike} flies otherwise here", UNLIKE)
+        outcomes = [done[trial.name] for trial in trials]
+        write_summaries(rig.out, trials, outcomes, rig.board, complete=True)
+        if all(one.finished for one in outcomes):  # a run that was cut short replaces no whole one
+            earlier.discard()
     return outcomes
 
 
-def _sum_up_so_far(flights: list[Flight], rig: Rig, done: dict[str, Outcome]) -> None:
+def _sum_up_so_far(trials: list[Trial], rig: Rig, done: dict[str, Outcome]) -> None:
     # A worker hands in a batch at a time, so its latest runs are only in their logs.
-    found = (done.get(unflown.name) or logged_outcome(unflown.log) for _, unflown in flights)
+    found = (done.get(one.name) or logged_outcome(rig.file(one, "jsonl")) for one in trials)
     if outcomes := [one for one in found if one]:
-        trials = [trial for trial, _ in flights]
         with suppress(InputError):  # the disk is full, which is being reported already
             write_summaries(rig.out, trials, outcomes, rig.board, complete=False)
             told = f"{len(outcomes):,} of {len(trials):,} runs were flown"

@@ -2,9 +2,10 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from safehold_offline.model.mission import Mission
+from safehold_offline.model.mission import Mission, qualified
 from safehold_offline.model.verdict import Mismatched
 from safehold_runtime.bundle import load_bundle
 from safehold_runtime.errors import InputError
@@ -29,8 +30,21 @@ class Build:
         """What a scenario's update stages."""
         return self.update or self
 
-    def time_s(self, step: int) -> float:
-        return step * self.plan.period_us / 1e6
+    @cached_property
+    def state_names(self) -> list[str]:
+        return qualified([(loop.name, x.name) for loop in self.plan.loops for x in loop.states])
+
+    @cached_property
+    def disturbance_names(self) -> list[str]:
+        return qualified([(x.name, n) for x in self.mission.loops for n in x.system.disturbances])
+
+    @cached_property
+    def sensor_names(self) -> list[str]:
+        wheels = [f"{x.name}.{what}" for what in ("speed", "friction") for x in self.plan.wheels]
+        return self.state_names + wheels
+
+    def time_s(self, period: int) -> float:
+        return period * self.plan.period_us / 1e6
 
 
 def read_build(folder: Path, trust: Path, update: Path | None = None) -> Build:
@@ -39,10 +53,8 @@ def read_build(folder: Path, trust: Path, update: Path | None = None) -> Build:
     if update is None:
         return build
     following = _read_one(update, trust)
-    for (what, ours), theirs in zip(
-        _interface(build).items(), _interface(following).values(), strict=True
-    ):
-        if ours != theirs:
+    for what, ours in _interface(build).items():
+        if ours != _interface(following)[what]:
             remedy = "Fly it on its own: one run is judged by one mission's terms."
             raise InputError(update, f"differs from {folder} in its {what}", remedy)
     return replace(build, update=following)

@@ -1,6 +1,5 @@
 """Shares flights out among boards: in this process, in workers, or on a cluster."""
 
-import heapq
 import logging
 import math
 import time
@@ -76,13 +75,8 @@ def _lost(batch: Sequence[Flight], why: Unknown) -> list[Outcome]:
 
 
 def _batches(flights: Sequence[Flight], workers: int) -> list[list[Flight]]:
-    """Each is flown on one board. They are about equally long, the longest flights first."""
-    periods = sum(trial.steps for trial, _ in flights)
+    """Each is flown on one board. The flights are dealt out in turn, the longest first."""
+    periods = sum(trial.periods for trial, _ in flights)
     count = min(len(flights), workers * math.ceil(periods / _PERIODS_A_BATCH / workers))
-    batches: list[list[Flight]] = [[] for _ in range(count)]
-    loads = [(0, position) for position in range(count)]
-    for flight in sorted(flights, key=lambda flight: -flight[0].steps):
-        load, lightest = loads[0]
-        heapq.heapreplace(loads, (load + flight[0].steps, lightest))
-        batches[lightest].append(flight)
-    return batches
+    ordered = sorted(flights, key=lambda flight: -flight[0].periods)
+    return [ordered[first::count] for first in range(count)]

@@ -11,7 +11,7 @@ from safehold_runtime.image import MAX_KEY_BYTES
 from safehold_sim.plants.own import load_maker, read_source
 from safehold_sim.results.outcome import Outcome
 from safehold_sim.rig import ENDINGS, Flight, Rig
-from safehold_sim.scenario.trial import Trial, is_own
+from safehold_sim.scenario.trial import Trial
 
 Flown = tuple[Outcome, dict[str, bytes]]  # and its files, by their endings
 
@@ -24,7 +24,7 @@ class PackedRig:
 
     @classmethod
     def of(cls, rig: Rig, trial: Trial) -> "PackedRig":
-        plant = read_source(trial.simulator) if is_own(trial.simulator) else None
+        plant = read_source(trial.simulator) if trial.is_own else None
         return cls(rig, read_limited(rig.trust, MAX_KEY_BYTES), plant)
 
     def fly(self, flights: Sequence[Flight]) -> list[Flown]:

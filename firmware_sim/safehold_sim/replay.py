@@ -99,13 +99,9 @@ def _without_bars(plan: Plan) -> Plan:
 
 
 def _require_heading(log: Path, heading: dict[str, Any], build: Build) -> None:
-    if (
-        heading.get("format") not in (FORMAT_WITHOUT_BARS, LOG_FORMAT)
-        or "bundle_sha256" not in heading
-    ):
-        raise InputError(
-            log, f"is not a log of format {FORMAT_WITHOUT_BARS} or {LOG_FORMAT}", _REMEDY
-        )
+    formats = FORMAT_WITHOUT_BARS, LOG_FORMAT
+    if heading.get("format") not in formats or "bundle_sha256" not in heading:
+        raise InputError(log, f"is not a log of format {formats[0]} or {formats[1]}", _REMEDY)
     if heading["bundle_sha256"] != build.sha256.hex():
         raise InputError(log, "was flown with another bundle", "Give the build that flew it.")
     if heading.get("update_sha256") not in (None, build.following.sha256.hex()):
@@ -141,9 +137,8 @@ def _row(log: Path, line: int, record: dict[str, Any], plan: Plan) -> _Row:
         problem = f"{error.errors()[0]['loc'][0]!r} is missing or wrong"
         raise InputError(log, problem, _REMEDY, f"line {line}") from error
     if row.command not in plan.modes.command_names:
-        raise InputError(
-            log, f"the mission has no command {row.command!r}", _REMEDY, f"line {line}"
-        )
+        problem = f"the mission has no command {row.command!r}"
+        raise InputError(log, problem, _REMEDY, f"line {line}")
     return row
 
 

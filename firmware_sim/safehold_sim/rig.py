@@ -2,9 +2,8 @@
 
 import logging
 import tempfile
-from collections import deque
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,15 +14,14 @@ from safehold_runtime.refusal import Refusal
 from safehold_sim.boards.registry import BOARDS
 from safehold_sim.boards.simulated import no_room_for_store
 from safehold_sim.flying.log import heading, open_records, write_line
+from safehold_sim.flying.pace import Clock
 from safehold_sim.flying.progress import Progress
 from safehold_sim.flying.record import Run, digest
-from safehold_sim.flying.run import Clock, Target, fly
-from safehold_sim.flying.starts import Starts
-from safehold_sim.flying.track import Track
+from safehold_sim.flying.run import ClosedLoop
+from safehold_sim.flying.target import Target
 from safehold_sim.flying.unguarded import fly_unguarded
 from safehold_sim.judging import judge
 from safehold_sim.judging.assumptions import departures
-from safehold_sim.judging.phases import network_shares, slews
 from safehold_sim.plants.plant import PlantError
 from safehold_sim.results.outcome import Outcome
 from safehold_sim.scenario.trial import Trial
@@ -51,29 +49,29 @@ class Rig:
 
     def fly_in_turn(self, flights: Sequence[Flight]) -> Generator[Outcome, None, None]:
         """Fill in each trial's outcome. A board serves until a run on it is cut short."""
-        waiting, gone = deque(flights), None
+        target, gone = None, None
         try:
             self.out.mkdir(parents=True, exist_ok=True)
-            while waiting and not gone:
-                with ExitStack() as stack:
+            with ExitStack() as stack:
+                for position, (trial, unflown) in enumerate(flights):
                     try:
-                        target = stack.enter_context(self._connect(waiting[0][0]))
+                        target = None if gone else target or self._connect(trial, stack)
                     except InputError as error:
-                        if len(waiting) == len(flights):
+                        if position == 0:
                             raise
                         gone = f"{self.board} {error.problem}"
-                        break
-                    while waiting:
-                        outcome, run = self._fly_one(*waiting.popleft(), target)
-                        yield outcome
-                        if run.cut_short:
-                            if self.visit:
-                                self.visit.hang_up()
-                            # Waiting in vain for it at each run of a campaign would take hours.
-                            gone = run.cut_short if run.no_board and self.visit else None
-                            break
-            for flight in waiting:
-                yield self._give_up(*flight, f"not flown, since {gone}")
+                    if target is None:
+                        yield self._give_up(trial, unflown, f"not flown, since {gone}")
+                        continue
+                    outcome, run = self._fly_one(trial, unflown, target)
+                    yield outcome
+                    if run.cut_short:
+                        target = None
+                        stack.close()
+                    if run.cut_short and self.visit:
+                        self.visit.hang_up()
+                        # Waiting in vain for it at each run of a campaign would take hours.
+                        gone = run.cut_short if run.no_board else None
         except OSError as error:
             raise unwritable(error.filename or self.out, error) from error
 
@@ -84,16 +82,12 @@ class Rig:
             write_line(log, {"result": outcome.as_json()})
         return outcome
 
-    @contextmanager
-    def _connect(self, first: Trial) -> Iterator[Target]:
+    def _connect(self, first: Trial, stack: ExitStack) -> Target:
         if self.visit:
-            yield Target(self.visit.port(), self.visit)
-            return
-        with (
-            tempfile.TemporaryDirectory(dir=self.scratch) as scratch,
-            BOARDS[self.board](self.trust, Path(scratch), self.file(first, "board.log")) as board,
-        ):
-            yield Target(board, Starts())
+            return self.visit.connected()
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.scratch)))
+        log = self.file(first, "board.log")
+        return Target(stack.enter_context(BOARDS[self.board](self.trust, scratch, log)))
 
     def _fly_one(self, trial: Trial, outcome: Outcome, target: Target) -> tuple[Outcome, Run]:
         with (
@@ -101,46 +95,46 @@ class Rig:
             open_records(self.file(trial, "packets")) as packets,
         ):
             progress = None if self.brief else Progress(trial)
-            run = fly(trial, target, log, packets, self.clock, progress)
+            run = ClosedLoop(trial, target, packets, self.clock).fly(log, progress)
             if run.refusal is Refusal.NOT_STORED and not self.visit:
                 raise no_room_for_store()
-            unguarded, expect = None, trial.scenario.expect
+            expect = trial.scenario.expect
             if (expect.unguarded_hard_limits or expect.unguarded_fine_limits) and not run.cut_short:
                 try:
-                    unguarded = fly_unguarded(trial)
+                    run.unguarded = fly_unguarded(trial)
                 except PlantError as error:
                     run.cut_short = f"unguarded, {error}"
-            outcome = _judged(trial, run, unguarded, outcome)
-            if run.reports() and (outcome.failures or not self.brief):
+            outcome = _judged(run, outcome)
+            if run.reports and (outcome.failures or not self.brief):
                 outcome = replace(outcome, plot=outcome.log.with_suffix(".png"))
             write_line(log, {"result": outcome.as_json()})
         if outcome.plot:
             from safehold_sim.results.plot import plot_run  # matplotlib is slow to load
 
-            write_whole(self.file(trial, "png"), plot_run(trial, run, unguarded, outcome.verdict))
+            write_whole(self.file(trial, "png"), plot_run(run, outcome.verdict))
         if outcome.failures or not self.brief:
             logging.getLogger("safehold").info("  %s: %s", trial.name, outcome.verdict)
         return outcome, run
 
 
-def _judged(trial: Trial, run: Run, unguarded: Track | None, outcome: Outcome) -> Outcome:
-    left, (share, settled) = departures(trial, run), network_shares(trial, run)
+def _judged(run: Run, outcome: Outcome) -> Outcome:
+    left, (share, settled) = departures(run), run.network_shares
     return replace(
         outcome,
-        failures=tuple(judge.failures(trial, run, unguarded, left)),
+        failures=tuple(judge.failures(run, left)),
         steps=len(run.periods),
-        digest=digest(report for _, report in run.reports()),
-        summary=judge.summary(trial, run, unguarded, left),
+        digest=digest(run.reports.values()),
+        summary=judge.summary(run, left),
         finished=run.cut_short is None,
-        hard_limits_broken=judge.hard_limits_broken(trial, run),
-        least_margin=judge.least_margin(trial, run),
+        hard_limits_broken=judge.hard_limits_broken(run),
+        least_margin=judge.least_margin(run),
         network_share=share,
         settled_network_share=settled,
-        slews=tuple(slews(trial, run)),
+        slews=run.slews,
         trips=run.count(EventKind.GUARD_TRIPPED),
         disarms=run.count(EventKind.DISARMED),
         never_armed=run.never_armed,
-        wheel_verdicts=run.verdicts(trial.build.plan),
+        wheel_verdicts=run.verdicts,
         assumptions_left=tuple(left),
-        timing=run.timing(),
+        timing=run.timing,
     )

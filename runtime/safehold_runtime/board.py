@@ -164,7 +164,7 @@ class Board:
 
     def barred(self) -> link.Barred:
         state = self.state
-        codes = _lifting_commands(state) if state else []
+        codes = bars.lifting_commands(state.plan, state.modes) if state else []
         return link.Barred(
             last_sequence=self._last.sequence if self._last else link.NO_SEQUENCE,
             bars=len((state or self._store).kept.bars),
@@ -217,14 +217,14 @@ class Board:
 
     def _update(self, request: link.Update) -> link.Received | link.Refused:
         try:
-            try:
-                self._act(request)
-            except OSError as error:
-                raise BundleRefused(Refusal.NOT_STORED, str(error)) from error
-        except BundleRefused as refusal:
-            _log.warning("Refused: %s.", refusal)
-            return link.Refused(refusal.reason)
-        return link.Received(self._store.received)
+            self._act(request)
+            return link.Received(self._store.received)
+        except OSError as error:
+            refusal = BundleRefused(Refusal.NOT_STORED, str(error))
+        except BundleRefused as error:
+            refusal = error
+        _log.warning("Refused: %s.", refusal)
+        return link.Refused(refusal.reason)
 
     def _act(self, request: link.Update) -> None:
         if not isinstance(request, link.Begin | link.Chunk | link.Rehearse):
@@ -259,11 +259,7 @@ class Board:
                 assert_never(request)
 
     def _activate(self, sha256: bytes, kept: Kept, discard: bool = True) -> None:
-        if (
-            self.loaded
-            and self.loaded.sha256 == sha256
-            and self._store.record.staged_sha256 != sha256
-        ):
+        if self.loaded and self.loaded.sha256 == sha256 != self._store.record.staged_sha256:
             self._load(self.loaded.copy, Restart.ACTIVATED, kept)
             return
         bundle = self._store.staged(sha256)
@@ -286,12 +282,9 @@ class Board:
             self._on_trial = False
 
 
-def _lifting_commands(state: flight.State) -> list[int]:
-    return bars.lifting_commands(state.plan, bars.Modes(state.latches, state.kept, state.sent))
-
-
 def _describe_bars(state: flight.State) -> str:
     if not state.kept.bars:
         return "the network is no longer barred"
-    names = [state.plan.modes.command_names[code] for code in _lifting_commands(state)]
+    codes = bars.lifting_commands(state.plan, state.modes)
+    names = [state.plan.modes.command_names[code] for code in codes]
     return f"the network is barred; see {', '.join(names) or 'safehold board lift'}"

@@ -6,48 +6,30 @@ Run `python -m safehold_runtime.c_definitions` after changing any of them.
 import re
 from collections.abc import Iterator
 from enum import IntEnum, IntFlag
+from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
-from safehold_runtime import (
-    board,
-    bundle,
-    events,
-    flash,
-    friction,
-    graph,
-    image,
-    kept,
-    link,
-    needs,
-    packed,
-    plan,
-    refusal,
-    sections,
-    signals,
-    store,
-    wheel,
-)
+from safehold_runtime import events, friction, graph, link, refusal, sections, signals, wheel
 
 CORE = Path(__file__).with_name("c")
 HEADER = CORE / "definitions.h"
 
-_NUMBERS: dict[ModuleType, str] = {
-    link: "PROTOCOL SEQUENCES NO_SEQUENCE CHUNK_ALIGNMENT MAX_FRAME_BYTES",
-    image: "MAX_BUNDLE_BYTES ENVELOPE_BYTES",
-    sections: "FORMAT MAX_TEXT_BYTES",
-    bundle: "MAX_LOOPS MAX_WHEELS MAX_SIGNALS MAX_MODE_BITS MAX_MODES FLAG_FINE"
+_NUMBERS = {  # by module
+    "link": "PROTOCOL SEQUENCES NO_SEQUENCE CHUNK_ALIGNMENT MAX_FRAME_BYTES",
+    "image": "MAX_BUNDLE_BYTES ENVELOPE_BYTES",
+    "sections": "FORMAT MAX_TEXT_BYTES",
+    "bundle": "MAX_LOOPS MAX_WHEELS MAX_SIGNALS MAX_MODE_BITS MAX_MODES FLAG_FINE"
     " FLAG_DELAYED FLAG_TESTS_COMMAND SETPOINT_SHIFT ACTION_SHIFT KNOWN_FLAGS FLAG_BARS LIFT_WORDS",
-    plan: "MAX_BARS",
-    kept: "KEPT_BARS BAR_NAMES KEPT_LATCHES KEPT_VERDICTS KEPT_BYTES",
-    board: "RETRY_PERIODS",
-    packed: "MAX_NODES MAX_VALUES MAX_OPERAND_VALUES MAX_VARIABLES",
-    events: "UNUSABLE BREACH LOUD TRIP DISARMING",
-    friction: "BINS MAX_SPAN OPEN_RISES",
-    wheel: "CLASSES SETTING_COUNT MAX_WINDOW_SAMPLES",
-    flash: "SECTOR_BYTES",
-    store: "STORE_MAGIC STORE_FORMAT",
-    needs: "LOOP_BYTES WHEEL_BYTES CORTEX_SLOT_BYTES CORTEX_STATE_BYTES CORTEX_SCRATCH_BYTES",
+    "plan": "MAX_BARS",
+    "kept": "KEPT_BARS BAR_NAMES KEPT_LATCHES KEPT_VERDICTS KEPT_BYTES",
+    "board": "RETRY_PERIODS",
+    "packed": "MAX_NODES MAX_VALUES MAX_OPERAND_VALUES MAX_VARIABLES",
+    "events": "UNUSABLE BREACH LEVEL_TEST_FAILED TRIP DISARMING",
+    "friction": "BINS MAX_SPAN OPEN_RISES",
+    "wheel": "CLASSES SETTING_COUNT MAX_WINDOW_SAMPLES",
+    "flash": "SECTOR_BYTES",
+    "store": "STORE_MAGIC STORE_FORMAT",
+    "needs": "LOOP_BYTES WHEEL_BYTES CORTEX_SLOT_BYTES CORTEX_STATE_BYTES CORTEX_SCRATCH_BYTES",
 }
 _ENUMS: tuple[type[IntEnum | IntFlag], ...] = (
     refusal.Refusal,
@@ -90,7 +72,8 @@ def _snake(kind: type) -> str:
 
 
 def _numbers() -> Iterator[str]:
-    for module, names in _NUMBERS.items():
+    for name, names in _NUMBERS.items():
+        module = import_module(f"{__package__}.{name}")
         yield "\n".join(f"#define SH_{n} {int(getattr(module, n))}u" for n in names.split())
     yield (
         f"#define SH_BOARD_INPUTS {sum(signals.BOARD_SIGNALS.values())}u\n"

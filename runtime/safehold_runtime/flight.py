@@ -9,47 +9,35 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from safehold_runtime import bars
-from safehold_runtime.events import (
-    BREACH,
-    DISARMING,
-    LOUD,
-    TRIP,
-    UNUSABLE,
-    Driver,
-    Event,
-    EventKind,
-    Finding,
-    Restart,
-    WheelStatus,
-)
+from safehold_runtime import bars, events
+from safehold_runtime.events import Driver, Event, EventKind, Finding, Restart, WheelStatus
 from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph, evaluate
 from safehold_runtime.kept import NOTHING_KEPT, Kept
 from safehold_runtime.link import Report, Tick
-from safehold_runtime.plan import Controller, Loop, Plan, Ranges
+from safehold_runtime.plan import Plan, Ranges
 from safehold_runtime.wheel import Monitor
 
 _NOTHING = Finding(0)
 _END_OF_TIME = 2**64 - 1
 
 
-@dataclass(frozen=True, eq=False)
-class _Command:
-    """What one kind of controller would send."""
+@dataclass(eq=False)
+class _Period:
+    """What a period has worked out so far. With no usable sample, that is next to nothing."""
 
-    loops: list[Floats]  # each loop's clipped commands
-    actuators: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class _Driven:
-    """A period with a usable sample, in which a controller drove."""
-
-    measured: list[Floats]  # each loop's y
-    commands: list[Floats]
-    setpoint: Floats
-    action: Floats | None  # the policy's, whoever drove
+    findings: Finding
+    outer: list[float]  # each loop's barrier values
+    inner: list[float]
+    setpoint: list[float]
+    arm_test: bool = False
+    entry_test: bool = False
+    measured: list[Floats] = field(default_factory=list)  # each loop's y
+    action: Floats | None = None  # the policy's, whoever drives
+    # What each kind of controller would send, if that is finite: by loop, and to the actuators.
+    commands: dict[Driver, list[Floats]] = field(default_factory=dict)
+    actuators: dict[Driver, Floats] = field(default_factory=dict)
+    driver: Driver = Driver.DEFAULT
 
 
 @dataclass(eq=False)
@@ -73,33 +61,15 @@ class State:
     late: bool = False  # set by whoever has a clock, if the last period missed its deadline
     steps: int = 0
     taken_us: int | None = None  # of the last fresh sample
-    last: _Driven | None = None
+    last: _Period | None = None  # if a controller drove in it
     # As last reported.
     armed: bool = False
     driver: Driver | None = None
     mode: int | None = None
 
-
-@dataclass(frozen=True, eq=False)
-class _Tests:
-    """What the barriers say."""
-
-    outer: tuple[float, ...]
-    inner: tuple[float, ...]
-    arm: bool = False
-    entry: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class _Guarded:
-    findings: Finding
-    tests: _Tests
-    # None unless it is finite, up to the actuators.
-    network: _Command | None = None
-    fallback: _Command | None = None
-    measured: list[Floats] = field(default_factory=list)  # each loop's y
-    action: Floats | None = None
-    proposed: list[Floats] | None = None  # by each loop's network
+    @property
+    def modes(self) -> bars.Modes:
+        return bars.Modes(self.latches, self.kept, self.sent)
 
 
 def start(plan: Plan, cause: Restart = Restart.POWER_ON, kept: Kept = NOTHING_KEPT) -> State:
@@ -120,42 +90,32 @@ def step(state: State, sample: Tick, keep: Callable[[Kept], bool] = lambda _: Tr
 
     If `state.kept` is about to change, `keep` is to store it. Should that fail, no bar is lifted.
     """
-    plan = state.plan
+    plan, unknown = state.plan, [math.nan] * len(state.plan.loops)
+    findings = _admit(state, sample) | (Finding.DEADLINE_MISSED if state.late else _NOTHING)
+    fresh, stale = not findings & events.UNUSABLE, Finding.STALE_SAMPLE in findings
     with np.errstate(all="ignore"):
-        findings = _admit(state, sample)
-        if state.late:
-            findings |= Finding.DEADLINE_MISSED
-            state.late = False
-        fresh = not findings & UNUSABLE
-        values = np.array(sample.states, np.float32)
+        *sensed, setpoint = _by_loop(plan, np.array(sample.states, np.float32))
         speeds = np.array(sample.wheel_speeds, np.float32)
-        *measured, setpoint = _by_loop(plan, values)
+        now = _Period(findings, unknown, unknown.copy(), setpoint.tolist())
         if fresh:
-            findings |= _screen(plan, measured, (speeds, setpoint))
-            findings |= _watch_wheels(state, speeds, sample.wheels_powered)
-        if findings & UNUSABLE:
-            unknown = (math.nan,) * len(plan.loops)
-            guarded = _Guarded(findings, _Tests(unknown, unknown))
-        else:
-            guarded = _guard(state, findings, measured, speeds, setpoint)
+            now.findings |= _screen(plan, sensed, (speeds, setpoint))
+            now.findings |= _watch_wheels(state, speeds, sample.wheels_powered)
+        if not now.findings & events.UNUSABLE:
+            _guard(plan, now, state.last, sensed, speeds)
     verdicts = _feed_monitors(state, sample if fresh else None)
-    findings = guarded.findings
-    stale = bool(findings & Finding.STALE_SAMPLE)
     may_lift = sample.now_us >= state.lift_from_us and not stale
-    inputs = _inputs(state, guarded, _command(state, sample, stale, may_lift), verdicts)
+    inputs = _inputs(state, now, _command(state, sample, stale, may_lift), verdicts)
     state.lift_from_us = min(sample.now_us + 1, _END_OF_TIME)
-    modes, sound = _step_modes(state, guarded, inputs, may_lift)
+    modes, sound = _step_modes(state, now, inputs, may_lift)
     if modes.kept != state.kept and not keep(modes.kept):
-        modes, sound = _step_modes(state, guarded, inputs, may_lift=False)
+        modes, sound = _step_modes(state, now, inputs, may_lift=False)
     state.latches, state.kept, state.sent = modes
-    state.complement = _complement(state.latches)
+    state.complement, state.late = _complement(state.latches), False
     if not sound:
-        findings |= Finding.MODE_STATE_BROKEN
-    driver, command = _choose(plan, state.latches, guarded)
-    state.last = None
-    if command:
-        state.last = _Driven(guarded.measured, command.loops, setpoint, guarded.action)
-    return _report(state, guarded, findings, driver, command, verdicts)
+        now.findings |= Finding.MODE_STATE_BROKEN
+    now.driver = _choose(plan, state.latches, now)
+    state.last = None if now.driver is Driver.DEFAULT else now
+    return _report(state, now, verdicts)
 
 
 def _admit(state: State, sample: Tick) -> Finding:
@@ -175,11 +135,10 @@ def _admit(state: State, sample: Tick) -> Finding:
 def _command(state: State, sample: Tick, stale: bool, may_lift: bool) -> int:
     """The first Tick's command lifts a bar only once the next Tick shows that it was no old one."""
     postponed, state.postponed = state.postponed, 0
-    if state.steps == 0 and not (may_lift or stale):
-        modes = bars.Modes(state.latches, state.kept, state.sent)
-        if sample.command in bars.lifting_commands(state.plan, modes):
-            state.postponed = sample.command
-            return 0
+    doubtful = state.steps == 0 and not (may_lift or stale)
+    if doubtful and sample.command in bars.lifting_commands(state.plan, state.modes):
+        state.postponed = sample.command
+        return 0
     follows = may_lift and sample.now_us - state.lift_from_us < 2 * state.plan.period_us
     return sample.command or (postponed if follows else 0)
 
@@ -211,42 +170,46 @@ def _watch_wheels(state: State, speeds: Floats, powered: bytes) -> Finding:
 
 
 def _guard(
-    state: State, findings: Finding, sensed: list[Floats], speeds: Floats, setpoint: Floats
-) -> _Guarded:
-    plan = state.plan
-    last = None if findings & Finding.MISSED_PERIOD else state.last
-    if last and last.setpoint.tolist() != setpoint.tolist():
-        findings |= Finding.SETPOINT_CHANGED
+    plan: Plan, now: _Period, last: _Period | None, sensed: list[Floats], speeds: Floats
+) -> None:
+    last = None if now.findings & Finding.MISSED_PERIOD else last
+    if last and last.setpoint != now.setpoint:
+        now.findings |= Finding.SETPOINT_CHANGED
     limits = np.array([one.speed_limit_rad_s for one in plan.wheels], np.float32)
     speeds = _clip(speeds, Ranges(-limits, limits))
-    sent = last.commands if last else [np.zeros(len(x.commands), np.float32) for x in plan.loops]
-    measured = list(map(np.concatenate, zip(sensed, sent, strict=True))) if plan.delayed else sensed
-
-    action, networks = None, [loop.network for loop in plan.loops]
+    sent = last.commands[last.driver] if last else [_zeros(len(x.commands)) for x in plan.loops]
+    delayed = map(np.concatenate, zip(sensed, sent, strict=True))
+    seen = now.measured = list(delayed) if plan.delayed else sensed
     if plan.policy:
-        action = _act(plan.policy, [*sensed, *sent, speeds, setpoint], last)
-        proposed = None if action is None else _propose(networks, [action] * len(networks))
+        before = last.action if last and last.action is not None else _zeros(plan.policy.outputs)
+        action = evaluate(plan.policy, np.hstack((*sensed, *sent, speeds, now.setpoint, before)))
+        now.action, seen = action if _finite(action) else None, [action] * len(plan.loops)
+    # A graph that is given a value that is not finite gives none that is.
+    _propose(plan, now, Driver.NETWORK, seen, speeds)
+    _propose(plan, now, Driver.FALLBACK, now.measured, speeds)
+    _test_levels(plan, now, last)
+
+
+def _propose(plan: Plan, now: _Period, driver: Driver, seen: list[Floats], speeds: Floats) -> None:
+    commands, is_network = [], driver is Driver.NETWORK
+    for loop, inputs in zip(plan.loops, seen, strict=True):
+        controller = loop.network if is_network else loop.fallback
+        if not _finite(raw := evaluate(controller.graph, inputs)):
+            now.findings |= Finding.NETWORK_NOT_FINITE if is_network else Finding.COMMAND_NOT_FINITE
+            return
+        commands.append(_clip(raw, controller.limits))
+    now.commands[driver] = commands
+    if _finite(signals := evaluate(plan.actuators.graph, np.concatenate((*commands, speeds)))):
+        now.actuators[driver] = signals
     else:
-        proposed = _propose(networks, measured)
-
-    tests, failed = _test_levels(plan, measured, proposed, last)
-    findings |= failed
-    network = _actuate(plan, proposed, speeds)
-    fallback = _actuate(plan, _propose([loop.fallback for loop in plan.loops], measured), speeds)
-    if proposed is None:
-        findings |= Finding.NETWORK_NOT_FINITE
-    if fallback is None or (network is None and proposed is not None):
-        findings |= Finding.COMMAND_NOT_FINITE
-    return _Guarded(findings, tests, network, fallback, measured, action, proposed)
+        now.findings |= Finding.COMMAND_NOT_FINITE
 
 
-def _test_levels(
-    plan: Plan, measured: list[Floats], proposed: list[Floats] | None, last: _Driven | None
-) -> tuple[_Tests, Finding]:
-    findings, outers, inners = _NOTHING, [], []
+def _test_levels(plan: Plan, now: _Period, last: _Period | None) -> None:
+    proposed = now.commands.get(Driver.NETWORK)
     # Without the command that is still on its way, y is not known.
-    arm_test = entry_test = last is not None or not plan.delayed
-    for index, (loop, y) in enumerate(zip(plan.loops, measured, strict=True)):
+    now.arm_test = now.entry_test = last is not None or not plan.delayed
+    for index, (loop, y) in enumerate(zip(plan.loops, now.measured, strict=True)):
         guard, levels = loop.guard, loop.guard.levels
         boxed = _within(y, guard.box)
         outer, inner = evaluate(guard.outer, y).item(), math.nan
@@ -254,49 +217,26 @@ def _test_levels(
             inner = evaluate(guard.inner, y).item()
         elif proposed:
             inner = evaluate(guard.inner, np.concatenate((y, proposed[index]))).item()
-        outers.append(outer)
-        inners.append(inner)
-        arm_test = arm_test and boxed and outer <= levels.arm
-        entry_test = entry_test and boxed and inner <= levels.entry
+        now.outer[index], now.inner[index] = outer, inner
+        now.arm_test = now.arm_test and boxed and outer <= levels.arm
+        now.entry_test = now.entry_test and boxed and inner <= levels.entry
         if not boxed:
-            findings |= Finding.OUTSIDE_BOX
+            now.findings |= Finding.OUTSIDE_BOX
         if not outer <= levels.breach:
-            findings |= Finding.OUTSIDE_OUTER_SET
+            now.findings |= Finding.OUTSIDE_OUTER_SET
         if not (boxed and inner <= levels.quiet):
-            findings |= Finding.OUTSIDE_INNER_SET
-        if not (boxed and last and _follows(loop, last.measured[index], last.commands[index], y)):
-            findings |= Finding.NOT_A_SUCCESSOR
-    return _Tests(tuple(outers), tuple(inners), arm_test, entry_test), findings
+            now.findings |= Finding.OUTSIDE_INNER_SET
+        if not (boxed and last and _follows(guard.successor, last, index, y)):
+            now.findings |= Finding.NOT_A_SUCCESSOR
 
 
-def _act(policy: Graph, seen: list[Floats], last: _Driven | None) -> Floats | None:
-    before = (
-        np.zeros(policy.outputs, np.float32) if not last or last.action is None else last.action
-    )
-    action = evaluate(policy, np.concatenate((*seen, before)))
-    return action if _finite(action) else None
+def _follows(successor: Graph, last: _Period, loop: int, y: Floats) -> bool:
+    inputs = np.concatenate((last.measured[loop], last.commands[last.driver][loop], y))
+    return all(excess <= 0 for excess in evaluate(successor, inputs).tolist())
 
 
-def _follows(loop: Loop, last_y: Floats, last_commands: Floats, y: Floats) -> bool:
-    excess = evaluate(loop.guard.successor, np.concatenate((last_y, last_commands, y)))
-    return all(value <= 0 for value in excess.tolist())
-
-
-def _propose(controllers: list[Controller], measured: list[Floats]) -> list[Floats] | None:
-    commands = []
-    for controller, y in zip(controllers, measured, strict=True):
-        raw = evaluate(controller.graph, y)
-        if not _finite(raw):
-            return None
-        commands.append(_clip(raw, controller.limits))
-    return commands
-
-
-def _actuate(plan: Plan, commands: list[Floats] | None, speeds: Floats) -> _Command | None:
-    if commands is None:
-        return None
-    signals = evaluate(plan.actuators.graph, np.concatenate((*commands, speeds)))
-    return _Command(commands, signals) if _finite(signals) else None
+def _zeros(count: int) -> Floats:
+    return np.zeros(count, np.float32)
 
 
 def _finite(values: Floats) -> bool:
@@ -329,11 +269,10 @@ def _feed_monitors(state: State, sample: Tick | None) -> list[bool]:
 
 
 def _step_modes(
-    state: State, guarded: _Guarded, inputs: bars.Inputs, may_lift: bool
+    state: State, now: _Period, inputs: bars.Inputs, may_lift: bool
 ) -> tuple[bars.Modes, bool]:
     """With False if the circuit had to be reset, which disarms."""
-    plan, logic = state.plan, state.plan.modes
-    modes = bars.Modes(state.latches, state.kept, state.sent)
+    plan, logic, modes = state.plan, state.plan.modes, state.modes
     intact = state.complement == _complement(state.latches)
     if intact:
         modes = bars.step(plan, modes, inputs, may_lift)
@@ -344,22 +283,22 @@ def _step_modes(
     latches = modes.latches
     # Proved mode logic never fails this, but the board does not take that on trust.
     needs_driver = latches[logic.armed] or latches[logic.network]
-    driven = not needs_driver or (intact and _choose(plan, latches, guarded)[1] is not None)
+    driven = not needs_driver or (intact and _choose(plan, latches, now) is not Driver.DEFAULT)
     if driven and bars.possible(plan, latches) and not (modes.kept.held and latches[logic.network]):
         return modes, intact
     return modes._replace(latches=bars.restored(plan, modes.kept)), False
 
 
-def _inputs(state: State, guarded: _Guarded, command: int, verdicts: list[bool]) -> bars.Inputs:
+def _inputs(state: State, now: _Period, command: int, verdicts: list[bool]) -> bars.Inputs:
     """In the order of signals.py."""
-    findings = guarded.findings
-    usable = not findings & UNUSABLE
+    findings = now.findings
+    usable = not findings & events.UNUSABLE
     tests = (
         usable,
-        bool(findings & BREACH),
-        guarded.tests.arm,
-        guarded.tests.entry,
-        usable and not findings & LOUD,
+        bool(findings & events.BREACH),
+        now.arm_test,
+        now.entry_test,
+        usable and not findings & events.LEVEL_TEST_FAILED,
         usable and not findings & Finding.NOT_A_SUCCESSOR,
     )
     wheels = zip(state.wheels, verdicts, strict=True)
@@ -370,66 +309,46 @@ def _complement(latches: tuple[bool, ...]) -> tuple[bool, ...]:
     return tuple(not latch for latch in latches)
 
 
-def _choose(
-    plan: Plan, latches: tuple[bool, ...], guarded: _Guarded
-) -> tuple[Driver, _Command | None]:
-    if latches[plan.modes.network]:
-        if guarded.network:
-            return Driver.NETWORK, guarded.network
-    elif latches[plan.modes.fallback] and guarded.fallback:
-        return Driver.FALLBACK, guarded.fallback
-    return Driver.DEFAULT, None
+def _choose(plan: Plan, latches: tuple[bool, ...], now: _Period) -> Driver:
+    wanted = Driver.FALLBACK if latches[plan.modes.fallback] else Driver.DEFAULT
+    wanted = Driver.NETWORK if latches[plan.modes.network] else wanted
+    return wanted if wanted in now.actuators else Driver.DEFAULT
 
 
-def _report(
-    state: State,
-    guarded: _Guarded,
-    findings: Finding,
-    driver: Driver,
-    command: _Command | None,
-    verdicts: list[bool],
-) -> Report:
-    modes = state.plan.modes
-    armed = state.latches[modes.armed]
-    mode = bars.mode_of(state.plan, state.latches)
-    events = [Event(EventKind.STARTED, state.cause)] if state.steps == 0 else []
-    events += (
-        Event(EventKind.WHEEL_VERDICT, watch.status.byte, index)
-        for index, watch in enumerate(state.wheels)
-        if verdicts[index]
-    )
+def _report(state: State, now: _Period, verdicts: list[bool]) -> Report:
+    plan, driver, findings = state.plan, now.driver, now.findings
+    armed, mode = state.latches[plan.modes.armed], bars.mode_of(plan, state.latches)
+    statuses = bytes(watch.status.byte for watch in state.wheels)
+    told = [Event(EventKind.STARTED, state.cause)] if state.steps == 0 else []
+    told += (Event(EventKind.WHEEL_VERDICT, x, n) for n, x in enumerate(statuses) if verdicts[n])
     if findings & Finding.MODE_STATE_BROKEN:
-        events.append(Event(EventKind.MODE_RESET))
-    if state.driver is Driver.NETWORK and driver is not Driver.NETWORK and findings & TRIP:
-        events.append(Event(EventKind.GUARD_TRIPPED, findings & TRIP))
+        told.append(Event(EventKind.MODE_RESET))
+    if state.driver is Driver.NETWORK and driver is not Driver.NETWORK and findings & events.TRIP:
+        told.append(Event(EventKind.GUARD_TRIPPED, findings & events.TRIP))
     if armed and not state.armed:
-        events.append(Event(EventKind.ARMED))
+        told.append(Event(EventKind.ARMED))
     if state.armed and not armed:
-        events.append(Event(EventKind.DISARMED, findings & DISARMING))
+        told.append(Event(EventKind.DISARMED, findings & events.DISARMING))
     if driver is Driver.NETWORK and state.driver is not Driver.NETWORK:
-        events.append(Event(EventKind.NETWORK_TOOK_OVER))
+        told.append(Event(EventKind.NETWORK_TOOK_OVER))
     if driver is Driver.DEFAULT and state.driver is not Driver.DEFAULT:
-        events.append(Event(EventKind.DEFAULT_SENT, findings & DISARMING))
+        told.append(Event(EventKind.DEFAULT_SENT, findings & events.DISARMING))
     if mode != state.mode:
-        events.append(Event(EventKind.MODE_CHANGED, mode))
+        told.append(Event(EventKind.MODE_CHANGED, mode))
     state.armed, state.driver, state.mode = armed, driver, mode
     state.steps += 1
+    proposed = now.commands.get(Driver.NETWORK)
+    proposed = proposed or [np.full(len(loop.commands), np.nan, np.float32) for loop in plan.loops]
     return Report(
         step=state.steps - 1,
         armed=int(armed),
         driver=int(driver),
         mode=mode,
         findings=int(findings),
-        actuators=tuple((command.actuators if command else state.plan.actuators.default).tolist()),
-        outer=guarded.tests.outer,
-        inner=guarded.tests.inner,
-        wheels=bytes(watch.status.byte for watch in state.wheels),
-        events=tuple(event.word for event in events),
-        proposed=_end_to_end(state.plan, guarded.proposed),
+        actuators=tuple(now.actuators.get(driver, plan.actuators.default).tolist()),
+        outer=tuple(now.outer),
+        inner=tuple(now.inner),
+        wheels=statuses,
+        events=tuple(event.word for event in told),
+        proposed=tuple(value for one in proposed for value in one.tolist()),
     )
-
-
-def _end_to_end(plan: Plan, commands: list[Floats] | None) -> tuple[float, ...]:
-    if commands is None:
-        return (math.nan,) * sum(len(loop.commands) for loop in plan.loops)
-    return tuple(value for one in commands for value in one.tolist())

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from safehold_runtime import link
 from safehold_runtime.errors import InputError
@@ -19,7 +19,10 @@ from safehold_runtime.refusal import BundleRefused, Refusal
 _REPEAT_AFTER_S = 0.25
 # Each wait is longer than the last, or else repeats would pile up without end on a slow line.
 _BACK_OFF = 1.5
-_QUESTIONS: dict[type, type] = {link.Hello: link.Status, link.Inquire: link.Barred}
+_OUTCOMES = (link.Received, link.Refused, link.NoBundle, link.Report)  # of what is no question
+
+_Answer = TypeVar("_Answer", link.Status, link.Barred)
+_Reply = TypeVar("_Reply")
 
 
 class LinkError(Exception):
@@ -47,25 +50,24 @@ class Ground:
 
     def hello(self, patience_s: float | None = None) -> link.Status:
         """The board's status. Later requests count on from the last one that it acted on."""
-        status = self._recorded(self._exchange(link.Hello(), patience_s or self._patience_s))
-        if not isinstance(status, link.Status) or status.protocol != link.PROTOCOL:
+        status = self._question(link.Hello(), link.Status, patience_s)
+        if status.protocol != link.PROTOCOL:
             raise LinkError("the board speaks another version of the link")
         if status.restart_cause not in list(Restart):
             raise LinkError(f"the board gives {status.restart_cause} as the cause of its start")
-        self._count_from(status.last_sequence)
         return status
 
     def inquire(self, patience_s: float | None = None) -> link.Barred:
         """The bars on the network. Later requests count on as they do after `hello`."""
-        barred = self._recorded(self._exchange(link.Inquire(), patience_s or self._patience_s))
-        if not isinstance(barred, link.Barred):
-            raise LinkError(f"the board answered an inquiry with {barred}")
-        self._count_from(barred.last_sequence)
-        return barred
+        return self._question(link.Inquire(), link.Barred, patience_s)
 
-    def _count_from(self, last_sequence: int) -> None:
-        if last_sequence != link.NO_SEQUENCE:
-            self._sequence = last_sequence % link.SEQUENCES
+    def _question(
+        self, request: link.Request, kind: type[_Answer], patience_s: float | None
+    ) -> _Answer:
+        answer = self._exchange(request, (kind,), patience_s or self._patience_s, back_off=1)
+        if answer.last_sequence != link.NO_SEQUENCE:
+            self._sequence = answer.last_sequence % link.SEQUENCES
+        return answer
 
     def tick(self, tick: link.Tick) -> link.Report:
         reply = self._ask(tick)
@@ -133,45 +135,42 @@ class Ground:
             raise LinkError(f"the board answered an update with {reply}")
         return reply.size
 
-    def _ask(self, request: link.Request) -> link.Message:
+    def _ask(self, request: link.Request) -> object:
         last = self._unanswered
         if last is None or last.message != request:
             # A count is never used for two requests: the first may yet arrive.
             after = self._sequence if last is None else last.sequence
             last = self._unanswered = link.Packet((after + 1) % link.SEQUENCES, request)
         self._sequence = last.sequence
-        reply = self._exchange(request, self._patience_s)
+        reply = self._exchange(request, _OUTCOMES, self._patience_s, _BACK_OFF)
         self._unanswered = None
-        return self._recorded(reply)
+        return reply
 
-    def _recorded(self, reply: link.Packet) -> link.Message:
-        if self._recording is not None:
-            self._recording.write(link.encode_packet(reply))
-        return reply.message
-
-    def _exchange(self, request: link.Request, patience_s: float) -> link.Packet:
+    def _exchange(
+        self,
+        request: link.Request,
+        kinds: tuple[type[_Reply], ...],
+        patience_s: float,
+        back_off: float,
+    ) -> _Reply:
+        """A question borrows its count and a line may echo, so a reply is also told by its kind."""
         data = link.frame(link.Packet(self._sequence, request))
         give_up = time.monotonic() + patience_s
         repeat, wait_s = 0.0, _REPEAT_AFTER_S
-        try:
-            while (now := time.monotonic()) < give_up:
+        while (now := time.monotonic()) < give_up:
+            try:
                 if now >= repeat:
                     self.port.write(data)
-                    repeat = now + wait_s
-                    wait_s *= 1 if type(request) in _QUESTIONS else _BACK_OFF
-                for packet in self._deframer.feed(self.port.read()):
-                    if packet.sequence == self._sequence and _answers(packet.message, request):
-                        return packet
-        except OSError as error:
-            raise LinkError(f"the link to the board broke ({error})") from error
+                    repeat, wait_s = now + wait_s, wait_s * back_off
+                packets = self._deframer.feed(self.port.read())
+            except OSError as error:
+                raise LinkError(f"the link to the board broke ({error})") from error
+            for packet in packets:
+                if packet.sequence == self._sequence and isinstance(packet.message, kinds):
+                    if self._recording is not None:
+                        self._recording.write(link.encode_packet(packet))
+                    return packet.message
         raise LinkError(f"the board did not answer within {patience_s:g} s")
-
-
-def _answers(message: link.Message, request: link.Request) -> bool:
-    """A question borrows its sequence count, and a line may echo a request."""
-    if type(request) in _QUESTIONS:
-        return type(message) is _QUESTIONS[type(request)]
-    return isinstance(message, link.Reply) and type(message) not in _QUESTIONS.values()
 
 
 @contextmanager

@@ -3,8 +3,7 @@
 import logging
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -68,8 +67,11 @@ def serve(board: Board, port: Port, watchdog_s: float) -> None:
 
 def _receive(board: Board, data: bytes, watchdog_s: float) -> bytes:
     try:
-        with _watchdog(watchdog_s):
+        signal.setitimer(signal.ITIMER_REAL, watchdog_s)
+        try:
             return board.receive(data)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
     except _Hung:
         _log.error("A request took over %g s. Restarting.", watchdog_s)
         board.restart(Restart.WATCHDOG)
@@ -78,15 +80,6 @@ def _receive(board: Board, data: bytes, watchdog_s: float) -> bytes:
         _log.exception("A request failed. Restarting.")
         board.restart(Restart.FAULT)
     return b""
-
-
-@contextmanager
-def _watchdog(seconds: float) -> Iterator[None]:
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def _bark(*_: object) -> NoReturn:

@@ -131,7 +131,7 @@ def test_the_system_plant_is_marked_by_its_draws_alone(rubbing, tmp_path):
     for push in pushes:
         periods.append(Period(world.sense()))
         world.advance([-push])
-    (left,) = departures(trial, Run(world.track(len(periods)), periods))
+    (left,) = departures(Run(trial, world.track(len(periods)), periods))
     assert left == Departure("fault", 0.4, "push was -1.1, outside its fault range")
 
 
@@ -164,7 +164,8 @@ def test_a_broken_limit_with_no_excuse_contradicts_the_certificate(pendulum_buil
     (trial,) = read_trials(scenario(tmp_path, 'expect.hard_limits = "break"'), build)
     far = np.array([[0, 0], [0.6, 0]])
     track = replace(Track.empty(trial, 1), samples=far, highest=far[1:], ends=far[1:])
-    run = Run(track, [Period(Tick(0, 0), Report(0, 1, 1, 0, 0, (0,), (0,), (0,), b"", (), ()))])
+    report = Report(0, 1, 1, 0, 0, (0,), (0,), (0,), b"", (), ())
+    run = Run(trial, track, [Period(Tick(0, 0), report)])
     for assumption, time_s, contradiction in (("fault", 0, 0), ("fault", 1, 1), ("nominal", 0, 1)):
-        failures = judge.failures(trial, run, None, [Departure(assumption, time_s, "")])
+        failures = judge.failures(run, [Departure(assumption, time_s, "")])
         assert ["contradicts the certificate" in x for x in failures] == [True] * contradiction

@@ -26,7 +26,7 @@ from safehold_sim.flying.record import digest
 from safehold_sim.replay import replay_log
 from safehold_sim.scenario.read import read_trials
 from support.boards import MemoryFlash
-from support.command import safehold
+from support.command import in_process, safehold
 from support.flights import fly, hil, rows_of, scenario
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -41,7 +41,7 @@ expect.trips = 0
 def test_a_campaign_reports_each_run_and_how_to_fly_it_again(pendulum_build, tmp_path):
     build, out = pendulum_build, tmp_path / "my runs"
     path = scenario(tmp_path, DISPERSED, "a <b> & \x01c's", 1)
-    run = safehold(*hil(build, out, path, "--runs", 6, "--jobs", 2))
+    run = in_process(*hil(build, out, path, "--runs", 6, "--jobs", 2))
     results, (total,) = run.json["scenarios"], run.json["totals"]
     pushed = [one["drawn"]["faults.disturbance[1].value"] == 1 for one in results]
     assert [one["verdict"] == "failed" for one in results] == pushed
@@ -51,7 +51,7 @@ def test_a_campaign_reports_each_run_and_how_to_fly_it_again(pendulum_build, tmp
     assert json.loads((out / "summary.json").read_text())["scenarios"] == results
     cases = ElementTree.parse(out / "junit.xml").findall("testsuite/testcase")
     assert [case.find("failure") is not None for case in cases] == pushed
-    again = safehold(*shlex.split(results[5]["rerun"])[1:], "--json").json["scenarios"]
+    again = in_process(*shlex.split(results[5]["rerun"])[1:], "--json").json["scenarios"]
     assert [(one["name"], one["digest"]) for one in again] == [
         (results[5]["name"], results[5]["digest"])
     ]
@@ -79,7 +79,7 @@ def flown(pendulum_build, tmp_path_factory):
 
 def test_a_log_replays_to_its_digest(pendulum_build, flown):
     build = pendulum_build
-    run = safehold("replay", build.out, flown.log, "--trust", build.public_key, "--json")
+    run = in_process("replay", build.out, flown.log, "--trust", build.public_key, "--json")
     assert (run.code, run.json["steps"], run.json["digest"]) == (0, 50, flown.digest)
 
 
@@ -182,7 +182,7 @@ def own_plant(tmp_path):
 def test_a_users_plant_flies_a_campaign(pendulum_build, own_plant, tmp_path):
     text = "start.angle = 0.02\nparameters.push = { one_of = [0.05, 3] }"
     arguments = scenario(tmp_path, text, duration_s=0.2), "--plant", f"{own_plant}:Rod"
-    run = safehold(*hil(pendulum_build, tmp_path, *arguments, "--runs", 4, "--jobs", 2))
+    run = in_process(*hil(pendulum_build, tmp_path, *arguments, "--runs", 4, "--jobs", 2))
     found = {
         (one["drawn"]["parameters.push"], one["steps"], one["outside_assumptions"])
         for one in run.json["scenarios"]
@@ -223,8 +223,8 @@ def test_a_plant_that_cannot_be_had_is_bad_input(pendulum_build, own_plant, tmp_
 
 
 @contextmanager
-def board_at_a_url(build, periods=math.inf, stalls=False):
-    """A board that lasts so many periods. Then it stalls, or else its port goes away."""
+def board_at_a_url(build, periods=math.inf, stall=None):
+    """A board that lasts so many periods. Then it calls `stall`, or else its port goes away."""
     board = Board(read_public_key(build.public_key), MemoryFlash())
 
     def serve(listener):
@@ -234,7 +234,9 @@ def board_at_a_url(build, periods=math.inf, stalls=False):
                     while data := connection.recv(4096):
                         if board.status().steps < periods:
                             connection.sendall(board.receive(data))
-                        elif not stalls:
+                        elif stall:
+                            stall(60)
+                        else:
                             return listener.close()
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -259,13 +261,11 @@ def test_a_board_at_a_pyserial_url(pendulum_build, flown, tmp_path):
     ],
 )
 def test_a_campaign_ends_with_its_results_when_its_only_board_is_lost(
-    pendulum_build, tmp_path, monkeypatch, stalls, causes
+    pendulum_build, tmp_path, skip_ahead, stalls, causes
 ):
-    for module in ("flying.run", "visit"):
-        monkeypatch.setattr(f"safehold_sim.{module}.START_PATIENCE_S", 0)
-    with board_at_a_url(pendulum_build, 20, stalls) as url:
+    with board_at_a_url(pendulum_build, 20, stalls and skip_ahead) as url:
         path = scenario(tmp_path)
-        outcomes = fly(pendulum_build, tmp_path, path, board=url, runs=range(3), patience_s=3)
+        outcomes = fly(pendulum_build, tmp_path, path, board=url, runs=range(3))
     for one, cause in zip(outcomes, causes, strict=True):
         assert one.failures[0].startswith(cause)
         assert rows_of(one.log)[-1]["result"]["failures"] == list(one.failures)

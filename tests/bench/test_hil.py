@@ -16,12 +16,13 @@ from safehold_offline.signing import generate_keys
 from safehold_offline.xtce import xtce_text
 from safehold_runtime.errors import InputError
 from safehold_sim.boards.registry import BOARDS
+from safehold_sim.boards.simulated import SimulatedBoard
 from safehold_sim.build import read_build
 from safehold_sim.scenario.read import read_trials
 from support.boards import board_process, cable
 from support.builds import Build
 from support.clusters import wait_for
-from support.command import assert_bad_input, safehold
+from support.command import assert_bad_input, in_process, safehold
 from support.flights import BODY, CRAFT, fly, hil, rows_of, scenario, shipped, sign_again
 from support.plans import changed
 
@@ -29,7 +30,7 @@ from support.plans import changed
 def test_the_pointing_scenarios_pass(pointing_build, tmp_path):
     # The degrading wheel is healthy for all of its first window, so `healthy` would add only time.
     paths = [path for path in shipped("pointing") if path.stem != "healthy"]
-    run = safehold(*hil(pointing_build, tmp_path, *paths, "--jobs", 2))
+    run = in_process(*hil(pointing_build, tmp_path, *paths, "--jobs", 2))
     assert (run.code, run.json["verdict"]) == (0, "passed"), run.out
     results = {one["name"]: one for one in run.json["scenarios"]}
     assert list(results) == ["degrading_wheel", "friction_fault", "sensor_failure"]
@@ -209,17 +210,21 @@ def test_only_a_trusted_bundle_with_its_own_evidence_flies(
     pendulum_build, pointing_build, tmp_path
 ):
     path, (_, stranger) = scenario(tmp_path), generate_keys(tmp_path / "stranger")
-    run = safehold("hil", pendulum_build.out, path, "--trust", stranger)
+    run = in_process("hil", pendulum_build.out, path, "--trust", stranger)
     assert run.code == 1 and "other than the trusted" in run.out
     shutil.copy(pendulum_build.out / "bundle.bin", tmp_path)
     shutil.copytree(pointing_build.out / "evidence", tmp_path / "evidence")
-    run = safehold("hil", tmp_path, path, "--trust", pendulum_build.public_key)
+    run = in_process("hil", tmp_path, path, "--trust", pendulum_build.public_key)
     assert run.code == 1 and "not made from this evidence" in run.out
+
+
+def state_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
 
 
 def alive(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        return state_of(pid) != "Z"
     except OSError:
         return False
 
@@ -262,7 +267,15 @@ def children():
 
 @linux
 @pytest.mark.parametrize("board", BOARDS)
-def test_runs_after_a_lost_board_get_a_new_one(pendulum_build, tmp_path, board, no_plots):
+def test_runs_after_a_lost_board_get_a_new_one(
+    pendulum_build, tmp_path, board, no_plots, skip_ahead, monkeypatch
+):
+    def read(simulated, read=SimulatedBoard.read):
+        if simulated.process.poll() is None and state_of(simulated.process.pid) == "T":
+            skip_ahead(1)
+        return read(simulated)
+
+    monkeypatch.setattr(SimulatedBoard, "read", read)
     paths = [
         scenario(tmp_path, f'faults.board = [{{ at_s = 0.5, does = "{does}" }}]', does, 1)
         for does in ("die", "stall", "reset")

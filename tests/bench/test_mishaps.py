@@ -19,7 +19,7 @@ from safehold_sim.plants.own import MAX_PLANT_BYTES
 from safehold_sim.replay import MAX_LINE_BYTES, replay_log
 from safehold_sim.results.earlier import EARLIER
 from support.clusters import wait_for
-from support.command import safehold
+from support.command import in_process
 from support.flights import fly, hil, rows_of, scenario
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -157,7 +157,7 @@ def test_the_headline_counts_the_runs_that_did_not_try_the_certificate(pendulum_
         "calm": "",
     }
     paths = [scenario(tmp_path, text, name, 0.04) for name, text in texts.items()]
-    run = safehold(*hil(pendulum_build, tmp_path, *paths, "--runs", 2, "--jobs", 1)[:-1])
+    run = in_process(*hil(pendulum_build, tmp_path, *paths, "--runs", 2, "--jobs", 1)[:-1])
     page = html.unescape((tmp_path / "bench.html").read_text())
     assert "6 of 6 simulated runs passed" in run.out
     for text in (run.out, page.partition("<h1>")[2].partition("</h1>")[0]):

@@ -12,14 +12,16 @@ from safehold_offline.model.system import Noise
 from safehold_offline.read.mission import read_mission
 from safehold_offline.read.sources import Source
 from safehold_runtime.wheel import Monitor
+from safehold_sim.build import read_build
 from safehold_sim.flying.track import Track
 from safehold_sim.plants.hardware import Hardware, Layout
 from safehold_sim.plants.noise import Dice
 from safehold_sim.plants.plant import PlantError
 from safehold_sim.plants.spacecraft import SpacecraftPlant
 from safehold_sim.plants.system import SystemPlant
+from safehold_sim.scenario.read import read_trials
 from safehold_sim.scenario.schema import DisturbanceFault, Faults, Spacecraft
-from support.flights import needs_basilisk
+from support.flights import needs_basilisk, scenario
 
 
 def example(name):
@@ -167,10 +169,12 @@ def test_the_monitor_names_a_wheel_flown_in_closed_loop(label):
     assert verdict.label == label
 
 
-def test_a_fault_sets_its_disturbance_for_its_time_only():
-    fault = DisturbanceFault(name="push", value=5, at_s=0.1, for_s=0.2)
+def test_a_fault_sets_its_disturbance_for_its_time_only(pendulum_build, tmp_path):
+    text = 'faults.disturbance = [{ name = "push", value = 5, at_s = 0.1, for_s = 0.2 }]'
+    build = read_build(pendulum_build.out, pendulum_build.public_key)
+    (trial,) = read_trials(scenario(tmp_path, text), build)
     for time_s, rate in ((0.08, 0), (0.1, 0.8), (0.28, 0.8), (0.3, 0)):
-        plant = SystemPlant(example("pendulum"), [0, 0], [(0, fault)], np.random.default_rng(0))
+        plant = SystemPlant(trial, np.random.default_rng(0))
         plant.advance(time_s, [0])
         assert plant.states[1] == pytest.approx(rate, abs=0.02)
 

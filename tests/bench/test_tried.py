@@ -5,7 +5,7 @@ import re
 import pytest
 
 from safehold_runtime.errors import InputError
-from safehold_sim.judging.phases import percent
+from safehold_sim.judging.judge import percent
 from support.flights import fly, scenario
 
 BLIND = 'faults.sensor = [{ sends = "nothing", at_s = 0 }]\n'

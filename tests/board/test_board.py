@@ -19,7 +19,7 @@ from safehold_runtime.flash import open_flash
 from safehold_runtime.ground import Ground, LinkError
 from safehold_runtime.port import open_port
 from support.boards import NOT_BASE, MemoryFlash, board_process, cable
-from support.command import Run, assert_bad_input, safehold
+from support.command import Run, assert_bad_input, in_process, safehold
 from support.firmware import Rig
 from support.plans import make_plan, refusal_of, tick
 
@@ -141,9 +141,9 @@ def test_a_status_that_makes_no_sense_is_the_links_error(boot):
 def test_a_bundle_or_a_key_past_its_limit_is_refused_unread(key_files, tmp_path):
     with (huge := tmp_path / "huge").open("wb") as file:
         file.truncate(1 << 40)
-    assert_bad_input(safehold("flash", huge, "--port", "loop://"), "4,194,304 bytes")
-    assert_bad_input(safehold("inspect", huge), "4,194,304 bytes")
-    assert_bad_input(safehold("inspect", key_files[1], "--trust", huge), "65,536 bytes")
+    assert_bad_input(in_process("flash", huge, "--port", "loop://"), "4,194,304 bytes")
+    assert_bad_input(in_process("inspect", huge), "4,194,304 bytes")
+    assert_bad_input(in_process("inspect", key_files[1], "--trust", huge), "65,536 bytes")
 
 
 def test_a_result_that_cannot_be_printed_is_a_clear_error(signed, tmp_path):
@@ -179,7 +179,7 @@ def test_bad_ports_are_clear_errors(key_files, tmp_path):
     run = safehold("run", "--port", missing, "--trust", file, "--store", tmp_path, "--json")
     assert_bad_input(run, "ttyNone", "No such file")
     assert "ttyNone" in run.json["error"]
-    assert_bad_input(safehold("flash", file, "--port", file), "serial port")
+    assert_bad_input(in_process("flash", file, "--port", file), "serial port")
     with cable() as (near, _):
-        silent = safehold("flash", file, "--port", near, "--patience", 0.3)
+        silent = in_process("flash", file, "--port", near, "--patience", 0.3)
     assert_bad_input(silent, "did not answer")

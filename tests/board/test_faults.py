@@ -11,7 +11,7 @@ from safehold_runtime.bundle import Refusal, decode_plan, encode_plan
 from safehold_runtime.events import Driver, Event, EventKind, Finding, Restart
 from safehold_runtime.ground import Ground, LinkError
 from safehold_runtime.serve import serve
-from safehold_sim.cortex.debugger import symbols
+from safehold_sim.boards.cortex.debugger import symbols
 from support.firmware import CORTEX, HOST, IN_RAM, PYTHON, CortexRig, HostRig, PythonRig
 from support.plans import PERIOD_US, affine, changed, make_plan, refusal_of, tick
 from support.random_plans import short_windows

@@ -8,15 +8,21 @@ import pytest
 
 from safehold_runtime import c_definitions, flight
 from safehold_runtime.bundle import Refusal
-from safehold_runtime.c_definitions import CORE
 from safehold_runtime.errors import InputError
 from safehold_runtime.events import Driver
-from safehold_sim.cortex import build, sodium
-from safehold_sim.cortex.debugger import symbols
+from safehold_sim.boards.cortex import build, sodium
+from safehold_sim.boards.cortex.debugger import symbols
 from support import fuzzers
 from support.barring import barring_plan
-from support.command import assert_bad_input, safehold
-from support.firmware import CORE_SOURCES, CORTEX, HOST_FLAGS, needs_clang, needs_cortex
+from support.command import assert_bad_input, in_process
+from support.firmware import (
+    CORE_SOURCES,
+    CORTEX,
+    core_objects,
+    link_for_host,
+    needs_clang,
+    needs_cortex,
+)
 from support.flights import hil, scenario
 from support.plans import make_plan, tick
 from support.stack import stack_bound, stack_used
@@ -52,9 +58,8 @@ def test_nothing_recurs_and_the_stack_is_large_enough(rig, signed):
 
 @needs_clang
 def test_the_embedding_example_flies_as_the_python_board_does(signed, key, tmp_path):
-    sources = [path for path in CORE.glob("*.c") if path.stem not in ("board", "link", "store")]
     program = tmp_path / "embedded"
-    subprocess.run(["clang", *HOST_FLAGS, EXAMPLE, *sources, "-lsodium", "-o", program], check=True)
+    link_for_host(program, EXAMPLE, *core_objects("board", "link", "store"))
     plan = make_plan()
     (tmp_path / "key").write_bytes(key.public_key().public_bytes_raw())
 
@@ -91,7 +96,7 @@ def test_a_short_fuzzing_finds_nothing(target, tmp_path):
 
 def test_without_the_tools_hil_names_their_packages(pendulum_build, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    run = safehold(*hil(pendulum_build, tmp_path, scenario(tmp_path), "--board", "cortex-m4"))
+    run = in_process(*hil(pendulum_build, tmp_path, scenario(tmp_path), "--board", "cortex-m4"))
     assert_bad_input(run, "gcc-arm-none-eabi", "libnewlib-arm-none-eabi", "qemu-system-arm")
 
 

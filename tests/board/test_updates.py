@@ -19,7 +19,7 @@ from safehold_runtime.flash import SECTOR_BYTES
 from safehold_runtime.graph import Graph, Node, Op
 from safehold_runtime.ground import LinkError
 from safehold_runtime.needs import needs_of
-from safehold_sim.cortex.debugger import symbols
+from safehold_sim.boards.cortex.debugger import symbols
 from support.firmware import CORTEX, HOST, PYTHON, PowerCut
 from support.plans import changed, make_plan, refusal_of, tick
 from support.random_plans import random_plan

@@ -15,7 +15,7 @@ from safehold_runtime.bundle import BundleRefused
 from safehold_runtime.events import ANOMALIES, Driver, Event, Finding, WheelStatus
 from safehold_runtime.ground import Ground, LinkError
 from safehold_runtime.plan import Signal
-from support.command import assert_bad_input, safehold
+from support.command import assert_bad_input, in_process
 from support.firmware import CORTEX, PYTHON
 from support.plans import changed, make_plan, tick
 from support.random_plans import random_plan, random_ticks, signals
@@ -144,7 +144,7 @@ def test_awkward_names_stay_text_and_stay_apart():
 def test_the_command_writes_a_valid_dictionary_or_says_why_not(signed, tmp_path):
     bundle, out = tmp_path / "bundle.bin", tmp_path / "link.xml"
     bundle.write_bytes(signed(make_plan()))
-    assert_bad_input(safehold("xtce", bundle, "--out", bundle), "is an input")
-    assert safehold("xtce", bundle, "--out", out, "--json").json["dictionary"] == str(out)
-    assert_bad_input(safehold("xtce", out, "--out", bundle), "not a signed safehold bundle")
+    assert_bad_input(in_process("xtce", bundle, "--out", bundle), "is an input")
+    assert in_process("xtce", bundle, "--out", out, "--json").json["dictionary"] == str(out)
+    assert_bad_input(in_process("xtce", out, "--out", bundle), "not a signed safehold bundle")
     assert_valid(out.read_text(encoding="utf-8"))

@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 
 from safehold_models.examples import copy_example
 from safehold_sim.results.earlier import EARLIER
-from support.command import assert_bad_input, safehold
+from support.command import assert_bad_input, in_process, safehold
 
 pytestmark = pytest.mark.xdist_group("pages")
 
@@ -27,12 +27,13 @@ def folder(pendulum_build, tmp_path_factory):
     text = mission.read_text().replace('name = "pendulum"', f'name = "{HOSTILE}"')
     mission.write_text(text.replace('angle = "rad"', 'angle = "<b>$^$"'))
     shutil.copytree(pendulum_build.out / "cache", folder / "build/cache")
-    run = safehold("certify", mission, "--key", pendulum_build.key, "--out", folder / "build")
+    options = "--key", pendulum_build.key, "--out", folder / "build", "--jobs", 1
+    run = in_process("certify", mission, *options)
     assert run.code == 0, run.err
     failing = folder / f"{SCENARIO}.toml"
     failing.write_text(f'format = 1\ndescription = "{HOSTILE}"\nduration_s = 1\nexpect.trips = 5')
     options = "--trust", pendulum_build.public_key, "--jobs", 1
-    run = safehold("hil", folder / "build", folder / "scenarios/shove.toml", failing, *options)
+    run = in_process("hil", folder / "build", folder / "scenarios/shove.toml", failing, *options)
     assert run.code == 1, run.err
     return folder
 
@@ -67,7 +68,7 @@ def test_the_report(browser, folder):
     page = opened(browser, folder / "build/report.html")
     rows = [row.split("\t") for row in page.locator("tr.claim").all_inner_texts()]
     rows = {name: rest for name, *rest in rows}
-    bundle = safehold("inspect", folder / "build/bundle.bin", "--json").json
+    bundle = in_process("inspect", folder / "build/bundle.bin", "--json").json
     assert set(rows) == set(bundle["claims"])
     verdict, _, margin, checker, _ = rows["pendulum.fallback"]
     assert (verdict, checker) == ("proved", "split tree") and 1 < float(margin.rstrip("%")) < 50
@@ -95,7 +96,7 @@ def test_names_stay_text_in_junit_xml(folder):
 def test_check_writes_junit_xml_when_it_fails(folder, tmp_path):
     build = shutil.copytree(folder / "build", tmp_path / "build")
     next((build / "evidence/proofs").iterdir()).unlink()
-    assert safehold("check", build, "--junit", tmp_path / "check.xml").code == 1
+    assert in_process("check", build, "--junit", tmp_path / "check.xml").code == 1
     assert ElementTree.parse(tmp_path / "check.xml").getroot().get("failures") == "1"
 
 

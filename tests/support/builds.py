@@ -1,13 +1,34 @@
-"""The examples, certified and signed once for all tests. Copy a build before changing it."""
+"""The examples, certified and signed once for all tests. Copy a build before changing it.
+
+`python -m support.builds EXAMPLE...` makes them ahead of the tests.
+"""
 
 import fcntl
 import os
+import sys
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
 from support.command import safehold
+
+# pytest's workers inherit this. A developer can set it, to keep the builds between runs.
+if "SAFEHOLD_TEST_BUILDS" not in os.environ:
+    _for_this_run = TemporaryDirectory(prefix="safehold-builds-")
+    os.environ["SAFEHOLD_TEST_BUILDS"] = _for_this_run.name
+_SHARED = Path(os.environ["SAFEHOLD_TEST_BUILDS"]).resolve()
+
+
+@contextmanager
+def shared(name):
+    """A path that all of a run's processes know, for this one alone until the block ends."""
+    _SHARED.mkdir(parents=True, exist_ok=True)
+    with (_SHARED / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield _SHARED / name
 
 
 @dataclass(frozen=True)
@@ -31,40 +52,39 @@ class Build:
         return self.folder / "flight.pub.pem"
 
 
-def certified(example, tmp_path_factory):
-    base = tmp_path_factory.getbasetemp()
-    # Tests running side by side have sibling folders, and share the build through their parent.
-    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    # A developer can keep the builds between runs.
-    base = Path(os.environ.get("SAFEHOLD_TEST_BUILDS", base))
-    base.mkdir(parents=True, exist_ok=True)
-    build = Build(base / f"{example}-example")
-    with (base / f"{example}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+def certified(example):
+    with shared(f"{example}-example") as folder:
+        build = Build(folder)
         if not build.key.exists():
-            safehold("init", build.folder, "--example", example)
-            safehold("keygen", build.folder / "flight")
-            run = safehold("certify", build.mission, "--key", build.key, "--out", build.out)
-            (build.folder / "certify.log").write_text(run.err + run.out)
+            safehold("init", folder, "--example", example)
+            safehold("keygen", folder / "flight")
+            options = "--key", build.key, "--out", build.out, "--jobs", 1
+            run = safehold("certify", build.mission, *options)
+            (folder / "certify.log").write_text(run.err + run.out)
     assert (build.out / "bundle.bin").exists(), (build.folder / "certify.log").read_text()
     return build
 
 
 @pytest.fixture(scope="session")
-def pointing_build(tmp_path_factory):
-    return certified("pointing", tmp_path_factory)
+def pointing_build():
+    return certified("pointing")
 
 
 @pytest.fixture(scope="session")
-def three_axis_build(tmp_path_factory):
-    return certified("three-axis", tmp_path_factory)
+def three_axis_build():
+    return certified("three-axis")
 
 
 @pytest.fixture(scope="session")
-def cubesat_build(tmp_path_factory):
-    return certified("cubesat", tmp_path_factory)
+def cubesat_build():
+    return certified("cubesat")
 
 
 @pytest.fixture(scope="session")
-def pendulum_build(tmp_path_factory):
-    return certified("pendulum", tmp_path_factory)
+def pendulum_build():
+    return certified("pendulum")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        certified(name)

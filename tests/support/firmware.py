@@ -1,5 +1,9 @@
-"""Three boards behind one interface: Python, the C core on the host, and the Cortex-M4."""
+"""Three boards behind one interface: Python, the C core on the host, and the Cortex-M4.
 
+`python -m support.firmware` builds the last two ahead of the tests.
+"""
+
+import hashlib
 import mmap
 import os
 import shutil
@@ -8,7 +12,6 @@ import subprocess
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -19,10 +22,17 @@ from safehold_runtime.flash import SECTOR_BYTES
 from safehold_runtime.ground import Ground
 from safehold_runtime.image import read_public_key
 from safehold_runtime.kept import KEPT_BYTES
-from safehold_sim.cortex.build import COMPILER, CORE_FLAGS, EMULATOR, WARNINGS
-from safehold_sim.cortex.debugger import symbols
-from safehold_sim.cortex.emulator import cortex_board
+from safehold_sim.boards.cortex.build import (
+    COMPILER,
+    CORE_FLAGS,
+    EMULATOR,
+    WARNINGS,
+    build_firmware,
+)
+from safehold_sim.boards.cortex.debugger import symbols
+from safehold_sim.boards.cortex.emulator import cortex_board
 from support.boards import ERASED_SECTOR, MemoryFlash
+from support.builds import shared
 
 PROGRAMS = Path(__file__).parents[1] / "board" / "c"
 CORE_SOURCES = [path for path in sorted(CORE.glob("*.c")) if path.name != "crypto_sodium.c"]
@@ -57,18 +67,31 @@ class PowerCut(Exception):
 
 
 @cache
-def _harness_folder():
-    folder = TemporaryDirectory()
-    sources = [*CORE_SOURCES, CORE / "crypto_sodium.c", PROGRAMS / "harness.c"]
-    command = ["clang", *HOST_FLAGS, *sources, "-lsodium", "-o", f"{folder.name}/harness"]
-    subprocess.run(command, check=True)
+def _host_folder():
+    """The core is compiled for the host once, with what the sanitizers and the fuzzer need."""
+    sources = sorted((*CORE.glob("*.[ch]"), *PROGRAMS.glob("*.[ch]"), Path(__file__)))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    with shared(f"host-{digest[:16]}") as folder:
+        if not (folder / "harness").exists():
+            folder.mkdir(exist_ok=True)
+            compile_ = ["clang", *HOST_FLAGS, "-fsanitize=fuzzer-no-link", "-c", *CORE.glob("*.c")]
+            subprocess.run(compile_, cwd=folder, check=True)
+            link_for_host(folder / "harness", PROGRAMS / "harness.c", *sorted(folder.glob("*.o")))
     return folder
+
+
+def core_objects(*without):
+    return [path for path in sorted(_host_folder().glob("*.o")) if path.stem not in without]
+
+
+def link_for_host(program, *parts):
+    subprocess.run(["clang", *HOST_FLAGS, *parts, "-lsodium", "-o", program], check=True)
 
 
 @contextmanager
 def harness(*arguments):
     """Yields `ask(what, *numbers, data=)`. A sanitizer's finding fails the test."""
-    command = [f"{_harness_folder().name}/harness", *arguments]
+    command = [_host_folder() / "harness", *arguments]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
 
         def ask(what, *numbers, data=b""):
@@ -257,3 +280,8 @@ def open_rig(kind, trust, folder, slot_bytes=SLOT_BYTES):
             mmap.mmap(file.fileno(), 0, offset=SECTOR_BYTES) as flash,
         ):
             yield CortexRig(board, flash)
+
+
+if __name__ == "__main__":
+    build_firmware()
+    _host_folder()

@@ -1,9 +1,11 @@
 """Scenarios for tests, and the bench's results."""
 
 import json
+import time
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -26,6 +28,15 @@ PLANTS = ["built-in", pytest.param("basilisk", marks=needs_basilisk)]
 def no_plots(monkeypatch):
     """A plot takes longer than a short flight."""
     monkeypatch.setattr("safehold_sim.results.plot.plot_run", lambda *_: b"")
+
+
+@pytest.fixture
+def skip_ahead(monkeypatch):
+    """Moves the ground's clock on by so many seconds, to spare the wait for a silent board."""
+    skips = []
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skips))
+    monkeypatch.setattr("safehold_runtime.ground.time", clock)
+    return skips.append
 
 
 def shipped(example, folder="scenarios"):

@@ -1,7 +1,6 @@
 """Builds the two libFuzzer programs, and gives them their first inputs."""
 
 import struct
-import subprocess
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -9,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from safehold_offline.signing import sign_payload
 from safehold_runtime import link
 from safehold_runtime.bundle import encode_plan
-from support.firmware import CORE_SOURCES, HOST_FLAGS, PROGRAMS
+from support.firmware import PROGRAMS, core_objects, link_for_host
 from support.plans import make_plan, tick
 from support.random_plans import random_plan, short_windows
 
@@ -67,8 +66,7 @@ def prepare(target, folder):
         (corpus / f"first-{number}").write_bytes(data)
     seed = ",".join(map(str, as_if_signed(short_windows(make_plan(), 8))))
     (folder / "seed.h").write_text(f"static const _Alignas(4) uint8_t seed[] = {{{seed}}};\n")
-    sources = [*CORE_SOURCES, PROGRAMS / "no_crypto.c", PROGRAMS / f"fuzz_{target}.c"]
-    flags = [*HOST_FLAGS, "-fsanitize=fuzzer", f"-I{folder}"]
-    subprocess.run(["clang", *flags, *sources, "-o", folder / target], check=True)
+    parts = *core_objects("crypto_sodium"), PROGRAMS / "no_crypto.c", PROGRAMS / f"fuzz_{target}.c"
+    link_for_host(folder / target, "-fsanitize=fuzzer", f"-I{folder}", *parts)
     options = ["-seed=1", "-max_len=8192", "-timeout=60", "-print_final_stats=1"]
     return [folder / target, *options, f"-artifact_prefix={folder}/", corpus]

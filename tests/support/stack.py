@@ -4,7 +4,7 @@ import re
 import subprocess
 from graphlib import TopologicalSorter
 
-from safehold_sim.cortex.debugger import symbols
+from safehold_sim.boards.cortex.debugger import symbols
 
 # All that is called through a pointer.
 PORT_FUNCTIONS = {"send", "now_ns", "feed_watchdog", "erase", "write"}

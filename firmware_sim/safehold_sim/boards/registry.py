@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from safehold_sim.boards.cortex.emulator import cortex_board
 from safehold_sim.boards.python import python_board
 from safehold_sim.boards.simulated import SimulatedBoard
-from safehold_sim.cortex.emulator import cortex_board
 
 # Each takes the trusted key, a folder to work in and a file to log to.
 BOARDS: dict[str, Callable[[Path, Path, Path], AbstractContextManager[SimulatedBoard]]] = {

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +25,10 @@ class SimulatedBoard(ABC):
 
     process: subprocess.Popen[bytes]
     _line: int  # a descriptor that does not block
+
+    def __init__(self, log: Path) -> None:
+        log.write_bytes(b"")
+        self._log = log
 
     def read(self) -> bytes:
         data = b""
@@ -44,41 +48,39 @@ class SimulatedBoard(ABC):
         self.process.kill()
         self.process.wait()
 
-    def stall(self) -> None:
-        self.process.send_signal(signal.SIGSTOP)
-
     def reset(self) -> None:
         """Cut the power and bring it back. Only the flash survives."""
         self.kill()
         self.power_on()
 
+    def suffer(self, fault: str) -> None:
+        """One of a scenario's `faults.board`, between two periods."""
+        if fault == "stall":
+            self.process.send_signal(signal.SIGSTOP)
+        elif fault == "die":
+            self.kill()
+        elif fault == "reset":
+            self.reset()
+        else:
+            self._upset(fault)
+
     @abstractmethod
     def power_on(self) -> None: ...
 
     @abstractmethod
-    def upset(self) -> None:
-        """Flip one bit of the mode state, between two periods."""
+    def _upset(self, fault: str) -> None:
+        """Flip a bit of the mode state or the loaded bundle, or make the next step seem long."""
 
-    @abstractmethod
-    def damage_bundle(self) -> None:
-        """Flip one bit of the bundle as it is loaded in memory, between two periods."""
-
-    @abstractmethod
-    def overrun(self) -> None:
-        """Have the board's own clock say that its next period's work took far too long."""
-
-    def _start(
-        self, command: Sequence[str], log: Path, keep: Sequence[int], env: Mapping[str, str]
-    ) -> None:
+    def _start(self, command: Sequence[str], keep: Sequence[int]) -> None:
         # A board that is stalled, or in an emulator, does not see its line close. Linux can end it.
         leash = ["setpriv", "--pdeathsig=KILL"] if shutil.which("setpriv") else []
-        with log.open("ab") as output:
+        with self._log.open("ab") as output:
             self.process = subprocess.Popen(
                 [*leash, *command],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                env={**os.environ, **env},
+                env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
                 pass_fds=keep,
                 start_new_session=True,
             )

@@ -36,11 +36,7 @@ def demo(out: Path, timeout_s: float, seed: int, jobs: int | None, as_json: bool
     rows = [
         ("stage", "verdict", ""),
         ("certify", result.verdict, f"{len(result.outcomes)} claims; {second}"),
-        (
-            "check",
-            review.verdict,
-            "signature and proofs, from the files",
-        ),
+        ("check", review.verdict, "signature and proofs, from the files"),
         *((f"fly {one.name}", one.verdict, f"simulated: {one.summary}") for one in done.flights),
     ]
     text = "\n".join(["", console.table(rows), *failures, "", f"Report: {result.report}"])

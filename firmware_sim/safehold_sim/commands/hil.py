@@ -73,7 +73,7 @@ def hil(runs: int | None, run: int | None, as_json: bool, **options: Any) -> Non
     from safehold_offline.model.verdict import Rejected
     from safehold_runtime.refusal import BundleRefused
     from safehold_sim.bench import fly_scenarios
-    from safehold_sim.results.outcome import cautions, summary_fields
+    from safehold_sim.results.outcome import cautions, summary_fields, verdict_of
 
     numbers = [run] if run is not None else range(runs) if runs else None
     try:
@@ -86,8 +86,7 @@ def hil(runs: int | None, run: int | None, as_json: bool, **options: Any) -> Non
     headline = f"{passed:,} of {len(outcomes):,} simulated runs passed"
     lines.append("; ".join([headline, *cautions(outcomes)]) + ".")
     text = "\n".join([*lines, f"Logs, plots and bench.html: {outcomes[0].log.parent}"])
-    verdict = Word.FAILED if any(one.failures for one in outcomes) else Word.PASSED
-    console.finish(as_json, verdict, text, summary_fields(outcomes))
+    console.finish(as_json, verdict_of(outcomes), text, summary_fields(outcomes))
 
 
 def _singles(outcomes: list["Outcome"]) -> list[str]:
@@ -105,7 +104,7 @@ def _singles(outcomes: list["Outcome"]) -> list[str]:
 
 
 def _campaign(outcomes: list["Outcome"]) -> list[str]:
-    from safehold_sim.judging.phases import percent
+    from safehold_sim.judging.judge import percent
     from safehold_sim.results.outcome import tallies
 
     head = ("scenario", "simulated runs", "failed", "broke a hard limit", "tripped", "disarmed")
@@ -114,11 +113,9 @@ def _campaign(outcomes: list["Outcome"]) -> list[str]:
     ]
     for one in tallies(outcomes):
         counts = one.runs, one.failed, one.hard_limits_broken, one.tripped, one.disarmed
-        least = one.least_margin, one.least_settled_network_share
-        shares = map(percent, least)
-        rows.append(
-            (one.scenario, *(f"{n:,}" for n in (*counts, one.outside_assumptions)), *shares)
-        )
+        numbers = (f"{count:,}" for count in (*counts, one.outside_assumptions))
+        shares = map(percent, (one.least_margin, one.least_settled_network_share))
+        rows.append((one.scenario, *numbers, *shares))
     lines, failed = [console.table(rows)], [one for one in outcomes if one.failures]
     for run in failed[:_MOST_FAILURES_SHOWN]:
         lines += [f"{run.name} failed: {'; '.join(run.failures)}.", f"  {run.rerun}"]

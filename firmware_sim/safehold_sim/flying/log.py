@@ -5,24 +5,21 @@ import json
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import Any, BinaryIO
 
 from safehold_offline.model.mission import qualified
 from safehold_runtime.events import Driver, Event, Finding, WheelStatus, describe, mode_name
 from safehold_runtime.link import Report
 from safehold_runtime.plan import Plan
 from safehold_sim.flying.record import Period
-from safehold_sim.scenario.trial import Trial, state_names
-
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
+from safehold_sim.scenario.trial import Trial
 
 LOG_FORMAT = 2
 FORMAT_WITHOUT_BARS = 1  # of boards that kept no bars
 
 
 class _WholeWrites(io.FileIO):
-    def write(self, data: "ReadableBuffer", /) -> int:
+    def write(self, data: Any, /) -> int:
         start, rest = self.tell(), memoryview(data)
         try:
             while rest:
@@ -53,7 +50,7 @@ def heading(trial: Trial) -> dict[str, object]:
         "drawn": trial.drawn,
         "bundle_sha256": trial.build.sha256.hex(),
         "update_sha256": trial.build.following.sha256.hex() if trial.scenario.update else None,
-        "states": state_names(trial.build),
+        "states": trial.build.state_names,
         "setpoint": [signal.name for signal in plan.setpoint],
         "commands": qualified([(loop.name, x.name) for loop in plan.loops for x in loop.commands]),
         "actuators": [signal.name for signal in plan.actuators.signals],
@@ -61,17 +58,17 @@ def heading(trial: Trial) -> dict[str, object]:
     }
 
 
-def row(trial: Trial, step: int, states: Iterable[float], period: Period) -> dict[str, object]:
-    plan, tick = trial.build.plan, period.tick
+def row(trial: Trial, period: int, states: Iterable[float], flown: Period) -> dict[str, object]:
+    plan, tick = trial.build.plan, flown.tick
     unusual = {
-        "board_fault": trial.board_faults.get(step),
-        "lost": period.report is None,
-        "late": period.late,
-        "latency_s": period.latency_s,
-        "update": period.update,
+        "board_fault": trial.board_faults.get(period),
+        "lost": flown.report is None,
+        "late": flown.late,
+        "latency_s": flown.latency_s,
+        "update": flown.update,
     }
     return {
-        "time_s": trial.build.time_s(step),
+        "time_s": trial.build.time_s(period),
         "true": _numbers(states),
         "now_us": tick.now_us,
         "taken_us": tick.taken_us,
@@ -81,7 +78,7 @@ def row(trial: Trial, step: int, states: Iterable[float], period: Period) -> dic
         "powered": list(tick.wheels_powered),
         "command": plan.modes.command_names[tick.command],
         **{key: value for key, value in unusual.items() if value},
-        **(answer(plan, period.report) if period.report else {}),
+        **(answer(plan, flown.report) if flown.report else {}),
     }
 
 

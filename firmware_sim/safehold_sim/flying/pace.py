@@ -1,29 +1,41 @@
-"""Keeps a run to the wall clock, and measures how the board keeps up."""
+"""How long the bench waits for a board, and how the board keeps up with the wall clock."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
+from safehold_runtime.port import DEFAULT_PATIENCE_S
+
+START_PATIENCE_S = 30.0  # a board's process may be starting on a busy machine
+
+
+@dataclass(frozen=True)
+class Clock:
+    patience_s: float = DEFAULT_PATIENCE_S
+    deadline_s: float | None = None  # None: lockstep, in which the plant waits for the board
+
+    @property
+    def start_patience_s(self) -> float:
+        """Starting up, or checking a bundle, takes a board far longer than a period's work."""
+        return max(self.patience_s, START_PATIENCE_S)
 
 
 class Pace:
-    """Period `step` starts `step` periods after this is made, whatever the board does."""
+    """Period N starts N periods after this is made, whatever the board does."""
 
     def __init__(self, period_s: float, deadline_s: float) -> None:
         self._period_s, self._deadline_s = period_s, deadline_s
         self._start = time.monotonic()
 
-    def wait_for(self, step: int) -> bool:
+    def wait_for(self, period: int) -> bool:
         """False if that period is already over."""
-        time.sleep(max(0.0, -self._since(step)))
-        return self._since(step) < self._period_s
+        time.sleep(max(0.0, -self._since(period)))
+        return self._since(period) < self._period_s
 
-    def late(self, step: int) -> bool:
-        return self._since(step) > self._deadline_s
+    def late(self, period: int) -> bool:
+        return self._since(period) > self._deadline_s
 
-    def _since(self, step: int) -> float:
-        return time.monotonic() - self._start - step * self._period_s
+    def _since(self, period: int) -> float:
+        return time.monotonic() - self._start - period * self._period_s
 
 
 @dataclass(frozen=True)
@@ -34,10 +46,6 @@ class Timing:
     median_latency_s: float
     p99_latency_s: float
     worst_latency_s: float
-
-    @classmethod
-    def of(cls, latencies_s: Sequence[float], missed: int) -> "Timing":
-        return cls(missed, *np.percentile(latencies_s, (50, 99, 100)).tolist())
 
     def text(self) -> str:
         return (

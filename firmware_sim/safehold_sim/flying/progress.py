@@ -17,19 +17,19 @@ _SHOWN = {EventKind.DISARMED, EventKind.GUARD_TRIPPED, EventKind.WHEEL_VERDICT}
 class Progress:
     def __init__(self, trial: Trial) -> None:
         self._trial, self._events, self._due = trial, 0, time.monotonic() + EVERY_S
-        periods = f"{trial.steps:,} period{'s' if trial.steps > 1 else ''}"
+        periods = f"{trial.periods:,} period{'s' if trial.periods > 1 else ''}"
         _log.info("Flying %s: %s", trial.name, periods)
 
-    def show(self, step: int, report: Report) -> None:
+    def show(self, period: int, report: Report) -> None:
         for event in map(Event.from_word, report.events):
             self._events += event.kind in _SHOWN
             if event.kind in _SHOWN and self._events <= _MOST_EVENTS:
-                self._say(step, describe(event, self._trial.build.plan))
+                self._say(period, describe(event, self._trial.build.plan))
             elif event.kind in _SHOWN and self._events == _MOST_EVENTS + 1:
-                self._say(step, "from here on, events are only in the log")
-        if time.monotonic() >= self._due or step == self._trial.steps - 1:
+                self._say(period, "from here on, events are only in the log")
+        if time.monotonic() >= self._due or period == self._trial.periods - 1:
             self._due = time.monotonic() + EVERY_S
-            self._say(step, self._status(report))
+            self._say(period, self._status(report))
 
     def _status(self, report: Report) -> str:
         """A margin is how far the nearest loop's barrier is below the guard's level."""
@@ -48,5 +48,5 @@ class Progress:
         ]
         return ", ".join([f"mode {mode_name(plan, report.mode)}", *margins, *verdicts])
 
-    def _say(self, step: int, text: str) -> None:
-        _log.info("  %s, %g s: %s", self._trial.name, self._trial.build.time_s(step), text)
+    def _say(self, period: int, text: str) -> None:
+        _log.info("  %s, %g s: %s", self._trial.name, self._trial.build.time_s(period), text)

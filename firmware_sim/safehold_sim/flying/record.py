@@ -1,17 +1,24 @@
-"""What the bench keeps of a run."""
+"""What the bench keeps of a run, and what follows from that alone."""
 
 import hashlib
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
 
 from safehold_runtime.events import Driver, Event, EventKind, Finding, WheelStatus
 from safehold_runtime.link import Report, Tick
-from safehold_runtime.plan import Plan
 from safehold_runtime.refusal import Refusal
 from safehold_sim.flying.pace import Timing
 from safehold_sim.flying.track import Track
 from safehold_sim.scenario.schema import CANNOT_TELL
+from safehold_sim.scenario.trial import Trial
+
+Flags = NDArray[np.bool_]  # one a period
+SETTLING_PERIODS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,56 +29,101 @@ class Period:
     latency_s: float | None = None  # in real time only
     update: str | None = None  # "staging", "staged" or "activated", as each happens
 
-    @property
-    def armed(self) -> bool:
-        return self.report is not None and bool(self.report.armed)
 
-    @property
-    def network_drives(self) -> bool:
-        return self.report is not None and self.report.driver == Driver.NETWORK
+@dataclass(frozen=True)
+class Slew:
+    from_s: float  # the set-point changed
+    until_s: float | None  # the board armed again; None if it never did
 
 
 @dataclass(eq=False)
 class Run:
+    """Its properties are worked out once, so they are for a run that is over."""
+
+    trial: Trial
     track: Track
     periods: list[Period] = field(default_factory=list)
     missed_deadlines: int = 0
     cut_short: str | None = None  # why
     refusal: Refusal | None = None  # if the board refused a bundle
     no_board: bool = False  # it did not answer at the start, or would not take the bundle
+    unguarded: Track | None = None  # of the same trial, if the scenario expects anything of that
 
-    def reports(self) -> list[tuple[int, Report]]:
-        return [(step, one.report) for step, one in enumerate(self.periods) if one.report]
+    @cached_property
+    def reports(self) -> dict[int, Report]:
+        """By period."""
+        return {period: one.report for period, one in enumerate(self.periods) if one.report}
 
+    @cached_property
     def events(self) -> list[tuple[int, Event]]:
-        return [(step, Event.from_word(w)) for step, one in self.reports() for w in one.events]
+        return [(n, Event.from_word(w)) for n, one in self.reports.items() for w in one.events]
 
-    def steps_of(self, kind: EventKind) -> list[int]:
+    def periods_with(self, kind: EventKind) -> list[int]:
         """A change of set-point moves the errors at a stroke, which is no trip of the network's."""
-        steps = [step for step, event in self.events() if event.kind is kind]
+        found = [period for period, event in self.events if event.kind is kind]
         if kind is EventKind.GUARD_TRIPPED:
-            aimed = {n for n, one in self.reports() if one.findings & Finding.SETPOINT_CHANGED}
-            return [step for step in steps if step not in aimed]
-        return steps
+            return [n for n in found if not self.reports[n].findings & Finding.SETPOINT_CHANGED]
+        return found
 
     def count(self, kind: EventKind) -> int:
-        return len(self.steps_of(kind))
+        return len(self.periods_with(kind))
+
+    @cached_property
+    def armed(self) -> Flags:
+        return np.array([one.report and one.report.armed for one in self.periods], bool)
 
     @property
     def never_armed(self) -> bool:
-        return bool(self.periods) and not any(one.armed for one in self.periods)
+        return bool(self.periods) and not self.armed.any()
 
-    def verdicts(self, plan: Plan) -> dict[str, list[str]]:
-        given: dict[str, list[str]] = {wheel.name: [] for wheel in plan.wheels}
-        for _, event in self.events():
+    def driven_by(self, *drivers: Driver) -> Flags:
+        return np.array([one.report and one.report.driver in drivers for one in self.periods], bool)
+
+    @cached_property
+    def slewing(self) -> Flags:
+        """From a change of set-point until the board arms. Nothing is proved of that time."""
+        flags, under_way = np.zeros(len(self.periods), bool), False
+        for period, armed in enumerate(self.armed if self.trial.aims else ()):
+            flags[period] = under_way = (under_way or period in self.trial.aims) and not armed
+        return flags
+
+    @cached_property
+    def slews(self) -> tuple[Slew, ...]:
+        """A change in the middle of a slew is part of it."""
+        edges = np.flatnonzero(np.diff(self.slewing, prepend=False, append=False)).tolist()
+        time_s = self.trial.build.time_s
+        return tuple(
+            Slew(time_s(first), time_s(end) if end < len(self.periods) else None)
+            for first, end in zip(edges[0::2], edges[1::2], strict=True)
+        )
+
+    @cached_property
+    def network_shares(self) -> tuple[float | None, float | None]:
+        """Of all periods, and of the settled ones, which do not depend on the network."""
+        driving, settled, armed_for = self.driven_by(Driver.NETWORK), [], 0
+        for period, armed in enumerate(self.armed):
+            armed_for = 0 if period in self.trial.aims else armed_for
+            # Once begun, the count goes on through any trip or disarming.
+            armed_for += bool(armed_for or armed)
+            settled.append(armed_for > SETTLING_PERIODS)
+        whole, part = (float(x.mean()) if len(x) else None for x in (driving, driving[settled]))
+        return whole, part
+
+    @cached_property
+    def verdicts(self) -> dict[str, list[str]]:
+        wheels = self.trial.build.plan.wheels
+        given: dict[str, list[str]] = {wheel.name: [] for wheel in wheels}
+        for _, event in self.events:
             if event.kind is EventKind.WHEEL_VERDICT:
                 label = WheelStatus.from_byte(event.value).label
-                given[plan.wheels[event.subject].name].append(label or CANNOT_TELL)
+                given[wheels[event.subject].name].append(label or CANNOT_TELL)
         return given
 
+    @cached_property
     def timing(self) -> Timing | None:
-        latencies = [one.latency_s for one in self.periods if one.latency_s is not None]
-        return Timing.of(latencies, self.missed_deadlines) if latencies else None
+        if latencies := [one.latency_s for one in self.periods if one.latency_s is not None]:
+            return Timing(self.missed_deadlines, *np.percentile(latencies, (50, 99, 100)).tolist())
+        return None
 
 
 def digest(reports: Iterable[Report]) -> str:

@@ -24,9 +24,9 @@ class Sensors:
         self._wheel_noise = np.repeat((noise.speed_rad_s, noise.friction_mNm), wheels)
         self._last_good: Tick | None = None
 
-    def read(self, step: int, states: Sequence[float], wheels: Sequence[WheelState]) -> Tick:
+    def read(self, period: int, states: Sequence[float], wheels: Sequence[WheelState]) -> Tick:
         """Call it once a period. Noise is drawn even if a fault hides it, to keep runs alike."""
-        trial, time_s = self._trial, self._trial.build.time_s(step)
+        trial, time_s = self._trial, self._trial.build.time_s(period)
         values = np.array(
             [*states, *(w.speed_rad_s for w in wheels), *(w.friction_mNm for w in wheels)]
         )
@@ -37,20 +37,13 @@ class Sensors:
             values[position] += bias.offset if bias.active(time_s) else 0.0
         with np.errstate(over="ignore"):
             sent = tuple(values.astype(np.float32).tolist())
-        if aim := trial.aims.get(step):
+        if aim := trial.aims.get(period):
             self._setpoint = tuple(np.array(aim.setpoint, np.float32).tolist())
-        taken_us, command = step * trial.build.plan.period_us, trial.commands.get(step, 0)
+        taken_us, command = period * trial.build.plan.period_us, trial.commands.get(period, 0)
         now_us, setpoint = taken_us + trial.latency.sensing_us, self._setpoint
         powered = bytes(wheel.powered for wheel in wheels)
-        tick = Tick(
-            now_us,
-            command,
-            taken_us,
-            sent[:first] + setpoint,
-            sent[first:second],
-            sent[second:],
-            powered,
-        )
+        measured = sent[:first] + setpoint, sent[first:second], sent[second:]
+        tick = Tick(now_us, command, taken_us, *measured, powered)
         sends = {fault.sends for fault in trial.scenario.faults.sensor if fault.active(time_s)}
         if not sends or self._last_good is None:
             self._last_good = tick

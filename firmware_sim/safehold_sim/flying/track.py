@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Mission, MissionLoop
-from safehold_sim.scenario.trial import Trial, disturbance_names
+from safehold_sim.scenario.trial import Trial
 
 Array = NDArray[np.float64]
 
@@ -29,16 +29,16 @@ class Track:
     disturbances: Array  # of every loop; no columns unless the system plant drew them
 
     @classmethod
-    def empty(cls, trial: Trial, steps: int) -> "Track":
+    def empty(cls, trial: Trial, periods: int) -> "Track":
         plan, states = trial.build.plan, len(trial.start)
-        drawn = len(disturbance_names(trial.build)) if trial.plant_name == "system" else 0
-        lowest, highest, means, strays, ends = np.zeros((5, steps, states))
+        drawn = len(trial.build.disturbance_names) if trial.plant_name == "system" else 0
+        lowest, highest, means, strays, ends = np.zeros((5, periods, states))
         return cls(
-            np.zeros((steps + 1, states)),
-            np.zeros((steps + 1, len(plan.wheels))),
-            np.zeros((steps, len(plan.actuators.signals))),
+            np.zeros((periods + 1, states)),
+            np.zeros((periods + 1, len(plan.wheels))),
+            np.zeros((periods, len(plan.actuators.signals))),
             *(lowest, highest, means, strays, ends),
-            np.zeros((steps, drawn)),
+            np.zeros((periods, drawn)),
         )
 
     @property

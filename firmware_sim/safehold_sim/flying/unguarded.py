@@ -16,9 +16,9 @@ from safehold_sim.scenario.trial import Trial
 def fly_unguarded(trial: Trial) -> Track:
     """The bundle's network in sole charge, with the same plant, faults and seed."""
     world, network = World(trial), _NetworkAlone(trial.build.plan)
-    for _ in range(trial.steps):
+    for _ in range(trial.periods):
         world.advance(network.answer(world.sense()))
-    return world.track(trial.steps)
+    return world.track(trial.periods)
 
 
 class _NetworkAlone:

@@ -9,56 +9,56 @@ import numpy as np
 from safehold_runtime.link import Tick
 from safehold_sim.flying.sensors import Sensors
 from safehold_sim.flying.track import Array, Track
+from safehold_sim.plants.registry import make_plant
 from safehold_sim.plants.system import SystemPlant
-from safehold_sim.scenario.trial import Trial
+from safehold_sim.scenario.trial import Trial, chances
 
 
 class World:
     """Two worlds of one trial draw the same noise and faults, whoever drives them."""
 
     def __init__(self, trial: Trial) -> None:
-        for_plant, for_sensors = trial.chances()
+        for_plant, for_sensors, _ = chances(trial.scenario.seed, trial.run)
         self._trial = trial
-        self._plant = trial.make_plant(for_plant)
+        self._plant = make_plant(trial, for_plant)
         self._sensors = Sensors(trial, for_sensors)
-        self._steps = 0
+        self._period = 0
         default: Sequence[float] = trial.build.plan.actuators.default.tolist()
-        self._on_their_way = deque([default] * trial.delay[0])
-        self._track = Track.empty(trial, trial.steps)
+        self._on_their_way = deque([default] * trial.late_periods)
+        self._track = Track.empty(trial, trial.periods)
         self._start_period()
 
     def sense(self) -> Tick:
-        return self._sensors.read(self._steps, self.states, self.wheels)
+        return self._sensors.read(self._period, self.states, self.wheels)
 
     def advance(self, sent: Sequence[float]) -> None:
-        step, track = self._steps, self._track
+        period, track = self._period, self._track
         self._on_their_way.append(sent)
         actuators = self._on_their_way.popleft()
-        path = np.array(
-            [self.states, *self._plant.advance(self._trial.build.time_s(step), actuators)]
-        )
-        track.lowest[step], track.highest[step] = path.min(axis=0), path.max(axis=0)
+        time_s = self._trial.build.time_s(period)
+        path = np.array([self.states, *self._plant.advance(time_s, actuators)])
+        track.lowest[period], track.highest[period] = path.min(axis=0), path.max(axis=0)
         with np.errstate(all="ignore"):
             off_line = _off_line(len(path)) @ path
-            track.strays[step] = np.abs(off_line).max(axis=0)
-            track.means[step] = (path[0] + path[-1]) / 2 + off_line.sum(axis=0) / (len(path) - 1)
-        track.actuators[step], track.ends[step] = actuators, path[-1]
+            track.strays[period] = np.abs(off_line).max(axis=0)
+            track.means[period] = (path[0] + path[-1]) / 2 + off_line.sum(axis=0) / (len(path) - 1)
+        track.actuators[period], track.ends[period] = actuators, path[-1]
         if isinstance(self._plant, SystemPlant):
-            track.disturbances[step] = self._plant.disturbances
-        self._steps += 1
+            track.disturbances[period] = self._plant.disturbances
+        self._period += 1
         self._start_period()
 
-    def track(self, steps: int) -> Track:
+    def track(self, periods: int) -> Track:
         """Of so many first periods."""
-        unflown = self._trial.steps - steps
+        unflown = self._trial.periods - periods
         return Track(**{k: rows[: len(rows) - unflown] for k, rows in vars(self._track).items()})
 
     def _start_period(self) -> None:
-        if aim := self._trial.aims.get(self._steps):
+        if aim := self._trial.aims.get(self._period):
             self._plant.aim(aim.setpoint)
         self.states, self.wheels = self._plant.states, self._plant.wheels
-        self._track.samples[self._steps] = self.states
-        self._track.speeds[self._steps] = [wheel.speed_rad_s for wheel in self.wheels]
+        self._track.samples[self._period] = self.states
+        self._track.speeds[self._period] = [wheel.speed_rad_s for wheel in self.wheels]
 
 
 @cache

@@ -14,13 +14,11 @@ from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import MissionLoop
 from safehold_offline.model.system import support
 from safehold_runtime.events import Driver
-from safehold_sim.flying.record import Run
+from safehold_sim.flying.record import Flags, Run
 from safehold_sim.flying.track import Array, loop_columns
 from safehold_sim.judging.latency import mean_actuators, misstated_latency
-from safehold_sim.judging.phases import Flags, slewing
 from safehold_sim.judging.reach import first_unexplained, with_room
 from safehold_sim.plants.hardware import MILLI
-from safehold_sim.scenario.trial import Trial, disturbance_names, state_names
 
 _Found = Iterator[tuple[int, str]]  # a period, and what was wrong in it
 _FLOAT32_ROUNDING = 2.0**-23
@@ -34,12 +32,12 @@ class Departure:
     detail: str
 
 
-def departures(trial: Trial, run: Run) -> list[Departure]:
+def departures(run: Run) -> list[Departure]:
     """The first for each assumption, earliest first. "nominal" counts only under the network."""
     if not run.periods:
         return []
-    audit = _Audit(trial, run)
-    driving = np.array([one.network_drives for one in run.periods]) & trial.build.plan.fine
+    audit = _Audit(run)
+    driving = run.driven_by(Driver.NETWORK) & run.trial.build.plan.fine
     found = {
         "noise": chain(audit.noise(), audit.tachometer(audit.holding, nominal=False)),
         "fault": audit.disturbances(audit.holding, nominal=False),
@@ -54,28 +52,25 @@ def departures(trial: Trial, run: Run) -> list[Departure]:
     }
     with np.errstate(all="ignore"):
         firsts = {name: min(periods, default=None) for name, periods in found.items()}
-    left = [
-        Departure(name, trial.build.time_s(first[0]), first[1])
-        for name, first in firsts.items()
-        if first
-    ]
+    time_s = run.trial.build.time_s
+    left = [Departure(name, time_s(first[0]), first[1]) for name, first in firsts.items() if first]
     return sorted(left, key=lambda one: one.time_s)
 
 
 def _first(wrong: ArrayLike, detail: str) -> _Found:
-    for step in np.flatnonzero(wrong)[:1]:
-        yield int(step), detail
+    for period in np.flatnonzero(wrong)[:1]:
+        yield int(period), detail
 
 
 class _Audit:
-    def __init__(self, trial: Trial, run: Run) -> None:
-        self._trial, self._run, self._track = trial, run, run.track
-        self._mission = trial.build.mission
-        self.holding = ~slewing(trial, run)  # the models are not meant for a slew
-        self._acting = mean_actuators(trial, run.track.actuators, trial.delay[1])
+    def __init__(self, run: Run) -> None:
+        self._run, self._trial, self._track = run, run.trial, run.track
+        self._mission = run.trial.build.mission
+        self.holding = ~run.slewing  # the models are not meant for a slew
+        self._acting = mean_actuators(run.trial, run.track.actuators, run.trial.late_share)
 
     def latency(self) -> _Found:
-        if detail := misstated_latency(self._trial, self._run):
+        if detail := misstated_latency(self._run):
             yield 0, detail
         else:
             yield from _first([x.late for x in self._run.periods], "a command acted a period late")
@@ -86,18 +81,12 @@ class _Audit:
         true = np.hstack((track.states, track.speeds[:-1]))
         blank = (math.nan,) * true.shape[1]
         states, age_us = len(self._trial.start), self._trial.latency.sensing_us
-        sensed = np.array(
-            [
-                t.states[:states] + t.wheel_speeds
-                if t.states and t.now_us - t.taken_us == age_us
-                else blank
-                for t in ticks
-            ]
-        )
+        fresh = (t if t.states and t.now_us - t.taken_us == age_us else None for t in ticks)
+        sensed = np.array([t.states[:states] + t.wheel_speeds if t else blank for t in fresh])
         bounds = [one for x in self._mission.loops for one in support(x.system.sensor_noise).ranges]
         if self._mission.continuous:
             bounds += [(-radius, radius) for radius in self._mission.continuous.speed_noise]
-        names = state_names(self._trial.build) + [f"{w.name}.speed" for w in self._mission.wheels]
+        names = self._trial.build.sensor_names
         error, slack = sensed - true, np.abs(sensed) * _FLOAT32_ROUNDING
         for n, (low, high) in enumerate(bounds):
             least, most = error[:, n] - slack[:, n], error[:, n] + slack[:, n]
@@ -110,7 +99,7 @@ class _Audit:
             return
         true, periods = self._track.speeds, self._run.periods
         allowed = bounds.nominal_rad_s if nominal else bounds.fault_rad_s
-        used = [one.report is not None and one.report.driver != Driver.DEFAULT for one in periods]
+        used = self._run.driven_by(Driver.NETWORK, Driver.FALLBACK)
         late = [0, 1, 2] if self._mission.latency.total_us else [0, 1]
         acting = np.minimum(np.arange(len(periods))[:, None] + late, len(true) - 1)
         for n, (wheel, bound) in enumerate(zip(self._mission.wheels, allowed, strict=True)):
@@ -130,48 +119,48 @@ class _Audit:
     def _drawn_outside(self, during: Flags, ranges: list[Box], kind: str) -> _Found:
         """The bench drew these itself, so it need not infer them from the motion."""
         lower, upper = with_room(Box.of(ends for box in ranges for ends in box.ranges))
-        drawn, names = self._track.disturbances, disturbance_names(self._trial.build)
+        drawn, names = self._track.disturbances, self._trial.build.disturbance_names
         outside = ((drawn < lower) | (drawn > upper)) & during[:, None]
-        for step, n in np.argwhere(outside)[:1].tolist():
-            yield step, f"{names[n]} was {drawn[step, n]:g}, outside its {kind} range"
+        for period, n in np.argwhere(outside)[:1].tolist():
+            yield period, f"{names[n]} was {drawn[period, n]:g}, outside its {kind} range"
 
     def _unexplained(self, during: Flags, ranges: list[Box], nominal: bool) -> _Found:
-        track, steps = self._track, np.flatnonzero(during)
+        track, periods = self._track, np.flatnonzero(during)
         words = f"within the {'nominal' if nominal else 'fault'} range explains the motion of"
         # A period is parted as the mission's own delayed plants part it, if they fit this one.
         late_us = self._trial.latency.total_us % self._mission.period_us
         parted = 0 < late_us == self._mission.latency.total_us
         before = mean_actuators(self._trial, track.actuators, 1)
         commands = [
-            evaluate_ideal(self._mission.applied, np.hstack((signals, track.speeds[:-1]))[steps])
+            evaluate_ideal(self._mission.applied, np.hstack((signals, track.speeds[:-1]))[periods])
             for signals in ((before, track.actuators) if parted else (self._acting,))
         ]
         used = 0
         for (loop, states), box in zip(loop_columns(self._mission), ranges, strict=True):
             own = slice(used, used := used + len(loop.commands))
-            known = np.hstack((track.samples[steps, states], *(one[:, own] for one in commands)))
-            after, each = track.ends[steps, states], range(len(loop.states))
+            known = np.hstack((track.samples[periods, states], *(one[:, own] for one in commands)))
+            after, each = track.ends[periods, states], range(len(loop.states))
             plant = loop.delayed_plant if parted and loop.delayed_plant else loop.system.plant
             row = first_unexplained(plant, known, box, each, after)
             if row is not None:
-                yield int(steps[row]), f"no disturbance {words} {loop.name}"
+                yield int(periods[row]), f"no disturbance {words} {loop.name}"
         if whole := self._mission.continuous:
-            row = self._unexplained_in(whole, steps, ranges, nominal)
+            row = self._unexplained_in(whole, periods, ranges, nominal)
             if row is not None:
-                yield int(steps[row]), f"no disturbance {words} the whole plant"
+                yield int(periods[row]), f"no disturbance {words} the whole plant"
 
     def _unexplained_in(
-        self, whole: Continuous, steps: NDArray[np.intp], own: list[Box], nominal: bool
+        self, whole: Continuous, periods: NDArray[np.intp], own: list[Box], nominal: bool
     ) -> int | None:
         """By each period's mean acceleration of the loops and the wheels."""
         track, states = self._track, len(self._trial.start)
         held = (box.ranges[n] for box, x in zip(own, whole.absorbers, strict=True) for n in x.held)
         ranges = Box.of(held) * (whole.nominal if nominal else whole.fault).disturbances
         speeds = (track.speeds[:-1] + track.speeds[1:]) / 2
-        known = np.hstack((track.means, speeds, self._acting))[steps]
+        known = np.hstack((track.means, speeds, self._acting))[periods]
         changes = np.hstack((track.ends - track.states, np.diff(track.speeds, axis=0)))
         outputs = [*range(1, states, 2), *range(states, changes.shape[1])]
-        seen = changes[steps][:, outputs] / self._trial.build.time_s(1)
+        seen = changes[periods][:, outputs] / self._trial.build.time_s(1)
         return first_unexplained(whole.derivative, known, ranges, outputs, seen)
 
     def inertia(self) -> _Found:

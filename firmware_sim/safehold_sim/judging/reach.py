@@ -13,7 +13,7 @@ from safehold_sim.flying.track import Array
 
 _Rows = NDArray[np.intp]
 _COMPARISONS = (Op.LESS, Op.LESS_EQUAL)
-# A simulator's steps and the averaging over a period blur a disturbance by less than this.
+# A simulator's substeps and the averaging over a period blur a disturbance by less than this.
 _WIDENING = 1.02
 _TOLERANCE = 1e-3  # of all that the disturbances can do to an output
 _NUDGE = 1e-4
@@ -52,11 +52,8 @@ class _Search:
     ) -> None:
         self._model, self._known, self._outputs, self._seen = model, known, outputs, seen
         lower, upper = with_room(ranges)
-        self._middle, self._radius, self._width = (
-            (lower + upper) / 2,
-            (upper - lower) / 2,
-            len(ranges),
-        )
+        self._middle, self._radius = (lower + upper) / 2, (upper - lower) / 2
+        self._width = len(ranges)
         self._rounding = 1e-3 * np.abs(np.nan_to_num(seen, posinf=0, neginf=0)).max(axis=0) + 1e-30
 
     def first(self) -> int | None:

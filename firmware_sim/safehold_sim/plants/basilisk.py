@@ -24,7 +24,7 @@ class BasiliskPlant:
         bskLogging.setDefaultLogLevel(bskLogging.BSK_ERROR)
         self._hardware, self._period_s, craft = hardware, period_s, hardware.craft
         directions = np.array([[*wheel.axis, 0, 0][:3] for wheel in hardware.wheels])
-        self._step_ns, self._now_ns = round(period_s * 1e9 / SUBSTEPS), 0
+        self._substep_ns, self._now_ns = round(period_s * 1e9 / SUBSTEPS), 0
         self._settings: tuple[list[float], ...] = ()
         # Basilisk holds plain pointers, so each of its objects has to be kept here.
         self._body = body = spacecraft.Spacecraft()
@@ -58,19 +58,19 @@ class BasiliskPlant:
         body.addDynamicEffector(self._outside)
 
         self._simulation = simulation = SimulationBaseClass.SimBaseClass()
-        task = simulation.CreateNewTask("step", self._step_ns)
+        task = simulation.CreateNewTask("substep", self._substep_ns)
         simulation.CreateNewProcess("flight").addTask(task)
         # The body moves up to the present, so the wheels must read their commands before it does.
         for priority, model in enumerate((body, self._outside, self._drive)):
-            simulation.AddModelToTask("step", model, priority)
+            simulation.AddModelToTask("substep", model, priority)
         try:
             simulation.InitializeSimulation()
         except bskLogging.BasiliskError as error:  # such as for inertias that no body can have
             raise PlantError(f"Basilisk refuses the spacecraft ({error})") from error
-        # Stepping the one task ourselves saves a trip to Basilisk's worker thread at each step.
-        self._step_to = task.TaskData.ExecuteTaskList
-        self._step_to(0)
-        # Read from the integrator, since in that order the wheels' messages are a step old.
+        # Running the one task ourselves saves a trip to Basilisk's worker thread at each substep.
+        self._run_until = task.TaskData.ExecuteTaskList
+        self._run_until(0)
+        # Read from the integrator, since in that order the wheels' messages are a substep old.
         self._attitude, self._rates, self._speeds = map(
             body.dynManager.getStateObject,
             (
@@ -102,10 +102,10 @@ class BasiliskPlant:
 
     def advance(self, time_s: float, actuators: Sequence[float]) -> list[list[float]]:
         speeds = [speed for (speed,) in self._speeds.getState()]
-        steps = self._hardware.start_period(time_s, self._period_s, speeds, actuators)
+        substeps = self._hardware.start_period(time_s, self._period_s, speeds, actuators)
         for own, wheel in zip(self._hardware.wheels, self._wheels, strict=True):
             wheel.cViscous = own.bearing.viscous_mNm_s_rad * MILLI
-        return [self._substep(motors) for motors in steps]
+        return [self._substep(motors) for motors in substeps]
 
     def _substep(self, motors_mNm: Sequence[float]) -> list[float]:
         time_s, wheels = self._now_ns / 1e9, self._hardware.wheels
@@ -116,7 +116,7 @@ class BasiliskPlant:
             for own, motor in zip(wheels, motors_mNm, strict=True)
         ]
         outside = [torque * MILLI for torque in self._hardware.outside_mNm(time_s)]
-        # Setting these costs more than a step, and they seldom change within a period.
+        # Setting these costs more than a substep, and they seldom change within a period.
         if (settings := (dry, motors, outside)) != self._settings:
             self._settings = settings
             for wheel, friction in zip(self._wheels, dry, strict=True):
@@ -124,8 +124,8 @@ class BasiliskPlant:
             self._torques.motorTorque = motors
             self._message.write(self._torques, self._now_ns)
             self._outside.extTorquePntB_B = _column(outside)
-        self._now_ns += self._step_ns
-        self._step_to(self._now_ns)
+        self._now_ns += self._substep_ns
+        self._run_until(self._now_ns)
         return self.states
 
 

@@ -15,8 +15,6 @@ from safehold_sim.plants.plant import PlantError
 from safehold_sim.scenario.schema import Faults, Spacecraft
 
 SUBSTEPS = 10  # a period
-STATE_UNITS = ("deg", "deg/s")
-MOTOR_UNIT = "mNm"
 MILLI = 1e-3
 
 Vector = list[float]
@@ -115,13 +113,13 @@ class Hardware:
     def start_period(
         self, time_s: float, period_s: float, speeds: Sequence[float], actuators: Sequence[float]
     ) -> list[Vector]:
-        """Returns the motors' mean torques in each step of the period."""
+        """Returns the motors' mean torques in each substep of the period."""
         for wheel in self.wheels:
             wheel.bearing.age_to(time_s)
         self._manage_momentum(time_s, period_s, speeds)
         before, after = self._motors_mNm, self._given(actuators)
         self._motors_mNm = after
-        shares = (min(1.0, self._late * SUBSTEPS - step) for step in range(SUBSTEPS))
+        shares = (min(1.0, self._late * SUBSTEPS - n) for n in range(SUBSTEPS))
         return [
             [new + share * (old - new) for old, new in zip(before, after, strict=True)]
             if share > 0

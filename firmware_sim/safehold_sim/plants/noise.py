@@ -1,6 +1,6 @@
 """Draws what a system file leaves to chance."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from numpy.random import Generator
 
@@ -11,13 +11,11 @@ class Dice:
     """A `range` is drawn uniformly: a scenario's faults are the way to try its worst case."""
 
     def __init__(
-        self,
-        noises: Iterable[Noise],
-        random: Generator,
-        script: Iterable[tuple[int, Sequence[float]]] = (),  # by position: its first rolls
+        self, noises: Iterable[Noise], random: Generator, script: Mapping[int, Sequence[float]] = {}
     ) -> None:
+        """The `script` has the first rolls of some of them, by position."""
         self._random = random
-        self._script = [(position, iter(values)) for position, values in script]
+        self._script = [(position, iter(values)) for position, values in script.items()]
         self._laws = [
             (one.law, float(one.lower + one.upper) / 2, float(one.upper - one.lower) / 2)
             for one in noises

@@ -42,7 +42,7 @@ class Plant(Protocol):
         """`states` become errors from this, a tuple in the mission's order that starts as zeros."""
 
     def advance(self, time_s: float, actuators: Sequence[float]) -> Sequence[Sequence[float]]:
-        """Fly the period that starts at `time_s`. Returns `states` after each of its even steps."""
+        """Fly the period that starts at `time_s`. Returns `states` at even times through it."""
 
 
 class PlantError(Exception):

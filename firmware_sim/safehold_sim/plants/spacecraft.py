@@ -14,7 +14,7 @@ class SpacecraftPlant:
     def __init__(self, hardware: Hardware, start: Sequence[float], period_s: float) -> None:
         self._hardware, self._wheels, self._period_s = hardware, hardware.wheels, period_s
         self._wheel_inertia = hardware.craft.wheel_inertia_kg_m2
-        self._step_s = period_s / SUBSTEPS
+        self._substep_s = period_s / SUBSTEPS
         self._time_s = 0.0
         self._angles = [math.radians(x) for x in start[0::2]]
         self._rates = [math.radians(x) for x in start[1::2]]
@@ -38,10 +38,10 @@ class SpacecraftPlant:
         self._angles = [math.radians(x) for x in errors]
 
     def advance(self, time_s: float, actuators: Sequence[float]) -> list[Vector]:
-        steps = self._hardware.start_period(time_s, self._period_s, self._speeds, actuators)
+        substeps = self._hardware.start_period(time_s, self._period_s, self._speeds, actuators)
         path = []
-        for substep, motors in enumerate(steps):
-            self._time_s = time_s + substep * self._step_s
+        for substep, motors in enumerate(substeps):
+            self._time_s = time_s + substep * self._substep_s
             self._motors_mNm = [
                 motor if wheel.powered(self._time_s) else 0.0
                 for wheel, motor in zip(self._wheels, motors, strict=True)
@@ -53,12 +53,12 @@ class SpacecraftPlant:
 
     def _friction_mNm(self, n: int) -> float:
         speed = self._speeds[n]
-        stopping_mNm = self._motors_mNm[n] + self._wheel_inertia * speed / MILLI / self._step_s
+        stopping_mNm = self._motors_mNm[n] + self._wheel_inertia * speed / MILLI / self._substep_s
         return self._wheels[n].bearing.friction_mNm(self._time_s, speed, stopping_mNm)
 
     def _move(self) -> None:
         """The midpoint rule. For one axis it conserves momentum exactly."""
-        h, hardware, rates = self._step_s, self._hardware, self._rates
+        h, hardware, rates = self._substep_s, self._hardware, self._rates
         inertias, each = hardware.inertias_kg_m2, range(len(rates))
         on_wheel = [(x - self._friction_mNm(n)) * MILLI for n, x in enumerate(self._motors_mNm)]
         outside = [torque * MILLI for torque in hardware.outside_mNm(self._time_s)]

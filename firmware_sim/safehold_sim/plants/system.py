@@ -7,38 +7,28 @@ import numpy as np
 from numpy.random import Generator
 
 from safehold_offline.model.ideal import evaluate_ideal
-from safehold_offline.model.mission import Mission
 from safehold_sim.plants.noise import Dice
 from safehold_sim.plants.plant import WheelState
-from safehold_sim.scenario.schema import DisturbanceFault
+from safehold_sim.scenario.trial import Trial
 
 
 class SystemPlant:
     """It has no model of a wheel: each stands still, and reports no friction."""
 
-    def __init__(
-        self,
-        mission: Mission,
-        start: Sequence[float],
-        faults: Sequence[tuple[int, DisturbanceFault]],  # by position among all disturbances
-        random: Generator,
-        *,
-        script: Sequence[tuple[int, Sequence[float]]] = (),
-        shifts: Sequence[Sequence[float]] = (),  # of the states, at each change of set-point
-        late: bool = False,  # a command acts from the mission's latency on, within its period
-    ) -> None:
-        self._mission, self._faults, self._shifts = mission, faults, iter(shifts)
-        systems = [loop.system for loop in mission.loops]
-        noises = (one for s in systems for one in s.disturbances.values())
-        self._dice = Dice(noises, random, script)
+    def __init__(self, trial: Trial, random: Generator) -> None:
+        self._mission = mission = trial.build.mission
+        self._faults, self._aims = trial.disturbances, iter(trial.aims.values())
+        noises = (one for loop in mission.loops for one in loop.system.disturbances.values())
+        self._dice = Dice(noises, random, trial.scripted_disturbances)
         self._limits = mission.actuator_limits.outer()
-        self.states = list(start)
+        self.states = list(trial.start)
         self.disturbances: list[float] = []  # those of the last period, loop after loop
         self.wheels = [WheelState(0.0, math.nan) for _ in mission.wheels]
-        self._late, self._commands = late, self._applied(mission.actuators.default.tolist())
+        self._late = trial.late_share > 0  # a command acts from the mission's latency on
+        self._commands = self._applied(mission.actuators.default.tolist())
 
     def aim(self, setpoint: Sequence[float]) -> None:
-        self.states = np.add(self.states, next(self._shifts)).tolist()
+        self.states = np.add(self.states, next(self._aims).shift).tolist()
 
     def advance(self, time_s: float, actuators: Sequence[float]) -> list[list[float]]:
         disturbances = self.disturbances = self._dice.roll()

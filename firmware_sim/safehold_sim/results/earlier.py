@@ -6,8 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from safehold_offline.report.junit import is_our_junit
-from safehold_offline.report.output.files import head, uninterrupted, unused
-from safehold_runtime.files import unwritable
+from safehold_offline.report.output.files import head, uninterrupted, unused, writing
 
 EARLIER = "before-interrupted-run"
 
@@ -41,15 +40,12 @@ class Earlier:
 
     def set_aside(self) -> None:
         """In a new folder, where they can neither pass for this flight's nor replace older ones."""
-        try:
+        with writing(self._out), uninterrupted():
             folder = unused(self._out / EARLIER)
-            with uninterrupted():
-                for name in self._names:
-                    if (self._out / name).is_file():
-                        folder.mkdir(exist_ok=True)
-                        self._moved.append((self._out / name).replace(folder / name))
-        except OSError as error:
-            raise unwritable(self._out, error) from error
+            for name in self._names:
+                if (self._out / name).is_file():
+                    folder.mkdir(exist_ok=True)
+                    self._moved.append((self._out / name).replace(folder / name))
 
     def put_back(self) -> None:
         """For a flight that never began. What cannot be moved stays where it is safe."""

@@ -11,8 +11,8 @@ from pydantic import TypeAdapter
 
 from safehold_runtime.verdict import Word
 from safehold_sim.flying.pace import Timing
+from safehold_sim.flying.record import Slew
 from safehold_sim.judging.assumptions import Departure
-from safehold_sim.judging.phases import Slew
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Outcome:
 
     @property
     def verdict(self) -> Word:
-        return Word.FAILED if self.failures else Word.PASSED
+        return verdict_of([self])
 
     @property
     def outside_assumptions(self) -> bool:
@@ -51,15 +51,13 @@ class Outcome:
         return any(one.assumption != "nominal" for one in self.assumptions_left)
 
     def as_json(self) -> dict[str, object]:
-        return (
-            {"name": self.name, "verdict": self.verdict}
-            | asdict(self)
-            | {
-                "outside_assumptions": self.outside_assumptions,
-                "log": str(self.log),
-                "plot": self.plot and str(self.plot),
-            }
-        )
+        files = {"log": str(self.log), "plot": self.plot and str(self.plot)}
+        fields = asdict(self) | files | {"outside_assumptions": self.outside_assumptions}
+        return {"name": self.name, "verdict": self.verdict} | fields
+
+
+def verdict_of(outcomes: Iterable[Outcome]) -> Word:
+    return Word.FAILED if any(one.failures for one in outcomes) else Word.PASSED
 
 
 def logged_outcome(log: Path) -> Outcome | None:

@@ -13,10 +13,8 @@ from safehold_offline.report.picture import picture
 from safehold_runtime.console import printable
 from safehold_runtime.events import EventKind, WheelStatus, mode_name
 from safehold_sim.flying.record import Run
-from safehold_sim.flying.track import Array, Track, limits_of
-from safehold_sim.judging.phases import slews
+from safehold_sim.flying.track import Array, limits_of
 from safehold_sim.scenario.schema import CANNOT_TELL
-from safehold_sim.scenario.trial import Trial, state_names
 
 _MARKS = {
     EventKind.GUARD_TRIPPED: ("guard tripped", "tab:orange"),
@@ -24,9 +22,9 @@ _MARKS = {
 }
 
 
-def plot_run(trial: Trial, run: Run, unguarded: Track | None, verdict: str) -> bytes:
+def plot_run(run: Run, verdict: str) -> bytes:
     """A PNG file."""
-    plan = trial.build.plan
+    trial, plan = run.trial, run.trial.build.plan
     rows = len(trial.start) + 2 * len(plan.wheels) + 2
     times = trial.build.time_s(1) * np.arange(len(run.periods), dtype=np.float64)
     # Names come from users' files, and a dollar sign in one is not mathematics.
@@ -35,23 +33,23 @@ def plot_run(trial: Trial, run: Run, unguarded: Track | None, verdict: str) -> b
         panels = list(figure.subplots(rows, sharex=True))
         title = f"{trial.name}: {verdict} (simulated {trial.plant_name}, {plan.name})"
         figure.suptitle(printable(title))  # a file's name may hold bytes that are not text
-        _states(panels, trial, times, run.track, unguarded)
-        _actuators(panels[len(trial.start)], trial, times, run)
-        _wheels(panels[len(trial.start) + 1 :], trial, times, run)
-        _modes(panels[-1], trial, times, run)
-        _shade_slews(panels, trial, run)
+        _states(panels, times, run)
+        _actuators(panels[len(trial.start)], times, run)
+        _wheels(panels[len(trial.start) + 1 :], times, run)
+        _modes(panels[-1], times, run)
+        _shade_slews(panels, run)
         for panel in panels:
             panel.grid(alpha=0.25)
             if panel.get_legend_handles_labels()[0]:
                 panel.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-        end_s = trial.build.time_s(trial.steps)
+        end_s = trial.build.time_s(trial.periods)
         panels[-1].set(xlabel="time [s]", xlim=(-0.01 * end_s, 1.01 * end_s))
         return picture(figure, dpi=100)
 
 
-def _shade_slews(panels: Sequence[Axes], trial: Trial, run: Run) -> None:
-    end_s = trial.build.time_s(len(run.periods))
-    for panel, (n, one) in product(panels, enumerate(slews(trial, run))):
+def _shade_slews(panels: Sequence[Axes], run: Run) -> None:
+    end_s = run.trial.build.time_s(len(run.periods))
+    for panel, (n, one) in product(panels, enumerate(run.slews)):
         label = "slew: not proved" if panel is panels[0] and not n else None
         panel.axvspan(one.from_s, one.until_s or end_s, color="0.85", zorder=0, label=label)
 
@@ -65,13 +63,11 @@ def _drawable(values: Iterable[float]) -> Array:
     return np.clip(np.fromiter(values, np.float64), -1e30, 1e30)
 
 
-def _states(
-    panels: Sequence[Axes], trial: Trial, times: Array, track: Track, unguarded: Track | None
-) -> None:
-    mission = trial.build.mission
+def _states(panels: Sequence[Axes], times: Array, run: Run) -> None:
+    mission, track, unguarded = run.trial.build.mission, run.track, run.unguarded
     units = [state.unit for loop in mission.loops for state in loop.states]
     hard, fine = np.array(limits_of(mission, "hard")), np.array(limits_of(mission, "fine"))
-    for index, (name, unit) in enumerate(zip(state_names(trial.build), units, strict=True)):
+    for index, (name, unit) in enumerate(zip(run.trial.build.state_names, units, strict=True)):
         panel = panels[index]
         panel.set_ylabel(_label(name, unit))
         panel.plot(times, _drawable(track.states[:, index]), label="guarded", zorder=3)
@@ -85,37 +81,37 @@ def _states(
             panel.plot(times, _drawable(unguarded.states[:, index]), "0.4", label="unguarded")
 
 
-def _actuators(panel: Axes, trial: Trial, times: Array, run: Run) -> None:
+def _actuators(panel: Axes, times: Array, run: Run) -> None:
     panel.set_ylabel("commands")
-    for index, signal in enumerate(trial.build.plan.actuators.signals):
+    for index, signal in enumerate(run.trial.build.plan.actuators.signals):
         values = _drawable(run.track.actuators[:, index])
         panel.step(times, values, where="post", label=_label(signal.name, signal.unit))
 
 
-def _wheels(panels: Sequence[Axes], trial: Trial, times: Array, run: Run) -> None:
+def _wheels(panels: Sequence[Axes], times: Array, run: Run) -> None:
     ticks = [period.tick for period in run.periods]
-    for index, wheel in enumerate(trial.build.plan.wheels):
+    for index, wheel in enumerate(run.trial.build.plan.wheels):
         speed, friction = panels[2 * index : 2 * index + 2]
         speed.set_ylabel(f"{wheel.name} [rad/s]")
         speed.plot(times, [t.wheel_speeds[index] if t.states else math.nan for t in ticks])
         friction.set_ylabel("friction [mNm]")
         values = [t.wheel_frictions[index] if t.states else math.nan for t in ticks]
         friction.plot(times, values)
-        for step, event in run.events():
+        for period, event in run.events:
             if event.kind is EventKind.WHEEL_VERDICT and event.subject == index:
                 label = WheelStatus.from_byte(event.value).label or CANNOT_TELL
-                friction.axvline(times[step], color="black")
+                friction.axvline(times[period], color="black")
                 place = friction.get_xaxis_transform()
-                friction.text(times[step], 1.03, label, transform=place, ha="center")
+                friction.text(times[period], 1.03, label, transform=place, ha="center")
 
 
-def _modes(panel: Axes, trial: Trial, times: Array, run: Run) -> None:
-    plan = trial.build.plan
-    steps, modes = zip(*((step, report.mode) for step, report in run.reports()), strict=True)
+def _modes(panel: Axes, times: Array, run: Run) -> None:
+    plan = run.trial.build.plan
+    modes = [report.mode for report in run.reports.values()]
     shown = sorted(set(modes))
-    panel.step(times[list(steps)], np.searchsorted(shown, modes), where="post", linewidth=1.5)
+    panel.step(times[list(run.reports)], np.searchsorted(shown, modes), where="post", linewidth=1.5)
     panel.set_yticks(range(len(shown)), [mode_name(plan, mode) for mode in shown])
     panel.set_ylim(-0.5, len(shown) - 0.5)
     for kind, (label, colour) in _MARKS.items():
-        if moments := [times[step] for step in run.steps_of(kind)]:
+        if moments := [times[n] for n in run.periods_with(kind)]:
             panel.vlines(moments, -0.5, len(shown) - 0.5, colour, label=label)

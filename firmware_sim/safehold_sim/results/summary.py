@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from safehold_offline.report.junit import JUNIT, Case, junit_xml
-from safehold_offline.report.output.files import uninterrupted
-from safehold_runtime.files import write_whole
-from safehold_sim.results.outcome import Outcome, summary_fields
-from safehold_sim.results.page import bench_page
+from safehold_offline.report.output.files import write_files
+from safehold_offline.report.page import machine, render_page, versions
+from safehold_sim.judging.judge import percent
+from safehold_sim.results.outcome import Outcome, cautions, summary_fields, tallies, verdict_of
 from safehold_sim.scenario.trial import Trial
 
 SUMMARY, PAGE = "summary.json", "bench.html"
 SUMMARIES = (SUMMARY, JUNIT, PAGE)
 SUMMARY_FORMAT = 1
+_MOST_SHOWN = 40  # a plot is about 100 kB
 
 
 def write_summaries(
@@ -25,23 +26,39 @@ def write_summaries(
         stopped = f"The flight was stopped after {len(outcomes):,} of {len(trials):,} runs."
         cases.insert(0, Case("incomplete", "incomplete", stopped))
     heading = {"format": SUMMARY_FORMAT, "complete": complete, "planned_runs": len(trials)}
-    files = {
-        SUMMARY: json.dumps(heading | summary_fields(outcomes)).encode(),
-        JUNIT: junit_xml("hil", cases),
-        PAGE: bench_page(trials, outcomes, board, stopped),
-    }
-    with uninterrupted():
-        for name, data in files.items():
-            write_whole(out / name, data)
+    summary = json.dumps(heading | summary_fields(outcomes)).encode()
+    page = _page(trials, outcomes, board, stopped)
+    write_files({out / SUMMARY: summary, out / JUNIT: junit_xml("hil", cases), out / PAGE: page})
 
 
-def _junit_case(outcome: Outcome) -> Case:
-    marks = (f"Left {x.assumption} at {x.time_s:g} s: {x.detail}" for x in outcome.assumptions_left)
-    lines = [
-        f"Simulated: {outcome.summary}",
-        *marks,
-        f"Log: {outcome.log}",
-        f"Rerun: {outcome.rerun}",
-    ]
-    problem = "\n".join(outcome.failures) or None
-    return Case(outcome.scenario, outcome.name, problem, output="\n".join(lines))
+def _junit_case(run: Outcome) -> Case:
+    marks = (f"Left {x.assumption} at {x.time_s:g} s: {x.detail}" for x in run.assumptions_left)
+    lines = f"Simulated: {run.summary}", *marks, f"Log: {run.log}", f"Rerun: {run.rerun}"
+    return Case(run.scenario, run.name, "\n".join(run.failures) or None, output="\n".join(lines))
+
+
+def _page(
+    trials: Sequence[Trial], outcomes: Sequence[Outcome], board: str, stopped: str | None
+) -> bytes:
+    """Failed runs come first. Of a campaign, only they are shown one by one."""
+    build = trials[0].build
+    notable = [one for one in outcomes if one.failures or one.plot]
+    shown = sorted(notable, key=lambda one: not one.failures)[:_MOST_SHOWN]
+    return render_page(
+        PAGE,
+        name=build.plan.name,
+        verdict="incomplete" if stopped else verdict_of(outcomes),
+        stopped=stopped,
+        percent=percent,
+        cautions=cautions(outcomes),
+        slewed=any(one.slews for one in outcomes),
+        totals=tallies(outcomes),
+        shown=[(one, one.plot and one.plot.read_bytes()) for one in shown],
+        descriptions={trial.path.stem: trial.scenario.description for trial in trials},
+        hashes=[("evidence", build.plan.evidence_sha256.hex()), ("bundle.bin", build.sha256.hex())],
+        tools={
+            "Board": board,
+            "Simulated plant": ", ".join(sorted({trial.plant_name for trial in trials})),
+            "Made by": f"{versions('safehold', 'numpy')}; {machine()}",
+        },
+    )

@@ -1,133 +1,154 @@
-"""One run of a scenario, checked against the mission that it is to fly."""
+"""One run of a scenario in its mission's terms: times become periods, and names positions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.random import Generator
 
-from safehold_offline.model.mission import Latency, qualified
+from safehold_offline.model.mission import Latency
+from safehold_offline.read.toml import suggest
+from safehold_runtime.errors import InputError
 from safehold_sim.build import Build
-from safehold_sim.plants.hardware import Hardware, Layout
-from safehold_sim.plants.own import OwnPlant
-from safehold_sim.plants.plant import Plant, Setup
-from safehold_sim.plants.spacecraft import SpacecraftPlant
-from safehold_sim.plants.system import SystemPlant
 from safehold_sim.scenario.schema import BiasFault, DisturbanceFault, Scenario, Spacecraft
 
 BUILT_IN, BASILISK = "built-in", "basilisk"
+_LONGEST_LATENCY = 100  # periods
 
-Scripted = tuple[tuple[int, tuple[float, ...]], ...]  # by position: a value for each first period
+_Value = TypeVar("_Value")
+_Named = TypeVar("_Named", BiasFault, DisturbanceFault)
 
 
-@dataclass(frozen=True)
-class Aim:
+class Aim(NamedTuple):
     setpoint: tuple[float, ...]
     shift: tuple[float, ...]  # of the system plant's states
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Trial:
+    """Raises `InputError` for a name that the mission lacks, or for times that clash."""
+
     path: Path
     run: int | None  # its number in a campaign
     build: Build
     scenario: Scenario
     drawn: dict[str, object]
     simulator: str
-    steps: int
-    start: tuple[float, ...]
-    commands: dict[int, int]  # step -> code
-    board_faults: dict[int, str]  # step -> what it does
-    disturbances: tuple[tuple[int, DisturbanceFault], ...]  # by position among all disturbances
-    biases: tuple[tuple[int, BiasFault], ...]  # by position among `sensor_names`
-    latency: Latency  # the plant's, which may not be the mission's
-    aims: dict[int, Aim]  # by step, in order
-    scripted_noise: Scripted
-    scripted_disturbances: Scripted
 
-    @property
-    def delay(self) -> tuple[int, float]:
-        """The latency as whole periods, and a share of one more."""
-        whole, rest = divmod(self.latency.total_us, self.build.plan.period_us)
-        return whole, rest / self.build.plan.period_us
+    def __post_init__(self) -> None:
+        build, scenario, script = self.build, self.scenario, self.scenario.script
+        states, disturbances = build.state_names, build.disturbance_names
+        self.name = self.path.stem + ("" if self.run is None else f"-{self.run:04d}")
+        self.is_own = self.simulator not in (BUILT_IN, BASILISK)  # a user's FILE.py:NAME
+        self.plant_name = scenario.plant if self.simulator == BUILT_IN else self.simulator
+        self.craft: Spacecraft | None = None if self.is_own else scenario.spacecraft
+        self.periods = self.period_at(scenario.duration_s)
+        initial = (ends for loop in build.mission.loops for ends in loop.system.initial.ranges)
+        middle = [float(low + high) / 2 for low, high in initial]
+        self.start = self._changed(middle, scenario.start, states, "start")
+        self.commands = self._commands()
+        self.board_faults = {self.period_at(one.at_s): one.does for one in scenario.faults.board}
+        if len(self.board_faults) < len(scenario.faults.board):
+            problem = "a period has room for one of these only"
+            raise InputError(self.path, problem, "Move one a period later.", "faults.board")
+        self.disturbances = self._placed(scenario.faults.disturbance, disturbances, "disturbance")
+        self.biases = self._placed(scenario.faults.bias, build.sensor_names, "bias")
+        self.latency = self._latency()  # the plant's, which may not be the mission's
+        self.late_periods, late_us = divmod(self.latency.total_us, build.plan.period_us)
+        self.late_share = late_us / build.plan.period_us  # of one more period
+        self.aims = self._aims()
+        self.scripted_noise = self._positions(script.noise, states, "script.noise")
+        self.scripted_disturbances = self._positions(
+            script.disturbance, disturbances, "script.disturbance"
+        )
 
-    @property
-    def name(self) -> str:
-        return self.path.stem if self.run is None else f"{self.path.stem}-{self.run:04d}"
+    def period_at(self, time_s: float) -> int:
+        """The first that starts at or after this time."""
+        return math.ceil(round(time_s * 1e6 / self.build.plan.period_us, 6))
 
-    @property
-    def craft(self) -> Spacecraft | None:
-        """None unless one of our spacecraft is flown."""
-        return None if is_own(self.simulator) else self.scenario.spacecraft
+    def wheel_axes(self, craft: Spacecraft) -> Sequence[Sequence[float]]:
+        mission = self.build.mission
+        return craft.wheel_axes or mission.wheel_axes or np.eye(len(mission.loops)).tolist()
 
-    @property
-    def plant_name(self) -> str:
-        return self.scenario.plant if self.simulator == BUILT_IN else self.simulator
+    def position(self, name: str, choices: Sequence[str], place: str) -> int:
+        if name not in choices:
+            shared = [one for one in choices if one.endswith(f".{name}")]
+            remedy = f"Say which: {', '.join(shared)}." if shared else suggest(name, list(choices))
+            raise InputError(self.path, f"the mission has no {name!r}", remedy, place)
+        return choices.index(name)
 
-    def step_at(self, time_s: float) -> int:
-        return step_at(self.build, time_s)
+    def _positions(
+        self, named: Mapping[str, _Value], names: Sequence[str], place: str
+    ) -> dict[int, _Value]:
+        return {self.position(name, names, place): value for name, value in named.items()}
 
-    def chances(self) -> list[Generator]:
-        """For the plant, and for the sensors."""
-        return chances_of(self.scenario.seed, self.run)[:2]
+    def _changed(
+        self, values: Iterable[float], named: Mapping[str, float], names: Sequence[str], place: str
+    ) -> tuple[float, ...]:
+        return tuple((dict(enumerate(values)) | self._positions(named, names, place)).values())
 
-    def make_plant(self, random: Generator) -> Plant:
-        plan, period_s, late = self.build.plan, self.build.time_s(1), self.delay[1]
-        default = plan.actuators.default.tolist()
-        if is_own(self.simulator):
-            parameters = dict(self.scenario.parameters)
-            setup = Setup(self.start, period_s, parameters, random, late * period_s, tuple(default))
-            return OwnPlant(self.simulator, setup, len(plan.wheels))
-        if (craft := self.craft) is None:
-            return SystemPlant(
-                self.build.mission,
-                self.start,
-                self.disturbances,
-                random,
-                script=self.scripted_disturbances,
-                shifts=[aim.shift for aim in self.aims.values()],
-                late=late > 0,
-            )
-        loops, wheels = [one.name for one in plan.loops], [one.name for one in plan.wheels]
-        layout = Layout(loops, wheels, wheel_axes(self.build, craft))
-        hardware = Hardware(craft, layout, self.scenario.faults, random, late, default)
-        if self.simulator == BUILT_IN:
-            return SpacecraftPlant(hardware, self.start, period_s)
-        from safehold_sim.plants.basilisk import BasiliskPlant  # an extra, and slow to load
+    def _placed(
+        self, faults: Sequence[_Named], names: Sequence[str], kind: str
+    ) -> list[tuple[int, _Named]]:
+        numbered = enumerate(faults, 1)
+        return [(self.position(x.name, names, f"faults.{kind}[{n}]"), x) for n, x in numbered]
 
-        return BasiliskPlant(hardware, self.start, period_s)
+    def _commands(self) -> dict[int, int]:
+        """Their codes, by period."""
+        codes: dict[int, int] = {}
+        for number, command in enumerate(self.scenario.commands, 1):
+            place, period = f"commands[{number}]", self.period_at(command.at_s)
+            if period in codes:
+                problem = "a period has room for one command only"
+                raise InputError(self.path, problem, "Send this one a period later.", place)
+            codes[period] = self.position(command.name, self.build.plan.modes.command_names, place)
+        return codes
+
+    def _latency(self) -> Latency:
+        stated, period_us = self.build.mission.latency, self.build.plan.period_us
+        if self.scenario.latency is None:
+            return stated
+        latency = Latency(*(round(seconds * 1e6) for _, seconds in self.scenario.latency))
+        if latency.total_us > _LONGEST_LATENCY * period_us:
+            problem = f"this is over {_LONGEST_LATENCY} periods"
+            raise InputError(self.path, problem, "Give it in seconds.", "latency")
+        if latency.total_us % period_us not in (0, stated.total_us) and self.plant_name == "system":
+            problem = "the system plant can part a period only at the mission's own latency"
+            remedy = "Give whole periods, with or without the mission's latency on top."
+            raise InputError(self.path, problem, remedy, "latency")
+        return latency
+
+    def _aims(self) -> dict[int, Aim]:
+        """By period, in order."""
+        names, states = [one.name for one in self.build.plan.setpoint], self.build.state_names
+        aims: dict[int, Aim] = {}
+        last, is_system = (0.0,) * len(names), self.plant_name == "system"
+        for number, change in enumerate(self.scenario.setpoints, 1):
+            place, period = f"setpoints[{number}]", self.period_at(change.at_s)
+            if not names:
+                problem = "the mission has no set-point"
+                raise InputError(self.path, problem, "Name its values in the mission.", place)
+            values = self._changed(last, change.to, names, f"{place}.to")
+            shift = self._changed([0.0] * len(states), change.shift, states, f"{place}.shift")
+            if period <= next(reversed(aims), -1):
+                problem, remedy = "this is not later than the one before", "Move it."
+            elif np.array_equal(np.array(values, np.float32), np.array(last, np.float32)):
+                problem, remedy = "this changes nothing", "Give another value."
+            elif is_system and not change.shift:
+                problem = "a system file does not say what a set-point does to its states"
+                remedy = "Say it under shift."
+            elif change.shift and not is_system:
+                problem, remedy = "only the system plant takes a shift", "Remove it."
+            else:
+                last, aims[period] = values, Aim(values, shift)
+                continue
+            raise InputError(self.path, problem, remedy, place)
+        return aims
 
 
-def step_at(build: Build, time_s: float) -> int:
-    """The first period that starts at or after this time."""
-    return math.ceil(round(time_s * 1e6 / build.plan.period_us, 6))
-
-
-def is_own(simulator: str) -> bool:
-    """Whether it is a user's FILE.py:NAME."""
-    return simulator not in (BUILT_IN, BASILISK)
-
-
-def chances_of(seed: int, run: int | None) -> list[Generator]:
+def chances(seed: int, run: int | None) -> list[Generator]:
     """For the plant, for the sensors, and for the scenario's dispersed values."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(run or 0,))).spawn(3)
-
-
-def state_names(build: Build) -> list[str]:
-    return qualified([(loop.name, s.name) for loop in build.plan.loops for s in loop.states])
-
-
-def disturbance_names(build: Build) -> list[str]:
-    loops = build.mission.loops
-    return qualified([(one.name, name) for one in loops for name in one.system.disturbances])
-
-
-def wheel_axes(build: Build, craft: Spacecraft) -> Sequence[Sequence[float]]:
-    return craft.wheel_axes or build.mission.wheel_axes or np.eye(len(build.plan.loops)).tolist()
-
-
-def sensor_names(build: Build) -> list[str]:
-    wheels = [f"{one.name}.{what}" for what in ("speed", "friction") for one in build.plan.wheels]
-    return state_names(build) + wheels

@@ -47,7 +47,7 @@
 
 #define SH_UNUSABLE 15u
 #define SH_BREACH 50160u
-#define SH_LOUD 6144u
+#define SH_LEVEL_TEST_FAILED 6144u
 #define SH_TRIP 14336u
 #define SH_DISARMING 51199u
 

@@ -248,7 +248,7 @@ static uint32_t tests_of(const sh_period *now) {
     const bool usable = !(findings & SH_UNUSABLE);
     return (uint32_t)(usable << SH_USABLE_BIT | ((findings & SH_BREACH) != 0) << SH_BREACH_BIT |
                       now->arm_test << SH_ARM_BIT | now->entry_test << SH_ENTRY_BIT |
-                      (usable && !(findings & SH_LOUD)) << SH_LEVEL_BIT |
+                      (usable && !(findings & SH_LEVEL_TEST_FAILED)) << SH_LEVEL_BIT |
                       (usable && !(findings & SH_FINDING_NOT_A_SUCCESSOR)) << SH_SUCCESSOR_BIT);
 }
 

@@ -1,6 +1,6 @@
 """`safehold run`."""
 
-from pathlib import Path
+from typing import Any
 
 import click
 
@@ -36,27 +36,10 @@ from safehold_runtime.verdict import Word
     help=f"Restart if a request takes longer.  [default: {DEFAULT_WATCHDOG_S:g}]",
 )
 @console.json_option
-def run(
-    port: str,
-    trust: Path,
-    store: Path,
-    baud: int,
-    reconnect: bool,
-    deadline_s: float | None,
-    watchdog_s: float,
-    as_json: bool,
-) -> None:
+def run(as_json: bool, **options: Any) -> None:
     """Be the board: check bundles, and fly them over a serial port."""
     from safehold_runtime.serve import run_board
 
-    status = run_board(
-        port,
-        trust,
-        store,
-        baud=baud,
-        reconnect=reconnect,
-        deadline_s=deadline_s,
-        watchdog_s=watchdog_s,
-    )
+    status = run_board(**options)
     text = f"Stopped after {status.steps:,} steps."
     console.finish(as_json, Word.PASSED, text, {"steps": status.steps})

@@ -13,9 +13,9 @@ from pathlib import Path
 from safehold_runtime.c_definitions import CORE
 from safehold_runtime.errors import InputError
 from safehold_runtime.files import unwritable
-from safehold_sim.cortex import sodium
+from safehold_sim.boards.cortex import sodium
 
-PORT = Path(__file__).parents[1] / "ports" / "mps2"
+PORT = Path(__file__).parents[2] / "ports" / "mps2"
 COMPILER = "arm-none-eabi-gcc"
 EMULATOR = "qemu-system-arm"
 _REMEDY = (
@@ -77,9 +77,8 @@ def _made(name: Path, flags: list[str], sources: list[Path], included: list[Path
 def _run(command: list[str]) -> str:
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
-        raise InputError(
-            "cortex-m4", f"the firmware does not build:\n{done.stderr.strip()}", _REMEDY
-        )
+        problem = f"the firmware does not build:\n{done.stderr.strip()}"
+        raise InputError("cortex-m4", problem, _REMEDY)
     if done.stderr:
         logging.getLogger("safehold").warning("%s", done.stderr.strip())
     return done.stdout

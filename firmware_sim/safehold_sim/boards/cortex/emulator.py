@@ -4,16 +4,16 @@ import select
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from safehold_runtime.errors import InputError
 from safehold_runtime.flash import SECTOR_BYTES
 from safehold_runtime.image import read_public_key
 from safehold_runtime.needs import CORTEX_SLOT_BYTES
+from safehold_sim.boards.cortex.build import COMPILER, EMULATOR, build_firmware, require_tools
+from safehold_sim.boards.cortex.debugger import Debugger, symbols
 from safehold_sim.boards.simulated import SimulatedBoard, no_room_for_store
-from safehold_sim.cortex.build import COMPILER, EMULATOR, build_firmware, require_tools
-from safehold_sim.cortex.debugger import Debugger, symbols
 
 # The clock counts instructions, so every run takes the same time: that of 125 million a second.
 _SHIFT = 3
@@ -30,8 +30,8 @@ class CortexBoard(SimulatedBoard):
     debugger: Debugger
 
     def __init__(self, firmware: Path, flash: Path, log: Path) -> None:
-        self.firmware, self.flash, self._log = firmware, flash, log
-        self._sockets = ExitStack()
+        super().__init__(log)
+        self.firmware, self.flash, self._sockets = firmware, flash, ExitStack()
 
     def power_on(self) -> None:
         self._sockets.close()
@@ -58,25 +58,20 @@ class CortexBoard(SimulatedBoard):
             # Its escape character is set to one that no byte can be.
             command += ("-chardev", f"socket,id=uart,fd={uart.fileno()},mux=on", "-echr", "256")
             command += ("-chardev", f"socket,id=stub,fd={stub.fileno()}")
-            self._start(command, self._log, [uart.fileno(), stub.fileno()], {})
+            self._start(command, [uart.fileno(), stub.fileno()])
         self.debugger.ask("?")
         self.debugger.resume()
 
-    def upset(self) -> None:
+    def _upset(self, fault: str) -> None:
+        places = symbols(self.firmware)
         with self.debugger.halted() as probe:
-            if latches := probe.word(probe.word(symbols(self.firmware)["probe_points"])):
+            if fault == "overrun":  # `read` moves the clock on, once it has stopped in mid-step
+                probe.ask(f"Z0,{places['sh_begin_step']:x},2")
+                self._overrunning = True
+            elif fault == "damage the bundle":
+                probe.flip(probe.word(places["probe_points"] + _PLAN_POINT), 0)
+            elif latches := probe.word(probe.word(places["probe_points"])):
                 probe.flip(latches, 0)
-
-    def damage_bundle(self) -> None:
-        with self.debugger.halted() as probe:
-            plan = probe.word(symbols(self.firmware)["probe_points"] + _PLAN_POINT)
-            probe.flip(plan, 0)
-
-    def overrun(self) -> None:
-        """`read` moves the clock on, once the processor has stopped in the middle of the period."""
-        with self.debugger.halted() as probe:
-            probe.ask(f"Z0,{symbols(self.firmware)['sh_begin_step']:x},2")
-        self._overrunning = True
 
     def read(self) -> bytes:
         if self._overrunning and select.select([self._probe], [], [], 0)[0]:
@@ -108,13 +103,9 @@ def cortex_board(
         except OSError as error:
             raise no_room_for_store() from error
         flash.truncate(_FLASH_BYTES)
-        log.write_bytes(b"")
-        board = CortexBoard(firmware, Path(flash.name), log)
-        try:
+        with closing(CortexBoard(firmware, Path(flash.name), log)) as board:
             try:
                 board.power_on()
             except (ConnectionError, TimeoutError) as error:
                 raise InputError(EMULATOR, "does not start", f"See {log}.") from error
             yield board
-        finally:
-            board.close()

@@ -1,14 +1,16 @@
-"""How a run starts bundles on a board that is the bench's own."""
+"""The board under test, and how a run starts bundles on it."""
 
 from safehold_runtime.ground import Ground
 from safehold_runtime.link import Report
+from safehold_runtime.port import Port
 from safehold_sim.build import Build
 
-START_PATIENCE_S = 30.0  # a board's process may be starting on a busy machine
 
+class Target:
+    """The bench's own board. The bundle is confirmed, so that a scenario can restart it."""
 
-class Starts:
-    """The bundle is confirmed and its bars are stored, so that a scenario can restart the board."""
+    def __init__(self, port: Port) -> None:
+        self.port = port
 
     def greet(self, ground: Ground, patience_s: float | None = None) -> None:
         """Learn the sequence count."""
