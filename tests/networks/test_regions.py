@@ -98,8 +98,8 @@ def test_marabou_confirms_each_region(found, workers):
 @needs_marabou
 def test_without_its_cuts_a_region_is_false(workers):
     network, histograms = of_class(1, 2)
-    _, proof = find_region(network, 2, histograms, Deadline()).proof
-    uncut = region_obligation("region", network, polytope(familiar_sides(histograms)), 2)
+    _, proof = from_half(1, 2)
+    uncut = region_obligation("region", network, polytope(familiar_sides(histograms[::2])), 2)
     with pytest.raises(Rejected):
         check_split_proof(uncut, proof)
     assert isinstance(second_opinion(uncut, workers, Deadline.after(120)), Witness)

@@ -9,9 +9,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # which loads each of its parts only when that is used
 from numpy.random import Generator
-from scipy.linalg import solve_discrete_lyapunov
-from scipy.optimize import minimize
 
 from safehold_offline.barrier.sampling import climb, directions, some_of, to_states, to_z
 from safehold_offline.barrier.task import Task
@@ -103,7 +102,7 @@ def _lyapunov_frame(task: Task, rng: Generator) -> Frame:
     with_ones = np.column_stack((offsets, np.ones(len(offsets))))
     slopes = np.linalg.lstsq(with_ones, after.clip(-1e6, 1e6))[0][:-1]
     growth = np.abs(np.linalg.eigvals(slopes)).max()
-    form = solve_discrete_lyapunov(slopes / max(1.0, growth / 0.999), np.eye(size))
+    form = scipy.linalg.solve_discrete_lyapunov(slopes / max(1.0, growth / 0.999), np.eye(size))
     values, vectors = np.linalg.eigh(form)
     shape = vectors / values.clip(values.max() * 1e-8) @ vectors.T
     axes = scale[:, None] * np.linalg.cholesky(shape)
@@ -159,7 +158,7 @@ class _Fit:
         count = size + len(lower[0])
         start = np.append(np.zeros(count), self.margin(frame))
         gradient = np.append(np.zeros(count), -10.0)
-        result = minimize(
+        result = scipy.optimize.minimize(
             lambda x: (gradient @ x, gradient),
             start,
             jac=True,

@@ -6,6 +6,8 @@ stable loop.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +17,9 @@ from safehold_offline.check.engine.program import lower_graph
 from safehold_offline.model.obligation import Reals
 from safehold_runtime.graph import Graph, Node, Op, compute
 
-_COMPARISONS = {Op.LESS, Op.LESS_EQUAL}
+_CHOICES = {Op.MIN, Op.MAX, Op.LESS, Op.LESS_EQUAL}
 # Of short operands, a result that is short in float64 was not rounded.
-_PLAIN = {Op.ADD, Op.SUB, Op.NEG, Op.ABS, Op.SQRT, Op.CAST, Op.CONSTANT, Op.GATHER}
+_PLAIN = {Op.ADD, Op.SUB, Op.NEG, Op.ABS, Op.SQRT, Op.CAST, Op.CONSTANT}
 
 
 class Known(NamedTuple):
@@ -44,18 +46,23 @@ class Encloser:
         self.program = lower_graph(graph)
         self.outputs = self.program.of_value[-graph.outputs :]
         self.work = make_workspace(self.program)
+        self._chooses = any(node.op in _CHOICES for node in graph.nodes)
+        anything = Known(*np.outer((-1, 1), np.full(graph.offsets[-1], np.inf)))
+        # Along most runs, which inputs are exact soon stops changing.
+        self._exact_without_bounds = lru_cache(16)(
+            lambda given: _exact_values(graph, np.frombuffer(given), anything)
+        )
 
     def enclose(self, inputs: Known) -> Known | None:
         """None if some value may be undefined."""
         program, work, operations = self.program, self.work, self.program.of_value
-        everything = np.full(len(operations), np.inf)
-        exact = _exact_values(self.graph, inputs.exact, Known(-everything, everything))
+        given = _if_short(inputs.exact)
+        exact = self._exact_without_bounds(given.tobytes())
         while True:
-            work.lower[:] = program.floor[:, None]
-            work.upper[:] = np.inf
+            work.lower[:], work.upper[:] = program.floor[:, None], np.inf
             known = ~np.isnan(exact)
-            for ends, given in zip((work.lower, work.upper), inputs, strict=True):
-                ends[: program.inputs] = given[:, None]
+            for ends, end in zip((work.lower, work.upper), inputs, strict=True):
+                ends[: program.inputs] = end[:, None]
                 ends[operations[known]] = exact[known, None]
             forward(program, work)
             defined = operations < work.defined[0]
@@ -64,7 +71,8 @@ class Encloser:
                 np.where(defined, work.upper[operations, 0], np.inf),
             )
             # Bounds show which side of a choice is taken, and that may make more values exact.
-            exact = np.fmax(exact, _exact_values(self.graph, inputs.exact, bounds))
+            if self._chooses:
+                exact = np.fmax(exact, _exact_values(self.graph, given, bounds))
             if np.isnan(exact[~known]).all():
                 break
         if work.defined[0] < len(program.opcode):
@@ -118,26 +126,28 @@ def _around(centre: Reals, radius: Reals | float, exact: Reals) -> Known:
     return Known(*np.where(np.isnan(exact), ends, exact))
 
 
+@np.errstate(all="ignore")
 def _exact_values(graph: Graph, inputs: Reals, bounds: Known) -> Reals:
     """All values laid end to end, with NaN for each that rounding may have touched."""
-    values = [_if_short(inputs)]
-    parts = [Known(*part) for part in np.split(np.array(bounds), graph.offsets[1:-1], axis=1)]
-    with np.errstate(all="ignore"):
-        for node in graph.nodes[1:]:
-            operands = [values[operand] for operand in node.operands]
-            ranges = [parts[operand] for operand in node.operands]
-            values.append(_if_short(_exact_value(node, operands, ranges)))
+    values, parts = [inputs], [slice(*ends) for ends in pairwise(graph.offsets)]
+    for node in graph.nodes[1:]:
+        operands = [values[operand] for operand in node.operands]
+        ranges = (Known(bounds.lower[parts[i]], bounds.upper[parts[i]]) for i in node.operands)
+        values.append(_exact_value(node, operands, ranges))
     return np.concatenate(values)
 
 
-def _exact_value(node: Node, operands: list[Reals], ranges: list[Known]) -> Reals:
-    if node.op in _PLAIN:
+def _exact_value(node: Node, operands: list[Reals], ranges: Iterator[Known]) -> Reals:
+    if node.op is Op.GATHER:
         return np.asarray(compute(node, operands))
+    if node.op in _PLAIN:
+        return _if_short(compute(node, operands))
     if node.op is Op.WHERE:
         return np.where(np.isnan(operands[0]), np.nan, compute(node, operands))
     if node.op in (Op.MUL, Op.DIV):
-        return np.where((operands[0] == 0) | (operands[1] == 0), 0.0, compute(node, operands))
-    if node.op in (Op.MIN, Op.MAX, *_COMPARISONS):
+        either_zero = (operands[0] == 0) | (operands[1] == 0)
+        return np.where(either_zero, 0.0, _if_short(compute(node, operands)))
+    if node.op in _CHOICES:
         (a, b), (of_a, of_b) = operands, ranges
         is_less, is_greater = of_a.upper < of_b.lower, of_a.lower > of_b.upper
         if_less, if_greater = {Op.MIN: (a, b), Op.MAX: (b, a)}.get(node.op, (1.0, 0.0))

@@ -71,9 +71,6 @@ def _start(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
 def barrier(
     system: Path,
     rule: str,
-    k: int | None,
-    shape: Any,
-    tighten: bool,
     start: dict[str, Fraction],
     margin: str | None,
     out: Path | None,
@@ -81,6 +78,7 @@ def barrier(
     seed: int,
     jobs: int | None,
     as_json: bool,
+    **request: Any,
 ) -> None:
     """Certify a closed loop: is it safe for certain, or else between which probabilities?"""
     from safehold_offline.jobs import Deadline
@@ -91,9 +89,9 @@ def barrier(
     from safehold_offline.barrier.stochastic.wording import explain, explain_margin
     from safehold_offline.decide import decide_system
 
-    request = Request(None if rule == "auto" else rule, k, shape, tighten)
+    asked = Request(None if rule == "auto" else rule, **request)
     answer = decide_system(
-        system, deadline, request, start=start, margin=margin, out=out, seed=seed, jobs=jobs
+        system, deadline, asked, start=start, margin=margin, out=out, seed=seed, jobs=jobs
     )
     words = explain(answer.system, answer.findings)
     text = f"{answer.verdict}: {words}"

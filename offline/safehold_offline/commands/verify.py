@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -44,13 +44,12 @@ def verify(
     network: Path,
     claim: Path,
     arithmetic: "Arithmetic",
-    engine: Literal["safehold", "marabou"],
     result: Path | None,
     out: Path | None,
     timeout_s: float,
-    seed: int,
     jobs: int | None,
     as_json: bool,
+    **search: Any,
 ) -> None:
     """Prove that no input to a network meets a property's assertions."""
     from safehold_offline.jobs import Deadline, Workers
@@ -65,7 +64,7 @@ def verify(
         from safehold_offline.networks.verify import verify as decide
 
         with Workers(jobs) as workers:
-            done = decide(network, claim, workers, deadline, arithmetic, engine, seed)
+            done = decide(network, claim, workers, deadline, arithmetic, **search)
         answer, text, fields = _told(done, arithmetic)
         if folder:
             # Should the time run out before the files are read, earlier results still have to go.

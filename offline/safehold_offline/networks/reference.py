@@ -16,7 +16,7 @@ from safehold_offline.read.onnx_tensors import MAX_VALUES
 from safehold_offline.read.sources import Source
 from safehold_runtime.errors import InputError
 from safehold_runtime.functions import Floats
-from safehold_runtime.graph import ELEMENTWISE, Graph, Op
+from safehold_runtime.graph import Graph, Op, compute
 
 _SAMPLES = 48
 _BOUNDED_WEIGHTS = 1 << 22  # the engine bounds as many samples as take about this many products
@@ -159,12 +159,8 @@ def _disturbed(graph: Graph, inputs: Floats, size: float, random: np.random.Gene
             weights, bias = node.data[:, :-1], node.data[:, -1]
             value = operands[0] @ weights.T + bias
             scale = np.abs(operands[0]) @ np.abs(weights.T) + np.abs(bias)
-        elif node.op is Op.CONSTANT:
-            value = np.broadcast_to(node.data, (len(inputs), node.width))
-        elif node.op is Op.GATHER:
-            value = np.concatenate(operands, axis=1)[:, node.data]
         else:
-            value = ELEMENTWISE[node.op][1](*operands)
+            value = np.broadcast_to(compute(node, operands), (len(inputs), node.width))
             scale = np.abs(value) if node.op in _ROUNDED else float(node.op in _APPROXIMATED)
             if node.op in (Op.ADD, Op.SUB):
                 scale = sum(map(np.abs, operands))

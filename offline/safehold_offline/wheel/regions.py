@@ -12,7 +12,7 @@ from functools import partial
 
 import highspy
 import numpy as np
-from scipy import optimize, special
+import scipy
 
 from safehold_offline.check.claims.regions import (
     Region,
@@ -264,12 +264,12 @@ def _cut(margin: _Margin, on: Reals, known: Reals) -> Reals:
         shortfall = margin.needed - terms @ slopes - margin.bias
         # The log of a sum of softplus terms, which keeps a gradient when all are far inside.
         each = np.log(np.logaddexp(0, np.maximum(shortfall, -500)))
-        total = special.logsumexp(each)
-        return total, -np.exp(special.log_expit(shortfall) - total) @ terms
+        total = scipy.special.logsumexp(each)
+        return total, -np.exp(scipy.special.log_expit(shortfall) - total) @ terms
 
-    bounds = optimize.Bounds(np.where(helps_winner, 0, on), np.where(helps_winner, 1, on))
+    bounds = scipy.optimize.Bounds(np.where(helps_winner, 0, on), np.where(helps_winner, 1, on))
     start = np.where(helps_winner, (terms > 0).mean(axis=0), on)
-    slopes = optimize.minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B").x
+    slopes = scipy.optimize.minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B").x
     side: Reals = -(margin.weights * slopes) @ margin.hidden
     side[-1] += margin.needed - margin.bias
     return side

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.random import Generator
-from scipy.optimize import differential_evolution
 
 from safehold_offline.barrier.ellipsoid import Ellipsoid
 from safehold_offline.barrier.sampling import directions, sample, to_states, to_z
@@ -97,7 +97,7 @@ class _Search:
 
         best = Ellipsoid(frame, -self._attack(frame, lambda s: beyond(frame, s)))
         for reach in np.geomspace(0.8, 0.1, _FITS):
-            result = differential_evolution(
+            result = scipy.optimize.differential_evolution(
                 lambda x: self.known.violations(beyond(moved(x), self.known.states)).max(),
                 [(-reach, reach)] * (size + len(lower[0])),
                 maxiter=25,

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+import scipy
 from numpy.random import Generator
-from scipy.special import ndtri
 
 from safehold_offline.barrier.sampling import sample
 from safehold_offline.check.stochastic.loop import advanced, dangers, random_inputs
@@ -34,12 +34,12 @@ class Simulator:
             if noise.law == "triangular":
                 standard = np.sign(standard) * (1 - np.sqrt(1 - np.abs(standard)))
             elif noise.law == "normal":
-                standard = ndtri(quantiles[..., j].clip(1e-12, 1 - 1e-12))
+                standard = scipy.special.ndtri(quantiles[..., j].clip(1e-12, 1 - 1e-12))
             middle, radius = float(noise.upper + noise.lower), float(noise.upper - noise.lower)
             drawn[..., j] = (middle + radius * standard) / 2
         states = np.broadcast_to(states, (*drawn.shape[:-1], states.shape[-1]))
         rows = np.concatenate((states, drawn), axis=-1).reshape(-1, self._step.inputs)
-        parts = np.array_split(rows, 1 + len(rows) // _ROWS_A_CALL)
+        parts = np.array_split(rows, count + 1) if (count := len(rows) // _ROWS_A_CALL) else [rows]
         after = np.concatenate([evaluate_ideal(self._step, part) for part in parts])
         return after.reshape(states.shape)
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.random import Generator
-from scipy.ndimage import binary_dilation, maximum_filter
 
 from safehold_offline.barrier.sampling import DEVIATIONS, to_states, to_z
 from safehold_offline.barrier.stochastic.simulation import Simulator
@@ -68,7 +68,7 @@ class Tabulator:
         reached[tuple(places.T)] = True
         for axis, reach in enumerate(2 + blocks // 16):
             line = np.ones([3 if other == axis else 1 for other in range(size)])
-            reached = binary_dilation(reached, line, reach)
+            reached = scipy.ndimage.binary_dilation(reached, line, reach)
         partitions = np.full((reached.size, len(self.simulator.noises)), SKIPPED, np.uint16)
         partitions[reached.ravel()] = self._partitions(frame, reached, resolution)
         grid = frame, tuple(blocks.tolist()), block_cells
@@ -110,7 +110,7 @@ class Tabulator:
             by_block = np.zeros(reached.shape)
             by_block[reached] = widths[:, j]
             window = [3 + side // 12 for side in reached.shape]
-            widths[:, j] = maximum_filter(by_block, window)[reached]
+            widths[:, j] = scipy.ndimage.maximum_filter(by_block, window)[reached]
             spread += moves.sum(axis=1).max(axis=0) ** 2
         noise_cells = resolution.noise_cells
         finest = max(1.0, np.sqrt(np.quantile(spread, 0.75)) / noise_cells)

@@ -1,6 +1,6 @@
 """Says in words what was found out about a system, and what to try if that was not enough."""
 
-from scipy.special import bdtr
+import scipy
 
 from safehold_offline.barrier.stochastic.cascade import SIMULATED_RUNS, Findings
 from safehold_offline.barrier.stochastic.margin import Margin
@@ -48,7 +48,7 @@ def _advice(system: System, findings: Findings) -> str:
         if system.horizon is None and findings.coreless:
             return f"{seen} Without a core every run may fail in the end: give the claim a horizon."
         # The worst of up to 17 starts is below the truth by chance alone.
-        if bdtr(round(worst * SIMULATED_RUNS), SIMULATED_RUNS, claimed) < 1e-3:
+        if scipy.special.bdtr(round(worst * SIMULATED_RUNS), SIMULATED_RUNS, claimed) < 1e-3:
             return f"{seen} The claim of {claimed:g} is probably false: try less noise."
         return f"{seen} Try a longer --timeout, a shorter horizon, or a claim below {claimed:g}."
     if not all(noise.bounded for noise in system.noises):
