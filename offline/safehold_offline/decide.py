@@ -61,8 +61,8 @@ class Answer:
         best = self.findings.best
         if not best or self.findings.refuted_by_run(self.system):
             return None
-        refuting = min(best, key=lambda one: one.bounds.least_upper)
-        return rule_of((refuting if self.verdict is Word.REFUTED else best[0]).certificate)
+        refuted = self.verdict is Word.REFUTED
+        return rule_of(self.findings.refuting if refuted else best[0].certificate)
 
 
 def decide_system(

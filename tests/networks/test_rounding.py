@@ -14,9 +14,11 @@ from onnx import TensorProto, helper
 from safehold_offline.check.engine.rewrites import loosened
 from safehold_offline.check.network import tails
 from safehold_offline.check.network.verify import check_verify
-from safehold_offline.check.stochastic.barrier import CERTIFICATES, check_barrier
+from safehold_offline.check.stochastic.barrier import CERTIFICATES, check_barrier, check_certificate
+from safehold_offline.check.stochastic.invariant_rule import invariant_obligations
 from safehold_offline.decide import decide_system
 from safehold_offline.jobs import Deadline
+from safehold_offline.model.certificates import Invariant
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.verdict import Rejected
 from safehold_offline.networks.onnx_runtime import LEVELS
@@ -26,9 +28,10 @@ from safehold_offline.read.onnx import read_onnx
 from safehold_offline.read.onnx_operators import OPERATORS
 from safehold_offline.read.sources import Source
 from safehold_offline.read.system import read_system
+from safehold_offline.search.split import prove
 from safehold_runtime.errors import InputError
 from support.networks import in_memory, model, node, perceptron, random_layers, save, vnnlib
-from support.systems import search, written
+from support.systems import through, written
 
 RANDOM = np.random.default_rng(0)
 N, LONG = 16, 4096  # onnxruntime adds up a long product block by block
@@ -235,9 +238,11 @@ claim = { probability = 1, horizon = 1 }
 def test_a_loop_that_is_safe_only_on_a_board(tmp_path):
     (tmp_path / "net.onnx").write_bytes(ABSORBS.SerializeToString())
     source = Source.at(written(tmp_path, LOOP))
-    on_a_board = search(read_system(source))
-    assert on_a_board.bounds.lower == 1
-    proofs = {CERTIFICATES: encode_certificates([one.certificate for one in on_a_board.best])}
+    system, barrier = read_system(source), through([-1, 0, 1], [1.05, 0, 1.05])
+    found = {x.name: prove(x, Deadline()).proof for x in invariant_obligations(system, barrier)}
+    on_a_board = Invariant(barrier, 1, found)
+    assert check_certificate(system, on_a_board).lower == 1
+    proofs = {CERTIFICATES: encode_certificates([on_a_board])}
     with pytest.raises(Rejected):
         check_barrier(
             Evidence("barrier", (source.name,), source.kept, proofs, {"verdict": "proved"})

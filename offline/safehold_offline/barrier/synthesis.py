@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.random import Generator
 
-from safehold_offline.barrier.ellipsoid import Ellipsoid, fit_ellipsoid
-from safehold_offline.barrier.task import Task
-from safehold_offline.jobs import Deadline
+from safehold_offline.barrier.ellipsoid import Ellipsoid
+from safehold_offline.barrier.task import Means, Task
 from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.barrier import Barrier
 from safehold_offline.model.ideal import evaluate_ideal
@@ -42,37 +40,25 @@ class Failed(Unknown):
 
 
 def synthesize(
-    task: Task,
-    shape: Shape,
-    deadline: Deadline,
-    rng: Generator,
-    threads: int = 1,
-    start: Ellipsoid | None = None,
+    task: Task, ellipsoid: Ellipsoid, shape: Shape, means: Means
 ) -> Candidate[Certified] | Unknown:
-    ellipsoid = start or fit_ellipsoid(task, deadline, rng)
     _log.info("  the best ellipsoid has a margin of %.2g", ellipsoid.margin)
     failure = Unknown("no ellipsoid holds the starting states, avoids danger and is never left")
     if shape in ("auto", "quadratic") and ellipsoid.margin > 0:
-        verdict = prove_barrier(
-            task, ellipsoid.barrier(), "quadratic", deadline, MAX_LEAVES, threads
-        )
+        verdict = prove_barrier(task, ellipsoid.barrier(), "quadratic", means)
         if isinstance(verdict, Candidate):
             return verdict
         failure = verdict
-    if shape != "quadratic" and not deadline.passed:
-        return _train(task, ellipsoid, shape, deadline, rng, threads)
-    return TIMED_OUT if deadline.passed else failure
+    if means.deadline.passed:
+        return TIMED_OUT
+    return failure if shape == "quadratic" else _train(task, ellipsoid, shape, means)
 
 
 def attempt(
-    obligation: Obligation,
-    names: Sequence[str],
-    deadline: Deadline,
-    max_leaves: int = MAX_LEAVES,
-    threads: int = 1,
+    obligation: Obligation, names: Sequence[str], means: Means, max_leaves: int = MAX_LEAVES
 ) -> Candidate[SplitProof] | Failed:
     """Prove a `Statement`'s obligation, whose subject has these names, or say where it fails."""
-    verdict = prove(obligation, deadline, max_leaves=max_leaves, threads=threads)
+    verdict = prove(obligation, means.deadline, max_leaves=max_leaves, threads=means.threads)
     if isinstance(verdict, Candidate):
         return verdict
     points = verdict.counterexample if isinstance(verdict, Refuted) else verdict.points
@@ -89,11 +75,11 @@ def attempt(
 
 
 def prove_barrier(
-    task: Task, barrier: Barrier, shape: str, deadline: Deadline, max_leaves: int, threads: int
+    task: Task, barrier: Barrier, shape: str, means: Means, max_leaves: int = MAX_LEAVES
 ) -> Candidate[Certified] | Failed:
     proofs = {}
     for obligation in task.obligations(barrier):
-        verdict = attempt(obligation, task.states, deadline, max_leaves, threads)
+        verdict = attempt(obligation, task.states, means, max_leaves)
         if not isinstance(verdict, Candidate):
             return verdict
         proofs[obligation.name] = verdict.proof
@@ -102,7 +88,7 @@ def prove_barrier(
 
 
 def _train(
-    task: Task, start: Ellipsoid, shape: Shape, deadline: Deadline, rng: Generator, threads: int
+    task: Task, start: Ellipsoid, shape: Shape, means: Means
 ) -> Candidate[Certified] | Unknown:
     # Imported late, since an ellipsoid often does and torch takes seconds to load.
     from safehold_offline.barrier.network import Layout
@@ -118,16 +104,16 @@ def _train(
     for layout in layouts:
         name = layout.describe(size)
         _log.info("  training a %s barrier", name)
-        trainer, tries = Trainer(task, start, layout, rng), 0
+        trainer, tries = Trainer(task, start, layout, means.rng), 0
         for number in range(1, _ROUNDS + 1):
-            if deadline.passed:
+            if means.deadline.passed:
                 return Unknown(f"{TIMED_OUT.reason}; until then, {failure.reason}")
             if number % _ROUNDS_A_RATE == 0:
                 trainer.slow_down()
             if not trainer.round():
                 continue
             max_leaves = min(MAX_LEAVES, 20_000 * 10 ** (size - 1))
-            verdict = prove_barrier(task, trainer.barrier(), name, deadline, max_leaves, threads)
+            verdict = prove_barrier(task, trainer.barrier(), name, means, max_leaves)
             if isinstance(verdict, Candidate):
                 return verdict
             failure = Unknown(f"for the last barrier tried, {verdict.reason}")

@@ -8,12 +8,25 @@ from numpy.random import Generator
 
 from safehold_offline.barrier.sampling import extreme_pushes, sample, spread_over
 from safehold_offline.check.engine.statement import Step, beyond
+from safehold_offline.jobs import Deadline
 from safehold_offline.model.barrier import Barrier
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Value, call, graph_of, joined
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Flags, Obligation, Reals
 from safehold_runtime.graph import Graph
+
+
+@dataclass(frozen=True, eq=False)
+class Means:
+    """What a search may use: its time, its random numbers and its threads."""
+
+    deadline: Deadline
+    rng: Generator
+    threads: int = 1
+
+    def share(self, share: float) -> "Means":
+        return replace(self, deadline=self.deadline.share(share))
 
 
 @dataclass(frozen=True, eq=False)

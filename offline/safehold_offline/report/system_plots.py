@@ -1,5 +1,7 @@
 """Plots a system's certificate and runs, and its bounds beside Monte Carlo."""
 
+from functools import reduce
+from operator import and_
 from typing import Any
 
 import numpy as np
@@ -63,17 +65,12 @@ def _draw_states(axes: Any, simulator: Simulator, findings: Findings, rng: Gener
         along = run[:, 1] if size > 1 else np.arange(len(run)) / len(steps)
         axes.plot(run[:, 0], along, color=colour, linewidth=0.5, alpha=0.6)
     for colour in dict.fromkeys(colour for _, colour in runs):
-        axes.plot(
-            [], [], color=colour, label="simulated run" if colour == _RUN else "run that fails"
-        )
+        label = "simulated run" if colour == _RUN else "run that fails"
+        axes.plot([], [], color=colour, label=label)
     (left, *low), (right, *high) = system.initial.outer()
     bottom, top = (low[0], high[0]) if size > 1 else (0, 0)
-    axes.plot(
-        [left, right, right, left, left],
-        [bottom, bottom, top, top, bottom],
-        "k",
-        label="initial set",
-    )
+    outline = [left, right, right, left, left], [bottom, bottom, top, top, bottom]
+    axes.plot(*outline, "k", label="initial set")
     axes.set(xlim=(lower[0], upper[0]), ylim=(lower[1], upper[1]))
     axes.set_xlabel(system.states[0], parse_math=False)
     axes.set_ylabel(system.states[1] if size > 1 else "share of the run's time", parse_math=False)
@@ -117,26 +114,15 @@ def _draw_bounds(axes: Any, simulator: Simulator, findings: Findings, rng: Gener
     count = int(np.clip(_SIMULATED_STEPS // (shown * len(starts)), 20, 4000))
     shares = simulator.safe_shares(starts, count, rng, shown)
     horizons = np.unique(np.linspace(1, shown, 100).astype(int)).tolist()
-    bounds = [Bounds()] * len(horizons)
-    for finding in findings.best:
-        bounds = [
-            known & _at(system, finding, steps)
-            for known, steps in zip(bounds, horizons, strict=True)
-        ]
-    label = f"Monte Carlo, {count} runs a start"
-    axes.fill_between(
-        range(len(shares)), shares.min(1), shares.max(1), color=_RUN, alpha=0.4, label=label
-    )
-    axes.plot(
-        horizons, [float(one.lower) for one in bounds], color=_CERTIFIED, label="certified lower"
-    )
-    axes.plot(
-        horizons,
-        [float(one.upper) for one in bounds],
-        "--",
-        color=_CERTIFIED,
-        label="certified upper",
-    )
+    bounds = [
+        reduce(and_, (_at(system, one, steps) for one in findings.best), Bounds())
+        for steps in horizons
+    ]
+    label, span = f"Monte Carlo, {count} runs a start", (shares.min(axis=1), shares.max(axis=1))
+    axes.fill_between(range(len(shares)), *span, color=_RUN, alpha=0.4, label=label)
+    for side, style in (("lower", "-"), ("upper", "--")):
+        values = [float(getattr(one, side)) for one in bounds]
+        axes.plot(horizons, values, style, color=_CERTIFIED, label=f"certified {side}")
     axes.axhline(float(system.probability), color=_FAILED, linestyle=":", label="claim")
     axes.set(xlabel="horizon [steps]", ylabel="probability of no failure")
 

@@ -3,14 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from safehold_offline.model.obligation import (
-    Flags,
-    Indices,
-    Multipliers,
-    Reals,
-    SplitProof,
-    Tree,
-)
+from safehold_offline.model.obligation import Flags, Indices, Multipliers, Reals, SplitProof, Tree
 
 
 class GrowingTree:

@@ -8,7 +8,6 @@ import heapq
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import highspy
 import numpy as np
@@ -22,7 +21,7 @@ from safehold_offline.check.claims.regions import (
 )
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.builder import Builder
-from safehold_offline.model.obligation import Obligation, Reals, SplitProof
+from safehold_offline.model.obligation import Reals, SplitProof
 from safehold_offline.model.proof_file import encode_proof
 from safehold_offline.model.verdict import Candidate, Proved, Refuted, Rejected, Unknown
 from safehold_offline.networks.exact import violates
@@ -140,15 +139,13 @@ def _search(
     network: Graph, region: Graph, winner: int, inside: Reals, deadline: Deadline
 ) -> Candidate[SplitProof] | Refuted[Reals] | Unknown:
     obligation = region_obligation("the region", network, region, winner)
-    return prove_by_branching(obligation, deadline, partial(_violation, obligation, inside))
 
+    def violation(point: Reals) -> Reals | None:
+        # A linear program's answer lies on the region's edge, and may miss it by rounding.
+        nearby = (point + np.outer((0, 1e-3, 0.03), inside - point)).astype(np.float32)
+        return next((one for one in nearby.astype(float) if violates(obligation, one)), None)
 
-def _violation(obligation: Obligation, inside: Reals, point: Reals) -> Reals | None:
-    # A linear program's answer lies on the region's edge, and may miss it by rounding.
-    nearby = (
-        np.float32(point + share * (inside - point)).astype(float) for share in (0, 1e-3, 0.03)
-    )
-    return next((one for one in nearby if violates(obligation, one)), None)
+    return prove_by_branching(obligation, deadline, violation)
 
 
 def familiar_sides(histograms: Floats) -> Reals:

@@ -18,13 +18,8 @@ from safehold_offline.barrier.guard.successor import (
 )
 from safehold_offline.barrier.sampling import directions, extremes, sample
 from safehold_offline.barrier.subjects import loop_subject
-from safehold_offline.barrier.synthesis import (
-    Certified,
-    attempt,
-    prove_barrier,
-    synthesize,
-)
-from safehold_offline.barrier.task import Task, avoiding_undefined, danger_graph
+from safehold_offline.barrier.synthesis import Certified, attempt, prove_barrier, synthesize
+from safehold_offline.barrier.task import Means, Task, avoiding_undefined, danger_graph
 from safehold_offline.check.claims.guard import (
     CONDITIONS,
     FINE,
@@ -48,6 +43,7 @@ from safehold_offline.model.obligation import Obligation, Reals, SplitProof
 from safehold_offline.model.system import support
 from safehold_offline.model.verdict import Candidate, Refuted, Unknown
 from safehold_offline.search.prover import Untried
+from safehold_offline.search.split import MAX_LEAVES
 from safehold_runtime.plan import Guard, Levels, Ranges
 
 _log = logging.getLogger("safehold")
@@ -291,14 +287,12 @@ class _GuardSearch:
             start = start if self.loop.fine else self._largest_ellipsoid(task, start, deadline)
             # The board arms only inside the outer set, so that should be as large as it can.
             if limits.barrier in ("auto", "quadratic") and (large := enlarged(task, start)):
-                patience = deadline.share(1 / 4)
-                verdict = prove_barrier(
-                    task, large.barrier(), "quadratic", patience, _BOXES_A_TRY, 1
-                )
+                part = Means(deadline.share(1 / 4), self.rng)
+                verdict = prove_barrier(task, large.barrier(), "quadratic", part, _BOXES_A_TRY)
                 if isinstance(verdict, Candidate):
                     return verdict
         shape = "quadratic" if limits.barrier == "auto" and not self.may_train else limits.barrier
-        return synthesize(task, shape, deadline, self.rng, start=start)
+        return synthesize(task, start, shape, Means(deadline, self.rng))
 
     def _largest_ellipsoid(self, task: Task, best: Ellipsoid, deadline: Deadline) -> Ellipsoid:
         """The ellipsoid that holds the most of where a network can go, which widens the guard."""
@@ -350,10 +344,14 @@ class _GuardSearch:
         after = after[np.isfinite(after).all(axis=1)]
         return np.concatenate((self.starts, centre + 1.03 * (after - centre)))
 
-    def _prove(self, case: LoopCase, kind: Condition) -> bool:
-        obligation = CONDITIONS[kind].obligation(case)
-        self.verdicts[kind] = attempt(obligation, self.loop.system.states, self.deadline)
-        return isinstance(self.verdicts[kind], Candidate)
+    def _prove(self, case: LoopCase, kind: Condition, *, optional: bool = False) -> bool:
+        """An optional proof is tried only briefly, and its failure is not recorded."""
+        obligation, means = CONDITIONS[kind].obligation(case), Means(self.deadline, self.rng)
+        most = _BOXES_A_TRY if optional else MAX_LEAVES
+        verdict = attempt(obligation, self.loop.system.states, means, most)
+        if isinstance(verdict, Candidate) or not optional:
+            self.verdicts[kind] = verdict
+        return isinstance(verdict, Candidate)
 
     def _loosest(
         self, case: LoopCase, kind: Condition, level: str, needed: float, hoped: float
@@ -364,12 +362,8 @@ class _GuardSearch:
             return at(needed)
         for _ in range(_BISECTIONS if self.maximise else 3):
             middle = (needed + hoped) / 2
-            obligation = CONDITIONS[kind].obligation(at(middle))
-            verdict = attempt(obligation, self.loop.system.states, self.deadline, _BOXES_A_TRY)
-            if isinstance(verdict, Candidate):
-                needed, self.verdicts[kind] = middle, verdict
-            else:
-                hoped = middle
+            holds = self._prove(at(middle), kind, optional=True)
+            needed, hoped = (middle, hoped) if holds else (needed, middle)
         return at(needed)
 
     def _tightest(self, case: LoopCase, kind: Condition, level: str) -> LoopCase:

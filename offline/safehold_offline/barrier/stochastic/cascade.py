@@ -6,8 +6,10 @@ Every bound here is one that the checker has computed, from the certificate as i
 import itertools
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import and_
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from safehold_offline.barrier.stochastic.request import Request
 from safehold_offline.barrier.stochastic.simulation import Simulator
 from safehold_offline.barrier.stochastic.tabulate import RESOLUTIONS, Tabulator
 from safehold_offline.barrier.subjects import system_subject
+from safehold_offline.barrier.task import Means
 from safehold_offline.check.stochastic.barrier import check_certificate, verdict_of
 from safehold_offline.check.stochastic.drift_rules import RULES
 from safehold_offline.check.stochastic.expectation import MAX_DRIFT_STATES
@@ -63,10 +66,12 @@ class Findings:
 
     @property
     def bounds(self) -> Bounds:
-        bounds = Bounds()
-        for finding in self.best:
-            bounds &= finding.bounds
-        return bounds
+        return reduce(and_, (finding.bounds for finding in self.best), Bounds())
+
+    @property
+    def refuting(self) -> Certificate:
+        """The one with the least upper bound from any start."""
+        return min(self.best, key=lambda one: one.bounds.least_upper).certificate
 
     def refuted_by_run(self, system: System) -> bool:
         """A run that has failed at its start does so whatever is drawn."""
@@ -77,17 +82,9 @@ class Findings:
 
     def including(self, new: Finding) -> "Findings":
         known = (*self.best, new)
-        best = (
-            max(known, key=lambda one: one.bounds.lower),
-            min(known, key=lambda one: one.bounds.upper),
-            min(known, key=lambda one: one.bounds.least_upper),
-        )
-        useful = (
-            best[0].bounds.lower > 0,
-            best[1].bounds.upper < 1,
-            best[2].bounds.least_upper < 1,
-        )
-        return replace(self, best=tuple(dict.fromkeys(itertools.compress(best, useful))))
+        doubts = [(1 - x.bounds.lower, x.bounds.upper, x.bounds.least_upper) for x in known]
+        best = (known[each.index(min(each))] for each in zip(*doubts, strict=True) if min(each) < 1)
+        return replace(self, best=tuple(dict.fromkeys(best)))
 
 
 def run_cascade(
@@ -98,7 +95,8 @@ def run_cascade(
     threads: int = 1,
     report: Callable[[Findings], None] = hand_in,
 ) -> Findings:
-    cascade = _Cascade(system, request, deadline, seed, threads, report)
+    means = Means(deadline, np.random.default_rng(seed), threads)
+    cascade = _Cascade(system, request, means, report)
     with np.errstate(all="ignore"):
         cascade.run()
     return cascade.findings
@@ -106,16 +104,10 @@ def run_cascade(
 
 class _Cascade:
     def __init__(
-        self,
-        system: System,
-        request: Request,
-        deadline: Deadline,
-        seed: int,
-        threads: int,
-        report: Callable[[Findings], None],
+        self, system: System, request: Request, means: Means, report: Callable[[Findings], None]
     ) -> None:
-        self.system, self.request, self.deadline, self.threads = system, request, deadline, threads
-        self.rng, self.report = np.random.default_rng(seed), report
+        self.system, self.request, self.means, self.report = system, request, means, report
+        self.deadline, self.rng = means.deadline, means.rng
         self.simulator, self.findings = Simulator(system), Findings()
 
     @property
@@ -135,20 +127,15 @@ class _Cascade:
             return
         may_bound = request.wants_bounds(system)
         if request.wants_invariant and not self.findings.run:
-            self._try_invariant((0.25 if system.probability < 1 else 0.7) if may_bound else 0.95)
+            share = (0.25 if system.probability < 1 else 0.7) if may_bound else 0.95
+            part = self.means.share(share)
+            self._offer(find_invariant(system, request.steps, request.network_shape, part))
             if not self.done:
                 self._note(run=falsify(subject, system.horizon, self.deadline, self.rng, 4))
         if may_bound and not self.done:
             self._try_bounds()
         elif self.findings.run:
             self._note(obstacle="some runs fail, so there is no invariant")
-
-    def _try_invariant(self, share: float) -> None:
-        request, patience = self.request, self.deadline.share(share)
-        found = find_invariant(
-            self.system, request.steps, request.network_shape, patience, self.rng, self.threads
-        )
-        self._offer(found)
 
     def _try_bounds(self) -> None:
         system, request, simulator = self.system, self.request, self.simulator
@@ -158,7 +145,7 @@ class _Cascade:
         _log.info("In simulation, %.3f to %.3f of runs do not fail", shares.min(), shares.max())
         core = None
         if request.wants_core and (system.horizon != simulator.steps or request.rule in RULES):
-            found = find_core(simulator, self.deadline.share(0.3), self.rng, self.threads)
+            found = find_core(simulator, self.means.share(0.3))
             if isinstance(found, Unknown):
                 self._note(obstacle=f"no core was found ({found.reason})", coreless=True)
             else:
@@ -167,11 +154,8 @@ class _Cascade:
         free = any(noise.adversarial for noise in simulator.noises)
         if doubtful and free and request.rule is None:
             self._try_pinned()
-        if request.wants_table(system):
-            self._try_tables(simulator, core, self.deadline, self._offer)
-        else:
-            rules = request.rules(system, core is not None, doubtful)
-            self._try_networks(simulator, rules, core, self.deadline, self._offer)
+        rules = request.rules(system, core is not None, doubtful)
+        self._try_certificates(simulator, rules, core, self.means)
 
     def _try_pinned(self) -> None:
         """Try to refute the claim with the disturbances held at their worst ends."""
@@ -184,71 +168,64 @@ class _Cascade:
             for ends, one in simulators.items()
         }
         ends = min(shares, key=lambda ends: shares[ends])
+        part = self.means.share(0.3)
+        self._try_certificates(simulators[ends], ["discounted-upper"], None, part, ends)
 
-        def offer(found: Table | Drift | Unknown) -> None:
-            self._offer(found if isinstance(found, Unknown) else Pinned(ends, found))
-
-        if self.request.wants_table(self.system):
-            self._try_tables(simulators[ends], None, self.deadline.share(0.3), offer)
-        else:
-            self._try_networks(
-                simulators[ends], ["discounted-upper"], None, self.deadline.share(0.3), offer
-            )
-
-    def _try_tables(
+    def _try_certificates(
         self,
         simulator: Simulator,
+        rules: list[str],
         core: Invariant | None,
-        deadline: Deadline,
-        offer: Callable[[Table], None],
+        means: Means,
+        ends: tuple[bool, ...] | None = None,
     ) -> None:
+        """Tables, or else networks for these rules. `ends` are those that the simulator holds."""
+        if self.request.wants_table(self.system):
+            found: Iterator[Table | Drift | Unknown] = self._tables(simulator, core, means.deadline)
+        else:
+            found = self._networks(simulator, rules, core, means)
+        for one in found:
+            self._offer(one if ends is None or isinstance(one, Unknown) else Pinned(ends, one))
+
+    def _tables(
+        self, simulator: Simulator, core: Invariant | None, deadline: Deadline
+    ) -> Iterator[Table | Unknown]:
         tabulator, took = Tabulator(simulator, core, self.rng), 0.0
-        for resolution in RESOLUTIONS:
+        for number, resolution in enumerate(RESOLUTIONS):
             # The first one's time is mostly that of loading compiled code.
-            if self.done or (
-                took * _GROWTH > deadline.remaining and resolution is not RESOLUTIONS[1]
-            ):
+            if self.done or (took * _GROWTH > deadline.remaining and number != 1):
                 return
             began = time.monotonic()
             table = tabulator.table(resolution)
             side = table.blocks[0] * table.block_cells
             _log.info("Tabulating %d steps, %d cells a side", table.steps, side)
-            offer(table)
+            yield table
             took = time.monotonic() - began
-        self._note(obstacle="the finest table has been tried")
+        yield Unknown("the finest table has been tried")
 
-    def _try_networks(
-        self,
-        simulator: Simulator,
-        rules: list[str],
-        core: Invariant | None,
-        deadline: Deadline,
-        offer: Callable[[Drift | Unknown], None],
-    ) -> None:
+    def _networks(
+        self, simulator: Simulator, rules: list[str], core: Invariant | None, means: Means
+    ) -> Iterator[Drift | Unknown]:
         if len(self.system.states) > MAX_DRIFT_STATES:
-            self._note(obstacle=f"probabilities are bounded for at most {MAX_DRIFT_STATES} states")
+            yield Unknown(f"probabilities are bounded for at most {MAX_DRIFT_STATES} states")
             return
-        from safehold_offline.barrier.stochastic.drift_search import (
-            search_drift,  # torch is slow to load
-        )
+        # Imported late, since torch takes seconds to load.
+        from safehold_offline.barrier.stochastic.drift_search import search_drift
         from safehold_offline.barrier.stochastic.drift_training import Goal
 
         request = self.request
         for position, rule in enumerate(rules):
             k = (request.k or 2) if RULES[rule].takes_k else 1
             goal = Goal(rule, k, core if RULES[rule].takes_core else None, request.guided)
-            last = position == len(rules) - 1
-            patience = deadline.share(0.85 if last else 0.6)
+            part = means.share(0.85 if position == len(rules) - 1 else 0.6)
             if self.done:
                 return
-            for found in search_drift(
-                simulator, goal, request.network_shape, patience, self.rng, self.threads
-            ):
-                offer(found)
+            for found in search_drift(simulator, goal, request.network_shape, part):
+                yield found
                 if self.done:
                     return
-            if not patience.passed and self.findings.obstacle == TIMED_OUT.reason:
-                self._note(obstacle="more training brought no better certificate")
+            if not part.deadline.passed and self.findings.obstacle == TIMED_OUT.reason:
+                yield Unknown("more training brought no better certificate")
 
     def _offer(self, found: Certificate | Unknown) -> None:
         if isinstance(found, Unknown):
@@ -266,9 +243,9 @@ class _Cascade:
     def _checked(self, found: Certificate) -> Finding:
         (stored,) = decode_certificates(encode_certificates([found]), len(self.system.states))
         if isinstance(stored, Table):
-            tabled = check_table(self.system, stored, self.threads)
+            tabled = check_table(self.system, stored, self.means.threads)
             return Finding(stored, tabled.bounds, tabled)
-        return Finding(stored, check_certificate(self.system, stored, self.threads))
+        return Finding(stored, check_certificate(self.system, stored, self.means.threads))
 
     def _note(self, **news: Any) -> None:
         self.findings = replace(self.findings, **news)

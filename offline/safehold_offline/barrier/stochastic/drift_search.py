@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.random import Generator
 
 from safehold_offline.barrier.network import Layout
 from safehold_offline.barrier.sampling import DEVIATIONS, to_states, to_z
 from safehold_offline.barrier.stochastic.drift_training import FLOOR, DriftTrainer, Goal
 from safehold_offline.barrier.stochastic.simulation import Simulator
+from safehold_offline.barrier.task import Means
 from safehold_offline.check.stochastic.drift import drift_bounds, halved
 from safehold_offline.check.stochastic.expectation import Expectation, Expected
 from safehold_offline.check.stochastic.noise_cells import MAX_CELLS, MAX_PARTITION
@@ -38,7 +38,7 @@ _GRAIN = 2.0**-40  # constants are multiples of it, so that 1 - b is exact
 
 
 def search_drift(
-    simulator: Simulator, goal: Goal, shape: Shape, deadline: Deadline, rng: Generator, threads: int
+    simulator: Simulator, goal: Goal, shape: Shape, means: Means
 ) -> Iterator[Drift | Unknown]:
     """A certificate after each spell of training, or why there is none yet."""
     size = len(simulator.system.states)
@@ -47,13 +47,13 @@ def search_drift(
         "relu": Layout((32, 16), with_quadratic=False, learning_rate=5e-3),
     }.get(shape, Layout((32,), with_quadratic=goal.lower, learning_rate=1e-2))
     _log.info("  training a %s certificate for the %s rule", layout.describe(size), goal.rule)
-    trainer = DriftTrainer(simulator, goal, layout, rng)
+    trainer = DriftTrainer(simulator, goal, layout, means.rng)
     for attempt in range(_TRIES):
         for share in np.geomspace(0.7**attempt, 0.05 * 0.7**attempt, _ROUNDS):
-            if deadline.passed:
+            if means.deadline.passed:
                 return
             trainer.round(share)
-        yield _Cutter(trainer, rng, threads).cut(_FIRST_BUDGET * 2**attempt, deadline)
+        yield _Cutter(trainer, means.threads).cut(_FIRST_BUDGET * 2**attempt, means.deadline)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +87,13 @@ class _Generation:
 
 
 class _Cutter:
-    def __init__(self, trainer: DriftTrainer, rng: Generator, threads: int) -> None:
-        self.trainer, self.goal, self.rng, self.threads = trainer, trainer.goal, rng, threads
+    def __init__(self, trainer: DriftTrainer, threads: int) -> None:
+        self.trainer, self.goal, self.rng, self.threads = (
+            trainer,
+            trainer.goal,
+            trainer.rng,
+            threads,
+        )
         self.system, goal = trainer.simulator.system, self.goal
         uncut = even_cuts(1, 0), np.ones((1, len(trainer.simulator.noises) * goal.k), np.uint16)
         choices = *uncut, DEVIATIONS, even_cuts(trainer.size, _START_DEPTH)

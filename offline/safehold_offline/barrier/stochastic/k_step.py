@@ -15,7 +15,7 @@ from numpy.random import Generator
 from safehold_offline.barrier.ellipsoid import Ellipsoid
 from safehold_offline.barrier.sampling import directions, sample, to_states, to_z
 from safehold_offline.barrier.synthesis import Certified, prove_barrier
-from safehold_offline.barrier.task import Task
+from safehold_offline.barrier.task import Means, Task
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.barrier import Frame
 from safehold_offline.model.ideal import evaluate_ideal
@@ -55,26 +55,18 @@ class _Runs:
 
 
 def synthesize_k_step(
-    task: Task,
-    k: int,
-    start: Frame,
-    shape: Shape,
-    deadline: Deadline,
-    rng: Generator,
-    threads: int = 1,
+    task: Task, k: int, start: Frame, shape: Shape, means: Means
 ) -> Candidate[Certified] | Unknown:
     """`task.obligations` are the k-step rule's."""
-    search = _Search(task, k, rng)
-    ellipsoid = search.fit_ellipsoid(start, deadline)
+    search = _Search(task, k, means.rng)
+    ellipsoid = search.fit_ellipsoid(start, means.deadline)
     _log.info("  the best ellipsoid for k = %d has a margin of %.2g", k, ellipsoid.margin)
     verdict: Candidate[Certified] | Unknown = Unknown(f"no ellipsoid meets the {k}-step rule")
     if shape in ("auto", "quadratic") and ellipsoid.margin > 0:
-        verdict = prove_barrier(
-            task, ellipsoid.barrier(), "quadratic", deadline, _MAX_LEAVES, threads
-        )
+        verdict = prove_barrier(task, ellipsoid.barrier(), "quadratic", means, _MAX_LEAVES)
     if shape == "quadratic" or isinstance(verdict, Candidate):
         return verdict
-    return search.train(ellipsoid, shape, deadline, threads)
+    return search.train(ellipsoid, shape, means)
 
 
 class _Search:
@@ -114,9 +106,7 @@ class _Search:
                 break
         return best
 
-    def train(
-        self, start: Ellipsoid, shape: Shape, deadline: Deadline, threads: int
-    ) -> Candidate[Certified] | Unknown:
+    def train(self, start: Ellipsoid, shape: Shape, means: Means) -> Candidate[Certified] | Unknown:
         import torch  # takes seconds to load
 
         from safehold_offline.barrier.network import Adam, Layout, Network, seed_torch, tensor
@@ -130,12 +120,10 @@ class _Search:
         optimiser = Adam(network, layout.learning_rate)
         failure = Unknown(f"training found no barrier for k = {self.k} that its samples accept")
         for _ in range(_ROUNDS):
-            if deadline.passed:
+            if means.deadline.passed:
                 break
             if self._attack(frame, lambda s: network.values(to_z(frame, s)) - 1) < -margin / 8:
-                verdict = prove_barrier(
-                    self.task, network.export(frame), name, deadline, _MAX_LEAVES, threads
-                )
+                verdict = prove_barrier(self.task, network.export(frame), name, means, _MAX_LEAVES)
                 if isinstance(verdict, Candidate):
                     return verdict
                 failure = Unknown(f"for the last barrier tried, {verdict.reason}")
@@ -172,9 +160,8 @@ class _Search:
     def _runs(self, states: Reals, from_start: bool) -> _Runs:
         steps = [states]
         for _ in range(self.k):
-            steps.append(
-                self.task.advance(steps[-1], self.task.random_pushes(len(states), self.rng))
-            )
+            pushes = self.task.random_pushes(len(states), self.rng)
+            steps.append(self.task.advance(steps[-1], pushes))
         run = np.nan_to_num(np.array(steps), nan=1e30).clip(-1e30, 1e30)
         danger = np.nan_to_num(evaluate_ideal(self.task.danger, run).max(axis=-1), nan=1.0)
         # Danger comes in the user's units, and the level's margin in radii.

@@ -28,11 +28,8 @@ def explain(system: System, findings: Findings) -> str:
         return f"{claim}. {known}"
     if verdict is Word.REFUTED:
         where = point_in_words(system.states, bounds.worst_start or (), digits=6)
-        refuting = min(findings.best, key=lambda one: one.bounds.least_upper).certificate
-        if isinstance(refuting, Pinned):
-            ranges = [
-                (name, noise) for name, noise in system.disturbances.items() if noise.adversarial
-            ]
+        if isinstance(refuting := findings.refuting, Pinned):
+            ranges = [pair for pair in system.disturbances.items() if pair[1].adversarial]
             for (name, noise), upper in zip(ranges, refuting.upper_ends, strict=True):
                 where += f", with {name} held at {float(noise.upper if upper else noise.lower):g}"
         return f"{claim}, but from {where} it is at most {rounded_up(bounds.least_upper)}. {known}"
