@@ -10,7 +10,7 @@ from safehold_offline.check.engine import splits
 from safehold_offline.check.engine.reference import by_reference
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.builder import Builder
-from safehold_offline.model.obligation import MAX_DEPTH, Multipliers, Obligation, SplitProof, Tree
+from safehold_offline.model.obligation import Multipliers, Obligation, SplitProof, Tree
 from safehold_offline.model.proof_file import decode_proof, encode_proof
 from safehold_offline.model.verdict import Candidate, Damaged, Refuted, Rejected, TooLarge
 from safehold_offline.search.split import Stuck, prove
@@ -100,13 +100,16 @@ def test_a_malformed_tree_is_rejected(check_split_proof, proof, part, field, dam
         check_split_proof(disc_below(1.9143), replace(proof, **{part: damaged}))
 
 
-def test_a_tree_may_be_only_so_deep(check_split_proof):
+def test_a_tree_may_be_only_so_deep(check_split_proof, monkeypatch):
+    for module in ("tree", "reference.proofs"):
+        monkeypatch.setattr(f"safehold_offline.check.engine.{module}.MAX_DEPTH", 37)
+
     def chain(depth):
         return make_proof([(2 * k, 0, 5.0) for k in range(depth)], [()] * (depth + 1))
 
-    check_split_proof(disc_below(99), chain(MAX_DEPTH))
+    check_split_proof(disc_below(99), chain(37))
     with pytest.raises(TooLarge):
-        check_split_proof(disc_below(99), chain(MAX_DEPTH + 1))
+        check_split_proof(disc_below(99), chain(38))
 
 
 def test_a_cut_file_is_rejected(proof):
