@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Tests run side by side, one a core.
@@ -33,3 +34,7 @@ _PLACES = {"plumbing": -1, "wheel": -1, "bench": 1, "board": 2}
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: _PLACES.get(item.path.parent.name, 0))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or else each full collection walks all of torch, scipy and numba
