@@ -130,6 +130,8 @@ class Board:
             self._asked = packet.sequence
         if isinstance(request, link.Hello):
             self._end_rehearsal()
+            if self.state:
+                self.state.postponed = 0  # the Tick that brought it was another ground program's
             return link.Packet(packet.sequence, self.status())
         if isinstance(request, link.Inquire):
             return link.Packet(packet.sequence, self.barred())

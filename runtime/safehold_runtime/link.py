@@ -33,7 +33,7 @@ Reals = Annotated[tuple[float, ...], "*f"]
 
 @dataclass(frozen=True)
 class Hello:
-    """Asks for a `Status`. It changes nothing, so it may carry any sequence count."""
+    """Begins a ground program, and asks for a `Status`. It may carry any sequence count."""
 
 
 @dataclass(frozen=True)

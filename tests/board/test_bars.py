@@ -211,6 +211,17 @@ def test_a_command_in_the_first_tick_counts_once(rig, signed, stated):
         assert pilot.stays_off() and pilot.drives("go")
 
 
+@every_board
+def test_a_first_ticks_command_does_not_wait_for_another_ground_program(rig, signed):
+    """It may be a bench's, whose rehearsal the restart ended."""
+    pilot = Pilot(rig, signed, "default")
+    pilot.send("use_fallback")
+    pilot.power_cycle()
+    pilot.send("use_network")
+    pilot.ground = rig.ground()
+    assert pilot.stays_off() and not pilot.ground.hello().restarts and pilot.drives("use_network")
+
+
 @both_cores
 def test_logic_that_starts_barred_does_so_at_every_start(rig, signed):
     pilot = Pilot(rig, signed, "starts barred")

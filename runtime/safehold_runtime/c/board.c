@@ -183,6 +183,15 @@ static bool step_and_keep(sh_board *board, const sh_tick *tick, sh_report *repor
     return true;
 }
 
+/* State that an upset has changed is not sealed again, so the next step still finds it. */
+static void drop_postponed(sh_flight *flight) {
+    if (flight->flying && flight->postponed != 0 && sh_plan_intact(flight) &&
+        flight->live_seal == sh_live_seal(flight)) {
+        flight->postponed = 0;
+        flight->live_seal = sh_live_seal(flight);
+    }
+}
+
 static void step(sh_board *board, const sh_packet *request, uint64_t began_ns) {
     const sh_port *port = &board->setup->port;
     const uint32_t serial = board->store.record.serial;
@@ -196,9 +205,8 @@ static void step(sh_board *board, const sh_packet *request, uint64_t began_ns) {
     }
     const bool is_new = board->last_sequence != SH_NO_SEQUENCE ||
                         (board->asked != SH_NO_SEQUENCE && board->asked != request->sequence);
-    if (flown && !is_new) { /* this may repeat a Tick that was obeyed before the restart */
-        board->flight.postponed = 0;
-        board->flight.live_seal = sh_live_seal(&board->flight);
+    if (!is_new) { /* this may repeat a Tick that was obeyed before the restart */
+        drop_postponed(&board->flight);
     }
     reply.apid = flown ? SH_APID_REPORT : SH_APID_NO_BUNDLE;
     conclude(board, &reply);
@@ -356,6 +364,7 @@ static void answer(sh_board *board, const sh_packet *request, uint64_t began_ns)
     }
     if (request->apid == SH_APID_HELLO) {
         end_rehearsal(board);
+        drop_postponed(&board->flight); /* the Tick that brought it was another ground program's */
         greet(board, request->sequence);
     } else if (request->apid == SH_APID_INQUIRE) {
         tell_bars(board, request->sequence);
