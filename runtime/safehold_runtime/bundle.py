@@ -15,10 +15,8 @@ from safehold_runtime.image import open_image, read_public_key, verify_image
 from safehold_runtime.packed import (
     read_circuit,
     read_graph,
-    read_wheel_model,
     write_circuit,
     write_graph,
-    write_wheel_model,
 )
 from safehold_runtime.plan import (
     MAX_BARS,
@@ -85,7 +83,10 @@ def encode_plan(plan: Plan) -> bytes:
     out.raw(plan.evidence_sha256)
     for loop in plan.loops:
         _write_loop(out, loop)
-    _write_wheels(out, plan.wheels)
+    if plan.wheels:
+        from safehold_runtime.packed_wheels import write_wheels
+
+        write_wheels(out, plan.wheels)
     _write_signals(out, plan.actuators.signals)
     write_graph(out, plan.actuators.graph)
     out.floats(plan.actuators.default)
@@ -114,7 +115,11 @@ def decode_plan(payload: bytes | memoryview) -> Plan:
     require(fits, Refusal.TOO_LARGE, f"more than {MAX_SIGNALS} signals")
     (name,), claims, evidence_sha256 = source.texts(1), source.texts(), source.raw(32)
     loops = tuple(_read_loop(source, flags) for _ in range(loop_count))
-    wheels = _read_wheels(source, wheel_count)
+    wheels: tuple[Wheel, ...] = ()
+    if wheel_count:
+        from safehold_runtime.packed_wheels import read_wheels
+
+        wheels = read_wheels(source, wheel_count)
     _require_distinct([loop.name for loop in loops])
     _require_distinct([wheel.name for wheel in wheels])
     actuators = _read_actuators(source, sum(len(loop.commands) for loop in loops) + len(wheels))
@@ -191,35 +196,6 @@ def _read_loop(source: Reader, flags: int) -> Loop:
     )
     guard = read_guard(source, name, y, len(commands), bool(flags & FLAG_TESTS_COMMAND))
     return Loop(name, states, commands, sensor_range, network, fallback, guard)
-
-
-def _write_wheels(out: Writer, wheels: Sequence[Wheel]) -> None:
-    """Models are most of a bundle, and wheels often share one, so each is stored once."""
-    owners: dict[bytes, int] = {}
-    for index, wheel in enumerate(wheels):
-        alone = Writer()
-        write_wheel_model(alone, wheel.model)
-        owner = owners.setdefault(alone.finish(), index)
-        out.texts((wheel.name,))
-        out.floats(wheel.speed_limit_rad_s)
-        if owner == index:
-            out.words((wheel.debounce,))
-            write_wheel_model(out, wheel.model)
-        else:
-            out.words((wheel.debounce, owner))
-
-
-def _read_wheels(source: Reader, count: int) -> tuple[Wheel, ...]:
-    wheels: list[Wheel] = []
-    for index in range(count):
-        (name,), (speed_limit,), words = source.texts(1), source.floats(1), source.words()
-        require(len(words) in (1, 2), Refusal.BAD_SECTION, "wrong size")
-        debounce, *owner = words
-        require(speed_limit > 0 and debounce > 0, Refusal.BAD_VALUE, f"{name}: its speed limit")
-        require(not owner or owner[0] < index, Refusal.BAD_VALUE, f"{name}: its model's owner")
-        model = wheels[owner[0]].model if owner else read_wheel_model(source, name)
-        wheels.append(Wheel(name, float(speed_limit), debounce, model))
-    return tuple(wheels)
 
 
 def _read_actuators(source: Reader, inputs: int) -> Actuators:

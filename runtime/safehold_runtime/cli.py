@@ -17,25 +17,6 @@ from safehold_runtime.errors import InputError
 from safehold_runtime.files import unwritable
 
 _COMMANDS = "safehold.commands"
-_FOR_REVIEWERS = ("check", "replay")  # the commands that need no more than the 'check' extra
-_EXTRAS = {
-    "basilisk": {"Basilisk"},
-    "check": {"numba", "onnx", "pydantic", "pysat"},
-    "cluster": {"dask", "distributed"},
-    "offline": {
-        "highspy",
-        "imgtool",
-        "jinja2",
-        "matplotlib",
-        "onnxruntime",
-        "pint",
-        "polars",
-        "scipy",
-        "torch",
-        "vcd",
-        "yamcs",
-    },
-}
 
 
 class _Commands(click.Group):
@@ -73,24 +54,12 @@ def main() -> NoReturn:
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             _fail(console.EXIT_BAD_INPUT, str(unwritable(error.filename or "a file", error)))
-        if advice := _missing_extra(error):
+        from safehold_runtime.extras import missing_extra
+
+        if advice := missing_extra(error):
             _fail(console.EXIT_BAD_INPUT, advice)
         traceback.print_exc()
         _fail(console.EXIT_BUG, "This is a bug in safehold. Please report the lines above.")
-
-
-def _missing_extra(error: Exception) -> str | None:
-    if isinstance(error, ModuleNotFoundError) and error.name:
-        package = error.name.partition(".")[0]
-        for extra, packages in _EXTRAS.items():
-            if package in packages:
-                if extra == "check" and sys.argv[1] not in _FOR_REVIEWERS:
-                    extra = "offline"
-                return (
-                    f"This command needs {package}, which is not installed.\n"
-                    f"Install safehold with its '{extra}' extra: pip install '.[{extra}]'"
-                )
-    return None
 
 
 def _fail(code: int, message: str) -> NoReturn:

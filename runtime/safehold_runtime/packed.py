@@ -1,4 +1,4 @@
-"""Graphs, circuits and wheel models as sections of a payload."""
+"""Graphs and circuits as sections of a payload."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,12 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from safehold_runtime.circuit import Circuit, Latch
-from safehold_runtime.friction import BINS
 from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph, Node, Op, evaluate
 from safehold_runtime.refusal import BundleRefused, Refusal, require
 from safehold_runtime.sections import Reader, Writer
-from safehold_runtime.wheel import CLASSES, WheelModel
 
 MAX_NODES = 4096
 MAX_VALUES = 1 << 16  # that a graph computes, its input included
@@ -125,30 +123,3 @@ def read_circuit(source: Reader, name: str, inputs: int) -> Circuit:
         )
     except ValueError as error:
         raise BundleRefused(Refusal.BAD_CIRCUIT, f"{name}: {error}") from error
-
-
-def write_wheel_model(out: Writer, model: WheelModel) -> None:
-    out.floats(model.settings)
-    for network, regions in zip(model.networks, model.regions, strict=True):
-        write_graph(out, network)
-        out.words(region is not None for region in regions)
-        for region in filter(None, regions):
-            write_graph(out, region)
-
-
-def read_wheel_model(source: Reader, name: str) -> WheelModel:
-    settings = source.floats()
-    (pulses, pulse_regions), (steps, step_regions) = (
-        (read_graph(source, f"{name}.{stage}", BINS, CLASSES), _read_regions(source, name))
-        for stage in "CD"
-    )
-    try:
-        return WheelModel(settings, (pulses, steps), (pulse_regions, step_regions))
-    except ValueError as error:
-        raise BundleRefused(Refusal.BAD_VALUE, f"{name}: {error}") from error
-
-
-def _read_regions(source: Reader, name: str) -> tuple[Graph | None, ...]:
-    present = source.words(CLASSES)
-    require(max(present) <= 1, Refusal.BAD_VALUE, f"{name}: its list of regions")
-    return tuple(read_graph(source, f"{name}.region", BINS, None) if p else None for p in present)

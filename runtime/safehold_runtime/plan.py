@@ -1,11 +1,14 @@
 """The flight plan: all that differs between missions. A bundle is a plan, encoded and signed."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from safehold_runtime.circuit import Circuit
 from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph
-from safehold_runtime.wheel import WheelModel
+
+if TYPE_CHECKING:
+    from safehold_runtime.wheel import WheelModel
 
 MAX_BARS = 32
 
@@ -65,7 +68,7 @@ class Wheel:
     name: str
     speed_limit_rad_s: float
     debounce: int  # this many samples in a row beyond the limit are a breach
-    model: WheelModel
+    model: "WheelModel"
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,8 +18,8 @@ from safehold_offline.barrier.subjects import loop_subject
 from safehold_offline.certify import certify_mission
 from safehold_offline.certify.pack import bind
 from safehold_offline.check.claims import mission_claims
+from safehold_offline.check.delay import augmented_with_delay
 from safehold_offline.check.folder import check_evidence
-from safehold_offline.check.loop import augmented_with_delay
 from safehold_offline.jobs import Deadline
 from safehold_offline.read.allowances import ALLOWANCES, with_stored_allowances
 from safehold_offline.read.evidence import read_evidence

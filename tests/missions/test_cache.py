@@ -22,6 +22,9 @@ from safehold_offline.model.verdict import Unknown
 from safehold_offline.read.mission import read_mission_files
 from safehold_offline.read.sources import Source
 from safehold_offline.search.prover import Found
+from safehold_runtime.circuit import TRUE, Circuit
+from safehold_runtime.packed import write_circuit
+from safehold_runtime.sections import written
 from support.command import safehold
 from support.files import edit
 
@@ -198,12 +201,15 @@ def test_a_search_that_is_wrong_proves_nothing(
     edit(mission, "format = 1", f"format = 1\nrequire = {required}")
     monkeypatch.setattr("safehold_offline.certify.mission.workers_for", lambda *_: InThisProcess())
     monkeypatch.setattr(PropertyProver, "content", lambda _: "not in the cache")
-    monkeypatch.setattr(
-        PropertyProver, "search", lambda *_: Found({"proof": b"aag 0 0 0 1 0\n1\n"})
-    )
+
+    def anything_goes(self, *_):
+        invariant = Circuit(len(self.design.circuit.latches), outputs=(TRUE,))
+        return Found({"proof": written(write_circuit, invariant)})
+
+    monkeypatch.setattr(PropertyProver, "search", anything_goes)
     result = certify_mission(mission, tmp_path / "out", Deadline.after(600), cache=cache)
     (wrong,) = (one for one in result.outcomes if one.verdict != "proved")
-    assert wrong.claim.group == "properties" and "the checker rejected" in wrong.detail
+    assert wrong.claim.group == "properties" and "does not rule out" in wrong.detail
     review = check_folder(tmp_path / "out")
     assert result.verdict == verdict and review.passed == (verdict == "proved")
     assert review.unclaimed == [wrong.claim.name] if review.passed else not review.payload

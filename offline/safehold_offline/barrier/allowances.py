@@ -44,7 +44,7 @@ class AllowanceProver(SplitProver[SplitClaim]):
 
 def with_allowances(mission: Mission, workers: Workers, deadline: Deadline, seed: int) -> Mission:
     """The mission that all searches start from."""
-    if not (mission.tachometer or mission.latency.total_us):
+    if not mission.has_allowances:
         return mission
     (found,) = workers.map([partial(find_allowances, mission, deadline, seed)], deadline)
     return mission if isinstance(found, Unknown) else with_stored_allowances(mission, found)

@@ -11,6 +11,7 @@ from safehold_offline.dar.explain.cautions import find_cautions
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.model.mission import Mission
 from safehold_offline.model.verdict import Refuted, Unknown
+from safehold_offline.read.latency import delayed_plant
 from safehold_offline.read.mission import MissionFiles
 from safehold_offline.search.prover import Failure
 
@@ -51,7 +52,7 @@ def search_advice(
     mission, jobs = files.mission, []
     patience = deadline.share(1 / 2).within(_ADVICE_SECONDS)
     times = mission.latency.total_s, mission.period_s
-    for index, (loop, delay) in enumerate(zip(mission.loops, files.delays, strict=True)):
+    for index, (loop, plant) in enumerate(zip(mission.loops, files.plants, strict=True)):
         own = {
             x: why for x, why in failures.items() if isinstance(x, GuardClaim) and x.loop == index
         }
@@ -59,7 +60,7 @@ def search_advice(
         at_start = any(isinstance(x, Refuted) and x.counterexample.at_start for x in own.values())
         if groups and not at_start:
             _log.info("%s: searching for numbers that would prove", loop.name)
-            each = knobs(loop, *times, delay, fine="hard" not in groups)
+            each = knobs(loop, *times, partial(delayed_plant, *plant), fine="hard" not in groups)
             jobs += [partial(advise, loop.name, knob, patience, seed) for knob in each]
     limit = deadline.within(1.2 * patience.remaining)
     return [one for one in workers.map(jobs, limit) if isinstance(one, Advice)]

@@ -16,7 +16,7 @@ def pack(mission: Mission, made: Mapping[Claim, Parts], inputs: Evidence) -> tup
     """The claims are all of Hard's, all or none of Fine's, and any others."""
     fine = any(claim.group == "fine" for claim in made)
     aboard = Synthesized(fine, tuple(claim.name for claim in made))
-    proofs = {ALLOWANCES: encode_allowances(mission)}
+    proofs = {ALLOWANCES: encode_allowances(mission)} if mission.has_allowances else {}
     for claim, parts in made.items():
         proofs |= {name: parts[part] for part, name in claim.files().items()}
         claim.stow(mission, parts, aboard)

@@ -8,7 +8,6 @@ from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.flight_plan import Synthesized, assemble, plan_sha256
 from safehold_offline.model.mission import Mission
 from safehold_offline.model.verdict import Absent, Checked, Mismatched
-from safehold_offline.read.allowances import with_allowances_of
 from safehold_offline.read.evidence import proof_file, subjects
 from safehold_offline.read.mission import read_mission
 from safehold_runtime.bundle import decode_plan
@@ -24,7 +23,11 @@ def check_mission(payload: bytes, evidence: Evidence) -> list[Checked]:
         raise Mismatched("the evidence is not the one that the bundle names")
     if evidence.settings.get(PLAN_SETTING) != plan_sha256(plan):
         raise Mismatched("the evidence was made for another bundle")
-    mission = _as_flown(with_allowances_of(evidence, read_mission(*subjects(evidence, 1))), plan)
+    mission = _as_flown(read_mission(*subjects(evidence, 1)), plan)
+    if mission.has_allowances or evidence.format == 1:
+        from safehold_offline.read.allowances import with_allowances_of
+
+        mission = with_allowances_of(evidence, mission)
     claims, aboard = mission_claims(mission, evidence.format), Synthesized.of(plan)
     if unknown := sorted(set(plan.claims) - {claim.name for claim in claims}):
         raise Mismatched(f"the bundle claims {unknown[0]!r}, which is no claim of its mission")

@@ -6,17 +6,14 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from safehold_offline.commands.options import verdict_option
 from safehold_offline.model.verdict import Rejected
-from safehold_offline.report.junit import Case, is_our_junit, junit_xml
 from safehold_runtime import console
-from safehold_runtime.commands.options import FILE
 from safehold_runtime.verdict import Word
 
 if TYPE_CHECKING:
     from safehold_offline.check.folder import Review
 
-_UNCLAIMED = "not proved: the bundle does not make this claim"
+_JUNIT = "Write the verdicts here, as JUnit XML."
 _NOT_PASSED = {
     Word.FAILED: "do not rely on this folder",
     Word.REFUTED: "a claim does not hold",
@@ -24,24 +21,35 @@ _NOT_PASSED = {
 }
 
 
+def _withdraw(context: click.Context, _: click.Parameter, junit: Path | None) -> Path | None:
+    """An earlier verdict goes before even a wrong option can fail."""
+    if junit:
+        from safehold_offline.report.junit import is_our_junit
+        from safehold_offline.report.output.files import withdrawn
+
+        context.with_resource(withdrawn(junit, is_our_junit))
+    return junit
+
+
 @click.command()
-@click.argument("folder", type=FILE, metavar="DIR")
-@click.option("--trust", type=FILE, metavar="PUB", help="Require a bundle signed with this key.")
-@verdict_option("--junit", is_our_junit, "Write the verdicts here, as JUnit XML.")
+@click.argument("folder", type=Path, metavar="DIR")
+@click.option("--trust", type=Path, metavar="PUB", help="Require a bundle signed with this key.")
+@click.option("--junit", type=Path, metavar="FILE", is_eager=True, callback=_withdraw, help=_JUNIT)
 @console.json_option
 def check(folder: Path, trust: Path | None, junit: Path | None, as_json: bool) -> None:
     """Check every proof again, from the bundle and evidence alone."""
-    from safehold_offline.check.folder import BUNDLE, PAYLOAD, check_folder
-    from safehold_offline.report.output.files import require_writable, write_files
+    from safehold_offline.check.folder import BUNDLE, check_folder
     from safehold_runtime.image import read_public_key
 
-    checked = [folder / BUNDLE, folder / PAYLOAD, *(folder / "evidence").rglob("*")]
-    require_writable([junit], filter(None, [trust, *checked]))
-    review = check_folder(folder, read_public_key(trust) if trust else None)
+    def run() -> "Review":
+        return check_folder(folder, read_public_key(trust) if trust else None)
+
     if junit:
-        cases = [Case("check", one.name, one.failure) for one in review.claims]
-        cases += [Case("check", name, _UNCLAIMED, required=False) for name in review.unclaimed]
-        write_files({junit: junit_xml("check", cases)})
+        from safehold_offline.report.checked import with_junit
+
+        review = with_junit(run, junit, folder, trust)
+    else:
+        review = run()
     success = f"passed: every claim{' of the bundle' if review.unclaimed else ''} is proved"
     if trust:
         success += ", and the bundle is signed with the trusted key"

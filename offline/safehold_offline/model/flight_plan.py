@@ -8,8 +8,7 @@ from safehold_offline.model.mission import Mission
 from safehold_runtime.bundle import encode_plan
 from safehold_runtime.circuit import Circuit
 from safehold_runtime.graph import Graph
-from safehold_runtime.plan import Bars, Guard, Loop, Plan
-from safehold_runtime.wheel import CLASSES, Regions
+from safehold_runtime.plan import Bars, Guard, Loop, Plan, Wheel
 
 NO_EVIDENCE_YET = bytes(32)
 
@@ -37,8 +36,12 @@ class Synthesized:
         }
         return cls(plan.fine, plan.claims, guards, regions, plan.invariant, plan.bars)
 
-    def regions_of(self, wheel: int) -> Regions:
-        return tuple(tuple(self.regions.get((wheel, n, c)) for c in range(CLASSES)) for n in (0, 1))
+    def certified(self, index: int, wheel: Wheel) -> Wheel:
+        regions = tuple(
+            tuple(self.regions.get((index, network, winner)) for winner in range(len(row)))
+            for network, row in enumerate(wheel.model.regions)
+        )
+        return replace(wheel, model=replace(wheel.model, regions=regions))
 
 
 def assemble(mission: Mission, found: Synthesized) -> Plan:
@@ -53,10 +56,7 @@ def assemble(mission: Mission, found: Synthesized) -> Plan:
             )
             for n, x in enumerate(mission.loops)
         ),
-        wheels=tuple(
-            replace(wheel, model=replace(wheel.model, regions=found.regions_of(n)))
-            for n, wheel in enumerate(mission.wheels)
-        ),
+        wheels=tuple(found.certified(*pair) for pair in enumerate(mission.wheels)),
         actuators=mission.actuators,
         modes=mission.modes,
         invariant=found.invariant,

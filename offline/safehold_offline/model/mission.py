@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from safehold_offline.model.box import Box
-from safehold_offline.model.continuous import Continuous
 from safehold_offline.model.system import System
 from safehold_runtime.graph import Graph
 from safehold_runtime.plan import Actuators, Controller, ModeLogic, Ranges, Signal, Wheel
+
+if TYPE_CHECKING:
+    from safehold_offline.model.continuous import Continuous
 
 Shape = Literal["auto", "quadratic", "relu", "mixed"]
 # Hard is always required. These are the groups of claims that a mission may also require.
@@ -117,7 +119,7 @@ class Mission:
     applied: Graph
     modes: ModeLogic
     required: frozenset[Group]
-    continuous: Continuous | None = None  # None: each system file is taken to be the plant
+    continuous: "Continuous | None" = None  # None: each system file is taken to be the plant
     # None if no command depends on a wheel's speed, or if the continuous file covers that.
     tachometer: Tachometer | None = None
     latency: Latency = Latency()
@@ -129,6 +131,10 @@ class Mission:
     @property
     def period_s(self) -> Fraction:
         return Fraction(self.period_us, 10**6)
+
+    @property
+    def has_allowances(self) -> bool:
+        return bool(self.tachometer or self.latency.total_us)
 
 
 def qualified(names: Sequence[tuple[str, str]]) -> list[str]:

@@ -1,91 +1,39 @@
-"""Reads a mission's actuator stage: what the board sends, and what the plants make of it."""
+"""Reads an actuator stage that a mission writes out, or allocates to its wheels."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from safehold_offline.model.box import Box
-from safehold_offline.model.builder import Builder, Value, graph_of
+from safehold_offline.model.builder import Value, graph_of
+from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import MissionLoop, qualified
 from safehold_offline.read.expression import Scope
-from safehold_offline.read.fields import Exact, Formula, Range, for_each
-from safehold_offline.read.toml import Table
-from safehold_runtime.bundle import MAX_SIGNALS
+from safehold_offline.read.mission_file import ActuatorTable, AllocationTable, MissionFile
+from safehold_offline.read.stage import Stage
 from safehold_runtime.errors import InputError
-from safehold_runtime.graph import Graph, Op
-from safehold_runtime.plan import Actuators, Ranges, Signal
+from safehold_runtime.functions import Floats
+from safehold_runtime.graph import Graph
+from safehold_runtime.plan import Signal
 
 Matrix = list[list[Fraction]]
 
 
-class ActuatorTable(Table):
-    command: Formula
-    limits: Range
-    unit: str = ""
-
-
-class AllocationTable(Table):
-    commands: list[str]
-    limits: Range
-    feed_forward: Exact = Fraction(0)
-    unit: str = ""
-
-
-@dataclass(frozen=True, eq=False)
-class Stage:
-    signals: list[Signal]
-    limits: Box
-    sent: Graph
-    applied: Graph
-
-    @property
-    def depends_on_speed(self) -> bool:
-        """Whether a wheel's speed can change what the plants make of the signals."""
-        read = [np.arange(self.applied.inputs) >= len(self.signals)]
-        for node in self.applied.nodes[1:]:
-            operands = [read[operand] for operand in node.operands]
-            if node.op is Op.GATHER:
-                read.append(np.concatenate(operands)[node.data])
-            elif node.op is Op.DENSE:
-                read.append((node.data[:, :-1] != 0) @ operands[0])
-            else:
-                read.append(np.any([np.zeros(node.width, np.bool_), *operands], axis=0))
-        return bool(read[-1].any())
-
-    def actuators(self, path: Path, defaults: Mapping[str, Fraction]) -> Actuators:
-        names = [signal.name for signal in self.signals]
-        default = for_each(path, "default_command", defaults, names, Fraction(0))
-        bounds = self.limits.as_float32()
-        within = np.clip(np.array(default, np.float32), bounds.lower, bounds.upper)
-        for name, value, sent in zip(names, default, within.tolist(), strict=True):
-            # A limit is rounded inward, so a value at that limit moves by one float32.
-            if not math.isclose(value, sent, rel_tol=2**-22):
-                problem, remedy = (
-                    f"{float(value):g} is outside its limits",
-                    "Give a value within them.",
-                )
-                raise InputError(path, problem, remedy, f"default_command.{name}")
-        return Actuators(tuple(self.signals), _held_at_zero(self.sent, bounds), within)
-
-
 class StageReader:
-    def __init__(self, path: Path, loops: Sequence[MissionLoop], wheels: Sequence[str]) -> None:
-        self.path, self.loops, self.wheels = path, loops, wheels
-        self.owned = [(loop.name, command) for loop in loops for command in loop.commands]
-        if len(self.owned) > MAX_SIGNALS:
-            raise InputError(path, f"has more than {MAX_SIGNALS} commands", "Split the mission.")
-        self.full_names = [f"{loop}.{command.name}" for loop, command in self.owned]
-        self.names = qualified([(loop, command.name) for loop, command in self.owned])
+    def __init__(self, path: Path, file: MissionFile, loops: Sequence[MissionLoop]) -> None:
+        self.path, self.file, self.loops, self.wheels = path, file, loops, list(file.wheel)
+        owned = [(loop.name, command.name) for loop in loops for command in loop.commands]
+        self.full_names, self.names = list(map(".".join, owned)), qualified(owned)
 
-    def direct(self) -> Stage:
-        signals = [Signal(n, c.unit) for n, (_, c) in zip(self.names, self.owned, strict=True)]
-        limits = Box.of(pair for loop in self.loops for pair in loop.command_range.ranges)
-        same = graph_of(lambda commands, _: commands, len(signals), len(self.wheels))
-        return Stage(signals, limits, same, same)
+    def stage(self) -> Stage:
+        if table := self.file.allocation:
+            return self.allocated(
+                table, self.axes(table, [x.axis for x in self.file.wheel.values()])
+            )
+        return self.written(self.file.actuator, [x.applied for x in self.file.loop.values()])
 
     def written(
         self, actuators: Mapping[str, ActuatorTable], applied: Sequence[Mapping[str, str]]
@@ -139,6 +87,7 @@ class StageReader:
             Box.of([table.limits] * count),
             graph_of(lambda x: x.builder.dense(x, sending, exact=False), len(columns) + count),
             graph_of(lambda x: x.builder.dense(x, receiving, exact=True), 2 * count),
+            tuple(tuple(map(float, axis)) for axis in axes),
         )
 
     def _scope(self, names: list[str], *, exact: bool) -> Scope:
@@ -146,17 +95,9 @@ class StageReader:
         return Scope.over(self.path, names + speeds, exact=exact)
 
 
-def _held_at_zero(sent: Graph, limits: Ranges) -> Graph:
-    """No bound on rounding keeps a signal from crossing a limit of 0, so the board clips there."""
-    builder = Builder(sent.inputs)
-    signals = builder.embed(sent, builder.input)
-    for op, ends in ((Op.MAX, limits.lower), (Op.MIN, limits.upper)):
-        if (ends == 0).any():
-            held = builder.apply(op, signals, 0, exact=False)
-            signals = builder.gather(
-                [signals, held], np.arange(len(ends)) + len(ends) * (ends == 0)
-            )
-    return builder.finish(signals)
+def applied_at_rest(stage: Stage, signals: Floats) -> Any:
+    speeds = [0] * (stage.applied.inputs - len(signals))
+    return np.nan_to_num(evaluate_ideal(stage.applied, [*signals, *speeds]))
 
 
 def _graph(values: list[Value]) -> Graph:

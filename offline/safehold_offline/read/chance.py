@@ -2,25 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
-
-from pydantic import Field
 
 from safehold_offline.model.mission import Chance
 from safehold_offline.model.system import System
 from safehold_offline.read.expression import require_name
-from safehold_offline.read.fields import Probability, require_known
-from safehold_offline.read.system import MAX_HORIZON, NoiseTable, SystemFile
-from safehold_offline.read.toml import Table
-
-
-class ChanceTable(Table):
-    controller: Literal["network", "fallback"] = "network"
-    sensor_noise: dict[str, NoiseTable] = Field(default_factory=dict)
-    disturbance: dict[str, NoiseTable] = Field(default_factory=dict)
-    unsafe: str
-    at_least: Probability
-    horizon: int | None = Field(default=None, ge=1, le=MAX_HORIZON, strict=True)
+from safehold_offline.read.fields import require_known
+from safehold_offline.read.mission_file import ChanceTable
+from safehold_offline.read.system import SystemFile
 
 
 def read_chance(

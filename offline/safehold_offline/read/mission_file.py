@@ -1,25 +1,56 @@
 """The tables and keys of a mission file. docs/mission.md says what they mean."""
 
 from fractions import Fraction
+from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, StrictInt
 
 from safehold_offline.model.mission import Group, Shape
-from safehold_offline.read.actuators import (
-    ActuatorTable,
-    AllocationTable,
-)
-from safehold_offline.read.chance import ChanceTable
-from safehold_offline.read.fields import (
-    Exact,
-    Format,
-    Formula,
-    Range,
-    Size,
-)
-from safehold_offline.read.policy import PolicyTable
+from safehold_offline.read.fields import Exact, Format, Formula, Probability, Range, Size
+from safehold_offline.read.system import MAX_HORIZON, NoiseTable
 from safehold_offline.read.toml import Table
 from safehold_runtime.bundle import MAX_LOOPS, MAX_SIGNALS, MAX_WHEELS
+
+MAX_OBSERVATIONS = 256
+
+
+class ActuatorTable(Table):
+    command: Formula
+    limits: Range
+    unit: str = ""
+
+
+class AllocationTable(Table):
+    commands: list[str]
+    limits: Range
+    feed_forward: Exact = Fraction(0)
+    unit: str = ""
+
+
+class ChanceTable(Table):
+    controller: Literal["network", "fallback"] = "network"
+    sensor_noise: dict[str, NoiseTable] = Field(default_factory=dict)
+    disturbance: dict[str, NoiseTable] = Field(default_factory=dict)
+    unsafe: str
+    at_least: Probability
+    horizon: int | None = Field(default=None, ge=1, le=MAX_HORIZON, strict=True)
+
+
+class Normalisation(Table):
+    mean: list[Exact]
+    variance: list[Size]
+    epsilon: Size = Fraction(1, 10**8)
+    clip: Size | None = None
+
+
+class PolicyTable(Table):
+    network: str
+    output: StrictInt | str | None = None
+    observation: dict[str, Formula] = Field(min_length=1, max_length=MAX_OBSERVATIONS)
+    normalise: Normalisation | None = None
+    action: list[str] = Field(min_length=1, max_length=MAX_SIGNALS)
+    clip: Range | None = None
+    recorded: str | None = None
 
 
 class NetworkTable(Table):

@@ -7,15 +7,10 @@ import numpy as np
 
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder, widened
-from safehold_offline.model.mission import Allowances, Limits, MissionLoop
+from safehold_offline.model.mission import Allowances, Chance, Limits, MissionLoop
 from safehold_offline.model.system import System
-from safehold_offline.read.chance import read_chance
 from safehold_offline.read.expression import Scope
-from safehold_offline.read.fields import (
-    Range,
-    for_each,
-    require_known,
-)
+from safehold_offline.read.fields import Range, for_each, require_known
 from safehold_offline.read.mission_file import LimitsTable, LoopTable, MissionFile
 from safehold_offline.read.system import SystemFile
 from safehold_runtime.errors import InputError
@@ -50,9 +45,14 @@ def read_loop(
 
     late, plant = (mission.latency.sensing_s + mission.latency.command_s) / mission.period_s, None
     file.require_period(mission.period_s, table.period_constant, f"{place}.period_constant")
-    if late and not (plant := delayed_plant(file, table.period_constant, late)):
-        remedy = "To part the period at the latency, name the constant that is the step's length."
-        raise InputError(path, "this is missing", remedy, f"{place}.period_constant")
+    if late or table.period_constant:
+        from safehold_offline.read.latency import delayed_plant, require_still_in_no_time
+
+        if table.period_constant and not file.table.derivative:
+            require_still_in_no_time(file, table.period_constant)
+        if late and not (plant := delayed_plant(file, table.period_constant, late)):
+            remedy = "To part the period at the latency, name the constant that is its length."
+            raise InputError(path, "this is missing", remedy, f"{place}.period_constant")
     pending = [f"last_{command}" for command in commands] if late else []
     builder, (state, last) = Builder.with_parts(len(states), len(pending))
     scope = file.scope(state, path, exact=False)
@@ -61,6 +61,12 @@ def read_loop(
     network, fallback = _network(path, place, table, system, mission), builder.finish(law)
     if late and not mission.policy:
         network = widened(network, len(pending))
+    chances: tuple[Chance, ...] = ()
+    if table.probability:
+        from safehold_offline.read.chance import read_chance
+
+        within, stated = f"{place}.probability", table.probability.items()
+        chances = tuple(read_chance(path, within, key, one, file, system) for key, one in stated)
     return MissionLoop(
         name=name,
         system=system,
@@ -73,17 +79,9 @@ def read_loop(
         hard=_limits(path, f"{place}.hard", table.hard, file),
         fine=_limits(path, f"{place}.fine", table.fine, file) if table.fine else None,
         allowances=Allowances.none(len(commands)),
-        chances=tuple(
-            read_chance(path, f"{place}.probability", key, one, file, system)
-            for key, one in table.probability.items()
-        ),
+        chances=chances,
         delayed_plant=plant,
     )
-
-
-def delayed_plant(file: SystemFile, period_constant: str | None, late: Fraction) -> Graph | None:
-    can_part = late in (0, 1) or file.is_ode or period_constant
-    return file.delayed_plant(late, period_constant) if can_part else None
 
 
 def _network(

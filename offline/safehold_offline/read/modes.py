@@ -1,6 +1,7 @@
 """Reads a mode file: on its own, or as a mission's, where its inputs are the board's signals."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from safehold_offline.model.circuits import Design, Field
 from safehold_offline.model.modes import FlightModes
@@ -15,23 +16,6 @@ from safehold_runtime.signals import signal_widths
 _NONE = "none"
 _ANOMALIES = (_NONE, "A", "B", "C", "D")
 _BOARD_OUTPUTS = ("armed", "network", "fallback")
-_DEFAULT = b"""
-format = 1
-modes = ["disarmed", "fallback", "nominal"]
-commands = ["use_fallback", "use_network"]
-flags.held = { set = "command == use_fallback", clear = "command == use_network" }
-let.wanted = "command != use_fallback and (not held or command == use_network)"
-let.may_drive = "wanted and level_test and successor_test"
-transitions = [
-    { to = "disarmed", when = "not usable or breach" },
-    { from = "disarmed", to = "fallback", when = "arm_test" },
-    { from = "fallback", to = "nominal", when = "may_drive and entry_test" },
-    { from = "nominal", to = "fallback", when = "not may_drive" },
-]
-outputs.armed = "mode != disarmed"
-outputs.network = "mode == nominal"
-outputs.fallback = "usable and not network"
-"""
 
 
 def read_modes(source: Source) -> Design | FlightModes:
@@ -55,8 +39,7 @@ def read_flight_modes(source: Source, wheels: Sequence[str]) -> FlightModes:
 
 def default_flight_modes(wheels: Sequence[str]) -> FlightModes:
     """For a mission with no mode file: the network drives whenever the guard and ground allow."""
-    name = "the default mode logic"
-    return read_flight_modes(Source(name, None, {name: _DEFAULT}), wheels)
+    return read_flight_modes(Source.at(Path(__file__).with_name("default_modes.toml")), wheels)
 
 
 def _for_flight(source: Source, file: ModeFile, wheels: Sequence[str]) -> FlightModes:

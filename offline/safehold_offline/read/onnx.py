@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from safehold_offline.model.network import Network
-from safehold_offline.read.onnx_operators import OPERATORS, Call
+from safehold_offline.read.onnx_operators import Call, operators
 from safehold_offline.read.onnx_tensors import (
     MAX_NODES,
     MAX_WEIGHTS,
@@ -50,7 +49,8 @@ def read_onnx(source: Source, output: str | None = None) -> Graph:
 def read_network(source: Source, output: str | None = None) -> Network:
     model = load_model(source, output)
     nodes = _needed(model)
-    if unknown := sorted({_operator(node) for node in nodes} - set(OPERATORS)):
+    used = {_operator(node) for node in nodes}
+    if unknown := sorted(used - (supported := operators(used)).keys()):
         raise InputError(source.path, f"has an unsupported operator: {', '.join(unknown)}", _USE)
     place = ""
     try:
@@ -70,7 +70,7 @@ def read_network(source: Source, output: str | None = None) -> Network:
             inputs = [_look_up(known, name) for name in node.input]
             call = Call(tensors, inputs, _attributes(node), len(node.output), opset, model.batch)
             with np.errstate(all="ignore"):
-                result = OPERATORS[_operator(node)](call)
+                result = supported[_operator(node)](call)
             results = result if isinstance(result, list) else [result]
             for name, tensor in zip(node.output, results, strict=False):
                 if name in known:
@@ -108,10 +108,11 @@ def load_model(source: Source, output: str | None = None) -> Model:
         raise InputError(source.path, "is not an ONNX file, or is cut short", _COPY)
     if len(graph.node) > MAX_NODES:
         raise InputError(source.path, f"is past the limit of {MAX_NODES:,} steps", _EXPORT)
-    room = MAX_ONNX_BYTES
-    for tensor in [*graph.initializer, *(a.t for node in graph.node for a in node.attribute)]:
-        if tensor.data_location == TensorProto.EXTERNAL:
-            room -= _fetch(source, tensor, room)
+    tensors = [*graph.initializer, *(a.t for node in graph.node for a in node.attribute)]
+    if external := [one for one in tensors if one.data_location == TensorProto.EXTERNAL]:
+        from safehold_offline.read.onnx_external import fetch_all
+
+        fetch_all(source, external, MAX_ONNX_BYTES)
     stored = {tensor.name for tensor in graph.initializer}
     inputs = [one for one in graph.input if one.name not in stored]
     if not inputs or len({one.name for one in inputs}) < len(inputs):
@@ -123,35 +124,6 @@ def load_model(source: Source, output: str | None = None) -> Model:
     batch = max(1, *leading) if batched else 1
     shapes = {one.name: _input_shape(source, one, batched) for one in inputs}
     return Model(proto, shapes, (output,) if output else tuple(one.name for one in outputs), batch)
-
-
-def _fetch(source: Source, tensor: TensorProto, room: int) -> int:
-    """Put a tensor's external data in its place, and count the bytes."""
-    entries = {entry.key: str(entry.value) for entry in tensor.external_data}
-    location, place = entries.get("location", ""), f"tensor {tensor.name!r}"
-    # The evidence keeps a copy of every file read, so a network may not reach for any file.
-    if PureWindowsPath(location).anchor or ".." in PureWindowsPath(location).parts:
-        problem = f"its external data {location!r} is outside the network's folder"
-        raise InputError(source.path, problem, "Export it again.", place)
-    try:
-        data = source.beside(location).read(MAX_ONNX_BYTES)
-    except InputError as error:
-        problem = f"its external data {location!r} {error.problem}"
-        raise InputError(source.path, problem, "Keep that file beside this one.", place) from error
-    try:
-        start = int(entries.get("offset", 0))
-        end = start + int(entries.get("length", len(data) - start))
-    except ValueError as error:
-        raise InputError(source.path, "its offset is not a number", _COPY, place) from error
-    if not 0 <= start <= end <= len(data):
-        raise InputError(source.path, f"its external data {location!r} is cut short", _COPY, place)
-    if end - start > room:
-        problem = f"its external data is past the limit of {MAX_ONNX_BYTES:,} bytes"
-        raise InputError(source.path, problem, _EXPORT)
-    tensor.raw_data = data[start:end]
-    tensor.data_location = TensorProto.DEFAULT
-    del tensor.external_data[:]
-    return end - start
 
 
 def _holds_floats(one: ValueInfoProto) -> bool:

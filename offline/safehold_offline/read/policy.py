@@ -3,40 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
-
-from pydantic import Field, StrictInt
 
 from safehold_offline.model.builder import Value
 from safehold_offline.model.mission import MissionLoop
 from safehold_offline.read.expression import Scope, require_name
-from safehold_offline.read.fields import Exact, Formula, Range, Size
+from safehold_offline.read.mission_file import PolicyTable
 from safehold_offline.read.onnx import load_model, read_onnx
 from safehold_offline.read.sources import Source
-from safehold_offline.read.toml import Table
-from safehold_runtime.bundle import MAX_SIGNALS
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import Graph, Op
-
-MAX_OBSERVATIONS = 256
-
-
-class Normalisation(Table):
-    mean: list[Exact]
-    variance: list[Size]
-    epsilon: Size = Fraction(1, 10**8)
-    clip: Size | None = None
-
-
-class PolicyTable(Table):
-    network: str
-    output: StrictInt | str | None = None
-    observation: dict[str, Formula] = Field(min_length=1, max_length=MAX_OBSERVATIONS)
-    normalise: Normalisation | None = None
-    action: list[str] = Field(min_length=1, max_length=MAX_SIGNALS)
-    clip: Range | None = None
-    recorded: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

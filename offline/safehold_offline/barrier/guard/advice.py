@@ -7,7 +7,8 @@ from fractions import Fraction
 from functools import partial
 
 from safehold_offline.barrier.guard.search import find_guard
-from safehold_offline.check.loop import augmented_with_delay, nominal_range
+from safehold_offline.check.delay import augmented_with_delay
+from safehold_offline.check.loop import nominal_range
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.box import Box, scaled
 from safehold_offline.model.mission import MissionLoop

@@ -17,7 +17,7 @@ from safehold_offline.check.claims.guard import (
     guard_parts,
     guards_fine,
 )
-from safehold_offline.check.loop import augmented_with_delay
+from safehold_offline.check.delay import augmented_with_delay
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.mission import MissionLoop
 from safehold_offline.model.proof_file import encode_proof

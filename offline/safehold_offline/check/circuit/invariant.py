@@ -9,16 +9,13 @@ property if three obligations hold:
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Protocol, TypeVar
 
 from pysat.solvers import Cadical153, pysolvers
 
 from safehold_offline.model.circuits import Property, Trace
 from safehold_offline.model.verdict import Damaged, Mismatched, NotShown, Proved
-from safehold_offline.read.aiger import parse_aiger
 from safehold_runtime.circuit import Circuit
-from safehold_runtime.errors import InputError
 
 
 class _Inductive(Protocol):
@@ -34,16 +31,11 @@ def check_found(claim: Property, found: Found) -> Proved[Found]:
     return Proved(found)
 
 
-def check_proof(claim: Property, proof: bytes) -> Proved[bytes]:
-    """The proof is an invariant in AIGER."""
-    try:
-        invariant = parse_aiger(proof, Path("the invariant"))
-    except InputError as error:
-        raise Damaged(str(error).splitlines()[0]) from error
+def check_property(claim: Property, invariant: Circuit) -> Proved[Circuit]:
     check_invariant(claim, invariant)
     if claim.circuit.constraints and not can_start(claim.circuit):
         raise NotShown("no input meets the assumptions, so the property says nothing")
-    return Proved(proof)
+    return Proved(invariant)
 
 
 def check_invariant(claim: Property, invariant: Circuit) -> None:

@@ -1,10 +1,14 @@
 """The check of `safehold prove`'s evidence."""
 
+from pathlib import Path
+
 from safehold_offline.check.circuit.design import proof_name, read_design
-from safehold_offline.check.circuit.invariant import check_proof
+from safehold_offline.check.circuit.invariant import check_property
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.verdict import Checked, Damaged, Rejected, as_stated
+from safehold_offline.read.aiger import parse_aiger
 from safehold_offline.read.evidence import proof_file, subjects
+from safehold_runtime.circuit import Circuit
 from safehold_runtime.errors import InputError
 
 
@@ -20,8 +24,15 @@ def check_prove(evidence: Evidence) -> list[Checked]:
             answers.append(stated)
             continue
         try:
-            proof = proof_file(evidence, proof_name(index))
-            answers.append(Checked(claim.name, check_proof(claim, proof)))
+            invariant = aiger_invariant(proof_file(evidence, proof_name(index)))
+            answers.append(Checked(claim.name, check_property(claim, invariant)))
         except Rejected as error:
             answers.append(Checked(claim.name, error))
     return answers
+
+
+def aiger_invariant(stored: bytes) -> Circuit:
+    try:
+        return parse_aiger(stored, Path("the invariant"))
+    except InputError as error:
+        raise Damaged(str(error).splitlines()[0]) from error

@@ -26,7 +26,7 @@ FAMILIES = (
     Family("properties", "dar.properties", lambda m: m.modes.property_names),
     Family("regions", "wheel.regions", lambda m: m.wheels),
     Family("probability", "barrier.probability", lambda m: any(x.chances for x in m.loops)),
-    Family("allowances", "barrier.allowances", lambda m: m.tachometer or m.latency.total_us),
+    Family("allowances", "barrier.allowances", lambda m: m.has_allowances),
 )
 
 

@@ -18,7 +18,6 @@ from safehold_offline.check.engine.statement import (
     sensed,
 )
 from safehold_offline.check.loop import (
-    augmented_with_delay,
     command_error,
     controlled_step,
     nominal_range,
@@ -67,7 +66,11 @@ class GuardClaim(SplitClaim):
         return CONDITIONS[self.part].obligation(self.case(mission, parts))
 
     def case(self, mission: Mission, parts: Parts) -> "LoopCase":
-        loop, fine = augmented_with_delay(mission.loops[self.loop]), guards_fine(parts)
+        loop, fine = mission.loops[self.loop], guards_fine(parts)
+        if loop.delayed_plant:
+            from safehold_offline.check.delay import augmented_with_delay
+
+            loop = augmented_with_delay(loop)
         if self.group == "fine" and not fine:
             raise Mismatched("the guard is one for Hard alone")
         y, u = len(loop.states), len(loop.commands)

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from safehold_offline.check.claims.claim import Claim, Parts
+from safehold_offline.check.delay import augmented_with_delay
 from safehold_offline.check.engine.statement import clipped
-from safehold_offline.check.loop import augmented_with_delay, command_error
+from safehold_offline.check.loop import command_error
 from safehold_offline.check.stochastic.barrier import certified_bounds, rounded_down
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import call, graph_of

@@ -1,12 +1,15 @@
 """The properties that a mission's mode file states, under that file's assumptions."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
-from safehold_offline.check.circuit.invariant import check_proof
+from safehold_offline.check.circuit.invariant import check_property
 from safehold_offline.check.claims.claim import Assumption, Claim, Parts
 from safehold_offline.model.circuits import Property
 from safehold_offline.model.mission import Mission
+from safehold_runtime.packed import read_circuit
+from safehold_runtime.sections import Reader
 
 
 def claims(mission: Mission) -> Iterator[Claim]:
@@ -17,6 +20,7 @@ def claims(mission: Mission) -> Iterator[Claim]:
 @dataclass(frozen=True)
 class ModeProperty(Claim):
     index: int
+    in_aiger: bool = False
 
     checker = "invariant"
 
@@ -31,7 +35,16 @@ class ModeProperty(Claim):
         return [assumed] if mission.modes.circuit.constraints else []
 
     def check(self, mission: Mission, parts: Parts) -> str:
-        """The proof is an inductive invariant, in AIGER."""
+        """The proof is an inductive invariant."""
         name, circuit = mission.modes.property_names[self.index], mission.modes.circuit
-        check_proof(Property(name, circuit, circuit.bad[self.index]), parts["proof"])
+        if self.in_aiger:
+            from safehold_offline.check.circuit.prove import aiger_invariant
+
+            invariant = aiger_invariant(parts["proof"])
+        else:
+            invariant = read_circuit(Reader(parts["proof"]), "invariant", len(circuit.latches))
+        check_property(Property(name, circuit, circuit.bad[self.index]), invariant)
         return "exact"
+
+    def as_of(self, evidence_format: int) -> Self:
+        return replace(self, in_aiger=evidence_format == 1)

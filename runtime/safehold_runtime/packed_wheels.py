@@ -1,0 +1,67 @@
+"""Wheels and their models as sections of a payload."""
+
+from collections.abc import Sequence
+
+from safehold_runtime.friction import BINS
+from safehold_runtime.graph import Graph
+from safehold_runtime.packed import read_graph, write_graph
+from safehold_runtime.plan import Wheel
+from safehold_runtime.refusal import BundleRefused, Refusal, require
+from safehold_runtime.sections import Reader, Writer
+from safehold_runtime.wheel import CLASSES, WheelModel
+
+
+def write_wheels(out: Writer, wheels: Sequence[Wheel]) -> None:
+    """Models are most of a bundle, and wheels often share one, so each is stored once."""
+    owners: dict[bytes, int] = {}
+    for index, wheel in enumerate(wheels):
+        alone = Writer()
+        write_wheel_model(alone, wheel.model)
+        owner = owners.setdefault(alone.finish(), index)
+        out.texts((wheel.name,))
+        out.floats(wheel.speed_limit_rad_s)
+        if owner == index:
+            out.words((wheel.debounce,))
+            write_wheel_model(out, wheel.model)
+        else:
+            out.words((wheel.debounce, owner))
+
+
+def read_wheels(source: Reader, count: int) -> tuple[Wheel, ...]:
+    wheels: list[Wheel] = []
+    for index in range(count):
+        (name,), (speed_limit,), words = source.texts(1), source.floats(1), source.words()
+        require(len(words) in (1, 2), Refusal.BAD_SECTION, "wrong size")
+        debounce, *owner = words
+        require(speed_limit > 0 and debounce > 0, Refusal.BAD_VALUE, f"{name}: its speed limit")
+        require(not owner or owner[0] < index, Refusal.BAD_VALUE, f"{name}: its model's owner")
+        model = wheels[owner[0]].model if owner else read_wheel_model(source, name)
+        wheels.append(Wheel(name, float(speed_limit), debounce, model))
+    return tuple(wheels)
+
+
+def write_wheel_model(out: Writer, model: WheelModel) -> None:
+    out.floats(model.settings)
+    for network, regions in zip(model.networks, model.regions, strict=True):
+        write_graph(out, network)
+        out.words(region is not None for region in regions)
+        for region in filter(None, regions):
+            write_graph(out, region)
+
+
+def read_wheel_model(source: Reader, name: str) -> WheelModel:
+    settings = source.floats()
+    (pulses, pulse_regions), (steps, step_regions) = (
+        (read_graph(source, f"{name}.{stage}", BINS, CLASSES), _read_regions(source, name))
+        for stage in "CD"
+    )
+    try:
+        return WheelModel(settings, (pulses, steps), (pulse_regions, step_regions))
+    except ValueError as error:
+        raise BundleRefused(Refusal.BAD_VALUE, f"{name}: {error}") from error
+
+
+def _read_regions(source: Reader, name: str) -> tuple[Graph | None, ...]:
+    present = source.words(CLASSES)
+    require(max(present) <= 1, Refusal.BAD_VALUE, f"{name}: its list of regions")
+    return tuple(read_graph(source, f"{name}.region", BINS, None) if p else None for p in present)
