@@ -10,6 +10,7 @@ import pytest
 
 from safehold_models.examples import copy_example
 from safehold_offline.check.folder import check_folder
+from safehold_runtime.bundle import decode_plan
 from safehold_runtime.image import read_public_key
 from support.command import assert_bad_input, safehold
 from support.files import contents, edit
@@ -33,8 +34,8 @@ def test_the_inner_barrier_is_exported_as_a_relu_network(pointing_build):
 
 def test_the_report_has_every_claim_and_a_plot(pointing_build):
     page = (pointing_build.out / "report.html").read_text()
-    for claim in safehold("check", pointing_build.out, "--json").json["claims"]:
-        assert claim["name"] in page
+    for claim in decode_plan((pointing_build.out / "payload.bin").read_bytes()).claims:
+        assert f'<th scope="row">{claim}</th>' in page
     assert "data:image/png;base64," in page
 
 
@@ -90,6 +91,7 @@ def test_an_unsafe_set_is_reported_and_judged_like_a_hard_limit(mission, pendulu
 
 def test_a_planted_mode_bug_is_refuted(mission, pendulum_build, tmp_path):
     edit(mission.parent / "modes.toml", 'when = "not may_drive"', 'when = "not level_test"')
+    shutil.copytree(pendulum_build.out / "cache", tmp_path / "out/cache")
     run, claims = certify(mission, pendulum_build, tmp_path / "out")
     assert (run.code, claims["modes"]["verdict"]) == (1, "refuted")
     assert "successor_test" in claims["modes"]["counterexample"]

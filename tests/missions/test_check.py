@@ -21,6 +21,8 @@ from safehold_runtime.image import read_public_key
 from support.command import assert_bad_input, safehold
 from support.files import write_output
 
+pytestmark = pytest.mark.xdist_group("check")  # so that `BOUNDS` is filled once
+
 SEARCH_TOOLS = ("torch", "maraboupy", "onnxruntime", "scipy", "highspy", "matplotlib", "imgtool")
 
 
@@ -71,6 +73,18 @@ def test_a_damaged_build_is_not_signed(pendulum_build, copy):
     next((copy / "evidence/proofs").glob("*fallback*")).unlink()
     assert safehold("sign", copy, "--key", pendulum_build.key).code == 1
     assert not (copy / "bundle.bin").exists()
+
+
+def test_a_rejection_has_a_code(pendulum_build, tmp_path):
+    forgery = Forgery(pendulum_build, tmp_path)
+    forgery.levels(arm=2.0)
+    proofs = dict(forgery.evidence.proofs)
+    del proofs["00-pendulum.start.proof"]
+    forgery.evidence = replace(forgery.evidence, proofs=proofs | {"06-motor.proof": b"?"})
+    forgery.failures()
+    claims = safehold("check", tmp_path, "--json").json["claims"]
+    codes = {one["name"]: one["code"] for one in claims if "code" in one}
+    assert codes == {"pendulum.start": "absent", "pendulum.arm": "not-shown", "motor": "damaged"}
 
 
 def test_a_missing_proof_is_named(copy):

@@ -1,6 +1,5 @@
 """Any policy under the guard, in a loop with latency."""
 
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -136,6 +135,5 @@ def test_a_failure_says_which_number_to_change(tmp_path):
     assert {one["loop"] for one in advice.values()} == {"x"}
     assert advice["all sensor_noise"]["proves"] is advice["latency"]["proves"] is None
     assert advice["fault.push"]["proves"] in (tmp_path / "out/report.html").read_text()
-    shutil.rmtree(tmp_path / "out")
     edit(mission, "[-0.16, 0.16]", advice["fault.push"]["proves"])
     assert safehold("certify", mission, "--out", tmp_path / "out").code == 0
