@@ -23,7 +23,7 @@ from functools import partial
 from pathlib import Path
 from select import select
 
-from safehold_offline.model.circuits import to_aiger
+from safehold_offline.model.aiger import to_aiger
 from safehold_offline.read.aiger import parse_aiger
 
 COLUMNS = ("file", "tool", "outcome", "shortest", "seconds", "megabytes")

@@ -13,7 +13,7 @@ from pathlib import Path
 from safehold_runtime.bundle import load_bundle
 from safehold_runtime.console import table
 from safehold_runtime.link import Tick
-from safehold_runtime.packed import write_wheel_model
+from safehold_runtime.packed_wheels import write_wheel_model
 from safehold_runtime.sections import Writer
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

@@ -6,8 +6,9 @@ from contextlib import chdir
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from safehold_runtime.files import read_limited, write_whole
+from safehold_runtime.files import read_limited
 from safehold_runtime.image import MAX_KEY_BYTES
+from safehold_runtime.writing import write_whole
 from safehold_sim.plants.own import load_maker, read_source
 from safehold_sim.results.outcome import Outcome
 from safehold_sim.rig import ENDINGS, Flight, Rig

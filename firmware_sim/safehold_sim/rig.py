@@ -9,8 +9,9 @@ from pathlib import Path
 
 from safehold_runtime.errors import InputError
 from safehold_runtime.events import EventKind
-from safehold_runtime.files import unwritable, write_whole
+from safehold_runtime.files import unwritable
 from safehold_runtime.refusal import Refusal
+from safehold_runtime.writing import write_whole
 from safehold_sim.boards.registry import BOARDS
 from safehold_sim.boards.simulated import no_room_for_store
 from safehold_sim.flying.log import heading, open_records, write_line

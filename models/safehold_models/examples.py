@@ -4,7 +4,8 @@ import filecmp
 from pathlib import Path
 
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import unwritable, write_whole
+from safehold_runtime.files import unwritable
+from safehold_runtime.writing import write_whole
 
 _HERE = Path(__file__).parent
 EXAMPLES = ("pointing", "three-axis", "pendulum", "cubesat")

@@ -9,7 +9,7 @@ from safehold_offline.report.output.folder import claimed
 from safehold_offline.signing import sign_payload
 from safehold_runtime.bundle import decode_plan
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import write_whole
+from safehold_runtime.writing import write_whole
 
 
 def sign_folder(folder: Path, key: Ed25519PrivateKey) -> Review:

@@ -13,8 +13,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from safehold_offline.report.output.files import writing
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import read_limited, write_new
+from safehold_runtime.files import read_limited
 from safehold_runtime.image import HEADER_BYTES, MAX_KEY_BYTES, Image, verify_image
+from safehold_runtime.writing import write_new
 
 _SHARED = stat.S_IRGRP | stat.S_IWGRP | stat.S_IROTH | stat.S_IWOTH
 

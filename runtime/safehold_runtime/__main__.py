@@ -1,9 +1,14 @@
 """The entry point. It imports next to nothing, so that an early Ctrl-C is caught too."""
 
+import atexit
+import gc
 import sys
 
 
 def main() -> None:
+    # Imports make many objects that last. Collecting among them is a fifth of a short command.
+    gc.set_threshold(50_000, 20, 20)
+    atexit.register(gc.freeze)
     try:
         from safehold_runtime import cli
     except KeyboardInterrupt:

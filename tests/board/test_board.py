@@ -14,10 +14,11 @@ from safehold_runtime.board import Board
 from safehold_runtime.bundle import Refusal
 from safehold_runtime.errors import InputError
 from safehold_runtime.events import Driver
-from safehold_runtime.files import read_limited, write_whole
+from safehold_runtime.files import read_limited
 from safehold_runtime.flash import open_flash
 from safehold_runtime.ground import Ground, LinkError
 from safehold_runtime.port import open_port
+from safehold_runtime.writing import write_whole
 from support.boards import NOT_BASE, MemoryFlash, board_process, cable
 from support.command import Run, assert_bad_input, in_process, safehold
 from support.firmware import Rig

@@ -8,6 +8,7 @@ import pytest
 
 from safehold_offline.certify.pack import bind
 from safehold_offline.check.claims import mission_claims
+from safehold_offline.check.engine import splits
 from safehold_offline.check.folder import check_folder
 from safehold_offline.check.stochastic.barrier import certified_bounds
 from safehold_offline.jobs.cache import key_of
@@ -18,7 +19,7 @@ from safehold_offline.signing import read_private_key, sign_payload
 from safehold_runtime.bundle import decode_plan, encode_plan
 from safehold_runtime.graph import Op
 from safehold_runtime.image import read_public_key
-from support.command import assert_bad_input, safehold
+from support.command import assert_bad_input, in_process, safehold
 from support.files import write_output
 
 pytestmark = pytest.mark.xdist_group("check")  # so that `BOUNDS` is filled once
@@ -75,14 +76,21 @@ def test_a_damaged_build_is_not_signed(pendulum_build, copy):
     assert not (copy / "bundle.bin").exists()
 
 
-def test_a_rejection_has_a_code(pendulum_build, tmp_path):
+def test_the_reference_checker_takes_the_fast_ones_place(pendulum_build, monkeypatch):
+    monkeypatch.setattr(splits, "_open_lane", None)
+    assert in_process("check", pendulum_build.out, "--reference").code == 0
+    assert in_process("check", pendulum_build.out).code == 70
+
+
+@pytest.mark.parametrize("options", [[], ["--reference"]])
+def test_a_rejection_has_a_code(pendulum_build, tmp_path, options):
     forgery = Forgery(pendulum_build, tmp_path)
     forgery.levels(arm=2.0)
     proofs = dict(forgery.evidence.proofs)
     del proofs["00-pendulum.start.proof"]
     forgery.evidence = replace(forgery.evidence, proofs=proofs | {"06-motor.proof": b"?"})
     forgery.failures()
-    claims = safehold("check", tmp_path, "--json").json["claims"]
+    claims = in_process("check", tmp_path, "--json", *options).json["claims"]
     codes = {one["name"]: one["code"] for one in claims if "code" in one}
     assert codes == {"pendulum.start": "absent", "pendulum.arm": "not-shown", "motor": "damaged"}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from safehold_offline.model.circuits import to_aiger
+from safehold_offline.model.aiger import to_aiger
 from safehold_offline.read.aiger import parse_aiger, read_aiger
 from safehold_offline.read.sources import Source
 from safehold_runtime.circuit import Circuit, Latch

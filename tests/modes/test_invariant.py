@@ -3,10 +3,13 @@ from dataclasses import replace
 
 import pytest
 
-from safehold_offline.check.circuit.invariant import check_invariant, check_proof, replay
+from safehold_offline.check.circuit.answers import replay
+from safehold_offline.check.circuit.invariant import check_invariant, check_property
+from safehold_offline.check.circuit.prove import aiger_invariant
 from safehold_offline.dar.engine.decide import decide
 from safehold_offline.jobs import Deadline
-from safehold_offline.model.circuits import Property, Trace, to_aiger
+from safehold_offline.model.aiger import to_aiger
+from safehold_offline.model.circuits import Property, Trace
 from safehold_offline.model.verdict import Proved, Rejected
 from safehold_runtime.circuit import FALSE, TRUE, Circuit, Latch
 from support.circuits import proves, random_property
@@ -61,10 +64,10 @@ def test_the_checker_agrees_with_enumeration_on_damaged_invariants():
 
 def test_a_cut_proof_is_rejected():
     proof = to_aiger(BOTH_LOW)
-    check_proof(SHUT, proof)
+    check_property(SHUT, aiger_invariant(proof))
     for length in range(len(proof) - 1):
         with pytest.raises(Rejected):
-            check_proof(SHUT, proof[:length])
+            check_property(SHUT, aiger_invariant(proof[:length]))
 
 
 def test_replay_accepts_only_a_real_failure():

@@ -10,7 +10,7 @@ import pytest
 
 from safehold_offline.check.circuit.prove import check_prove
 from safehold_offline.check.folder import check_folder
-from safehold_offline.model.circuits import to_aiger
+from safehold_offline.model.aiger import to_aiger
 from safehold_offline.model.verdict import Rejected
 from safehold_offline.read.evidence import read_evidence
 from safehold_runtime.circuit import Circuit, Latch

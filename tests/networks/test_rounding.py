@@ -25,7 +25,7 @@ from safehold_offline.networks.onnx_runtime import LEVELS
 from safehold_offline.networks.reference import Reference, bounds_at, require_agreement
 from safehold_offline.read.certificates import encode_certificates
 from safehold_offline.read.onnx import read_onnx
-from safehold_offline.read.onnx_operators import OPERATORS
+from safehold_offline.read.onnx_operators import operators
 from safehold_offline.read.sources import Source
 from safehold_offline.read.system import read_system
 from safehold_offline.search.split import prove
@@ -167,7 +167,7 @@ def samples(width):
 
 def test_every_operator_has_a_case():
     tried = {one.op_type for case in CASES.values() for one in case.graph.node}
-    assert {name.rpartition(".")[2] for name in OPERATORS} == tried
+    assert {name.rpartition(".")[2] for name in operators(["one that loads every group"])} == tried
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -12,7 +12,7 @@ from safehold_offline.report.output.folder import claimed
 from safehold_offline.report.output.proofs import proof_folder
 from safehold_offline.signing import generate_keys
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import write_whole
+from safehold_runtime.writing import write_whole
 from support.files import contents, write_output
 
 OLD = Evidence("barrier", ("a.toml",), {"a.toml": b"old"}, {"step.proof": b"1"})

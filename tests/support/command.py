@@ -36,7 +36,7 @@ def safehold(*arguments, cwd=None, without=()):
     """`without` names packages that cannot be imported in that process."""
     program = (
         f"import sys; sys.modules.update(dict.fromkeys({list(without)!r}));"
-        "from safehold_runtime.cli import main; main()"
+        "from safehold_runtime.__main__ import main; main()"
     )
     done = subprocess.run(
         [sys.executable, "-c", program, *map(str, arguments)],

@@ -6,7 +6,8 @@ from itertools import chain
 from pathlib import Path
 
 from safehold_offline.read.sources import Source
-from safehold_offline.read.toml import parse_toml, suggest, validated
+from safehold_offline.read.syntax import suggest
+from safehold_offline.read.toml import parse_toml, validated
 from safehold_runtime.errors import InputError
 from safehold_runtime.plan import Plan
 from safehold_sim.build import Build

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from safehold_offline.read.fields import Format
-from safehold_offline.read.toml import Table, suggest
+from safehold_offline.read.syntax import suggest
+from safehold_offline.read.toml import Table
 from safehold_runtime.events import EventKind, Finding, Restart
 from safehold_runtime.wheel import LABELS
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from safehold_offline.model.mission import Latency
-from safehold_offline.read.toml import suggest
+from safehold_offline.read.syntax import suggest
 from safehold_runtime.errors import InputError
 from safehold_sim.build import Build
 from safehold_sim.scenario.schema import BiasFault, DisturbanceFault, Scenario, Spacecraft

@@ -10,8 +10,8 @@ from safehold_offline.check.loop import nominal_range
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Mission
 from safehold_offline.model.obligation import Reals
-from safehold_offline.model.system import point_in_words
 from safehold_offline.model.verdict import Refuted, Unknown
+from safehold_offline.model.words import point_in_words
 from safehold_offline.read.mission import MissionFiles
 from safehold_offline.search.margins import tightest
 from safehold_offline.search.prover import Failure, SplitProver

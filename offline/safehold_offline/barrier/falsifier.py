@@ -16,7 +16,7 @@ from safehold_offline.jobs import Deadline
 from safehold_offline.model.box import Box
 from safehold_offline.model.ideal import evaluate_as_flown, evaluate_ideal
 from safehold_offline.model.obligation import Reals
-from safehold_offline.model.system import point_in_words
+from safehold_offline.model.words import point_in_words
 from safehold_runtime.console import table
 from safehold_runtime.graph import Graph
 

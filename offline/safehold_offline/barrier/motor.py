@@ -7,8 +7,8 @@ from safehold_offline.barrier.commands import refuted_if_sent
 from safehold_offline.check.claims.motor import Motor
 from safehold_offline.model.ideal import evaluate_as_flown
 from safehold_offline.model.obligation import Reals
-from safehold_offline.model.system import point_in_words
 from safehold_offline.model.verdict import Refuted
+from safehold_offline.model.words import point_in_words
 from safehold_offline.read.mission import MissionFiles
 from safehold_offline.search.prover import Failure, SplitProver
 from safehold_offline.search.split import Stuck

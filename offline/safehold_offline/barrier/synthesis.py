@@ -13,8 +13,8 @@ from safehold_offline.model.barrier import Barrier
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Shape
 from safehold_offline.model.obligation import Obligation, Reals, SplitProof
-from safehold_offline.model.system import point_in_words
 from safehold_offline.model.verdict import Candidate, Refuted, Unknown
+from safehold_offline.model.words import point_in_words
 from safehold_offline.search.split import MAX_LEAVES, prove
 
 _log = logging.getLogger("safehold")

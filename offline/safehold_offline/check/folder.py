@@ -15,7 +15,6 @@ from safehold_offline.model.verdict import (
     Mismatched,
     Refused,
     Rejected,
-    as_stated,
     overall,
 )
 from safehold_offline.read.evidence import read_evidence
@@ -73,36 +72,14 @@ def check_folder(folder: Path, trusted_key: Ed25519PublicKey | None = None) -> R
 def check_evidence(evidence: Evidence, payload: bytes | None = None) -> list[Checked]:
     try:
         if payload is None:
-            return _without_bundle(evidence)
+            from safehold_offline.check.standalone import check_standalone
+
+            return check_standalone(evidence)
         if evidence.kind != "certify":
             raise Mismatched("no bundle belongs to this evidence")
         return check_mission(payload, evidence)
     except (Rejected, BundleRefused, InputError) as error:
         return _failed("evidence", error)
-
-
-def _without_bundle(evidence: Evidence) -> list[Checked]:
-    """Each checker is imported only for evidence of its kind."""
-    # Of the others, a part can be proved though the whole is not.
-    is_whole = evidence.kind in ("certify", "verify")
-    if is_whole and (stated := as_stated(" meets ".join(evidence.subjects), evidence.stated())):
-        return [stated]
-    match evidence.kind:
-        case "barrier":
-            from safehold_offline.check.stochastic.barrier import check_barrier
-
-            return check_barrier(evidence)
-        case "verify":
-            from safehold_offline.check.network.verify import check_verify
-
-            return check_verify(evidence)
-        case "prove":
-            from safehold_offline.check.circuit.prove import check_prove
-
-            return check_prove(evidence)
-        case "certify":
-            raise Absent("there is no bundle: certify writes none if a required claim fails")
-    raise Damaged("the evidence is of no known kind")
 
 
 def _failed(name: str, error: Rejected | BundleRefused | InputError) -> list[Checked]:

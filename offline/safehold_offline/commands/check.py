@@ -35,14 +35,23 @@ def _withdraw(context: click.Context, _: click.Parameter, junit: Path | None) ->
 @click.argument("folder", type=Path, metavar="DIR")
 @click.option("--trust", type=Path, metavar="PUB", help="Require a bundle signed with this key.")
 @click.option("--junit", type=Path, metavar="FILE", is_eager=True, callback=_withdraw, help=_JUNIT)
+@click.option("--reference", is_flag=True, help="Bound with the short, slow reference checker.")
 @console.json_option
-def check(folder: Path, trust: Path | None, junit: Path | None, as_json: bool) -> None:
+def check(
+    folder: Path, trust: Path | None, junit: Path | None, reference: bool, as_json: bool
+) -> None:
     """Check every proof again, from the bundle and evidence alone."""
     from safehold_offline.check.folder import BUNDLE, check_folder
     from safehold_runtime.image import read_public_key
 
     def run() -> "Review":
-        return check_folder(folder, read_public_key(trust) if trust else None)
+        key = read_public_key(trust) if trust else None
+        if not reference:
+            return check_folder(folder, key)
+        from safehold_offline.check.engine.reference import by_reference
+
+        with by_reference():
+            return check_folder(folder, key)
 
     if junit:
         from safehold_offline.report.checked import with_junit

@@ -44,6 +44,7 @@ _COMPETITION = {
 @console.json_option
 def prove(
     file: Path,
+    *,
     engine: Literal["dar", "bmc"] | None,
     published_order: bool,
     sequences: bool,

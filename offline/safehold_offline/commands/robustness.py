@@ -53,6 +53,7 @@ from safehold_runtime.verdict import Word
 def robustness(
     model: Path,
     labels: Path,
+    *,
     out: Path,
     perturbations: tuple[str, ...],
     strengths: int,

@@ -17,7 +17,8 @@ from safehold_offline.dar.explain.waveform import waveform
 from safehold_offline.dar.explain.words import Words
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.jobs.workers import TIMED_OUT, hand_in
-from safehold_offline.model.circuits import Design, Legend, Property, to_aiger
+from safehold_offline.model.aiger import to_aiger
+from safehold_offline.model.circuits import Design, Legend, Property
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.verdict import Proved, Refuted, Unknown
 from safehold_offline.read.sources import Source
@@ -126,7 +127,7 @@ def _warnings(
     design: Design, decisions: Sequence[Decision], workers: Workers, deadline: Deadline, seed: int
 ) -> tuple[Notice, ...]:
     some_proved = any(isinstance(decision.verdict, Proved) for decision in decisions)
-    if not design.probes and not (design.circuit.constraints and some_proved):
+    if not design.is_mode_file and not (design.circuit.constraints and some_proved):
         return ()
     job = partial(find_notices, design, deadline, seed)
     (found,) = workers.map([job], Deadline(deadline.at + _GRACE_S))

@@ -16,7 +16,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from safehold_offline.read.evidence import MAX_EVIDENCE_BYTES
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import read_limited, write_whole
+from safehold_runtime.files import read_limited
+from safehold_runtime.writing import write_whole
 
 _log = logging.getLogger("safehold")
 

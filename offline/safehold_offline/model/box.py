@@ -84,14 +84,6 @@ class Box:
         return Ranges(np.minimum(lower32, upper32), upper32)
 
 
-def scaled(
-    ends: tuple[Fraction, Fraction], factor: Fraction, about: Fraction | None = None
-) -> tuple[Fraction, Fraction]:
-    """A range, made wider or narrower about a point, by default its middle."""
-    about = (ends[0] + ends[1]) / 2 if about is None else about
-    return about + factor * (ends[0] - about), about + factor * (ends[1] - about)
-
-
 def as_float(number: Fraction) -> float:
     """Within one float64 of the number, and a float32 only if the number is one.
 

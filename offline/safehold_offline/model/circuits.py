@@ -1,8 +1,8 @@
 """Circuits as their users see them: named signals, properties and runs."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar
 
 from safehold_runtime.circuit import Circuit
 
@@ -38,34 +38,15 @@ class Property:
 
 
 @dataclass(frozen=True)
-class Probe:
-    """Something that the author of a mode file must have meant to be possible."""
-
-    kind: Literal["mode", "transition", "premise"]
-    subject: str  # the mode's name, the transition's number, or the property's name
-    happens: Property  # broken by just the runs in which it happens; its meaning is the warning
-
-
-@dataclass(frozen=True)
-class Arrow:
-    """A transition, as its author wrote it."""
-
-    sources: tuple[str, ...]  # empty: any mode
-    target: str
-    label: str
-
-
-@dataclass(frozen=True)
 class Design:
     """What a circuit file or a mode file says."""
 
     circuit: Circuit
     legend: Legend
     properties: tuple[Property, ...]  # their circuits have the same inputs and latches
-    # Only a mode file has these, and no proof depends on them.
-    arrows: tuple[Arrow, ...] = ()
-    probes: tuple[Probe, ...] = ()
-    assumptions: tuple[str, ...] = ()  # the circuit's constraints, in the user's words
+    assumptions: tuple[str, ...] = ()  # a mode file's constraints, in the user's words
+
+    is_mode_file: ClassVar[bool] = False
 
 
 @dataclass(frozen=True)
@@ -95,36 +76,3 @@ def cone(circuit: Circuit, literals: Iterable[int]) -> set[int]:
             elif variable >= first_latch:
                 waiting.append(circuit.latches[variable - first_latch].next)
     return found
-
-
-def to_aiger(circuit: Circuit, binary: bool = False, symbols: Iterable[str] = ()) -> bytes:
-    """As AIGER 1.9. A symbol is a line such as "i0 start"."""
-    roots = circuit.outputs, circuit.bad, circuit.constraints
-    counts = [circuit.variables - 1, circuit.inputs, len(circuit.latches)]
-    counts += [len(circuit.outputs), len(circuit.gates)]
-    if circuit.bad or circuit.constraints:
-        counts += [len(circuit.bad), len(circuit.constraints)]
-    rows: list[Sequence[object]] = [("aig" if binary else "aag", *counts)]
-    if not binary:
-        rows += [(circuit.input_literal(index),) for index in range(circuit.inputs)]
-    for index, latch in enumerate(circuit.latches):
-        literal = circuit.latch_literal(index)
-        row = literal, latch.next, literal if latch.reset is None else int(latch.reset)
-        rows.append(row[1:] if binary else row)
-    rows += [(literal,) for section in roots for literal in section]
-    packed = bytearray()
-    for number, pair in enumerate(circuit.gates, circuit.first_gate):
-        if binary:
-            packed.extend(_seven_bits_a_byte(2 * number - max(pair)))
-            packed.extend(_seven_bits_a_byte(max(pair) - min(pair)))
-        else:
-            rows.append((2 * number, *pair))
-    text = "".join(" ".join(map(str, row)) + "\n" for row in rows)
-    return text.encode() + packed + "".join(f"{line}\n" for line in symbols).encode()
-
-
-def _seven_bits_a_byte(number: int) -> Iterator[int]:
-    while number >= 0x80:
-        yield 0x80 | number & 0x7F
-        number >>= 7
-    yield number

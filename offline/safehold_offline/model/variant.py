@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
-from safehold_offline.model.box import Box, scaled
+from safehold_offline.model.box import Box
 from safehold_offline.model.system import Noise, System
 
 ALL_SENSORS = "sensor_noise"
@@ -57,3 +57,11 @@ def pinned(system: System, upper_ends: tuple[bool, ...]) -> System:
             value = noise.upper if ends.pop(0) else noise.lower
             held[name] = Noise("range", value, value)
     return replace(system, disturbances=held)
+
+
+def scaled(
+    ends: tuple[Fraction, Fraction], factor: Fraction, about: Fraction | None = None
+) -> tuple[Fraction, Fraction]:
+    """A range, made wider or narrower about a point, by default its middle."""
+    about = (ends[0] + ends[1]) / 2 if about is None else about
+    return about + factor * (ends[0] - about), about + factor * (ends[1] - about)

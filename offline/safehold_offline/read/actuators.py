@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -95,9 +94,9 @@ class StageReader:
         return Scope.over(self.path, names + speeds, exact=exact)
 
 
-def applied_at_rest(stage: Stage, signals: Floats) -> Any:
+def applied_at_rest(stage: Stage, signals: Floats) -> list[float]:
     speeds = [0] * (stage.applied.inputs - len(signals))
-    return np.nan_to_num(evaluate_ideal(stage.applied, [*signals, *speeds]))
+    return list(map(float, np.nan_to_num(evaluate_ideal(stage.applied, [*signals, *speeds]))))
 
 
 def _graph(values: list[Value]) -> Graph:

@@ -13,8 +13,9 @@ from safehold_offline.model.mission import MissionLoop
 from safehold_offline.read.expression import Scope
 from safehold_offline.read.fields import Format, Formula, Range, Size, StrictBound, for_each
 from safehold_offline.read.sources import Source
+from safehold_offline.read.syntax import suggest
 from safehold_offline.read.system import MAX_DISTURBANCES
-from safehold_offline.read.toml import Table, read_toml, suggest
+from safehold_offline.read.toml import Table, read_toml
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import Graph, Op
 

@@ -16,8 +16,7 @@ from pathlib import Path
 from safehold_offline.model.box import as_float
 from safehold_offline.model.builder import Builder, Value
 from safehold_offline.read.fields import exact_number, for_each
-from safehold_offline.read.syntax import one_line, parse_expression, shortened
-from safehold_offline.read.toml import suggest
+from safehold_offline.read.syntax import one_line, parse_expression, shortened, suggest
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import Op
 

@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import PlainValidator
 
-from safehold_offline.read.toml import suggest
+from safehold_offline.read.syntax import suggest
 from safehold_runtime.errors import InputError
 
 T = TypeVar("T")

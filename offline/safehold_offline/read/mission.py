@@ -12,12 +12,11 @@ from safehold_offline.read.mission_file import MissionFile
 from safehold_offline.read.mission_loop import read_loop
 from safehold_offline.read.modes import default_flight_modes, read_flight_modes
 from safehold_offline.read.sources import Source
-from safehold_offline.read.stage import Stage, read_stage
+from safehold_offline.read.stage import Stage, direct_stage, require_one_stage
 from safehold_offline.read.system import SystemFile
 from safehold_offline.read.toml import read_toml
 from safehold_runtime.errors import InputError
-from safehold_runtime.functions import Floats
-from safehold_runtime.plan import Signal
+from safehold_runtime.plan import Actuators, Signal
 
 if TYPE_CHECKING:
     from safehold_offline.read.policy import PolicyFile
@@ -57,14 +56,13 @@ def read_mission_files(source: Source) -> MissionFiles:
     loops = tuple(read_loop(path, name, table, system, file) for (name, table), system in tables)
     mode_file = None if file.modes is None else source.beside(file.modes)
     modes = read_flight_modes(mode_file, wheels) if mode_file else default_flight_modes(wheels)
-    stage = read_stage(path, file, loops)
-    actuators = stage.actuators(path, file.default_command)
+    stage, actuators, loops = _staged(path, file, loops)
     mission = Mission(
         name=file.name,
         counter=file.version,
         period_us=period_us,
         max_age_us=max_age_us,
-        loops=_staged(file, loops, stage, actuators.default),
+        loops=loops,
         wheels=(),
         actuators=actuators,
         actuator_limits=stage.limits,
@@ -85,7 +83,7 @@ def read_mission_files(source: Source) -> MissionFiles:
         from safehold_offline.read.continuous import read_continuous
 
         signals = [signal.name for signal in actuators.signals]
-        whole = read_continuous(source.beside(file.continuous), mission.loops, wheels, signals)
+        whole = read_continuous(source.beside(file.continuous), loops, wheels, signals)
         mission = replace(mission, continuous=whole)
     networks = tuple(system.network for system in systems if system.network)
     models = tuple(source.beside(wheel.model) for wheel in file.wheel.values())
@@ -95,17 +93,23 @@ def read_mission_files(source: Source) -> MissionFiles:
 
 
 def _staged(
-    file: MissionFile, loops: tuple[MissionLoop, ...], stage: Stage, default: Floats
-) -> tuple[MissionLoop, ...]:
-    """The loops, with what the actuator stage means for them."""
+    path: Path, file: MissionFile, loops: tuple[MissionLoop, ...]
+) -> tuple[Stage, Actuators, tuple[MissionLoop, ...]]:
+    """The actuator stage, and the loops with what it means for them."""
+    require_one_stage(path, file, loops)
     if file.actuator or file.allocation:
-        from safehold_offline.read.actuators import applied_at_rest
+        from safehold_offline.read.actuators import StageReader, applied_at_rest
 
-        default = applied_at_rest(stage, default)
+        stage = StageReader(path, file, loops).stage()
+        actuators = stage.actuators(path, file.default_command)
+        applied = iter(applied_at_rest(stage, actuators.default))
     else:
+        stage = direct_stage(file, loops)
+        actuators = stage.actuators(path, file.default_command)
+        applied = iter(actuators.default.tolist())
         loops = tuple(replace(loop, rounding=Fraction(0)) for loop in loops)
-    applied = iter(default.tolist())
-    return tuple(replace(x, default=tuple(next(applied) for _ in x.commands)) for x in loops)
+    loops = tuple(replace(x, default=tuple(next(applied) for _ in x.commands)) for x in loops)
+    return stage, actuators, loops
 
 
 def _require_names(path: Path, file: MissionFile) -> None:

@@ -1,17 +1,16 @@
 """Compiles a mode file to one circuit, in the order in which a step happens."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from safehold_offline.model import circuit_numbers as numbers
 from safehold_offline.model.circuit_builder import CircuitBuilder, negate
 from safehold_offline.model.circuit_numbers import Number
-from safehold_offline.model.circuits import Arrow, Design, Field, Legend, Probe, Property
+from safehold_offline.model.circuits import Design, Field, Legend, Property
 from safehold_offline.read.mode_expressions import MAX_GATES, Choice, Expression, Scope, Value
-from safehold_offline.read.mode_file import ModeFile, Requirement, Transition
-from safehold_offline.read.syntax import one_line
-from safehold_offline.read.toml import suggest
+from safehold_offline.read.mode_file import ModeFile, Requirement
+from safehold_offline.read.syntax import one_line, suggest
 from safehold_runtime.circuit import FALSE, TRUE, Latch
 from safehold_runtime.errors import InputError
 
@@ -23,11 +22,15 @@ def width_of(values: Values) -> int:
     return (len(values) - 1).bit_length()
 
 
-def compile_modes(file: ModeFile, inputs: Sequence[Field], path: Path) -> Design:
-    return _Compiler(file, inputs, path).design()
+@dataclass(frozen=True, kw_only=True)
+class ModeDesign(Design):
+    file: ModeFile
+    path: Path
+
+    is_mode_file = True
 
 
-class _Compiler:
+class Compiler:
     def __init__(self, file: ModeFile, inputs: Sequence[Field], path: Path) -> None:
         self.file, self.inputs, self.path = file, tuple(inputs), path
         self.gates = CircuitBuilder()
@@ -36,7 +39,7 @@ class _Compiler:
         self.latches: dict[int, Latch] = {}
         self.fields: dict[str, Field] = {}  # all that latches hold
 
-    def design(self) -> Design:
+    def design(self) -> ModeDesign:
         file = self.file
         self._require_distinct_names()
         sensed, idle = {}, {}
@@ -50,15 +53,15 @@ class _Compiler:
         outputs = {name: self._stored(name) for name in file.outputs}
         before = self._with_lets(sensed | variables) | outputs
 
-        taken = self._taken(Scope(before, {}))
-        after = self._step(before, taken)
+        self.taken = self._taken(Scope(before, {}))
+        after = self._step(before, self.taken)
         after |= self._outputs(sensed | after)
         initial |= self._outputs(idle | initial)
         for name, value in after.items():
             self._store(name, value, initial[name])
 
-        scope = Scope(before, after)
-        constraints = [
+        scope = self.scope = Scope(before, after)
+        constraints = self.constraints = [
             self._read(text, scope, f"assumptions.{name}").condition()
             for name, text in file.assumptions.items()
         ]
@@ -70,32 +73,8 @@ class _Compiler:
             for (name, one), literal in zip(file.properties.items(), circuit.bad, strict=True)
         )
         legend = Legend(self.inputs, tuple(self.fields.values()))
-        arrows = tuple(map(_arrow, file.transitions))
-        probes = self._probes(scope, taken, constraints)
         assumed = tuple(f"{name}: {one_line(text)}" for name, text in file.assumptions.items())
-        return Design(circuit, legend, properties, arrows, probes, assumed)
-
-    def _probes(self, scope: Scope, taken: list[int], constraints: list[int]) -> tuple[Probe, ...]:
-        file = self.file
-        wanted: list[tuple[Literal["mode", "transition", "premise"], str, int, str]] = []
-        for mode in file.modes:
-            entered = self._read(f"'{mode}' in (mode, next(mode))", scope, "modes").condition()
-            wanted.append(("mode", mode, entered, f"mode {mode} is unreachable"))
-        for number, (transition, fires) in enumerate(zip(file.transitions, taken, strict=True), 1):
-            warning = f"transition {number}, to {transition.to}, is never taken"
-            wanted.append(("transition", str(number), fires, warning))
-        for name, one in file.properties.items():
-            asks = self._read(one.when or str(one.always), scope, f"properties.{name}")
-            for text, applies in [(one.when, asks.condition())] if one.when else asks.premises():
-                warning = f"in {name}, what follows from {one_line(text)!r} holds vacuously"
-                wanted.append(("premise", name, applies, f"{warning}, as that never applies"))
-        latches = {literal: self.latches[literal] for literal in self.latch_bits}
-        events = [literal for _, _, literal, _ in wanted]
-        circuit = self.gates.finish(self.input_bits, latches, bad=events, constraints=constraints)
-        return tuple(
-            Probe(kind, subject, Property(f"{kind} {subject}", circuit, literal, warning))
-            for (kind, subject, _, warning), literal in zip(wanted, circuit.bad, strict=True)
-        )
+        return ModeDesign(circuit, legend, properties, assumed, file=file, path=self.path)
 
     def _require_distinct_names(self) -> None:
         file = self.file
@@ -303,8 +282,3 @@ class _Compiler:
 def _meaning(wanted: Requirement) -> str:
     text = wanted.always or f"when {wanted.when}, then {wanted.then} within {wanted.within} steps"
     return one_line(text)
-
-
-def _arrow(transition: Transition) -> Arrow:
-    effects = "".join(f" / {name} = {text}" for name, text in transition.assign.items())
-    return Arrow(transition.sources or (), transition.to, one_line(transition.when + effects))

@@ -1,7 +1,7 @@
 """The expressions of a mode file, a subset of Python, as gates. They are parsed, never run."""
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -10,8 +10,7 @@ from safehold_offline.model import circuit_numbers as numbers
 from safehold_offline.model.circuit_builder import CircuitBuilder, negate
 from safehold_offline.model.circuit_numbers import Number
 from safehold_offline.read.mode_file import MAX_NUMBER
-from safehold_offline.read.syntax import one_line, parse_expression, shortened
-from safehold_offline.read.toml import suggest
+from safehold_offline.read.syntax import one_line, parse_expression, shortened, suggest
 from safehold_runtime.circuit import FALSE, TRUE
 from safehold_runtime.errors import InputError
 from safehold_runtime.signals import BOARD_SIGNALS, WHEEL_SIGNALS
@@ -53,29 +52,6 @@ class Expression:
         if isinstance(model, dict):
             return self._choice(self._root, model)
         return self._number(self._root) if isinstance(model, Number) else self.condition()
-
-    def premises(self) -> list[tuple[str, int]]:
-        """The text of each premise in this condition, and the literal that says it applies."""
-        return list(self._premises(self._root, TRUE))
-
-    def _premises(self, node: ast.expr, context: int) -> Iterator[tuple[str, int]]:
-        match node:
-            case ast.BoolOp(ast.And(), operands):
-                for operand in operands:
-                    yield from self._premises(operand, context)
-            case ast.Call(ast.Name("implies"), [premise, *conclusions]) | ast.BoolOp(
-                ast.Or(), [ast.UnaryOp(ast.Not(), premise), *conclusions]
-            ):
-                applies = self._gates.both(context, self._condition(premise))
-                yield ast.unparse(premise), applies
-                for conclusion in conclusions:
-                    yield from self._premises(conclusion, applies)
-            case ast.BoolOp(
-                ast.Or(), [ast.Compare(left, [ast.NotEq() | ast.NotIn() as unlike], right), *rest]
-            ):
-                like = ast.Eq() if isinstance(unlike, ast.NotEq) else ast.In()
-                denied = ast.UnaryOp(ast.Not(), ast.Compare(left, [like], right))
-                yield from self._premises(ast.BoolOp(ast.Or(), [denied, *rest]), context)
 
     def _error(self, problem: str, remedy: str) -> InputError:
         return InputError(self._path, problem, remedy, self._place)

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from safehold_offline.model.circuits import Design, Field
 from safehold_offline.model.modes import FlightModes
-from safehold_offline.read.mode_compiler import FLAG, Values, compile_modes, width_of
+from safehold_offline.read.mode_compiler import FLAG, Compiler, Values, width_of
 from safehold_offline.read.mode_file import ModeFile
 from safehold_offline.read.sources import Source
-from safehold_offline.read.toml import read_toml, suggest
+from safehold_offline.read.syntax import suggest
+from safehold_offline.read.toml import read_toml
 from safehold_runtime.errors import InputError
 from safehold_runtime.plan import ModeLogic
 from safehold_runtime.signals import signal_widths
@@ -30,7 +31,7 @@ def read_modes(source: Source) -> Design | FlightModes:
             raise InputError(source.path, problem, "Rename it.", "inputs.command")
         inputs["command"] = _commands(source, file)
     fields = _side_by_side((name, width_of(values), values) for name, values in inputs.items())
-    return compile_modes(file, fields, source.path)
+    return Compiler(file, fields, source.path).design()
 
 
 def read_flight_modes(source: Source, wheels: Sequence[str]) -> FlightModes:
@@ -61,7 +62,7 @@ def _for_flight(source: Source, file: ModeFile, wheels: Sequence[str]) -> Flight
         (name, width, enums.get(name, FLAG if width == 1 else range(2**width)))
         for name, width in signal_widths(wheels).items()
     )
-    design = compile_modes(file, inputs, source.path)
+    design = Compiler(file, inputs, source.path).design()
     latches = {field.name: field.bits for field in design.legend.state}
     logic = ModeLogic(
         design.circuit,

@@ -153,12 +153,3 @@ class Tensors:
                     value = self.builder.dense(operand, node.data[:, :-1], added, exact=False)
                     return self.shaped(value, shape)
         return self.apply(Op.ADD, a, b)
-
-    def along(self, name: str, axis: int, how: Callable[[Value], Value], x: Tensor) -> Computed:
-        """A function of a vector, applied to each vector along an axis."""
-        places = np.moveaxis(self.computed(x).places, axis, -1)
-        rows = places.reshape(-1, places.shape[-1])
-        results = [self.shaped(how(self.flat(Computed(row))), [-1]).places for row in rows]
-        if len(rows) == 1:
-            self.tails.append((name, Computed(rows[0]), Computed(results[0])))
-        return Computed(np.moveaxis(np.reshape(results, (*places.shape[:-1], -1)), -1, axis))

@@ -56,9 +56,8 @@ def _held_at_zero(sent: Graph, limits: Ranges) -> Graph:
     return builder.finish(signals)
 
 
-def read_stage(path: Path, file: MissionFile, loops: Sequence[MissionLoop]) -> Stage:
-    owned = [(loop.name, command) for loop in loops for command in loop.commands]
-    if len(owned) > MAX_SIGNALS:
+def require_one_stage(path: Path, file: MissionFile, loops: Sequence[MissionLoop]) -> None:
+    if sum(len(loop.commands) for loop in loops) > MAX_SIGNALS:
         raise InputError(path, f"has more than {MAX_SIGNALS} commands", "Split the mission.")
     applied = [f"loop.{name}.applied" for name, one in file.loop.items() if one.applied]
     axes = [f"wheel.{name}.axis" for name, one in file.wheel.items() if one.axis]
@@ -69,10 +68,11 @@ def read_stage(path: Path, file: MissionFile, loops: Sequence[MissionLoop]) -> S
     ):
         if wrong:
             raise InputError(path, problem, "Remove it, or mend the actuator stage.", places[0])
-    if file.allocation or file.actuator:
-        from safehold_offline.read.actuators import StageReader
 
-        return StageReader(path, file, loops).stage()
+
+def direct_stage(file: MissionFile, loops: Sequence[MissionLoop]) -> Stage:
+    """The commands are sent as they are."""
+    owned = [(loop.name, command) for loop in loops for command in loop.commands]
     names = qualified([(loop, command.name) for loop, command in owned])
     signals = [Signal(name, command.unit) for name, (_, command) in zip(names, owned, strict=True)]
     limits = Box.of(pair for loop in loops for pair in loop.command_range.ranges)

@@ -1,6 +1,7 @@
 """Python's parser, for the two expression languages. Nothing is ever evaluated."""
 
 import ast
+import difflib
 import warnings
 from collections.abc import Callable
 
@@ -45,3 +46,11 @@ def one_line(text: str) -> str:
 
 def shortened(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def suggest(word: str, choices: list[str]) -> str:
+    """A remedy for a name that is not among the choices."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[close[0]]!r}?"
+    return f"Use one of: {', '.join(choices)}." if choices else "Remove it."

@@ -6,7 +6,8 @@ from safehold_offline.model.box import Box
 from safehold_offline.model.continuous import Continuous
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Limits, Mission, MissionLoop
-from safehold_offline.model.system import point_in_words, ranges_in_words, support
+from safehold_offline.model.system import support
+from safehold_offline.model.words import point_in_words, ranges_in_words
 from safehold_offline.report.certification import Certification, Outcome
 from safehold_runtime.plan import Signal
 from safehold_runtime.verdict import Word

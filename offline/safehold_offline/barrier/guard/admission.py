@@ -13,7 +13,8 @@ from safehold_offline.model.box import Box
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import MissionLoop
 from safehold_offline.model.obligation import Reals
-from safehold_offline.model.system import point_in_words, support
+from safehold_offline.model.system import support
+from safehold_offline.model.words import point_in_words
 
 _STARTS = 1024
 _NEWTON_STEPS = 4

@@ -10,10 +10,10 @@ from safehold_offline.barrier.guard.search import find_guard
 from safehold_offline.check.delay import augmented_with_delay
 from safehold_offline.check.loop import nominal_range
 from safehold_offline.jobs import Deadline
-from safehold_offline.model.box import Box, scaled
+from safehold_offline.model.box import Box
 from safehold_offline.model.mission import MissionLoop
 from safehold_offline.model.system import Noise
-from safehold_offline.model.variant import ALL_SENSORS, Variant, scalable
+from safehold_offline.model.variant import ALL_SENSORS, Variant, scalable, scaled
 from safehold_runtime.graph import Graph
 
 _BISECTIONS = 5

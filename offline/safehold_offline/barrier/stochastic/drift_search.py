@@ -20,8 +20,8 @@ from safehold_offline.jobs import Deadline
 from safehold_offline.model.certificates import LEAF, Counts, Drift, even_cuts
 from safehold_offline.model.mission import Shape
 from safehold_offline.model.obligation import Reals
-from safehold_offline.model.system import point_in_words
 from safehold_offline.model.verdict import Unknown
+from safehold_offline.model.words import point_in_words
 from safehold_offline.search.tree import GrowingTree
 
 _log = logging.getLogger("safehold")

@@ -6,7 +6,8 @@ from safehold_offline.barrier.stochastic.cascade import SIMULATED_RUNS, Findings
 from safehold_offline.barrier.stochastic.margin import Margin
 from safehold_offline.check.stochastic.barrier import rounded_down, rounded_up, statements
 from safehold_offline.model.certificates import Pinned, rule_of
-from safehold_offline.model.system import System, point_in_words
+from safehold_offline.model.system import System
+from safehold_offline.model.words import point_in_words
 from safehold_runtime.verdict import Word
 
 

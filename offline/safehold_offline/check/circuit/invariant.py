@@ -1,4 +1,4 @@
-"""Checks a model checker's answers on the original circuit: an invariant, or a failing run.
+"""Checks an inductive invariant on the original circuit.
 
 An invariant is a circuit with one input for each latch, no latches and one output. It proves a
 property if three obligations hold:
@@ -9,26 +9,12 @@ property if three obligations hold:
 """
 
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
 
 from pysat.solvers import Cadical153, pysolvers
 
-from safehold_offline.model.circuits import Property, Trace
+from safehold_offline.model.circuits import Property
 from safehold_offline.model.verdict import Damaged, Mismatched, NotShown, Proved
 from safehold_runtime.circuit import Circuit
-
-
-class _Inductive(Protocol):
-    def circuit(self) -> Circuit: ...
-
-
-Found = TypeVar("Found", bound=_Inductive)
-
-
-def check_found(claim: Property, found: Found) -> Proved[Found]:
-    """The invariant is as a model checker holds it."""
-    check_invariant(claim, found.circuit())
-    return Proved(found)
 
 
 def check_property(claim: Property, invariant: Circuit) -> Proved[Circuit]:
@@ -77,26 +63,6 @@ def _at_reset(circuit: Circuit, state: Sequence[int]) -> list[int]:
         for variable, latch in zip(state, circuit.latches, strict=True)
         if latch.reset is not None
     ]
-
-
-def replay(claim: Property, trace: Trace) -> list[tuple[bool, ...]]:
-    """The state before each step and after the last, if this run breaks the property."""
-    circuit = claim.circuit
-    lengths = {len(inputs) for inputs in trace.inputs}
-    if len(trace.start) != len(circuit.latches) or lengths != {circuit.inputs}:
-        raise Mismatched("the run does not fit the circuit")
-    for latch, value in zip(circuit.latches, trace.start, strict=True):
-        if latch.reset not in (None, value):
-            raise NotShown("the run does not start in a reset state")
-    states = [trace.start]
-    for step, inputs in enumerate(trace.inputs):
-        signal = circuit.settle(states[-1], inputs)
-        if not all(signal[literal] for literal in circuit.constraints):
-            raise NotShown(f"the run breaks a constraint in step {step}")
-        states.append(tuple(signal[latch.next] for latch in circuit.latches))
-    if not signal[claim.bad]:
-        raise NotShown(f"the run does not end in a violation of {claim.name}")
-    return states
 
 
 class _Formula:

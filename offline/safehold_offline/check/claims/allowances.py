@@ -14,7 +14,8 @@ from safehold_offline.model.box import Box
 from safehold_offline.model.builder import call, joined
 from safehold_offline.model.mission import Mission, MissionLoop
 from safehold_offline.model.obligation import Obligation
-from safehold_offline.model.system import ranges_in_words, support
+from safehold_offline.model.system import support
+from safehold_offline.model.words import ranges_in_words
 from safehold_runtime.plan import Signal
 
 

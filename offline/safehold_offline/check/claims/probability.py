@@ -11,8 +11,9 @@ from safehold_offline.check.stochastic.barrier import certified_bounds, rounded_
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import call, graph_of
 from safehold_offline.model.mission import Mission
-from safehold_offline.model.system import Noise, System, ranges_in_words
+from safehold_offline.model.system import Noise, System
 from safehold_offline.model.verdict import NotShown
+from safehold_offline.model.words import ranges_in_words
 from safehold_runtime.plan import Signal
 
 

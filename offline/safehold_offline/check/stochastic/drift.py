@@ -16,8 +16,9 @@ from safehold_offline.model.box import Box
 from safehold_offline.model.builder import graph_of, joined
 from safehold_offline.model.certificates import LEAF, Bounds, Bytes, Drift
 from safehold_offline.model.obligation import Reals
-from safehold_offline.model.system import System, point_in_words
+from safehold_offline.model.system import System
 from safehold_offline.model.verdict import Damaged, Mismatched, NotShown
+from safehold_offline.model.words import point_in_words
 
 
 def check_drift(system: System, drift: Drift, threads: int = 1) -> Bounds:

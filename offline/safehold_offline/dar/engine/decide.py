@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from safehold_offline.check.circuit.invariant import check_found, replay
+from safehold_offline.check.circuit.answers import check_found, replay
 from safehold_offline.dar.engine.minimise import minimised, up_to_first_failure
 from safehold_offline.dar.engine.octagons import find_limits, has_long_counter
 from safehold_offline.dar.engine.rounds import Dar

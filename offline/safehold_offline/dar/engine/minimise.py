@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from safehold_offline.check.circuit.invariant import replay
+from safehold_offline.check.circuit.answers import replay
 from safehold_offline.model.circuits import Property, Trace
 from safehold_offline.model.verdict import Rejected
 

@@ -5,10 +5,15 @@ import subprocess
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from safehold_offline.dar.explain.probes import Notice
 from safehold_offline.model.circuits import Design
+from safehold_offline.read.syntax import one_line
 from safehold_runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from safehold_offline.read.mode_compiler import ModeDesign
 
 _SOURCE_SUFFIXES = (".dot", ".gv")
 _PICTURE_SUFFIXES = (".svg", ".png", ".pdf")
@@ -55,15 +60,16 @@ def _source(design: Design, notices: Sequence[Notice]) -> str:
         f'"at reset" -> "{initial}"',
     ]
     lines += [f'"{one}" [label="{one}"{never.get(("mode", str(one)), "")}]' for one in mode.values]
-    for number, arrow in enumerate(design.arrows, 1):
+    for number, arrow in enumerate(cast("ModeDesign", design).file.transitions, 1):
+        effects = "".join(f" / {name} = {text}" for name, text in arrow.assign.items())
         if not arrow.sources:
             lines.append(f'"any mode {number}" [label="any mode", shape=plaintext]')
         escaped = (
             line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
-            for line in textwrap.wrap(f"{number}. {arrow.label}", _LABEL_WIDTH)
+            for line in textwrap.wrap(f"{number}. {one_line(arrow.when + effects)}", _LABEL_WIDTH)
         )
         label = "".join(f" {line} \\l" for line in escaped)
         style = never.get(("transition", str(number)), "").replace("rounded,", "")
         for source in arrow.sources or [f"any mode {number}"]:
-            lines.append(f'"{source}" -> "{arrow.target}" [label="{label}"{style}]')
+            lines.append(f'"{source}" -> "{arrow.to}" [label="{label}"{style}]')
     return "digraph modes {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"

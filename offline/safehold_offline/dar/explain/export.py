@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from safehold_offline.model.aiger import to_aiger
 from safehold_offline.model.circuit_builder import CircuitBuilder, negate
-from safehold_offline.model.circuits import Design, Field, Trace, to_aiger
+from safehold_offline.model.circuits import Design, Field, Trace
 from safehold_runtime.circuit import TRUE, Circuit, Latch
 
 

@@ -5,8 +5,10 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from safehold_offline.check.circuit.invariant import can_start, replay
+from safehold_offline.check.circuit.answers import replay
+from safehold_offline.check.circuit.invariant import can_start
 from safehold_offline.dar.engine.decide import Strategy, decide
 from safehold_offline.dar.engine.simulation import (
     ALL_RUNS,
@@ -18,10 +20,13 @@ from safehold_offline.dar.engine.simulation import (
 from safehold_offline.dar.engine.system import System
 from safehold_offline.dar.engine.unrolling import Unrolling
 from safehold_offline.jobs import Deadline
-from safehold_offline.model.circuits import Design, Probe, Property
+from safehold_offline.model.circuits import Design, Property
 from safehold_offline.model.verdict import Proved, Refuted
 from safehold_runtime.circuit import FALSE, Circuit
 from safehold_runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from safehold_offline.dar.explain.intentions import Probe
 
 _MOST_RANDOM_STEPS = 20_000
 _MOST_EVALUATIONS = 3_000_000  # of a gate
@@ -40,11 +45,14 @@ class Notice:
 
 def find_notices(design: Design, deadline: Deadline, seed: int) -> list[Notice]:
     notices = list(_short_runs(design))
-    if not design.probes:
+    if not design.is_mode_file:
         return notices
-    circuit = design.probes[0].happens.circuit
+    from safehold_offline.dar.explain.intentions import probes_of  # the mode language loads slowly
+
+    probes = probes_of(design)
+    circuit = probes[0].happens.circuit
     proviso = " under the assumptions" if circuit.constraints else ""
-    waiting, undecided = _unseen_at_random(circuit, design.probes, seed), list[Probe]()
+    waiting, undecided = _unseen_at_random(circuit, probes, seed), list["Probe"]()
     while waiting and len(undecided) < _MOST_UNDECIDED:
         probe = waiting.pop(0)
         claim = probe.happens
@@ -97,7 +105,7 @@ def _last_step(circuit: Circuit) -> int | None:
     return bisect_left(range(longest), True, key=lambda x: unrolling.can_last(x + 1) is False)
 
 
-def _unseen_at_random(circuit: Circuit, probes: Sequence[Probe], seed: int) -> list[Probe]:
+def _unseen_at_random(circuit: Circuit, probes: Sequence["Probe"], seed: int) -> list["Probe"]:
     chance, unseen = random.Random(seed), list(probes)
     state, inputs = at_reset(chance, circuit), random_bits(chance, circuit.inputs)
     allowed = ALL_RUNS

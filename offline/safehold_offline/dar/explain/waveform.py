@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from vcd import VCDWriter
 
-from safehold_offline.check.circuit.invariant import replay
+from safehold_offline.check.circuit.answers import replay
 from safehold_offline.dar.explain.buses import with_buses
 from safehold_offline.model.circuits import Field, Legend, Property, Trace
 

@@ -1,6 +1,7 @@
 """Operators that take several nodes: activations, normalisations and a classifier's tail."""
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
@@ -11,6 +12,7 @@ from safehold_offline.read.onnx_operators.shapes import flatten
 from safehold_offline.read.onnx_tensors import (
     Computed,
     Tensor,
+    Tensors,
     floats,
 )
 from safehold_runtime.graph import Op
@@ -100,6 +102,18 @@ def _conv(call: Call) -> Tensor:
     return Computed(result.places.reshape(result.shape + (1,) * (kernel.ndim - 2)))
 
 
+def _along(
+    tensors: Tensors, name: str, axis: int, how: Callable[[Value], Value], x: Tensor
+) -> Computed:
+    """A function of a vector, applied to each vector along an axis."""
+    places = np.moveaxis(tensors.computed(x).places, axis, -1)
+    rows = places.reshape(-1, places.shape[-1])
+    results = [tensors.shaped(how(tensors.flat(Computed(row))), [-1]).places for row in rows]
+    if len(rows) == 1:
+        tensors.tails.append((name, Computed(rows[0]), Computed(results[0])))
+    return Computed(np.moveaxis(np.reshape(results, (*places.shape[:-1], -1)), -1, axis))
+
+
 def _softmax(call: Call) -> Tensor:
     builder = call.tensors.builder
     apply = partial(builder.apply, exact=False)
@@ -109,8 +123,8 @@ def _softmax(call: Call) -> Tensor:
         return apply(Op.DIV, powers, builder.dense(powers, np.ones(len(x)), exact=False))
 
     if call.opset >= 13:
-        return call.tensors.along("Softmax", call.get("axis", -1), softmax, call.x)
-    flat = call.tensors.along("Softmax", 1, softmax, flatten(call))
+        return _along(call.tensors, "Softmax", call.get("axis", -1), softmax, call.x)
+    flat = _along(call.tensors, "Softmax", 1, softmax, flatten(call))
     return Computed(flat.places.reshape(call.x.shape))
 
 
@@ -128,7 +142,7 @@ def _arg_max(call: Call) -> Tensor:
             call.tensors.shaped(index, [1])  # counts the new nodes against the limits
         return index
 
-    places = call.tensors.along("ArgMax", axis, arg_max, call.x).places
+    places = _along(call.tensors, "ArgMax", axis, arg_max, call.x).places
     return Computed(places if call.get("keepdims", 1) else places.squeeze(axis), label=True)
 
 

@@ -10,7 +10,8 @@ from itertools import chain, count
 from pathlib import Path
 
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import drafted, unwritable
+from safehold_runtime.files import unwritable
+from safehold_runtime.writing import drafted
 
 _HEAD_BYTES = 2048
 # By how they begin: what no result may replace, even if it is asked to.

@@ -12,7 +12,8 @@ from pathlib import Path
 from safehold_offline.report.output.files import try_writing_in, writing
 from safehold_offline.report.output.journal import STAGING, Move, move_all_or_none, recover, staging
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import read_limited, write_new
+from safehold_runtime.files import read_limited
+from safehold_runtime.writing import write_new
 
 LISTING = "safehold-files.json"
 _MAX_LISTING_BYTES = 1 << 28

@@ -9,7 +9,8 @@ from pathlib import Path, PurePosixPath
 
 from safehold_offline.report.output.files import uninterrupted
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import read_limited, write_whole
+from safehold_runtime.files import read_limited
+from safehold_runtime.writing import write_whole
 
 STAGING = ".safehold-staging"  # drafts, and what they replace, until the step is over
 _JOURNAL = f"{STAGING}/moves.json"

@@ -12,7 +12,8 @@ from safehold_offline.jobs.cache import Cache, Entry, is_key
 from safehold_offline.report.output.files import head
 from safehold_offline.wheel.robustness.trials import TRIAL, Trials
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import read_limited, write_whole
+from safehold_runtime.files import read_limited
+from safehold_runtime.writing import write_whole
 
 FORMAT = 1
 MARKER = "progress/about.json"
