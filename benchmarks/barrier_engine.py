@@ -1,6 +1,6 @@
 """Measures the barrier checker and its search, each against a baseline in the same run.
 
-python benchmarks/barrier_engine.py ../shared/data/systems [grid] [cores] [passes] [training]
+python benchmarks/barrier_engine.py FOLDER [grid] [cores] [passes] [training]
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Runs `safehold barrier` and then `check` on a folder of systems with an `expected.csv`.
 
-    python benchmarks/barrier_systems.py ../shared/data/systems [NAME ...] [-- OPTION ...]
+    python benchmarks/barrier_systems.py FOLDER [NAME ...] [-- OPTION ...]
 
 Each bound is compared with the Monte Carlo shares that the table gives.
 """

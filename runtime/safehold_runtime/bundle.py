@@ -36,7 +36,8 @@ from safehold_runtime.refusal import BundleRefused, Refusal, require
 from safehold_runtime.sections import Reader, Writer
 from safehold_runtime.signals import BOARD_SIGNALS, signal_widths
 
-__all__ = ["BundleRefused", "Refusal", "load_bundle", "open_image", "read_public_key"]
+__all__ = ["BundleRefused", "Refusal", "decode_plan", "encode_plan", "load_bundle"]
+__all__ += ["open_image", "read_public_key"]
 
 # With these, a period's request and its reply each fit one frame of the link.
 MAX_LOOPS = 16

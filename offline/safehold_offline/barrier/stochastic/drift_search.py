@@ -1,5 +1,9 @@
 """Finds a drift certificate: trains a logarithm, and cuts the states and the noise until the
-checker's bound on its drift is nearly the sampled one."""
+checker's bound on its drift is nearly the sampled one.
+
+The constant b is worked out by bounding. With four states that means cutting four states and four
+noises at once, which is why no useful bound comes of it there.
+"""
 
 import logging
 import math

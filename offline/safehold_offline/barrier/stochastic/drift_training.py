@@ -29,7 +29,7 @@ class Goal:
     rule: str
     k: int = 1
     core: Invariant | None = None
-    guided: bool = True  # by the simulation-guided term
+    guided: bool = True  # toward simulated shares, which has not been seen to tighten a bound
 
     @property
     def lower(self) -> bool:
