@@ -15,6 +15,7 @@ from safehold_offline.certify import certify_mission
 from safehold_offline.certify.schedule import Schedule, provers_of
 from safehold_offline.check.claims import mission_claims
 from safehold_offline.check.folder import check_folder
+from safehold_offline.dar.modes import ModesProver
 from safehold_offline.dar.properties import PropertyProver
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.jobs.cache import Cache
@@ -77,6 +78,17 @@ def search(mission, cache):
     return {claim.name: "cached" if cached else word for claim, (word, cached) in done}
 
 
+def certified_here(mission, cache, monkeypatch):
+    monkeypatch.setattr("safehold_offline.certify.mission.workers_for", lambda *_: InThisProcess())
+    monkeypatch.setattr("safehold_offline.certify.mission.search_advice", lambda *_: [])
+    return certify_mission(mission, mission.parent / "out", Deadline.after(600), cache=cache)
+
+
+def entry_with(part, cache):
+    (path,) = (path for path in cache.iterdir() if f'"{part}"' in path.read_text())
+    return path, Cache(cache).load(path.stem)
+
+
 def test_an_unchanged_mission_reuses_every_proof(mission, cache, pendulum_build, tmp_path):
     options = "--key", pendulum_build.key, "--cache", cache, "--jobs", 1, "--json"
     run = safehold("certify", mission, "--out", tmp_path, *options)
@@ -108,8 +120,7 @@ def test_new_mode_logic_needs_no_barrier_search(mission, cache, searches):
 
 
 def test_a_proof_of_another_mission_is_rejected(mission, cache, searches, monkeypatch, caplog):
-    (entry,) = (path for path in cache.iterdir() if '"guard"' in path.read_text())
-    planted = Cache(cache).load(entry.stem)
+    _, planted = entry_with("guard", cache)
     edit(mission, "push = [-1.0, 1.0]", "push = [-5.0, 5.0]")
     monkeypatch.setattr(Cache, "load", lambda *_: planted)
     assert search(mission, cache)["pendulum.fallback"] == "unknown"
@@ -171,8 +182,7 @@ def test_a_forged_refutation_is_rejected(mission, cache, caplog, request):
     without_fine(mission, [-0.01, 0.01])
     loop_verdicts(mission, cache)
     request.getfixturevalue("searches")
-    (path,) = (path for path in cache.iterdir() if '"nominal refuted"' in path.read_text())
-    entry = Cache(cache).load(path.stem)
+    path, entry = entry_with("nominal refuted", cache)
     run = np.frombuffer(entry.parts["nominal refuted"])
     for factor, why in ((0, "does not fail"), (100, "is outside the mission's ranges")):
         entry.parts["nominal refuted"] = (run * factor).tobytes()
@@ -184,8 +194,7 @@ def test_a_forged_refutation_is_rejected(mission, cache, caplog, request):
 @pytest.mark.usefixtures("no_plots")
 def test_fine_is_not_accepted_in_part(mission, cache, tmp_path):
     edit(mission, "format = 1", 'format = 1\nrequire = ["properties"]')
-    (path,) = (path for path in cache.iterdir() if '"guard"' in path.read_text())
-    entry = Cache(cache).load(path.stem)
+    path, entry = entry_with("guard", cache)
     entry.parts["engage unknown"], entry.seconds = entry.parts.pop("engage"), 1e6
     Cache(cache).save(path.stem, entry)
     result = certify_mission(mission, tmp_path / "out", Deadline.after(600), cache=cache, jobs=1)
@@ -195,11 +204,8 @@ def test_fine_is_not_accepted_in_part(mission, cache, tmp_path):
 
 @pytest.mark.usefixtures("no_plots")
 @pytest.mark.parametrize(("required", "verdict"), [("[]", "proved"), ('["properties"]', "unknown")])
-def test_a_search_that_is_wrong_proves_nothing(
-    mission, cache, tmp_path, monkeypatch, required, verdict
-):
+def test_a_search_that_is_wrong_proves_nothing(mission, cache, monkeypatch, required, verdict):
     edit(mission, "format = 1", f"format = 1\nrequire = {required}")
-    monkeypatch.setattr("safehold_offline.certify.mission.workers_for", lambda *_: InThisProcess())
     monkeypatch.setattr(PropertyProver, "content", lambda _: "not in the cache")
 
     def anything_goes(self, *_):
@@ -207,12 +213,69 @@ def test_a_search_that_is_wrong_proves_nothing(
         return Found({"proof": written(write_circuit, invariant)})
 
     monkeypatch.setattr(PropertyProver, "search", anything_goes)
-    result = certify_mission(mission, tmp_path / "out", Deadline.after(600), cache=cache)
+    result = certified_here(mission, cache, monkeypatch)
     (wrong,) = (one for one in result.outcomes if one.verdict != "proved")
     assert wrong.claim.group == "properties" and "does not rule out" in wrong.detail
-    review = check_folder(tmp_path / "out")
+    review = check_folder(result.folder)
     assert result.verdict == verdict and review.passed == (verdict == "proved")
     assert review.unclaimed == [wrong.claim.name] if review.passed else not review.payload
+
+
+@pytest.mark.usefixtures("no_plots")
+@pytest.mark.parametrize(
+    ("kind", "part", "spoil", "why"),
+    [
+        (prover.GuardProver, "guard", lambda data: data[:-4], "cut short"),
+        (prover.GuardProver, "outer", lambda data: data[:-4], "a frame is damaged"),
+        (prover.GuardProver, "arm", None, "its evidence has no arm"),
+        (ModesProver, "bars", None, "its evidence has no bars"),
+    ],
+)
+def test_a_candidate_that_cannot_be_packed_is_unknown(
+    mission, cache, monkeypatch, kind, part, spoil, why
+):
+    path, entry = entry_with(part, cache)
+    path.unlink()
+    whole = entry.parts.pop(part)
+    found = Found(entry.parts | ({part: spoil(whole)} if spoil else {}))
+    monkeypatch.setattr(kind, "search", lambda *_: found)
+    result = certified_here(mission, cache, monkeypatch)
+    details = {one.claim.name: one.detail for one in result.outcomes}
+    assert result.verdict == "unknown" and not (result.folder / "payload.bin").exists()
+    assert why in details["modes" if kind is ModesProver else "pendulum.arm"]
+    assert details["motor"] == ""
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_plan_that_no_payload_can_hold_is_unknown(mission, cache, monkeypatch):
+    edit(mission, '"Nm"', r'"N\u0000m"')
+    result = certified_here(mission, cache, monkeypatch)
+    assert result.verdict == "unknown" and not (result.folder / "payload.bin").exists()
+    assert all("a zero byte in a name" in one.detail for one in result.outcomes)
+
+
+def test_a_guard_for_fine_is_no_use_to_a_mission_without(mission, cache, searches, monkeypatch):
+    _, planted = entry_with("guard", cache)
+    mission.write_text(mission.read_text().partition("[loop.pendulum.fine]")[0])
+    monkeypatch.setattr(Cache, "load", lambda *_: planted)
+    assert search(mission, cache)["pendulum.hand-over"] == "unknown" and searches == ["pendulum"]
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_guard_for_fine_is_no_use_once_fine_is_given_up(mission, cache, monkeypatch):
+    edit(mission, "format = 1", "format = 1\nrequire = []")
+    _, planted = entry_with("guard", cache)
+    planted.parts["engage unknown"], planted.seconds = planted.parts.pop("engage"), 1e6
+    monkeypatch.setattr(Cache, "load", lambda *_: planted)
+    result = certified_here(mission, cache, monkeypatch)
+    assert result.verdict == "proved" and result.lacks_fine and check_folder(result.folder).passed
+
+
+def test_a_refutation_from_a_cluster_is_found_again_in_silence(mission, cache, monkeypatch, caplog):
+    edit(mission.parent / "modes.toml", '"not usable or breach"', '"not usable"')
+    monkeypatch.setattr(InThisProcess, "local", InThisProcess())
+    assert search(mission, cache)["modes"] == "refuted"
+    assert "rejected" not in caplog.text
 
 
 def test_identical_loops_share_one_search(mission, tmp_path, monkeypatch):

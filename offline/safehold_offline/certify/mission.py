@@ -111,7 +111,14 @@ class _Run:
         """Search, and check. A claim that the checker rejects is left out of the next plan."""
         self.schedule.run(list(provers_of(self.claims, self.files)))
         while made := self._claims_to_pack():
-            plan, evidence = pack(self.mission, made, inputs)
+            try:
+                plan, evidence = pack(self.mission, made, inputs)
+            except (Rejected, BundleRefused) as error:
+                # The checker names the claims whose evidence cannot be read, if any is to blame.
+                if self._check(made, partial(_check_each, made, self.mission)):
+                    for claim in made:
+                        self.schedule.withdraw(claim, Unknown(f"it cannot be packed: {error}"))
+                continue
             _log.info("Checking the proofs against the packed bundle")
             if self._check(made, partial(check_evidence, evidence, encode_plan(plan))):
                 self._check_apart()
@@ -206,7 +213,7 @@ def _check_each(claims: Mapping[Claim, Parts], mission: Mission) -> list[Checked
 
 def _margin(claim: Claim, mission: Mission, parts: Parts) -> float | None:
     if isinstance(claim, SplitClaim) and not claim.margin:
-        with suppress(Rejected):  # the check says why
+        with suppress(Rejected, BundleRefused):  # the check says why
             return estimate_margin(claim.obligation(mission, parts))
     return None
 

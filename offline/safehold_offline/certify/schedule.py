@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Any
 
 from safehold_offline.check.claims import FAMILIES
-from safehold_offline.check.claims.claim import Claim, Parts, check_claim
+from safehold_offline.check.claims.claim import Claim, Demanded, Parts, check_claim
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.jobs.cache import Cache, Entry, key_of
 from safehold_offline.model.verdict import Refuted, Rejected, Unknown
@@ -43,7 +43,7 @@ class Schedule:
         self._answers: dict[Claim, tuple[Prover[Any], _Answer]] = {}
 
     def parts(self, claim: Claim) -> Parts:
-        return self._answers[claim][1].found.parts
+        return Demanded(self._answers[claim][1].found.parts)
 
     def failure(self, claim: Claim) -> Failure | None:
         return self._answers[claim][1].found.failures.get(claim.part)
@@ -52,6 +52,7 @@ class Schedule:
         return self._answers[claim][1].cached
 
     def withdraw(self, claim: Claim, why: Unknown) -> None:
+        _log.info("%s: %s", claim.name, why.reason)
         prover, answer = self._answers[claim]
         found = Found(answer.found.parts, {claim.part: why})
         self._answers[claim] = prover, replace(answer, found=found, cached=False)
@@ -78,7 +79,7 @@ class Schedule:
                 if isinstance(answer, Unknown) or searched_here:
                     self._keep(prover, keys[prover], answer)
                 else:
-                    offers.append((prover, _entry(answer)))
+                    offers.append((prover, answer))
         sifts = [partial(_sift_or_search, *offer, patience, self._seed) for offer in offers]
         for at, answer in workers.local.run(sifts, self._deadline):
             self._keep(offers[at][0], keys[offers[at][0]], answer)
@@ -122,9 +123,12 @@ def _all_fail(prover: Prover[Any], failure: Failure) -> Found:
 
 def _will_do(prover: Prover[Any], found: Found) -> bool:
     """For the cache. A required claim that failed is always tried again."""
-    return not any(claim.required and claim.part in found.failures for claim in prover.claims) and (
-        all(x.counterexample.stored for x in found.failures.values() if isinstance(x, Refuted))
-    )
+    lacks = any(claim.required and claim.part in found.failures for claim in prover.claims)
+    return not lacks and _can_be_sifted(found)
+
+
+def _can_be_sifted(found: Found) -> bool:
+    return all(x.counterexample.stored for x in found.failures.values() if isinstance(x, Refuted))
 
 
 def _is_undecided(found: Found) -> bool:
@@ -163,5 +167,6 @@ def _sift(prover: Prover[Any], entry: Entry) -> _Answer | None:
     return _Answer(Found(parts, failures), entry.seconds)
 
 
-def _sift_or_search(prover: Prover[Any], entry: Entry, deadline: Deadline, seed: int) -> _Answer:
-    return _sift(prover, entry) or _search(prover, deadline, seed)
+def _sift_or_search(prover: Prover[Any], offer: _Answer, deadline: Deadline, seed: int) -> _Answer:
+    sifted = _sift(prover, _entry(offer)) if _can_be_sifted(offer.found) else None
+    return sifted or _search(prover, deadline, seed)

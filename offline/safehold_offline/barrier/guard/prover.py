@@ -1,7 +1,7 @@
 """Proves the claims about each loop's guard, for Hard alone where Fine cannot be had."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -33,34 +33,33 @@ def provers(claims: Sequence[GuardClaim], files: MissionFiles) -> Iterator["Guar
         yield GuardProver([claim for claim in claims if claim.loop == index], files.mission)
 
 
-@dataclass(frozen=True, eq=False)
 class GuardProver(Prover[GuardClaim]):
-    tries_fine: bool = True
-
     @property
     def loop(self) -> MissionLoop:
         return augmented_with_delay(self.mission.loops[self.claims[0].loop])
 
     def content(self) -> object:
         loop = self.loop
-        fine = loop.fine if self.tries_fine else None
         # Hard holds whatever the network, so retraining a policy needs no new search.
-        network = loop.network if fine else loop.network.limits
-        limits, errors = (loop.fault, loop.hard, fine), (loop.rounding, loop.allowances)
+        network = loop.network if loop.fine else loop.network.limits
+        limits, errors = (loop.fault, loop.hard, loop.fine), (loop.rounding, loop.allowances)
         plant = replace(loop.system, controller=None), loop.sensor_range
         return plant, network, loop.fallback, limits, errors, len(self.claims)
 
     def search(self, deadline: Deadline, seed: int) -> Found:
         loop = self.loop
-        if not self.tries_fine:
+        if not loop.fine:
             return self._without_fine({}, deadline, seed)
         found = find_guard(loop, deadline, seed)
-        if loop.fine and not (found.proves_all or isinstance(found.verdicts["fallback"], Refuted)):
+        if not (found.proves_all or isinstance(found.verdicts["fallback"], Refuted)):
             return self._without_fine(found.verdicts, deadline, seed)
         return self._encoded(found)
 
     def for_hard_alone(self, found: Found) -> Self | None:
-        return replace(self, tries_fine=False) if guards_fine(found.parts) else None
+        # Against this mission, the checker turns down any guard for Fine that a cache may offer.
+        loops = tuple(replace(loop, fine=None) for loop in self.mission.loops)
+        hard = replace(self, mission=replace(self.mission, loops=loops))
+        return hard if guards_fine(found.parts) else None
 
     def replay(self, claim: GuardClaim, stored: bytes) -> Counterexample:
         """Only the start and what was drawn are taken from the stored rows."""

@@ -99,14 +99,14 @@ class SplitClaim(Claim):
         return False
 
 
-class _Demanded(dict[str, bytes]):
+class Demanded(dict[str, bytes]):
     def __missing__(self, name: str) -> NoReturn:
         raise Absent(f"its evidence has no {name}")
 
 
 def check_claim(claim: Claim, mission: Mission, parts: Parts) -> Checked:
     try:
-        return Checked(claim.name, Proved(claim.check(mission, _Demanded(parts))))
+        return Checked(claim.name, Proved(claim.check(mission, Demanded(parts))))
     except BundleRefused as error:
         return Checked(claim.name, Refused(str(error)))
     except Rejected as rejection:

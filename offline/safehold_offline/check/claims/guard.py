@@ -71,8 +71,8 @@ class GuardClaim(SplitClaim):
             from safehold_offline.check.delay import augmented_with_delay
 
             loop = augmented_with_delay(loop)
-        if self.group == "fine" and not fine:
-            raise Mismatched("the guard is one for Hard alone")
+        if (self.group == "fine" and not fine) or (fine and not loop.fine):
+            raise Mismatched(f"the guard is one for {'Fine' if fine else 'Hard alone'}")
         y, u = len(loop.states), len(loop.commands)
         guard = read_guard(Reader(parts["guard"]), loop.name, y, u, tests_command=not fine)
         # Obligations leave an idle node out, but on a board it fails a test if it is not finite.
