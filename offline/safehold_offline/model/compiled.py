@@ -50,11 +50,13 @@ class _OptionalCache(FunctionCache):  # type: ignore[misc]
         """numba would first load all that it needs to compile, which takes half a second."""
         rtsys.initialize(context)
         with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+            found = self._load_overload(signature, context)
+            # The index is written first, so a kill or a race can leave it naming another's code.
+            return found if found and found.signature.args == signature else None
 
     def _guard_against_spurious_io_errors(self) -> AbstractContextManager[None]:
-        """A full disk, or another user's files, only cost the time to compile."""
-        return suppress(OSError)
+        """A full disk, a damaged file or another user's only costs the time to compile."""
+        return suppress(Exception)
 
 
 @cache
