@@ -58,6 +58,13 @@ def test_a_probability_that_left_out_the_pending_command_no_longer_checks(old):
     assert failed == ["probability:tank.calm"]
 
 
+def test_a_missions_property_checks_from_an_invariant_in_aiger(tmp_path):
+    with tarfile.open(Path(__file__).with_name("774e5a0-pendulum.txz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    review = check_folder(tmp_path)
+    assert review.passed and review.claims[-1].name == "property:ground_can_stop_network"
+
+
 @pytest.mark.parametrize("command", ["barrier", "verify", "prove"])
 def test_each_provers_evidence_checks(old, command):
     assert check_folder(old / command).passed
