@@ -93,7 +93,7 @@ def test_ties_that_are_exact_or_harmless_do_not_hide_a_failure(tmp_path, text, s
 
 
 def test_a_mode_that_is_set_by_an_inexact_comparison_is_exact_afterwards(tmp_path):
-    step = system_subject(system_of(tmp_path, LATCHED.format(limit=1))).step
+    step = system_subject(system_of(tmp_path, LATCHED.format(limit=1))).period
     *_, (lower, upper) = enclose_run(Encloser(step.graph), np.array([0, 0.01]), np.zeros((50, 2)))
     assert np.allclose([lower, upper], [1, 0.71], rtol=0, atol=1e-8)
 
@@ -106,7 +106,7 @@ COMPARISONS = {"<": "__lt__", "<=": "__le__", "==": "__eq__", "!=": "__ne__", ">
 def test_the_enclosure_holds_a_switching_run_in_fractions(tmp_path_factory, numbers, sign):
     start, edge, gain, offset, rise = numbers
     after = f"where(x {sign} {edge}, {gain} * x + {offset}, x + {rise} * sign(x - {offset}))"
-    step = system_subject(system_of(tmp_path_factory.mktemp("run"), one_state(after))).step
+    step = system_subject(system_of(tmp_path_factory.mktemp("run"), one_state(after))).period
     x, edge, gain, offset, rise = map(Fraction, numbers)
     boxes = list(enclose_run(Encloser(step.graph), np.array([float(start)]), np.zeros((15, 1))))
     assert len(boxes) == 16
@@ -125,7 +125,7 @@ def test_the_enclosure_holds_the_run_in_100_digits_and_stays_narrow(tmp_path, da
         let.faster = "w + 0.1 * (d - 3 * sin(a) - {damping} * w)"
         next = {{ a = "a + 0.1 * faster", w = "faster" }}
         """
-    step = system_subject(system_of(tmp_path, text)).step
+    step = system_subject(system_of(tmp_path, text)).period
     drawn = np.zeros((steps, 3))
     drawn[:, 2] = np.random.default_rng(0).uniform(-push, push, steps)
     boxes = list(enclose_run(Encloser(step.graph), np.array([0.3, 0]), drawn))

@@ -25,7 +25,7 @@ from safehold_offline.read.sources import Source
 from safehold_offline.search.prover import Found
 from safehold_runtime.circuit import TRUE, Circuit
 from safehold_runtime.packed import write_circuit
-from safehold_runtime.sections import written
+from safehold_runtime.sections import Writer, written
 from support.command import safehold
 from support.files import edit
 
@@ -248,7 +248,9 @@ def test_a_candidate_that_cannot_be_packed_is_unknown(
 
 @pytest.mark.usefixtures("no_plots")
 def test_a_plan_that_no_payload_can_hold_is_unknown(mission, cache, monkeypatch):
-    edit(mission, '"Nm"', r'"N\u0000m"')
+    monkeypatch.setattr(
+        "safehold_offline.model.flight_plan.encode_plan", lambda _: Writer().texts("\0")
+    )
     result = certified_here(mission, cache, monkeypatch)
     assert result.verdict == "unknown" and not (result.folder / "payload.bin").exists()
     assert all("a zero byte in a name" in one.detail for one in result.outcomes)

@@ -12,7 +12,7 @@ from safehold_models.examples import copy_example
 from safehold_offline.check.folder import check_folder
 from safehold_runtime.bundle import decode_plan
 from safehold_runtime.image import read_public_key
-from support.command import assert_bad_input, safehold
+from support.command import assert_bad_input, in_process, safehold
 from support.files import contents, edit
 
 
@@ -115,13 +115,14 @@ def test_out_of_time_is_unknown_with_no_bundle(mission, tmp_path):
         ("mission.toml", "version = 1", "version = ", ["line 4"]),
         ("mission.toml", "[-1.0, 1.0]", "[-0.01, 1.0]", ["fault.push", "nominal range"]),
         ("mission.toml", "period_s = 0.02", "period_s = 2", ["derivative.period", "period_s"]),
+        ("mission.toml", '"Nm"', r'"N\u0000m"', ["units.torque", "zero byte"]),
         ("pendulum.toml", "controller.onnx", "gone.onnx", ["gone.onnx"]),
         ("pendulum.toml", "uniform = 0.001", "normal = 0.001", ["normal noise"]),
     ],
 )
 def test_a_mistake_gets_one_message(mission, tmp_path, file, old, new, words):
     edit(mission.parent / file, old, new)
-    assert_bad_input(safehold("certify", mission, "--out", tmp_path / "out"), *words)
+    assert_bad_input(in_process("certify", mission, "--out", tmp_path / "out"), *words)
     assert not (tmp_path / "out").exists()
 
 

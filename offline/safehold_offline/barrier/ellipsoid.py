@@ -97,7 +97,7 @@ def _lyapunov_frame(task: Task, rng: Generator) -> Frame:
     cloud = np.concatenate((task.inside, runs.reshape(-1, size)))
     centre = runs[100:].mean(axis=(0, 1)) if runs.size else cloud.mean(axis=0)
     offsets = rng.normal(size=(256, size)) * 0.02
-    calm = np.zeros((len(offsets), len(task.step.drawn)))
+    calm = np.zeros((len(offsets), len(task.period.drawn)))
     after = np.nan_to_num((task.advance(centre + offsets * scale, calm) - centre) / scale)
     with_ones = np.column_stack((offsets, np.ones(len(offsets))))
     slopes = np.linalg.lstsq(with_ones, after.clip(-1e6, 1e6))[0][:-1]
@@ -113,7 +113,7 @@ def _lyapunov_frame(task: Task, rng: Generator) -> Frame:
 class _Fit:
     def __init__(self, task: Task, rng: Generator) -> None:
         self.task, self.rng, self.size = task, rng, len(task.states)
-        self.cases = np.empty((0, self.size + len(task.step.drawn)))  # z, then the pushes
+        self.cases = np.empty((0, self.size + len(task.period.drawn)))  # z, then the pushes
         self.dangers = np.empty((0, self.size))  # states
 
     def attack(self, frame: Frame) -> float:

@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from safehold_offline.barrier.enclosure import Encloser, enclose_run
 from safehold_offline.barrier.sampling import sample, spread_over
-from safehold_offline.check.engine.statement import Step
+from safehold_offline.check.engine.statement import Period
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.box import Box
 from safehold_offline.model.ideal import evaluate_as_flown, evaluate_ideal
@@ -33,7 +33,7 @@ _HOPELESS = 1000  # how loosely a state is bounded, in widths of the domain
 class Subject:
     """A loop to falsify, and the names in which to tell of it."""
 
-    step: Step
+    period: Period
     initial: Box
     chosen: Box  # what a run may draw. That leaves out what `step` only allows for
     rounding: Reals  # by draw: what may be added to it, whether that helps the run to fail or not
@@ -45,7 +45,7 @@ class Subject:
 
     @cached_property
     def enclosers(self) -> tuple[Encloser, Encloser]:
-        return Encloser(self.step.graph), Encloser(self.danger)
+        return Encloser(self.period.graph), Encloser(self.danger)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +119,7 @@ def falsify(
             break
         history[step] = pushes
         drawn = spread_over(subject.chosen, pushes.astype(np.float64))
-        states = evaluate_ideal(subject.step.graph, np.column_stack((states, drawn)))
+        states = evaluate_ideal(subject.period.graph, np.column_stack((states, drawn)))
         luck = np.where(together, rng.random(together.shape), rng.random(pushes.shape))
         pushes = np.where(luck < restlessness, -pushes, pushes)
     return None
@@ -132,7 +132,7 @@ def undefined_at(subject: Subject, rng: Generator) -> str | None:
     # Divisors are most often zero where a state is.
     starts = np.vstack((np.clip(0.0, lower, upper), (lower + upper) / 2, starts))
     calm = spread_over(subject.chosen, np.zeros((len(starts), len(subject.chosen))))
-    after = evaluate_ideal(subject.step.graph, np.column_stack((starts, calm)))
+    after = evaluate_ideal(subject.period.graph, np.column_stack((starts, calm)))
     for start in starts[~np.isfinite(after).all(axis=1)][:1]:
         where = point_in_words(subject.columns, start)
         return f"the next state meets a division by zero, a negative root or an overflow at {where}"
@@ -149,7 +149,7 @@ def replay(subject: Subject, start: Reals, drawn: Reals) -> Run | None:
         given = np.concatenate((state, draw))
         command = evaluate_as_flown(subject.command, given) if subject.command else np.empty(0)
         rows.append(np.concatenate((state, command, draw)).tolist())
-        state = evaluate_as_flown(subject.step.graph, given)
+        state = evaluate_as_flown(subject.period.graph, given)
     return Run(danger, subject.columns, [*rows, state.tolist()])
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from safehold_offline.barrier.falsifier import Subject
 from safehold_offline.barrier.sampling import DEVIATIONS
 from safehold_offline.barrier.task import danger_graph
-from safehold_offline.check.engine.statement import Step, beyond, clipped, sensed
-from safehold_offline.check.loop import controlled_step, times_greatest_command
+from safehold_offline.check.engine.statement import Period, beyond, clipped, sensed
+from safehold_offline.check.loop import controlled_period, times_greatest_command
 from safehold_offline.check.stochastic.loop import closed_loop
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Value, call, graph_of
@@ -28,7 +28,7 @@ def system_subject(system: System) -> Subject:
         sizes = size, size, len(system.disturbances)
         command = graph_of(lambda s, n, _: call(controller, sensed(s, n)), *sizes)
     return Subject(
-        step=Step(closed_loop(system), drawn),
+        period=Period(closed_loop(system), drawn),
         initial=system.initial,
         chosen=_without(drawn, allowed),
         rounding=np.where(allowed, drawn.outer()[1], 0.0),
@@ -44,7 +44,7 @@ def loop_subject(loop: MissionLoop, limits: Limits) -> Subject:
     """For the hard limits, the fallback under faults. For the fine ones, the nominal network."""
     system, hard = loop.system, limits is loop.hard
     controller = loop.fallback if hard else loop.network
-    step = controlled_step(loop, controller, fault=hard)
+    period = controlled_period(loop, controller, fault=hard)
     size, unsafe = len(system.states), system.unsafe if hard else None
 
     def broken(state: Value) -> list[Value]:
@@ -71,14 +71,14 @@ def loop_subject(loop: MissionLoop, limits: Limits) -> Subject:
     initial = _at_power_on(loop)
     distances = np.abs(np.array(system.initial.outer()) - initial.inner()[0]).max(axis=0)
     return Subject(
-        step=step,
+        period=period,
         initial=initial,
         spread=np.where(np.arange(size) < size - pending_count(loop), 0.0, distances),
-        chosen=_without(step.drawn, allowed),
+        chosen=_without(period.drawn, allowed),
         rounding=rounding,
         danger=danger_graph(system.domain, broken),
         dangers=tuple(f"with {driver} driving, {one}" for one in dangers),
-        command=graph_of(command, size, size, len(step.drawn) - size),
+        command=graph_of(command, size, size, len(period.drawn) - size),
         columns=(*_columns(system), *(f"{name} rounding" for name in system.commands)),
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from safehold_offline.barrier.sampling import extreme_pushes, sample, spread_over
-from safehold_offline.check.engine.statement import Step, beyond
+from safehold_offline.check.engine.statement import Period, beyond
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.barrier import Barrier
 from safehold_offline.model.box import Box
@@ -34,7 +34,7 @@ class Task:
     """Find a set that holds `inside`, holds no dangerous state, and is never left."""
 
     states: tuple[str, ...]
-    step: Step
+    period: Period
     domain: Box
     danger: Graph  # state -> values, all below 0 where the set may be
     inside: Reals  # rows of states
@@ -42,14 +42,14 @@ class Task:
 
     def advance(self, states: Reals, pushes: Reals) -> Reals:
         """The next states. A push runs from -1 to 1 across the range of what is drawn."""
-        drawn = spread_over(self.step.drawn, pushes)
-        return evaluate_ideal(self.step.graph, np.concatenate((states, drawn), axis=-1))
+        drawn = spread_over(self.period.drawn, pushes)
+        return evaluate_ideal(self.period.graph, np.concatenate((states, drawn), axis=-1))
 
     def dangerous(self, states: Reals) -> Flags:
         return np.asarray(~(evaluate_ideal(self.danger, states) < 0).all(axis=-1))
 
     def random_pushes(self, count: int, rng: Generator) -> Reals:
-        return extreme_pushes(count, self.step.drawn, rng)
+        return extreme_pushes(count, self.period.drawn, rng)
 
     def rollout(self, states: Reals, steps: int, rng: Generator) -> Reals:
         """States by step and run, under extreme pushes that each run holds for its own time."""
@@ -65,14 +65,14 @@ class Task:
 def avoiding_undefined(task: Task) -> Task:
     """If the step is undefined somewhere in the domain, such states count as dangerous too."""
     states = sample(task.domain, 4096, np.random.default_rng(0))
-    calm = np.zeros(len(task.step.drawn))
+    calm = np.zeros(len(task.period.drawn))
     if np.isfinite(task.advance(states, np.tile(calm, (len(states), 1)))).all():
         return task
 
     def danger(state: Value) -> Value:
-        drawn = state.builder.constant(spread_over(task.step.drawn, calm), exact=True)
+        drawn = state.builder.constant(spread_over(task.period.drawn, calm), exact=True)
         # NaN, which is not below 0, where the step is undefined.
-        return joined(call(task.danger, state), call(task.step.graph, state, drawn) * 0.0 - 1e30)
+        return joined(call(task.danger, state), call(task.period.graph, state, drawn) * 0.0 - 1e30)
 
     return replace(task, danger=graph_of(danger, len(task.domain)))
 

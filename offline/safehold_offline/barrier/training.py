@@ -157,7 +157,7 @@ class Trainer:
             return moved.clip(-1e3, 1e3), self.network.values(moved.clip(-1e3, 1e3))
 
         worst, height = after(pushes)
-        lower, upper = self.task.step.drawn.inner()
+        lower, upper = self.task.period.drawn.inner()
         for push in np.tile(np.flatnonzero(lower < upper), 2):
             pushes[:, push] *= -1
             moved, value = after(pushes)

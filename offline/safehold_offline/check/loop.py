@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from safehold_offline.check.engine.statement import Step, clipped, sensed
+from safehold_offline.check.engine.statement import Period, clipped, sensed
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder, call
 from safehold_offline.model.mission import MissionLoop
@@ -12,13 +12,13 @@ from safehold_offline.model.system import support
 from safehold_runtime.plan import Controller, Ranges, Wheel
 
 
-def controlled_step(loop: MissionLoop, controller: Controller, *, fault: bool) -> Step:
+def controlled_period(loop: MissionLoop, controller: Controller, *, fault: bool) -> Period:
     """What is drawn is the sensor noise, the disturbances and the actuator stage's error."""
     disturbances = loop.fault if fault else nominal_range(loop)
     drawn = support(loop.system.sensor_noise), disturbances, command_error(loop, fault=fault)
     builder, (s, n, d, error) = Builder.with_parts(len(loop.states), *map(len, drawn))
     u = clipped(call(controller.graph, sensed(s, n)), controller.limits) + error
-    return Step(builder.finish(call(loop.system.plant, s, u, d)), drawn[0] * drawn[1] * drawn[2])
+    return Period(builder.finish(call(loop.system.plant, s, u, d)), drawn[0] * drawn[1] * drawn[2])
 
 
 def network_commands(loop: MissionLoop, *, fault: bool) -> Box:

@@ -63,6 +63,12 @@ def _formula(given: object) -> str:
     return str(given)
 
 
+def _unit(given: object) -> str:
+    if not isinstance(given, str) or "\0" in given:
+        raise ValueError('this must be text with no zero byte, such as "Nm"')
+    return given
+
+
 def _format(given: object) -> int:
     if given != 1 or isinstance(given, bool):
         raise ValueError(f"this safehold reads format 1, not {given}")
@@ -75,6 +81,7 @@ StrictBound = Annotated[Fraction, PlainValidator(_positive)]
 Probability = Annotated[Fraction, PlainValidator(_probability)]
 Range = Annotated[tuple[Fraction, Fraction], PlainValidator(_range)]
 Formula = Annotated[str, PlainValidator(_formula)]  # an expression, or a bare number
+Unit = Annotated[str, PlainValidator(_unit)]
 Format = Annotated[int, PlainValidator(_format)]
 
 

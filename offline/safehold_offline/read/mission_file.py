@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field, StrictInt
 
 from safehold_offline.model.mission import Group, Shape
-from safehold_offline.read.fields import Exact, Format, Formula, Probability, Range, Size
+from safehold_offline.read.fields import Exact, Format, Formula, Probability, Range, Size, Unit
 from safehold_offline.read.system import MAX_HORIZON, NoiseTable
 from safehold_offline.read.toml import Table
 from safehold_runtime.bundle import MAX_LOOPS, MAX_SIGNALS, MAX_WHEELS
@@ -17,14 +17,14 @@ MAX_OBSERVATIONS = 256
 class ActuatorTable(Table):
     command: Formula
     limits: Range
-    unit: str = ""
+    unit: Unit = ""
 
 
 class AllocationTable(Table):
     commands: list[str]
     limits: Range
     feed_forward: Exact = Fraction(0)
-    unit: str = ""
+    unit: Unit = ""
 
 
 class ChanceTable(Table):
@@ -72,7 +72,7 @@ class LimitsTable(Table):
 class LoopTable(Table):
     system: str
     period_constant: str | None = None
-    units: dict[str, str] = Field(default_factory=dict)
+    units: dict[str, Unit] = Field(default_factory=dict)
     sensor_range: dict[str, Range] = Field(default_factory=dict)
     network: NetworkTable
     fallback: FallbackTable

@@ -72,7 +72,7 @@ class GuardProver(Prover[GuardClaim]):
             raise Damaged("a failing run is damaged")
         numbers = np.frombuffer(stored, "<f8")
         start = numbers[:size]
-        drawn = numbers[:-size].reshape(-1, width)[:, -len(subject.step.drawn) :]
+        drawn = numbers[:-size].reshape(-1, width)[:, -len(subject.period.drawn) :]
         for box, values in ((subject.initial, start), (subject.chosen, drawn)):
             lower, upper = box.inner()
             if not ((lower <= values) & (values <= upper)).all():

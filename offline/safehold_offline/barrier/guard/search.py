@@ -244,9 +244,9 @@ class _GuardSearch:
         def obligations(barrier: Barrier) -> list[Obligation]:
             return [claim(loop, barrier) for claim in claims]
 
-        step, danger = loop_subject(loop, limits).step, danger_graph(system.domain, dangers)
+        period, danger = loop_subject(loop, limits).period, danger_graph(system.domain, dangers)
         return avoiding_undefined(
-            Task(system.states, step, system.domain, danger, inside, obligations)
+            Task(system.states, period, system.domain, danger, inside, obligations)
         )
 
     def _escapes(self, outer: Barrier, state: Value) -> list[Value]:

@@ -80,5 +80,5 @@ def _invariant(found: Certified, k: int) -> Invariant:
 
 def _task(system: System, inside: Reals) -> Task:
     subject, obligations = system_subject(system), partial(invariant_obligations, system)
-    task = Task(system.states, subject.step, system.domain, subject.danger, inside, obligations)
+    task = Task(system.states, subject.period, system.domain, subject.danger, inside, obligations)
     return avoiding_undefined(task)

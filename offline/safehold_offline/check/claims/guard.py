@@ -19,7 +19,7 @@ from safehold_offline.check.engine.statement import (
 )
 from safehold_offline.check.loop import (
     command_error,
-    controlled_step,
+    controlled_period,
     nominal_range,
 )
 from safehold_offline.model.barrier import Barrier, Frame
@@ -273,13 +273,13 @@ CONDITIONS = HARD | FINE
 
 
 def fallback_claim(loop: MissionLoop, outer: Barrier) -> Obligation:
-    step = controlled_step(loop, loop.fallback, fault=True)
-    return StateSet(outer, loop.system.domain).stays_inside(f"{loop.name}.fallback", step)
+    period = controlled_period(loop, loop.fallback, fault=True)
+    return StateSet(outer, loop.system.domain).stays_inside(f"{loop.name}.fallback", period)
 
 
 def nominal_claim(loop: MissionLoop, inner: Barrier) -> Obligation:
-    step = controlled_step(loop, loop.network, fault=False)
-    return StateSet(inner, loop.system.domain).stays_inside(f"{loop.name}.nominal", step)
+    period = controlled_period(loop, loop.network, fault=False)
+    return StateSet(inner, loop.system.domain).stays_inside(f"{loop.name}.nominal", period)
 
 
 def hard_limits_claim(loop: MissionLoop, outer: Barrier) -> Obligation:

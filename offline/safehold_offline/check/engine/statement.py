@@ -52,7 +52,7 @@ class Statement:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class Period:
     """One period of a closed loop."""
 
     graph: Graph  # the state, and then what is drawn -> the next state
@@ -85,9 +85,9 @@ class StateSet:
         excesses = [beyond(self.domain, state), level(self.barrier, state) - 1.0]
         return [*excesses, call(self.without, state)] if self.without else excesses
 
-    def stays_inside(self, name: str, step: Step) -> Obligation:
-        statement, (state, drawn) = self.for_every_member(step.drawn)
-        self.show_member(statement, call(step.graph, state, drawn))
+    def stays_inside(self, name: str, period: Period) -> Obligation:
+        statement, (state, drawn) = self.for_every_member(period.drawn)
+        self.show_member(statement, call(period.graph, state, drawn))
         return statement.obligation(name, state)
 
 
