@@ -89,6 +89,7 @@ class _GuardSearch:
         self.maximise, self.may_train = maximise, True
         self.loop, self.deadline, self.rng = loop, deadline, np.random.default_rng(seed)
         self.noise = support(loop.system.sensor_noise)
+        self.drawn_in_fault = self.noise * network_commands(loop, fault=True) * loop.fault
         self.verdicts: dict[Condition, LoopVerdict] = {}
         self.shapes: dict[str, str] = {}
         starts = sample(loop.system.initial, 128, self.rng)
@@ -135,8 +136,7 @@ class _GuardSearch:
     def _around(self, resting: Reals, room: float) -> Reals:
         """The starts, and so many times as far from rest as a period can take the state."""
         loop, size = self.loop, len(self.loop.states)
-        drawn = self.noise * network_commands(loop, fault=True) * loop.fault
-        given = extremes(len(resting), drawn, self.rng)
+        given = extremes(len(resting), self.drawn_in_fault, self.rng)
         given[:, :size] += resting[:, :size]
         moved = np.nan_to_num(evaluate_ideal(loop.system.plant, given) - resting[:, :size])
         return np.concatenate((self.starts, resting[:, :size] + room * moved))
@@ -251,7 +251,7 @@ class _GuardSearch:
 
     def _escapes(self, outer: Barrier, state: Value) -> list[Value]:
         """Above 0 if an extreme command and fault lead from near this state to the set's edge."""
-        drawn = self.noise * network_commands(self.loop, fault=True) * self.loop.fault
+        drawn = self.drawn_in_fault
         corners = self.rng.permutation(np.unique(extremes(64, drawn, self.rng), axis=0))
         size, plant, calm = len(state), self.loop.system.plant, np.mean(drawn.inner(), axis=0)
         given = np.vstack((calm, corners[:_FAULTS_TRIED]))
@@ -337,8 +337,7 @@ class _GuardSearch:
     def _after_hand_over(self, measured: Reals, centre: Reals) -> Reals:
         """The starts, and where a fault can take these states in the network's last period."""
         loop, measured = self.loop, np.tile(measured, (4, 1))
-        drawn = self.noise * network_commands(loop, fault=True) * loop.fault
-        given = extremes(len(measured), drawn, self.rng)
+        given = extremes(len(measured), self.drawn_in_fault, self.rng)
         given[:, : len(self.noise)] += measured
         after = evaluate_ideal(loop.system.plant, given)
         after = after[np.isfinite(after).all(axis=1)]
