@@ -12,11 +12,12 @@ from typing import Any
 
 import yamcs.pymdb as mdb
 
-from safehold_runtime import link
+from safehold_runtime import layout, link
 from safehold_runtime.console import printable
 from safehold_runtime.events import ANOMALIES, Driver, EventKind, Finding, Restart
-from safehold_runtime.plan import Loop, Plan, Signal
+from safehold_runtime.plan import Plan
 from safehold_runtime.refusal import Refusal
+from safehold_runtime.signals import Signal
 
 _EVENTS_OF_NO_WHEEL = len(EventKind) - 1  # a report has each at most once
 _EVENT_COUNT = "report_events_count"
@@ -43,7 +44,7 @@ def xtce_text(plan: Plan) -> str:
         if issubclass(kind, link.Request):
             _add_command(system, kind.__name__, apid, _fields(plan, kind, ""))
             if kind is link.Tick:
-                empty = replace(plan, loops=(), wheels=(), setpoint=())
+                empty = replace(plan, loops=(), wheels=(), setpoint=(), shield=None)
                 _add_command(system, "TickWithoutSample", apid, _fields(empty, kind, ""))
     return system.dumps(top_comment=False)
 
@@ -63,17 +64,17 @@ def _header(apid: int | None = None) -> list[_Field]:
 
 def _fields(plan: Plan, kind: type[link.Message], prefix: str) -> list[_Field]:
     """A Report's events and a Chunk's data vary in number, so these end at their counts."""
-    states = [_of_loop(loop, signal) for loop in plan.loops for signal in loop.states]
-    commands = [_of_loop(loop, signal) for loop in plan.loops for signal in loop.commands]
+    setpoint = () if plan.shield else plan.setpoint
+    states = layout.states(plan)[: -len(setpoint) or None]
     wheels = [wheel.name for wheel in plan.wheels]
     lists: dict[str, list[list[_Field]]] = {
-        "states": _reals("state_", states) + _reals("setpoint_", plan.setpoint),
-        "proposed": _reals("proposed_", commands),
+        "states": _reals("state_", states) + _reals("setpoint_", setpoint),
+        "proposed": _reals("proposed_", layout.commands(plan)),
         "wheel_speeds": _reals("speed_", (Signal(name, "rad/s") for name in wheels)),
         "wheel_frictions": _reals("friction_", (Signal(name, "mNm") for name in wheels)),
         "wheels_powered": [[_Field(f"powered_{name}", 8)] for name in wheels],
         "actuators": _reals("actuator_", plan.actuators.signals),
-        "outer": _reals("outer_", (Signal(loop.name) for loop in plan.loops)),
+        "outer": _reals("outer_" if plan.loops else "", layout.gauges(plan)),
         "inner": _reals("inner_", (Signal(loop.name) for loop in plan.loops)),
         "wheels": [_verdict(f"verdict_{name}") for name in wheels],
     }
@@ -100,12 +101,9 @@ def _fields(plan: Plan, kind: type[link.Message], prefix: str) -> list[_Field]:
     return list(_named_apart(fields))
 
 
-def _of_loop(loop: Loop, signal: Signal) -> Signal:
-    return replace(signal, name=f"{loop.name}_{signal.name}")
-
-
 def _reals(prefix: str, signals: Iterable[Signal]) -> list[list[_Field]]:
-    return [[_Field(prefix + one.name, 32, float, printable(one.unit))] for one in signals]
+    named = ((prefix + one.name.replace(".", "_"), printable(one.unit)) for one in signals)
+    return [[_Field(name, 32, float, unit)] for name, unit in named]
 
 
 def _verdict(name: str) -> list[_Field]:

@@ -4,19 +4,25 @@ Decoding trusts nothing, signed or not: a plan that comes out of it cannot make 
 The checkers read their plan through the same code, so what is proved is what flies.
 """
 
-from collections.abc import Sequence
 from dataclasses import astuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from safehold_runtime.circuit import Circuit
 from safehold_runtime.functions import is_ieee
+from safehold_runtime.graph import Graph
 from safehold_runtime.image import open_image, read_public_key, verify_image
 from safehold_runtime.packed import (
+    MAX_VALUES,
     read_circuit,
     read_graph,
+    read_ranges,
+    read_signals,
+    require_distinct,
     write_circuit,
     write_graph,
+    write_ranges,
+    write_signals,
 )
 from safehold_runtime.plan import (
     MAX_BARS,
@@ -28,13 +34,11 @@ from safehold_runtime.plan import (
     Loop,
     ModeLogic,
     Plan,
-    Ranges,
-    Signal,
     Wheel,
 )
 from safehold_runtime.refusal import BundleRefused, Refusal, require
 from safehold_runtime.sections import Reader, Writer
-from safehold_runtime.signals import BOARD_SIGNALS, signal_widths
+from safehold_runtime.signals import BOARD_SIGNALS, MAX_SIGNALS, signal_widths
 
 __all__ = ["BundleRefused", "Refusal", "decode_plan", "encode_plan", "load_bundle"]
 __all__ += ["open_image", "read_public_key"]
@@ -42,7 +46,6 @@ __all__ += ["open_image", "read_public_key"]
 # With these, a period's request and its reply each fit one frame of the link.
 MAX_LOOPS = 16
 MAX_WHEELS = 16
-MAX_SIGNALS = 32  # a loop's states, its commands, or the actuators
 MAX_MODE_BITS = 16
 MAX_MODES = 256
 LIFT_WORDS = 8  # for each bar: a bit for each command
@@ -53,10 +56,12 @@ FLAG_FINE = 1
 FLAG_DELAYED = 2
 FLAG_TESTS_COMMAND = 4
 FLAG_BARS = 8
+FLAG_SHIELD = 16
+FLAG_WATCH = 32
 # Two bytes of the flags are counts: of the set-point's values, and of a policy's action's.
 SETPOINT_SHIFT = 8
 ACTION_SHIFT = 16
-KNOWN_FLAGS = 0x00FFFF0F
+KNOWN_FLAGS = 0x00FFFF3F
 
 
 def load_bundle(
@@ -78,6 +83,7 @@ def encode_plan(plan: Plan) -> bytes:
     flags = FLAG_FINE * plan.fine | FLAG_DELAYED * plan.delayed | FLAG_BARS * bool(plan.bars)
     flags |= FLAG_TESTS_COMMAND * plan.tests_command | len(plan.setpoint) << SETPOINT_SHIFT
     flags |= (plan.policy.outputs if plan.policy else 0) << ACTION_SHIFT
+    flags |= FLAG_SHIELD * bool(plan.shield) | FLAG_WATCH * bool(plan.watch)
     out.words((plan.counter, plan.period_us, plan.max_age_us, flags, *counts))
     out.texts((plan.name,))
     out.texts(plan.claims)
@@ -88,17 +94,25 @@ def encode_plan(plan: Plan) -> bytes:
         from safehold_runtime.packed_wheels import write_wheels
 
         write_wheels(out, plan.wheels)
-    _write_signals(out, plan.actuators.signals)
-    write_graph(out, plan.actuators.graph)
+    write_signals(out, plan.actuators.signals)
+    if plan.actuators.graph:
+        write_graph(out, plan.actuators.graph)
     out.floats(plan.actuators.default)
     _write_modes(out, plan.modes)
     write_circuit(out, plan.invariant)
     if plan.setpoint:
-        _write_signals(out, plan.setpoint)
+        write_signals(out, plan.setpoint)
+    if plan.shield:
+        from safehold_runtime.shield import write_shield
+
+        write_shield(out, plan.shield)
     if plan.policy:
         write_graph(out, plan.policy)
     if plan.bars:
         write_bars(out, plan.bars)
+    if plan.watch:
+        out.words((plan.watch.outputs - 1,))
+        write_graph(out, plan.watch)
     return out.finish()
 
 
@@ -108,7 +122,8 @@ def decode_plan(payload: bytes | memoryview) -> Plan:
     source = Reader(payload)
     counter, period_us, max_age_us, flags, loop_count, wheel_count = source.words(6)
     require(not flags & ~KNOWN_FLAGS, Refusal.UNKNOWN_FORMAT, "it needs a later board")
-    require(period_us > 0 and loop_count > 0, Refusal.BAD_VALUE, "the plan's header")
+    shielded = flags & (FLAG_SHIELD | FLAG_WATCH | 0xFF << SETPOINT_SHIFT) == FLAG_SHIELD
+    require(period_us > 0 and (loop_count or shielded), Refusal.BAD_VALUE, "the plan's header")
     require(loop_count <= MAX_LOOPS, Refusal.TOO_LARGE, f"more than {MAX_LOOPS} loops")
     require(wheel_count <= MAX_WHEELS, Refusal.TOO_LARGE, f"more than {MAX_WHEELS} wheels")
     setpoints, actions = flags >> SETPOINT_SHIFT & 0xFF, flags >> ACTION_SHIFT
@@ -121,16 +136,25 @@ def decode_plan(payload: bytes | memoryview) -> Plan:
         from safehold_runtime.packed_wheels import read_wheels
 
         wheels = read_wheels(source, wheel_count)
-    _require_distinct([loop.name for loop in loops])
-    _require_distinct([wheel.name for wheel in wheels])
-    actuators = _read_actuators(source, sum(len(loop.commands) for loop in loops) + len(wheels))
+    require_distinct([loop.name for loop in loops])
+    require_distinct([wheel.name for wheel in wheels])
+    states, commands = sum(len(x.states) for x in loops), sum(len(x.commands) for x in loops)
+    actuators = _read_actuators(source, commands and commands + len(wheels))
     modes = _read_modes(source, sum(signal_widths([wheel.name for wheel in wheels]).values()))
     invariant = read_invariant(source, modes.circuit)
-    setpoint = _read_signals(source) if setpoints else ()
+    setpoint = read_signals(source) if setpoints else ()
     require(len(setpoint) == setpoints, Refusal.BAD_VALUE, "the set-point")
-    seen = sum(len(loop.states) + len(loop.commands) for loop in loops) + len(wheels) + setpoints
+    shield, seen = None, states + commands + len(wheels) + setpoints
+    if flags & FLAG_SHIELD:
+        from safehold_runtime.shield import read_shield
+
+        shield = read_shield(
+            source, states + setpoints, len(wheels), len(actuators.signals), actions
+        )
+        seen += 0 if loops else len(shield.states)
     policy = read_graph(source, "policy", seen + actions, actions) if actions else None
     bars = read_bars(source, modes) if flags & FLAG_BARS else None
+    watch = _read_watch(source, states + commands) if flags & FLAG_WATCH else None
     source.finish()
     return Plan(
         name=name,
@@ -150,22 +174,30 @@ def decode_plan(payload: bytes | memoryview) -> Plan:
         setpoint=setpoint,
         policy=policy,
         bars=bars,
+        shield=shield,
+        watch=watch,
     )
+
+
+def _read_watch(source: Reader, seen: int) -> Graph:
+    (carried,) = source.words(1)
+    require(carried <= MAX_VALUES, Refusal.TOO_LARGE, "the watch carries too much")
+    return read_graph(source, "watch", carried + seen + 1, carried + 1)
 
 
 def _write_loop(out: Writer, loop: Loop) -> None:
     out.texts((loop.name,))
-    _write_signals(out, loop.states)
-    _write_signals(out, loop.commands)
-    _write_ranges(out, loop.sensor_range)
+    write_signals(out, loop.states)
+    write_signals(out, loop.commands)
+    write_ranges(out, loop.sensor_range)
     for controller in (loop.network, loop.fallback):
         write_graph(out, controller.graph)
-        _write_ranges(out, controller.limits)
+        write_ranges(out, controller.limits)
     write_guard(out, loop.guard)
 
 
 def write_guard(out: Writer, guard: Guard) -> None:
-    _write_ranges(out, guard.box)
+    write_ranges(out, guard.box)
     write_graph(out, guard.outer)
     write_graph(out, guard.inner)
     out.floats(astuple(guard.levels))
@@ -175,7 +207,7 @@ def write_guard(out: Writer, guard: Guard) -> None:
 def read_guard(source: Reader, name: str, y: int, u: int, tests_command: bool) -> Guard:
     """For a loop with so many measurements and commands."""
     return Guard(
-        _read_ranges(source, y),
+        read_ranges(source, y),
         read_graph(source, f"{name}.outer", y, 1),
         read_graph(source, f"{name}.inner", y + u * tests_command, 1),
         Levels(*source.floats(4).tolist()),
@@ -185,13 +217,13 @@ def read_guard(source: Reader, name: str, y: int, u: int, tests_command: bool) -
 
 def _read_loop(source: Reader, flags: int) -> Loop:
     (name,) = source.texts(1)
-    states, commands = _read_signals(source), _read_signals(source)
-    sensor_range = _read_ranges(source, len(states))
+    states, commands = read_signals(source), read_signals(source)
+    sensor_range = read_ranges(source, len(states))
     y = len(states) + len(commands) * bool(flags & FLAG_DELAYED)
     network, fallback = (
         Controller(
             read_graph(source, f"{name}.{role}", inputs, len(commands)),
-            _read_ranges(source, len(commands)),
+            read_ranges(source, len(commands)),
         )
         for role, inputs in (("network", flags >> ACTION_SHIFT or y), ("fallback", y))
     )
@@ -200,8 +232,8 @@ def _read_loop(source: Reader, flags: int) -> Loop:
 
 
 def _read_actuators(source: Reader, inputs: int) -> Actuators:
-    signals = _read_signals(source)
-    graph = read_graph(source, "actuators", inputs, len(signals))
+    signals = read_signals(source)
+    graph = read_graph(source, "actuators", inputs, len(signals)) if inputs else None
     return Actuators(signals, graph, source.floats(len(signals)))
 
 
@@ -228,8 +260,8 @@ def _read_modes(source: Reader, inputs: int) -> ModeLogic:
     require(first < len(names), bad, "it starts in a mode that has no name")
     fits = len(commands) <= 1 << BOARD_SIGNALS["command"]
     require(fits and commands[:1] == ("none",), bad, "command names")
-    _require_distinct(names)
-    _require_distinct(commands)
+    require_distinct(names)
+    require_distinct(commands)
     return ModeLogic(circuit, armed, network, fallback, mode, names, commands, properties)
 
 
@@ -261,31 +293,3 @@ def read_bars(source: Reader, modes: ModeLogic) -> Bars:
     named = all(0 < code < len(modes.command_names) for codes in lifts for code in codes)
     require(named, Refusal.BAD_CIRCUIT, "a bar is lifted by a command that has no name")
     return Bars(circuit, lifts)
-
-
-def _write_signals(out: Writer, signals: Sequence[Signal]) -> None:
-    out.texts(signal.name for signal in signals)
-    out.texts(signal.unit for signal in signals)
-
-
-def _read_signals(source: Reader) -> tuple[Signal, ...]:
-    names = source.texts()
-    require(names, Refusal.BAD_VALUE, "a list of signals is empty")
-    require(len(names) <= MAX_SIGNALS, Refusal.TOO_LARGE, f"more than {MAX_SIGNALS} signals")
-    _require_distinct(names)
-    return tuple(map(Signal, names, source.texts(len(names))))
-
-
-def _write_ranges(out: Writer, ranges: Ranges) -> None:
-    out.floats(ranges.lower)
-    out.floats(ranges.upper)
-
-
-def _read_ranges(source: Reader, width: int) -> Ranges:
-    lower, upper = source.floats(width), source.floats(width)
-    require((lower <= upper).all(), Refusal.BAD_VALUE, "a range ends before it starts")
-    return Ranges(lower, upper)
-
-
-def _require_distinct(names: Sequence[str]) -> None:
-    require(len(set(names)) == len(names), Refusal.BAD_VALUE, "a name is used twice")

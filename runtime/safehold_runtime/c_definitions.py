@@ -9,7 +9,17 @@ from enum import IntEnum, IntFlag
 from importlib import import_module
 from pathlib import Path
 
-from safehold_runtime import events, friction, graph, link, refusal, sections, signals, wheel
+from safehold_runtime import (
+    events,
+    friction,
+    graph,
+    link,
+    refusal,
+    sections,
+    signals,
+    sparse,
+    wheel,
+)
 
 CORE = Path(__file__).with_name("c")
 HEADER = CORE / "definitions.h"
@@ -18,13 +28,18 @@ _NUMBERS = {  # by module
     "link": "PROTOCOL SEQUENCES NO_SEQUENCE CHUNK_ALIGNMENT MAX_FRAME_BYTES",
     "image": "MAX_BUNDLE_BYTES ENVELOPE_BYTES",
     "sections": "FORMAT MAX_TEXT_BYTES",
-    "bundle": "MAX_LOOPS MAX_WHEELS MAX_SIGNALS MAX_MODE_BITS MAX_MODES FLAG_FINE"
-    " FLAG_DELAYED FLAG_TESTS_COMMAND SETPOINT_SHIFT ACTION_SHIFT KNOWN_FLAGS FLAG_BARS LIFT_WORDS",
+    "bundle": "MAX_LOOPS MAX_WHEELS MAX_MODE_BITS MAX_MODES FLAG_FINE"
+    " FLAG_DELAYED FLAG_TESTS_COMMAND SETPOINT_SHIFT ACTION_SHIFT KNOWN_FLAGS FLAG_BARS LIFT_WORDS"
+    " FLAG_SHIELD FLAG_WATCH",
     "plan": "MAX_BARS",
+    "signals": "MAX_SIGNALS",
+    "packed_wheels": "NO_MODEL",
+    "sparse": "MAX_SPARSE_VALUES MAX_SPARSE_WORDS MAX_TERMS SPARSE_PROBES",
+    "shield": "MAX_CARRIED MAX_GAUGES ALARM_FINDINGS OUTCOMES",
     "kept": "KEPT_BARS BAR_NAMES KEPT_LATCHES KEPT_VERDICTS KEPT_BYTES",
     "board": "RETRY_PERIODS",
     "packed": "MAX_NODES MAX_VALUES MAX_OPERAND_VALUES MAX_VARIABLES",
-    "events": "UNUSABLE BREACH LEVEL_TEST_FAILED TRIP DISARMING",
+    "events": "ALARMS UNUSABLE BREACH LEVEL_TEST_FAILED TRIP DISARMING",
     "friction": "BINS MAX_SPAN OPEN_RISES",
     "wheel": "CLASSES SETTING_COUNT MAX_WINDOW_SAMPLES",
     "flash": "SECTOR_BYTES",
@@ -38,6 +53,7 @@ _ENUMS: tuple[type[IntEnum | IntFlag], ...] = (
     events.Finding,
     events.EventKind,
     graph.Op,
+    sparse.SparseOp,
     sections.Kind,
     wheel.Reason,
 )

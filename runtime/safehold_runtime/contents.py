@@ -6,6 +6,7 @@ from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
+from safehold_runtime import layout
 from safehold_runtime.bundle import decode_plan, load_bundle
 from safehold_runtime.image import ENVELOPE_BYTES
 from safehold_runtime.needs import needs_of
@@ -38,6 +39,7 @@ def contents_of(data: bytes, trusted_key: Ed25519PublicKey | None = None) -> dic
             }
             for loop in plan.loops
         ],
+        "states": [state.name for state in layout.states(plan)],
         "wheels": [wheel.name for wheel in plan.wheels],
         "actuators": [signal.name for signal in plan.actuators.signals],
         "modes": list(plan.modes.mode_names),

@@ -57,8 +57,18 @@ class Finding(IntFlag):
     NOT_A_SUCCESSOR = 1 << 13
     DEADLINE_MISSED = 1 << 14
     SETPOINT_CHANGED = 1 << 15
+    # Alarms. A report's `findings` has OUTSIDE_BOX for any of them, and its events say which.
+    ATTITUDE_LOST = 1 << 16
+    ATTITUDE_FROZEN = 1 << 17
+    ATTITUDE_JUMPED = 1 << 18
+    ATTITUDE_DRIFTED = 1 << 19
+    SENSOR_STUCK = 1 << 20
+    BUDGET_SPENT = 1 << 21
+    DIRECTION_LOST = 1 << 22
+    CONE_CLOSING = 1 << 23
 
 
+ALARMS = Finding(0xFF << 16)
 UNUSABLE = (
     Finding.NO_SAMPLE
     | Finding.STALE_SAMPLE
@@ -74,6 +84,7 @@ BREACH = (
     | Finding.COMMAND_NOT_FINITE
     | Finding.DEADLINE_MISSED
     | Finding.SETPOINT_CHANGED
+    | ALARMS
 )
 LEVEL_TEST_FAILED = Finding.OUTSIDE_INNER_SET | Finding.NETWORK_NOT_FINITE
 TRIP = LEVEL_TEST_FAILED | Finding.NOT_A_SUCCESSOR
@@ -96,6 +107,14 @@ _FINDINGS = {
     Finding.NOT_A_SUCCESSOR: "nominal disturbances do not explain the measurement",
     Finding.DEADLINE_MISSED: "the last period's work missed its deadline",
     Finding.SETPOINT_CHANGED: "the set-point changed, and the slew is not proved",
+    Finding.ATTITUDE_LOST: "the sample has no valid attitude",
+    Finding.ATTITUDE_FROZEN: "the attitude sensor is frozen",
+    Finding.ATTITUDE_JUMPED: "the attitude jumped, against the measured rate",
+    Finding.ATTITUDE_DRIFTED: "the attitude has drifted from the integrated rate",
+    Finding.SENSOR_STUCK: "a sensor is stuck, as its reading should have moved",
+    Finding.BUDGET_SPENT: "the momentum budget is spent",
+    Finding.DIRECTION_LOST: "a cone's direction is not valid, or moves faster than stated",
+    Finding.CONE_CLOSING: "a moving cone leaves no path that passes the guard",
 }
 
 
@@ -130,6 +149,11 @@ class EventKind(IntEnum):
     WHEEL_VERDICT = 7  # subject: the wheel; value: a `WheelStatus`
     MODE_RESET = 8
     DEFAULT_SENT = 9  # value: the findings of the first such period in a row
+    ALARM = 10  # value: the alarms, whenever they change
+
+
+# Their findings run on from the value into the subject.
+_CAUSED = (EventKind.DISARMED, EventKind.GUARD_TRIPPED, EventKind.DEFAULT_SENT, EventKind.ALARM)
 
 
 class Event(NamedTuple):
@@ -143,8 +167,7 @@ class Event(NamedTuple):
 
     @property
     def causes(self) -> Finding:
-        caused = (EventKind.DISARMED, EventKind.GUARD_TRIPPED, EventKind.DEFAULT_SENT)
-        return Finding(self.value if self.kind in caused else 0)
+        return Finding(self.subject << 16 | self.value if self.kind in _CAUSED else 0)
 
     @classmethod
     def from_word(cls, word: int) -> "Event":
@@ -157,6 +180,7 @@ def mode_name(plan: Plan, mode: int) -> str:
 
 
 def in_words(findings: int) -> str:
+    findings &= ~Finding.OUTSIDE_BOX if findings & ALARMS else findings
     return " and ".join(text for finding, text in _FINDINGS.items() if findings & finding)
 
 
@@ -185,5 +209,7 @@ def describe(event: Event, plan: Plan) -> str:
             return _FINDINGS[Finding.MODE_STATE_BROKEN]
         case EventKind.DEFAULT_SENT:
             return f"the default command is sent {because}"
+        case EventKind.ALARM:
+            return f"alarm: {causes}" if causes else "the alarm is over"
         case _:
             assert_never(event.kind)

@@ -9,13 +9,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from safehold_runtime import bars, events
+from safehold_runtime import bars, events, layout
 from safehold_runtime.events import Driver, Event, EventKind, Finding, Restart, WheelStatus
-from safehold_runtime.functions import Floats
+from safehold_runtime.functions import Floats, clip
 from safehold_runtime.graph import Graph, evaluate
 from safehold_runtime.kept import NOTHING_KEPT, Kept
 from safehold_runtime.link import Report, Tick
-from safehold_runtime.plan import Plan, Ranges
+from safehold_runtime.plan import Plan
+from safehold_runtime.shield import Drive
+from safehold_runtime.shielding import Assessment, Shielding
+from safehold_runtime.signals import Ranges
 from safehold_runtime.wheel import Monitor
 
 _NOTHING = Finding(0)
@@ -29,7 +32,7 @@ class _Period:
     findings: Finding
     outer: list[float]  # each loop's barrier values
     inner: list[float]
-    setpoint: list[float]
+    setpoint: list[float] = field(default_factory=list)
     arm_test: bool = False
     entry_test: bool = False
     measured: list[Floats] = field(default_factory=list)  # each loop's y
@@ -38,11 +41,13 @@ class _Period:
     commands: dict[Driver, list[Floats]] = field(default_factory=dict)
     actuators: dict[Driver, Floats] = field(default_factory=dict)
     driver: Driver = Driver.DEFAULT
+    outcomes: list[Floats] = field(default_factory=list)  # see `Drive`
+    bent: bool = False  # with the policy in charge, a substitute for its command goes out
 
 
 @dataclass(eq=False)
 class _Watch:
-    monitor: Monitor
+    monitor: Monitor | None
     status: WheelStatus
     too_fast: int = 0  # samples in a row
 
@@ -56,6 +61,8 @@ class State:
     cause: Restart
     kept: Kept  # for the next `start`. The network is barred while it has any `bars`
     lift_from_us: int  # an earlier Tick lifts no bar
+    shielding: Shielding | None
+    watched: Floats  # what `Plan.watch` carries
     sent: int = 0  # see `bars.Modes`
     postponed: int = 0  # the first Tick's command, if it would have lifted a bar
     late: bool = False  # set by whoever has a clock, if the last period missed its deadline
@@ -66,6 +73,7 @@ class State:
     armed: bool = False
     driver: Driver | None = None
     mode: int | None = None
+    alarms: Finding = _NOTHING
 
     @property
     def modes(self) -> bars.Modes:
@@ -76,13 +84,15 @@ def start(plan: Plan, cause: Restart = Restart.POWER_ON, kept: Kept = NOTHING_KE
     """The state after a reset, which is disarmed. The plan comes from `decode_plan`."""
     modes = bars.start(plan, kept)
     wheels = [
-        _Watch(Monitor(one.model), WheelStatus.from_byte(byte))
+        _Watch(Monitor(one.model) if one.model else None, WheelStatus.from_byte(byte))
         for one, byte in zip(plan.wheels, modes.kept.verdicts, strict=False)
     ]
     # The first Tick may be a repeat of one from before the restart.
     lift_from_us = _END_OF_TIME if kept.bars else 0
-    latches = modes.latches
-    return State(plan, latches, _complement(latches), wheels, cause, modes.kept, lift_from_us)
+    latches = modes.latches, _complement(modes.latches)
+    watched = plan.watch.outputs - 1 if plan.watch else 0
+    carried = Shielding(plan, plan.shield) if plan.shield else None, _zeros(watched)
+    return State(plan, *latches, wheels, cause, modes.kept, lift_from_us, *carried)
 
 
 def step(state: State, sample: Tick, keep: Callable[[Kept], bool] = lambda _: True) -> Report:
@@ -90,18 +100,15 @@ def step(state: State, sample: Tick, keep: Callable[[Kept], bool] = lambda _: Tr
 
     If `state.kept` is about to change, `keep` is to store it. Should that fail, no bar is lifted.
     """
-    plan, unknown = state.plan, [math.nan] * len(state.plan.loops)
+    plan = state.plan
     findings = _admit(state, sample) | (Finding.DEADLINE_MISSED if state.late else _NOTHING)
     fresh, stale = not findings & events.UNUSABLE, Finding.STALE_SAMPLE in findings
-    with np.errstate(all="ignore"):
-        *sensed, setpoint = _by_loop(plan, np.array(sample.states, np.float32))
-        speeds = np.array(sample.wheel_speeds, np.float32)
-        now = _Period(findings, unknown, unknown.copy(), setpoint.tolist())
-        if fresh:
-            now.findings |= _screen(plan, sensed, (speeds, setpoint))
-            now.findings |= _watch_wheels(state, speeds, sample.wheels_powered)
-        if not now.findings & events.UNUSABLE:
-            _guard(plan, now, state.last, sensed, speeds)
+    now = _Period(findings, [math.nan] * len(layout.gauges(plan)), [math.nan] * len(plan.loops))
+    if fresh:
+        with np.errstate(all="ignore"):
+            _take_in(state, now, sample)
+    if now.findings & events.ALARMS:
+        now.findings |= Finding.OUTSIDE_BOX
     verdicts = _feed_monitors(state, sample if fresh else None)
     may_lift = sample.now_us >= state.lift_from_us and not stale
     inputs = _inputs(state, now, _command(state, sample, stale, may_lift), verdicts)
@@ -115,15 +122,19 @@ def step(state: State, sample: Tick, keep: Callable[[Kept], bool] = lambda _: Tr
         now.findings |= Finding.MODE_STATE_BROKEN
     now.driver = _choose(plan, state.latches, now)
     state.last = None if now.driver is Driver.DEFAULT else now
-    return _report(state, now, verdicts)
+    outcome = _outcome(plan, state.latches, now)
+    if state.shielding:
+        state.shielding.end_period(outcome)
+    return _report(state, now, verdicts, outcome[-len(plan.actuators.signals) :])
 
 
 def _admit(state: State, sample: Tick) -> Finding:
     """Whether there is a fresh sample, one period after the last."""
     plan, last_us = state.plan, state.taken_us
-    per_wheel = (sample.wheel_speeds, sample.wheel_frictions, sample.wheels_powered)
-    states = sum(len(loop.states) for loop in plan.loops) + len(plan.setpoint)
-    if len(sample.states) != states or any(len(one) != len(plan.wheels) for one in per_wheel):
+    per_wheel = [len(sample.wheel_speeds), len(sample.wheels_powered)]
+    if sample.wheel_frictions or any(wheel.model for wheel in plan.wheels):
+        per_wheel.append(len(sample.wheel_frictions))
+    if len(sample.states) != len(layout.states(plan)) or set(per_wheel) != {len(plan.wheels)}:
         return Finding.NO_SAMPLE
     if sample.taken_us == last_us or not 0 <= sample.now_us - sample.taken_us <= plan.max_age_us:
         return Finding.STALE_SAMPLE
@@ -141,6 +152,37 @@ def _command(state: State, sample: Tick, stale: bool, may_lift: bool) -> int:
         return 0
     follows = may_lift and sample.now_us - state.lift_from_us < 2 * state.plan.period_us
     return sample.command or (postponed if follows else 0)
+
+
+def _take_in(state: State, now: _Period, sample: Tick) -> None:
+    """A fresh sample."""
+    plan = state.plan
+    states, speeds = (np.array(one, np.float32) for one in (sample.states, sample.wheel_speeds))
+    now.findings |= _watch_wheels(state, speeds, sample.wheels_powered)
+    if shielding := state.shielding:
+        on_time = not now.findings & (Finding.MISSED_PERIOD | Finding.DEADLINE_MISSED)
+        found = shielding.assess(states, speeds, sample.wheels_powered, on_time)
+        now.findings |= found.findings
+        if shielding.shield.drive:
+            _note_drive(shielding.shield.drive, now, found)
+        if found.values is None or not plan.loops:
+            return
+        states = found.values[list(shielding.shield.measured)]
+    *sensed, setpoint = _by_loop(plan, states)
+    now.setpoint = setpoint.tolist()
+    now.findings |= _screen(plan, sensed, (speeds, setpoint))
+    if not now.findings & events.UNUSABLE:
+        _guard(state, now, sensed, speeds)
+
+
+def _note_drive(drive: Drive, now: _Period, found: Assessment) -> None:
+    if found.proposed is not None:
+        now.commands[Driver.NETWORK] = [found.proposed]
+    if (values := found.values) is not None:
+        now.arm_test, now.entry_test, own = (values[list(drive.tests)] <= 0).tolist()
+        now.findings |= _NOTHING if now.entry_test else Finding.OUTSIDE_INNER_SET
+        now.outcomes = [values[list(positions)] for positions in drive.outcomes]
+        now.outer, now.bent = values[list(drive.readings)].tolist(), not own
 
 
 def _by_loop(plan: Plan, values: Floats) -> list[Floats]:
@@ -169,14 +211,12 @@ def _watch_wheels(state: State, speeds: Floats, powered: bytes) -> Finding:
     return findings
 
 
-def _guard(
-    plan: Plan, now: _Period, last: _Period | None, sensed: list[Floats], speeds: Floats
-) -> None:
-    last = None if now.findings & Finding.MISSED_PERIOD else last
+def _guard(state: State, now: _Period, sensed: list[Floats], speeds: Floats) -> None:
+    plan, last = state.plan, None if now.findings & Finding.MISSED_PERIOD else state.last
     if last and last.setpoint != now.setpoint:
         now.findings |= Finding.SETPOINT_CHANGED
     limits = np.array([one.speed_limit_rad_s for one in plan.wheels], np.float32)
-    speeds = _clip(speeds, Ranges(-limits, limits))
+    speeds = clip(speeds, -limits, limits)
     sent = last.commands[last.driver] if last else [_zeros(len(x.commands)) for x in plan.loops]
     delayed = map(np.concatenate, zip(sensed, sent, strict=True))
     seen = now.measured = list(delayed) if plan.delayed else sensed
@@ -188,6 +228,10 @@ def _guard(
     _propose(plan, now, Driver.NETWORK, seen, speeds)
     _propose(plan, now, Driver.FALLBACK, now.measured, speeds)
     _test_levels(plan, now, last)
+    if plan.watch:
+        results = evaluate(plan.watch, np.hstack((state.watched, *sensed, *sent, last is not None)))
+        state.watched = results[:-1] if _finite(results) else _zeros(len(state.watched))
+        now.findings |= Finding.SENSOR_STUCK if results[-1] > 0 else _NOTHING
 
 
 def _propose(plan: Plan, now: _Period, driver: Driver, seen: list[Floats], speeds: Floats) -> None:
@@ -197,9 +241,9 @@ def _propose(plan: Plan, now: _Period, driver: Driver, seen: list[Floats], speed
         if not _finite(raw := evaluate(controller.graph, inputs)):
             now.findings |= Finding.NETWORK_NOT_FINITE if is_network else Finding.COMMAND_NOT_FINITE
             return
-        commands.append(_clip(raw, controller.limits))
+        commands.append(clip(raw, controller.limits.lower, controller.limits.upper))
     now.commands[driver] = commands
-    if _finite(signals := evaluate(plan.actuators.graph, np.concatenate((*commands, speeds)))):
+    if _finite(signals := evaluate(plan.actuators.stage, np.concatenate((*commands, speeds)))):
         now.actuators[driver] = signals
     else:
         now.findings |= Finding.COMMAND_NOT_FINITE
@@ -248,19 +292,15 @@ def _within(values: Floats, ranges: Ranges) -> bool:
     return all(lower <= value <= upper for lower, value, upper in rows)
 
 
-def _clip(values: Floats, ranges: Ranges) -> Floats:
-    """Spelled as comparisons, which pins down the sign of a zero."""
-    raised = np.where(values < ranges.lower, ranges.lower, values)
-    return np.where(raised > ranges.upper, ranges.upper, raised)
-
-
 def _feed_monitors(state: State, sample: Tick | None) -> list[bool]:
     """For each wheel, whether a window ended."""
     ended = []
     for index, watch in enumerate(state.wheels):
-        speed = sample.wheel_speeds[index] if sample else math.nan
-        friction = sample.wheel_frictions[index] if sample else math.nan
-        verdict = watch.monitor.feed(speed, friction)
+        verdict = None
+        if watch.monitor:
+            speed = sample.wheel_speeds[index] if sample else math.nan
+            friction = sample.wheel_frictions[index] if sample else math.nan
+            verdict = watch.monitor.feed(speed, friction)
         if verdict is not None:
             known = verdict.label is not None
             watch.status = WheelStatus(verdict.anomaly, verdict.urgency, verdict.certified, known)
@@ -312,15 +352,25 @@ def _complement(latches: tuple[bool, ...]) -> tuple[bool, ...]:
 def _choose(plan: Plan, latches: tuple[bool, ...], now: _Period) -> Driver:
     wanted = Driver.FALLBACK if latches[plan.modes.fallback] else Driver.DEFAULT
     wanted = Driver.NETWORK if latches[plan.modes.network] else wanted
-    return wanted if wanted in now.actuators else Driver.DEFAULT
+    return wanted if now.outcomes or wanted in now.actuators else Driver.DEFAULT
 
 
-def _report(state: State, now: _Period, verdicts: list[bool]) -> Report:
+def _outcome(plan: Plan, latches: tuple[bool, ...], now: _Period) -> Floats:
+    """It ends with the actuators' signals."""
+    if now.outcomes and now.driver is not Driver.DEFAULT:
+        return now.outcomes[0 if now.driver is Driver.NETWORK else 2 - latches[plan.modes.armed]]
+    return now.actuators.get(now.driver, plan.actuators.default)
+
+
+def _report(state: State, now: _Period, verdicts: list[bool], actuators: Floats) -> Report:
     plan, driver, findings = state.plan, now.driver, now.findings
     armed, mode = state.latches[plan.modes.armed], bars.mode_of(plan, state.latches)
     statuses = bytes(watch.status.byte for watch in state.wheels)
     told = [Event(EventKind.STARTED, state.cause)] if state.steps == 0 else []
     told += (Event(EventKind.WHEEL_VERDICT, x, n) for n, x in enumerate(statuses) if verdicts[n])
+    if findings & events.ALARMS != state.alarms:
+        state.alarms = findings & events.ALARMS
+        told.append(Event(EventKind.ALARM, state.alarms))
     if findings & Finding.MODE_STATE_BROKEN:
         told.append(Event(EventKind.MODE_RESET))
     if state.driver is Driver.NETWORK and driver is not Driver.NETWORK and findings & events.TRIP:
@@ -337,15 +387,14 @@ def _report(state: State, now: _Period, verdicts: list[bool]) -> Report:
         told.append(Event(EventKind.MODE_CHANGED, mode))
     state.armed, state.driver, state.mode = armed, driver, mode
     state.steps += 1
-    proposed = now.commands.get(Driver.NETWORK)
-    proposed = proposed or [np.full(len(loop.commands), np.nan, np.float32) for loop in plan.loops]
+    proposed = now.commands.get(Driver.NETWORK) or [np.full(len(layout.commands(plan)), np.nan)]
     return Report(
         step=state.steps - 1,
         armed=int(armed),
-        driver=int(driver),
+        driver=int(Driver.FALLBACK if driver is Driver.NETWORK and now.bent else driver),
         mode=mode,
-        findings=int(findings),
-        actuators=tuple(now.actuators.get(driver, plan.actuators.default).tolist()),
+        findings=int(findings & ~events.ALARMS),
+        actuators=tuple(actuators.tolist()),
         outer=tuple(now.outer),
         inner=tuple(now.inner),
         wheels=statuses,

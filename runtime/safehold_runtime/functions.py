@@ -63,6 +63,12 @@ def _sine_past(x: Floats, multiple: Floats, sign_flips: Floats) -> Floats:
     return np.where(np.abs(x) <= _f(TRIG_LIMIT), value, _f(np.nan))
 
 
+def clip(values: Floats, lower: Floats, upper: Floats) -> Floats:
+    """Spelled as comparisons, which pins down the sign of a zero."""
+    raised = np.where(values < lower, lower, values)
+    return np.where(raised > upper, upper, raised)
+
+
 def _nearest_whole(x: Floats) -> Floats:
     return (x + _ROUNDER) - _ROUNDER
 

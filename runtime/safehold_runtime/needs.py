@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from safehold_runtime import layout
 from safehold_runtime.flash import SECTOR_BYTES
 from safehold_runtime.graph import Graph, Op
 from safehold_runtime.image import ENVELOPE_BYTES
 from safehold_runtime.plan import Plan, Wheel
+from safehold_runtime.sparse import SparseOp
 
 # Set aside in the state, whatever the size of a pointer.
 LOOP_BYTES = 384
@@ -48,21 +50,30 @@ class Needs:
 def needs_of(plan: Plan, payload_bytes: int) -> Needs:
     bundle_bytes = payload_bytes + ENVELOPE_BYTES
     states = sum(len(loop.states) for loop in plan.loops)
-    commands = sum(len(loop.commands) for loop in plan.loops)
+    commands = len(layout.commands(plan))
     latches = len(plan.modes.circuit.latches)
-    measured = states + commands * plan.delayed
+    measured = states + commands * (plan.delayed and bool(plan.loops))
     words = measured + 2 * commands + len(plan.setpoint) + -(-bundle_bytes // SECTOR_BYTES)
     words += plan.policy.outputs if plan.policy else 0
+    words += plan.watch.outputs - 1 if plan.watch else 0
+    passing, sparse = measured + commands, None
+    if shield := plan.shield:
+        sparse = shield.graph
+        words += shield.remembered(len(plan.actuators.signals))
+        passing += sum(map(len, shield.drive.outcomes)) if shield.drive else len(shield.measured)
     state_bytes = len(plan.loops) * LOOP_BYTES + len(plan.wheels) * WHEEL_BYTES
     state_bytes += 4 * words + 2 * latches
 
-    each_period = [plan.actuators.graph] * 2 + ([plan.policy] if plan.policy else [])
+    each_period = list(filter(None, [plan.actuators.graph] * 2 + [plan.policy, plan.watch]))
     for loop in plan.loops:
         guard = loop.guard
         each_period += (loop.network.graph, loop.fallback.graph)
         each_period += (guard.outer, guard.inner, guard.successor)
     stored = [graph for wheel in plan.wheels for choices in _stages(wheel) for graph in choices]
     values_bytes = 4 * max(graph.offsets[-1] for graph in (*each_period, *stored))
+    values_bytes = max(values_bytes, 4 * sparse.size if sparse else 0)
+    nodes = sparse.nodes if sparse else ()
+    sums = [len(node.operands) // 2 for node in nodes if node.op is SparseOp.SUM]
     circuits = [plan.modes.circuit, plan.invariant, *([plan.bars.circuit] if plan.bars else [])]
     circuit_bytes = max(circuit.variables for circuit in circuits)
     worst = each_period + [
@@ -71,15 +82,17 @@ def needs_of(plan: Plan, payload_bytes: int) -> Needs:
     return Needs(
         bundle_bytes,
         state_bytes,
-        scratch_bytes=4 * (measured + commands) + max(values_bytes, circuit_bytes),
-        multiply_adds=sum(map(_multiply_adds, worst)),
-        other_operations=sum(graph.offsets[-1] - graph.inputs for graph in worst),
+        scratch_bytes=4 * passing + max(values_bytes, circuit_bytes),
+        multiply_adds=sum(map(_multiply_adds, worst)) + sum(sums),
+        other_operations=sum(graph.offsets[-1] - graph.inputs for graph in worst) + len(nodes),
         gates=sum(len(circuit.gates) for circuit in circuits),
     )
 
 
 def _stages(wheel: Wheel) -> Iterator[list[Graph]]:
     """A verdict evaluates at most one graph of each list."""
+    if wheel.model is None:
+        return
     for network, regions in zip(wheel.model.networks, wheel.model.regions, strict=True):
         yield [network]
         if present := [region for region in regions if region is not None]:

@@ -1,4 +1,4 @@
-"""Graphs and circuits as sections of a payload."""
+"""Graphs, circuits, signals and ranges as sections of a payload."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +10,7 @@ from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph, Node, Op, evaluate
 from safehold_runtime.refusal import BundleRefused, Refusal, require
 from safehold_runtime.sections import Reader, Writer
+from safehold_runtime.signals import MAX_SIGNALS, Ranges, Signal
 
 MAX_NODES = 4096
 MAX_VALUES = 1 << 16  # that a graph computes, its input included
@@ -123,3 +124,31 @@ def read_circuit(source: Reader, name: str, inputs: int) -> Circuit:
         )
     except ValueError as error:
         raise BundleRefused(Refusal.BAD_CIRCUIT, f"{name}: {error}") from error
+
+
+def write_signals(out: Writer, signals: Sequence[Signal]) -> None:
+    out.texts(signal.name for signal in signals)
+    out.texts(signal.unit for signal in signals)
+
+
+def read_signals(source: Reader) -> tuple[Signal, ...]:
+    names = source.texts()
+    require(names, Refusal.BAD_VALUE, "a list of signals is empty")
+    require(len(names) <= MAX_SIGNALS, Refusal.TOO_LARGE, f"more than {MAX_SIGNALS} signals")
+    require_distinct(names)
+    return tuple(map(Signal, names, source.texts(len(names))))
+
+
+def write_ranges(out: Writer, ranges: Ranges) -> None:
+    out.floats(ranges.lower)
+    out.floats(ranges.upper)
+
+
+def read_ranges(source: Reader, width: int) -> Ranges:
+    lower, upper = source.floats(width), source.floats(width)
+    require((lower <= upper).all(), Refusal.BAD_VALUE, "a range ends before it starts")
+    return Ranges(lower, upper)
+
+
+def require_distinct(names: Sequence[str]) -> None:
+    require(len(set(names)) == len(names), Refusal.BAD_VALUE, "a name is used twice")

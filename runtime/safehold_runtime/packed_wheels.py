@@ -7,22 +7,23 @@ from safehold_runtime.graph import Graph
 from safehold_runtime.packed import read_graph, write_graph
 from safehold_runtime.plan import Wheel
 from safehold_runtime.refusal import BundleRefused, Refusal, require
-from safehold_runtime.sections import Reader, Writer
+from safehold_runtime.sections import Reader, Writer, written
 from safehold_runtime.wheel import CLASSES, WheelModel
+
+NO_MODEL = 0xFFFFFFFF  # in place of the wheel that owns it
 
 
 def write_wheels(out: Writer, wheels: Sequence[Wheel]) -> None:
     """Models are most of a bundle, and wheels often share one, so each is stored once."""
     owners: dict[bytes, int] = {}
     for index, wheel in enumerate(wheels):
-        alone = Writer()
-        write_wheel_model(alone, wheel.model)
-        owner = owners.setdefault(alone.finish(), index)
+        model = wheel.model
+        owner = owners.setdefault(written(write_wheel_model, model), index) if model else NO_MODEL
         out.texts((wheel.name,))
         out.floats(wheel.speed_limit_rad_s)
-        if owner == index:
+        if model and owner == index:
             out.words((wheel.debounce,))
-            write_wheel_model(out, wheel.model)
+            write_wheel_model(out, model)
         else:
             out.words((wheel.debounce, owner))
 
@@ -34,8 +35,10 @@ def read_wheels(source: Reader, count: int) -> tuple[Wheel, ...]:
         require(len(words) in (1, 2), Refusal.BAD_SECTION, "wrong size")
         debounce, *owner = words
         require(speed_limit > 0 and debounce > 0, Refusal.BAD_VALUE, f"{name}: its speed limit")
-        require(not owner or owner[0] < index, Refusal.BAD_VALUE, f"{name}: its model's owner")
-        model = wheels[owner[0]].model if owner else read_wheel_model(source, name)
+        model = None if owner else read_wheel_model(source, name)
+        if owner and owner != [NO_MODEL]:
+            require(owner[0] < index, Refusal.BAD_VALUE, f"{name}: its model's owner")
+            model = wheels[owner[0]].model
         wheels.append(Wheel(name, float(speed_limit), debounce, model))
     return tuple(wheels)
 

@@ -6,25 +6,13 @@ from typing import TYPE_CHECKING
 from safehold_runtime.circuit import Circuit
 from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph
+from safehold_runtime.signals import Ranges, Signal
 
 if TYPE_CHECKING:
+    from safehold_runtime.shield import Shield
     from safehold_runtime.wheel import WheelModel
 
 MAX_BARS = 32
-
-
-@dataclass(frozen=True)
-class Signal:
-    name: str
-    unit: str = ""
-
-
-@dataclass(frozen=True, eq=False)
-class Ranges:
-    """One closed range for each element of a vector."""
-
-    lower: Floats
-    upper: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,14 +56,21 @@ class Wheel:
     name: str
     speed_limit_rad_s: float
     debounce: int  # this many samples in a row beyond the limit are a breach
-    model: "WheelModel"
+    model: "WheelModel | None"  # None: it is not monitored
 
 
 @dataclass(frozen=True, eq=False)
 class Actuators:
     signals: tuple[Signal, ...]
-    graph: Graph  # all loops' commands, then each wheel's speed clipped to its limit -> signals
+    # All loops' commands, then each wheel's speed clipped to its limit -> signals. None: no loops.
+    graph: Graph | None
     default: Floats  # sent when no controller drives
+
+    @property
+    def stage(self) -> Graph:
+        if self.graph is None:
+            raise ValueError("with no loops, the shield gives the actuators' signals")
+        return self.graph
 
 
 @dataclass(frozen=True)
@@ -120,5 +115,10 @@ class Plan:
     setpoint: tuple[Signal, ...] = ()  # in a sample, after the states, which are errors from it
     # All loops' measured states, all their last commands, the wheels' clipped speeds, the set-point
     # and its own last action -> its action. What is not known of the last period is 0.
+    # With no loops it reads the sample's states, the wheels' speeds and its last action.
     policy: Graph | None = None
     bars: Bars | None = None  # None: the bundle does not state them, and the board guesses
+    shield: "Shield | None" = None
+    # What it carried, all loops' measured states, all their last commands, and 1 if those are known
+    # -> what it carries, and then a value that is above 0 if a sensor is stuck.
+    watch: Graph | None = None

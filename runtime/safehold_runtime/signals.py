@@ -1,8 +1,29 @@
-"""What the board tells the mode circuit each period. Tests pass only if they pass in every loop."""
+"""Named values, and those that the board tells the mode circuit each period."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+
+from safehold_runtime.functions import Floats
+
+MAX_SIGNALS = 32  # a sample's or a loop's states, a loop's commands, or the actuators
+
+
+@dataclass(frozen=True)
+class Signal:
+    name: str
+    unit: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Ranges:
+    """One closed range for each element of a vector."""
+
+    lower: Floats
+    upper: Floats
+
 
 # Names and widths in bits, in the order of the circuit's inputs, least significant bit first.
+# Tests pass only if they pass in every loop.
 BOARD_SIGNALS = {
     "usable": 1,  # the sample is fresh, finite and within the sensors' ranges
     "breach": 1,  # an assumption of the Hard guarantee is seen to be broken

@@ -24,7 +24,7 @@ from safehold_runtime.bundle import (
 from safehold_runtime.circuit import Circuit, Latch
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import ELEMENTWISE, Graph, Node, Op, evaluate
-from safehold_runtime.plan import Ranges, Signal
+from safehold_runtime.signals import Ranges, Signal
 from support.plans import affine, changed, make_modes, make_plan, refusal_of, tick, within
 from support.random_plans import short_window
 

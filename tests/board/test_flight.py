@@ -10,7 +10,8 @@ from safehold_runtime import flight, link
 from safehold_runtime.bundle import decode_plan, encode_plan
 from safehold_runtime.circuit import TRUE, Circuit, Latch
 from safehold_runtime.events import Driver, Event, EventKind, Finding, WheelStatus, describe
-from safehold_runtime.plan import Controller, Signal
+from safehold_runtime.plan import Controller
+from safehold_runtime.signals import Signal
 from support.plans import (
     DEFAULT,
     MAX_AGE_US,

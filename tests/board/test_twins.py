@@ -22,7 +22,7 @@ from safehold_runtime.bundle import (
 )
 from safehold_runtime.c_definitions import CORE
 from safehold_runtime.circuit import Circuit
-from safehold_runtime.events import EventKind, Finding, Restart, WheelStatus
+from safehold_runtime.events import ALARMS, EventKind, Finding, Restart, WheelStatus
 from safehold_runtime.graph import ELEMENTWISE, Graph, Node, Op, evaluate
 from safehold_runtime.kept import NOTHING_KEPT
 from safehold_runtime.packed import write_graph
@@ -143,7 +143,7 @@ def test_random_missions(rig, plans, signed):
             assert rig.stored_bars() == kept.encode()
     # The comparison is worth only as much as it reaches.
     found = np.bitwise_or.reduce([report.findings for report in reports])
-    assert ~Finding(int(found)) == Finding.DEADLINE_MISSED
+    assert ~Finding(int(found)) == Finding.DEADLINE_MISSED | ALARMS
     assert {word >> 24 for report in reports for word in report.events} == set(EventKind)
     verdicts = {WheelStatus.from_byte(byte) for report in reports for byte in report.wheels}
     assert {verdict.anomaly for verdict in verdicts} == set(range(5))

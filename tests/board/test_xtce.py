@@ -14,7 +14,7 @@ from safehold_runtime import link
 from safehold_runtime.bundle import BundleRefused
 from safehold_runtime.events import ANOMALIES, Driver, Event, Finding, WheelStatus
 from safehold_runtime.ground import Ground, LinkError
-from safehold_runtime.plan import Signal
+from safehold_runtime.signals import Signal
 from support.command import assert_bad_input, in_process
 from support.firmware import CORTEX, PYTHON
 from support.plans import changed, make_plan, tick

@@ -30,7 +30,7 @@ from safehold_runtime.bundle import decode_plan, encode_plan
 from safehold_runtime.errors import InputError
 from safehold_runtime.events import Driver
 from safehold_runtime.link import Tick
-from safehold_runtime.plan import Ranges
+from safehold_runtime.signals import Ranges
 from support.claims import verdict_on
 from support.networks import perceptron
 

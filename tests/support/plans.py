@@ -15,20 +15,9 @@ from safehold_runtime.circuit import FALSE, TRUE, Circuit, Latch
 from safehold_runtime.friction import BINS, Settings
 from safehold_runtime.graph import Op
 from safehold_runtime.link import Tick
-from safehold_runtime.plan import (
-    Actuators,
-    Controller,
-    Guard,
-    Levels,
-    Loop,
-    ModeLogic,
-    Plan,
-    Ranges,
-    Signal,
-    Wheel,
-)
+from safehold_runtime.plan import Actuators, Controller, Guard, Levels, Loop, ModeLogic, Plan, Wheel
 from safehold_runtime.refusal import BundleRefused
-from safehold_runtime.signals import signal_widths
+from safehold_runtime.signals import Ranges, Signal, signal_widths
 from safehold_runtime.wheel import WheelModel
 
 PERIOD_US = 1_000_000

@@ -8,17 +8,8 @@ from safehold_runtime.circuit import TRUE, Circuit, Latch
 from safehold_runtime.friction import BINS
 from safehold_runtime.graph import ELEMENTWISE, Graph, Node, Op
 from safehold_runtime.link import Tick
-from safehold_runtime.plan import (
-    Actuators,
-    Bars,
-    Controller,
-    Guard,
-    Levels,
-    Loop,
-    ModeLogic,
-    Signal,
-)
-from safehold_runtime.signals import signal_widths
+from safehold_runtime.plan import Actuators, Bars, Controller, Guard, Levels, Loop, ModeLogic
+from safehold_runtime.signals import Signal, signal_widths
 from support.graphs import random_graph
 from support.plans import MAX_AGE_US, PERIOD_US, affine, changed, make_plan, make_wheel, within
 

@@ -33,7 +33,7 @@ class _NetworkAlone:
             limits = np.array([wheel.speed_limit_rad_s for wheel in plan.wheels])
             speeds = np.clip(tick.wheel_speeds, -limits, limits).tolist()
             self._propose(tick.states, speeds)
-            driven = evaluate(plan.actuators.graph, [*chain(*self._commands), *speeds])
+            driven = evaluate(plan.actuators.stage, [*chain(*self._commands), *speeds])
             if np.isfinite(driven).all():
                 return list(driven.tolist())
         self._forget()

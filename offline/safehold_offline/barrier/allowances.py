@@ -21,7 +21,7 @@ from safehold_offline.model.mission import ROUNDING, Allowances, Mission, Missio
 from safehold_offline.model.obligation import Obligation, Reals
 from safehold_offline.model.verdict import Candidate, Refuted, Unknown
 from safehold_offline.read.allowances import encode_allowances, with_stored_allowances
-from safehold_offline.read.mission import MissionFiles
+from safehold_offline.read.mission_head import MissionFiles
 from safehold_offline.search.prover import SplitProver
 from safehold_offline.search.split import Stuck, prove
 

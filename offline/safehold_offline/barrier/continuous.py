@@ -12,7 +12,7 @@ from safehold_offline.model.mission import Mission
 from safehold_offline.model.obligation import Reals
 from safehold_offline.model.verdict import Refuted, Unknown
 from safehold_offline.model.words import point_in_words
-from safehold_offline.read.mission import MissionFiles
+from safehold_offline.read.mission_head import MissionFiles
 from safehold_offline.search.margins import tightest
 from safehold_offline.search.prover import Failure, SplitProver
 from safehold_offline.search.split import Stuck, violations

@@ -9,7 +9,7 @@ from safehold_offline.model.ideal import evaluate_as_flown
 from safehold_offline.model.obligation import Reals
 from safehold_offline.model.verdict import Refuted
 from safehold_offline.model.words import point_in_words
-from safehold_offline.read.mission import MissionFiles
+from safehold_offline.read.mission_head import MissionFiles
 from safehold_offline.search.prover import Failure, SplitProver
 from safehold_offline.search.split import Stuck
 
@@ -27,7 +27,7 @@ class MotorProver(SplitProver[Motor]):
         mission, violation = self.mission, failure.counterexample[0]
         commands = [command.name for loop in mission.loops for command in loop.commands]
         speeds = [f"{wheel.name}.speed" for wheel in mission.wheels]
-        signals = evaluate_as_flown(mission.actuators.graph, violation)
+        signals = evaluate_as_flown(mission.actuators.stage, violation)
         applied = evaluate_as_flown(mission.applied, [*signals, *violation[len(commands) :]])
         lower, upper = mission.actuator_limits.inner()
         outcome = (

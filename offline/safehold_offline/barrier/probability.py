@@ -15,7 +15,7 @@ from safehold_offline.model.box import Box
 from safehold_offline.model.system import System
 from safehold_offline.model.verdict import Refuted, Unknown
 from safehold_offline.read.certificates import encode_certificates
-from safehold_offline.read.mission import MissionFiles
+from safehold_offline.read.mission_head import MissionFiles
 from safehold_offline.search.prover import Counterexample, Failure, Found, Prover
 from safehold_runtime.verdict import Word
 

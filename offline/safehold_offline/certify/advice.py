@@ -12,7 +12,7 @@ from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.model.mission import Mission
 from safehold_offline.model.verdict import Refuted, Unknown
 from safehold_offline.read.latency import delayed_plant
-from safehold_offline.read.mission import MissionFiles
+from safehold_offline.read.mission_head import MissionFiles
 from safehold_offline.search.prover import Failure
 
 _log = logging.getLogger("safehold")

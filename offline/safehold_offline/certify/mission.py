@@ -30,7 +30,8 @@ from safehold_offline.model.mission import Mission
 from safehold_offline.model.verdict import Checked, Proved, Refuted, Rejected, Unknown, overall
 from safehold_offline.networks.export import to_onnx
 from safehold_offline.networks.reference import require_agreement
-from safehold_offline.read.mission import MissionFiles, read_mission_files
+from safehold_offline.read.mission import read_mission_files
+from safehold_offline.read.mission_head import MissionFiles
 from safehold_offline.read.onnx import read_onnx
 from safehold_offline.read.sources import Source
 from safehold_offline.report.certification import Certification, FoundGuard, Outcome
@@ -234,7 +235,7 @@ def _require_flyable(path: Path, files: MissionFiles) -> None:
     for network in files.networks:
         require_agreement(network, read_onnx(network))
     mission = files.mission
-    graphs: list[Graph] = [mission.actuators.graph]
+    graphs: list[Graph] = [mission.actuators.stage] if mission.loops else []
     if (policy := files.policy) and mission.policy:
         require_agreement(policy.source, policy.network, output=policy.output)
         graphs.append(mission.policy)

@@ -53,7 +53,7 @@ def require_recorded_actions(policy: PolicyFile, loops: Sequence[MissionLoop]) -
             )
             for x in loops
         ]
-        for name, ours in zip(commands, np.hstack(scaled).T[..., None], strict=True):
+        for name, ours in zip(commands, (x[:, None] for one in scaled for x in one.T), strict=True):
             if name in columns and not _agree(ours, columns[name][:, None]):
                 cause = "Likely cause: the action is right, but not network.command or its limits."
                 raise InputError(path, mismatch([name], ours, columns[name][:, None]), cause)

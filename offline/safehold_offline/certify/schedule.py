@@ -16,7 +16,7 @@ from safehold_offline.check.claims.claim import Claim, Demanded, Parts, check_cl
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.jobs.cache import Cache, Entry, key_of
 from safehold_offline.model.verdict import Refuted, Rejected, Unknown
-from safehold_offline.read.mission import MissionFiles
+from safehold_offline.read.mission_head import MissionFiles
 from safehold_offline.search.prover import Failure, Found, Prover, Untried
 from safehold_runtime.verdict import Word
 

@@ -10,7 +10,7 @@ from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder, call, widened
 from safehold_offline.model.mission import Limits, MissionLoop
 from safehold_offline.model.system import Noise, System
-from safehold_runtime.plan import Ranges, Signal
+from safehold_runtime.signals import Ranges, Signal
 
 # In greatest commands. An ellipsoid that holds them all reaches well beyond them.
 _ROOM = Fraction(4)

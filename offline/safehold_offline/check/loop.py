@@ -9,7 +9,8 @@ from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder, call
 from safehold_offline.model.mission import MissionLoop
 from safehold_offline.model.system import support
-from safehold_runtime.plan import Controller, Ranges, Wheel
+from safehold_runtime.plan import Controller, Wheel
+from safehold_runtime.signals import Ranges
 
 
 def controlled_period(loop: MissionLoop, controller: Controller, *, fault: bool) -> Period:

@@ -16,7 +16,7 @@ from safehold_offline.dar.explain.trace import explain
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.modes import FlightModes
 from safehold_offline.model.verdict import Candidate, Proved, Refuted, Rejected, Unknown
-from safehold_offline.read.mission import MissionFiles
+from safehold_offline.read.mission_head import MissionFiles
 from safehold_offline.search.prover import Counterexample, Failure, Found, Prover
 from safehold_runtime.circuit import Circuit
 

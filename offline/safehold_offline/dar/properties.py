@@ -9,7 +9,7 @@ from safehold_offline.dar.explain.trace import explain
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.circuits import Design
 from safehold_offline.model.verdict import Proved, Refuted
-from safehold_offline.read.mission import MissionFiles
+from safehold_offline.read.mission_head import MissionFiles
 from safehold_offline.search.prover import Counterexample, Failure, Found, Prover
 from safehold_runtime.packed import write_circuit
 from safehold_runtime.sections import written

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from safehold_offline.model.obligation import Reals
-from safehold_runtime.plan import Ranges
+from safehold_runtime.signals import Ranges
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,16 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from safehold_offline.model.mission import Mission
 from safehold_runtime.bundle import encode_plan
 from safehold_runtime.circuit import Circuit
 from safehold_runtime.graph import Graph
 from safehold_runtime.plan import Bars, Guard, Loop, Plan, Wheel
+
+if TYPE_CHECKING:
+    from safehold_runtime.shield import Shield
 
 NO_EVIDENCE_YET = bytes(32)
 
@@ -23,6 +26,8 @@ class Synthesized:
     regions: dict[tuple[int, int, int], Graph] = field(default_factory=dict)  # see `Region`
     invariant: Circuit = field(default_factory=lambda: Circuit(0))
     bars: Bars | None = None
+    shield: "Shield | None" = None
+    watch: Graph | None = None  # it can only disarm
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
@@ -30,13 +35,16 @@ class Synthesized:
         regions = {
             (index, network, winner): region
             for index, wheel in enumerate(plan.wheels)
-            for network, row in enumerate(wheel.model.regions)
+            for network, row in enumerate(wheel.model.regions if wheel.model else ())
             for winner, region in enumerate(row)
             if region
         }
-        return cls(plan.fine, plan.claims, guards, regions, plan.invariant, plan.bars)
+        carrying = plan.shield, plan.watch
+        return cls(plan.fine, plan.claims, guards, regions, plan.invariant, plan.bars, *carrying)
 
     def certified(self, index: int, wheel: Wheel) -> Wheel:
+        if wheel.model is None:
+            return wheel
         regions = tuple(
             tuple(self.regions.get((index, network, winner)) for winner in range(len(row)))
             for network, row in enumerate(wheel.model.regions)
@@ -68,6 +76,8 @@ def assemble(mission: Mission, found: Synthesized) -> Plan:
         setpoint=mission.setpoint,
         policy=mission.policy,
         bars=found.bars,
+        shield=found.shield,
+        watch=found.watch,
     )
 
 

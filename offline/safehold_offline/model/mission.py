@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Literal, Self
 from safehold_offline.model.box import Box
 from safehold_offline.model.system import System
 from safehold_runtime.graph import Graph
-from safehold_runtime.plan import Actuators, Controller, ModeLogic, Ranges, Signal, Wheel
+from safehold_runtime.plan import Actuators, Controller, ModeLogic, Wheel
+from safehold_runtime.signals import Ranges, Signal
 
 if TYPE_CHECKING:
     from safehold_offline.model.continuous import Continuous
+    from safehold_offline.model.spacecraft import Spacecraft
 
 Shape = Literal["auto", "quadratic", "relu", "mixed"]
 # Hard is always required. These are the groups of claims that a mission may also require.
-Group = Literal["fine", "regions", "properties", "probability"]
+Group = Literal["fine", "regions", "properties", "probability", "recovery"]
 # The share of a command's greatest size by which an actuator stage may miss it.
 ROUNDING = Fraction(1, 2**16)
 
@@ -127,6 +129,7 @@ class Mission:
     policy: Graph | None = None  # see `Plan.policy`
     wheel_axes: tuple[tuple[float, ...], ...] | None = None  # by wheel and command, if allocated
     mode_counters: tuple[range, ...] = ()  # see `FlightModes.counters`
+    spacecraft: "Spacecraft | None" = None  # with no loops, the slew guard is designed for it
 
     @property
     def period_s(self) -> Fraction:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import SupportsFloat
 
 from safehold_offline.model.box import Box
-from safehold_runtime.plan import Signal
+from safehold_runtime.signals import Signal
 
 
 def point_in_words(names: Iterable[str], values: Iterable[SupportsFloat], digits: int = 4) -> str:

@@ -16,7 +16,7 @@ from safehold_offline.read.stage import Stage
 from safehold_runtime.errors import InputError
 from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph
-from safehold_runtime.plan import Signal
+from safehold_runtime.signals import Signal
 
 Matrix = list[list[Fraction]]
 

@@ -1,40 +1,22 @@
 """Reads a mission file, with the system, network, mode and wheel files that it names."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
-from safehold_offline.model.mission import Group, Latency, Mission, MissionLoop
-from safehold_offline.model.modes import FlightModes
+from safehold_offline.model.mission import Group, Mission, MissionLoop
 from safehold_offline.read.expression import require_name
 from safehold_offline.read.mission_file import MissionFile
+from safehold_offline.read.mission_head import MissionFiles, read_mode_logic, read_timing
 from safehold_offline.read.mission_loop import read_loop
-from safehold_offline.read.modes import default_flight_modes, read_flight_modes
 from safehold_offline.read.sources import Source
 from safehold_offline.read.stage import Stage, direct_stage, require_one_stage
 from safehold_offline.read.system import SystemFile
-from safehold_offline.read.toml import read_toml
+from safehold_offline.read.toml import parse_toml, validated
 from safehold_runtime.errors import InputError
-from safehold_runtime.plan import Actuators, Signal
-
-if TYPE_CHECKING:
-    from safehold_offline.read.policy import PolicyFile
-
-MAX_PERIOD_S = 3600
-
-
-@dataclass(frozen=True)
-class MissionFiles:
-    """A mission, and what else of its files a search needs."""
-
-    mission: Mission
-    modes: FlightModes
-    modes_path: Path
-    networks: tuple[Source, ...]  # one a loop, unless there is a policy
-    wheel_models: tuple[Source, ...]  # one a wheel
-    policy: "PolicyFile | None"
-    plants: tuple[tuple[SystemFile, str | None], ...]  # by loop, with its `period_constant`
+from safehold_runtime.plan import Actuators
+from safehold_runtime.signals import Signal
 
 
 def read_mission(source: Source) -> Mission:
@@ -43,9 +25,16 @@ def read_mission(source: Source) -> Mission:
 
 def read_mission_files(source: Source) -> MissionFiles:
     """The reader of a feature is imported, and so trusted, only if the mission uses it."""
-    file, path = read_toml(source, MissionFile), source.path
+    if "spacecraft" in (content := parse_toml(source)):
+        from safehold_offline.read.spacecraft_mission import read_spacecraft_mission
+
+        return read_spacecraft_mission(source, content)
+    file, path = validated(source, content, MissionFile), source.path
     _require_names(path, file)
-    period_us, max_age_us, latency = _timing(path, file)
+    period_us, max_age_us, latency = read_timing(path, file)
+    if file.continuous and latency.total_us not in (0, period_us):
+        problem = "must add up to 0 or a whole period in a mission with a continuous file"
+        raise InputError(path, problem, "Hold commands back until a period has passed.", "latency")
     policy, wheels = None, list(file.wheel)
     if file.policy:
         from safehold_offline.read.policy import read_policy
@@ -54,8 +43,7 @@ def read_mission_files(source: Source) -> MissionFiles:
     systems = [SystemFile(source.beside(loop.system)) for loop in file.loop.values()]
     tables = list(zip(file.loop.items(), systems, strict=True))
     loops = tuple(read_loop(path, name, table, system, file) for (name, table), system in tables)
-    mode_file = None if file.modes is None else source.beside(file.modes)
-    modes = read_flight_modes(mode_file, wheels) if mode_file else default_flight_modes(wheels)
+    modes, modes_path = read_mode_logic(source, file, wheels)
     stage, actuators, loops = _staged(path, file, loops)
     mission = Mission(
         name=file.name,
@@ -88,7 +76,6 @@ def read_mission_files(source: Source) -> MissionFiles:
     networks = tuple(system.network for system in systems if system.network)
     models = tuple(source.beside(wheel.model) for wheel in file.wheel.values())
     plants = tuple((system, table.period_constant) for (_, table), system in tables)
-    modes_path = mode_file.path if mode_file else path
     return MissionFiles(mission, modes, modes_path, networks, models, policy, plants)
 
 
@@ -120,33 +107,6 @@ def _require_names(path: Path, file: MissionFile) -> None:
         require_name(path, name, "setpoint")
     if len(set(file.setpoint)) < len(file.setpoint):
         raise InputError(path, "has a name twice", "Rename one.", "setpoint")
-
-
-def _timing(path: Path, file: MissionFile) -> tuple[int, int, Latency]:
-    """The period, a sample's greatest age, and the latency."""
-
-    def microseconds(place: str, seconds: Fraction) -> int:
-        if (seconds * 10**6).denominator != 1 or seconds > MAX_PERIOD_S:
-            remedy = f"Give a whole number of microseconds, up to {MAX_PERIOD_S} s."
-            raise InputError(path, "is not a time that a board can keep", remedy, place)
-        return int(seconds * 10**6)
-
-    period = microseconds("period_s", file.period_s)
-    if not period:
-        raise InputError(path, "must be above 0", "Give the time between samples.", "period_s")
-    latency = Latency(*(microseconds(f"latency.{key}", x) for key, x in file.latency))
-    if latency.total_us > period:
-        raise InputError(path, "adds up to more than a period", "Use a longer period.", "latency")
-    if file.continuous and latency.total_us not in (0, period):
-        problem = "must add up to 0 or a whole period in a mission with a continuous file"
-        raise InputError(path, problem, "Hold commands back until a period has passed.", "latency")
-    oldest = latency.sensing_us + period // 2
-    if file.max_age_s is not None:
-        oldest = microseconds("max_age_s", file.max_age_s)
-        if not 0 <= oldest - latency.sensing_us < period:
-            problem = "must be from the sensing latency to less than a period beyond it"
-            raise InputError(path, problem, "Change it, or leave it out.", "max_age_s")
-    return period, oldest, latency
 
 
 def _required(path: Path, file: MissionFile) -> frozenset[Group]:

@@ -9,7 +9,8 @@ from safehold_offline.model.mission import Group, Shape
 from safehold_offline.read.fields import Exact, Format, Formula, Probability, Range, Size, Unit
 from safehold_offline.read.system import MAX_HORIZON, NoiseTable
 from safehold_offline.read.toml import Table
-from safehold_runtime.bundle import MAX_LOOPS, MAX_SIGNALS, MAX_WHEELS
+from safehold_runtime.bundle import MAX_LOOPS, MAX_WHEELS
+from safehold_runtime.signals import MAX_SIGNALS
 
 MAX_OBSERVATIONS = 256
 
@@ -97,20 +98,23 @@ class LatencyTable(Table):
     command_s: Size = Fraction(0)
 
 
-class MissionFile(Table):
+class MissionHead(Table):
     format: Format
     name: str = Field(min_length=1, max_length=60, pattern=r"^[^\x00-\x1f]*$")
     version: int = Field(ge=0, lt=2**32, strict=True)
     period_s: Size
     max_age_s: Size | None = None
     modes: str | None = None
+    latency: LatencyTable = LatencyTable()
+
+
+class MissionFile(MissionHead):
     continuous: str | None = None
     require: list[Group] | None = None
     loop: dict[str, LoopTable] = Field(min_length=1, max_length=MAX_LOOPS)
     wheel: dict[str, WheelTable] = Field(default_factory=dict, max_length=MAX_WHEELS)
     actuator: dict[str, ActuatorTable] = Field(default_factory=dict, max_length=MAX_SIGNALS)
     allocation: AllocationTable | None = None
-    latency: LatencyTable = LatencyTable()
     setpoint: list[str] = Field(default_factory=list, max_length=MAX_SIGNALS)
     policy: PolicyTable | None = None
     default_command: dict[str, Exact] = Field(default_factory=dict)

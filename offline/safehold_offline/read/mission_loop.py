@@ -15,7 +15,8 @@ from safehold_offline.read.mission_file import LimitsTable, LoopTable, MissionFi
 from safehold_offline.read.system import SystemFile
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import Graph
-from safehold_runtime.plan import Controller, Signal
+from safehold_runtime.plan import Controller
+from safehold_runtime.signals import Signal
 
 _ANY_FLOAT32 = Fraction(float(np.finfo(np.float32).max))
 

@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from safehold_offline.model.mission import Mission, Tachometer
-from safehold_offline.read.mission_file import MissionFile
+from safehold_offline.read.mission_file import MissionFile, MissionHead
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import read_wheel_model
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import Op
 from safehold_runtime.plan import Wheel
+from safehold_runtime.wheel import WheelModel
 
 _SOUND_TACHOMETER = Fraction(1, 100)  # of the speed limit, unless the mission says
 
@@ -25,12 +26,17 @@ def with_wheels(mission: Mission, source: Source, file: MissionFile) -> Mission:
 
 
 def _wheel(path: Path, file: MissionFile, name: str, source: Source) -> Wheel:
-    table, model = file.wheel[name], read_wheel_model(source)
+    table, model = file.wheel[name], read_model(path, file, name, source)
+    return Wheel(name, float(np.float32(table.speed_limit_rad_s)), table.debounce, model)
+
+
+def read_model(path: Path, file: MissionHead, name: str, source: Source) -> WheelModel:
+    model = read_wheel_model(source)
     if not math.isclose(model.period_s, file.period_s, rel_tol=0.01):
         problem = f"the model is for a sample every {model.period_s:g} s, not each period"
         remedy = "Train it at the mission's period, with train --period."
         raise InputError(path, problem, remedy, f"wheel.{name}.model")
-    return Wheel(name, float(np.float32(table.speed_limit_rad_s)), table.debounce, model)
+    return model
 
 
 def _tachometer(path: Path, file: MissionFile, mission: Mission) -> Tachometer | None:

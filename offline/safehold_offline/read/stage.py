@@ -13,10 +13,10 @@ from safehold_offline.model.builder import Builder, graph_of
 from safehold_offline.model.mission import MissionLoop, qualified
 from safehold_offline.read.fields import for_each
 from safehold_offline.read.mission_file import MissionFile
-from safehold_runtime.bundle import MAX_SIGNALS
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import Graph, Op
-from safehold_runtime.plan import Actuators, Ranges, Signal
+from safehold_runtime.plan import Actuators
+from safehold_runtime.signals import MAX_SIGNALS, Ranges, Signal
 
 
 @dataclass(frozen=True, eq=False)

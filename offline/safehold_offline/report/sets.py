@@ -14,7 +14,7 @@ from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Limits
 from safehold_offline.report.picture import picture
 from safehold_runtime.graph import Graph
-from safehold_runtime.plan import Signal
+from safehold_runtime.signals import Signal
 
 _GRID = 240
 _OUTER, _INNER, _LIMIT, _INITIAL = "#1f6fb2", "#1b8a5a", "#b3261e", "#555555"

@@ -9,7 +9,7 @@ from safehold_offline.model.mission import Limits, Mission, MissionLoop
 from safehold_offline.model.system import support
 from safehold_offline.model.words import point_in_words, ranges_in_words
 from safehold_offline.report.certification import Certification, Outcome
-from safehold_runtime.plan import Signal
+from safehold_runtime.signals import Signal
 from safehold_runtime.verdict import Word
 
 
@@ -97,7 +97,7 @@ def _shared_assumptions(mission: Mission) -> list[Assumption]:
         ),
         (
             "nominal",
-            f"Disturbances stay nominal: {nominal_text}." if loops[0].fine else "",
+            f"Disturbances stay nominal: {nominal_text}." if any(x.fine for x in loops) else "",
             "In part, one period late. A small excess can pass unseen.",
         ),
         (

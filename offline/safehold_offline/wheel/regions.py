@@ -25,7 +25,7 @@ from safehold_offline.model.obligation import Reals, SplitProof
 from safehold_offline.model.proof_file import encode_proof
 from safehold_offline.model.verdict import Candidate, Proved, Refuted, Rejected, Unknown
 from safehold_offline.networks.exact import violates
-from safehold_offline.read.mission import MissionFiles
+from safehold_offline.read.mission_head import MissionFiles
 from safehold_offline.read.wheel_model import read_training_histograms
 from safehold_offline.search.branch import prove_by_branching
 from safehold_offline.search.prover import Found, Prover
@@ -55,10 +55,11 @@ class _Margin:
 
 def provers(claims: Sequence[Region], files: MissionFiles) -> Iterator["RegionProver"]:
     """Wheels that share a model file share its regions."""
-    histograms = {one.name: read_training_histograms(one) for one in files.wheel_models}
+    models = {wheel: one for wheel, one in enumerate(files.wheel_models) if one}
+    histograms = {one.name: read_training_histograms(one) for one in models.values()}
     shared: dict[tuple[str, int, int], list[Region]] = {}
     for claim in claims:
-        subject = files.wheel_models[claim.wheel].name, claim.network, claim.winner
+        subject = models[claim.wheel].name, claim.network, claim.winner
         shared.setdefault(subject, []).append(claim)
     for (model, network, winner), group in shared.items():
         yield RegionProver(group, files.mission, histograms[model][network][winner])

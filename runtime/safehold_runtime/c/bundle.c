@@ -2,6 +2,7 @@
 
 #include "crypto.h"
 #include "numbers.h"
+#include "shield.h"
 
 #define MAX_COMMAND_NAMES 256u
 
@@ -89,6 +90,8 @@ static uint32_t read_wheel(sh_reader *reader, uint32_t index, sh_wheel *wheel) {
     sh_require(reader, *speed_limit > 0.0f && wheel->debounce > 0, SH_REFUSAL_BAD_VALUE);
     if (!shares) {
         sh_read_wheel_model(reader, &wheel->model);
+    } else if (words.items[1] == SH_NO_MODEL) {
+        memset(&wheel->model, 0, sizeof wheel->model);
     } else if (sh_require(reader, words.items[1] < index, SH_REFUSAL_BAD_VALUE)) {
         return words.items[1];
     }
@@ -104,6 +107,7 @@ static void read_wheels(sh_reader *reader, sh_plan *plan, sh_wheel *room) {
         if (room && owner != i) {
             room[i].model = room[owner].model;
         }
+        plan->monitors = plan->monitors || (room && sh_has_model(&room[i].model));
     }
     plan->wheels = room;
     plan->wheel_names = 0;
@@ -183,16 +187,86 @@ static void read_bars(sh_reader *reader, sh_plan *plan) {
     plan->lifts = lifts.items;
 }
 
-static void read_header(sh_reader *reader, sh_plan *plan) {
+static void require_positions(sh_reader *reader, sh_words positions, uint32_t step, uint32_t size) {
+    for (uint32_t i = 0; i < positions.count && sh_ok(reader); i += step) {
+        sh_require(reader, positions.items[i] < size, SH_REFUSAL_BAD_GRAPH);
+    }
+}
+
+static void read_drive(sh_reader *reader, sh_plan *plan) {
+    sh_shield *shield = &plan->shield;
+    plan->commands = read_signals(reader);
+    const uint32_t *every = sh_take_words(reader, 1).items;
+    shield->policy_every = sh_ok(reader) ? *every : 0;
+    const bool commanded = shield->policy_every > 0 && plan->commands <= plan->actions;
+    sh_require(reader, commanded, SH_REFUSAL_BAD_VALUE);
+    shield->tests = sh_take_words(reader, SH_TESTS).items;
+    shield->results = sh_take_words(reader, SH_ANY_COUNT);
+    const uint32_t width = shield->results.count / SH_OUTCOMES;
+    const bool shaped =
+        shield->results.count % SH_OUTCOMES == 0 && width >= plan->actuators.outputs;
+    sh_require(reader, shaped, SH_REFUSAL_BAD_SECTION);
+    const uint32_t gauges = read_signals(reader);
+    sh_require(reader, gauges <= SH_MAX_GAUGES, SH_REFUSAL_TOO_LARGE);
+    shield->readings = sh_take_words(reader, gauges);
+}
+
+static void read_shield(sh_reader *reader, sh_plan *plan) {
+    sh_shield *shield = &plan->shield;
+    const bool drives = plan->loop_count == 0;
+    shield->states = read_signals(reader);
+    const uint32_t *essential = sh_take_words(reader, 1).items;
+    shield->essential = sh_ok(reader) ? *essential : 0;
+    shield->alarms = sh_take_words(reader, SH_ANY_COUNT);
+    sh_require(reader, shield->alarms.count % 2 == 0, SH_REFUSAL_BAD_SECTION);
+    for (uint32_t i = 1; i < shield->alarms.count; i += 2) {
+        sh_require(reader, !(shield->alarms.items[i] & ~SH_ALARM_FINDINGS), SH_REFUSAL_BAD_VALUE);
+    }
+    shield->carried = sh_take_words(reader, SH_ANY_COUNT);
+    shield->results = sh_take_words(reader, plan->states + plan->setpoints);
+    if (drives) {
+        read_drive(reader, plan);
+    }
+    shield->remembered = shield->carried.count +
+                         (drives ? shield->results.count / SH_OUTCOMES : plan->actuators.outputs);
+    if (!sh_require(reader, shield->remembered <= SH_MAX_CARRIED, SH_REFUSAL_TOO_LARGE)) {
+        return;
+    }
+    const uint32_t inputs = shield->remembered + shield->states + 2 * plan->wheel_count + 1 +
+                            (drives ? plan->commands + 1 : 0);
+    shield->ranges = read_ranges(reader, inputs);
+    shield->graph = sh_read_sparse(reader, inputs);
+    const uint32_t size = shield->graph.size;
+    require_positions(reader, shield->alarms, 2, size);
+    require_positions(reader, shield->carried, 1, size);
+    require_positions(reader, shield->results, 1, size);
+    require_positions(reader, shield->readings, 1, size);
+    require_positions(reader, (sh_words){shield->tests, drives ? SH_TESTS : 0}, 1, size);
+}
+
+static void read_watch(sh_reader *reader, sh_plan *plan) {
+    const uint32_t *carried = sh_take_words(reader, 1).items;
+    if (sh_ok(reader) && sh_require(reader, *carried <= SH_MAX_VALUES, SH_REFUSAL_TOO_LARGE)) {
+        plan->watched = *carried;
+        const uint32_t inputs = plan->watched + plan->states + plan->commands + 1;
+        plan->watch = sh_read_graph(reader, inputs, plan->watched + 1);
+    }
+}
+
+/* Returns the flags. */
+static uint32_t read_header(sh_reader *reader, sh_plan *plan) {
     const uint32_t *header = sh_take_words(reader, HEADER_WORDS).items;
     if (!sh_ok(reader)) {
-        return;
+        return 0;
     }
     const uint32_t flags = header[FLAGS];
     const uint32_t setpoints = flags >> SH_SETPOINT_SHIFT & 0xFFu;
     const uint32_t actions = flags >> SH_ACTION_SHIFT;
     sh_require(reader, (flags & ~SH_KNOWN_FLAGS) == 0, SH_REFUSAL_UNKNOWN_FORMAT);
-    sh_require(reader, header[PERIOD_US] > 0 && header[LOOP_COUNT] > 0, SH_REFUSAL_BAD_VALUE);
+    const bool shielded =
+        (flags & (SH_FLAG_SHIELD | SH_FLAG_WATCH)) == SH_FLAG_SHIELD && setpoints == 0;
+    const bool controlled = header[LOOP_COUNT] > 0 || shielded;
+    sh_require(reader, header[PERIOD_US] > 0 && controlled, SH_REFUSAL_BAD_VALUE);
     const bool few = header[LOOP_COUNT] <= SH_MAX_LOOPS && header[WHEEL_COUNT] <= SH_MAX_WHEELS &&
                      sh_larger(setpoints, actions) <= SH_MAX_SIGNALS;
     if (sh_require(reader, few, SH_REFUSAL_TOO_LARGE)) {
@@ -210,12 +284,13 @@ static void read_header(sh_reader *reader, sh_plan *plan) {
     sh_take_texts(reader, 1);            /* the mission's name */
     sh_take_texts(reader, SH_ANY_COUNT); /* the claims */
     sh_take_bytes(reader, SH_SHA256_BYTES);
+    return flags;
 }
 
 void sh_read_plan(sh_reader *reader, sh_plan *plan, void *room) {
     memset(plan, 0, sizeof *plan);
     sh_require(reader, sh_is_ieee(), SH_REFUSAL_WRONG_ANSWER);
-    read_header(reader, plan);
+    const uint32_t flags = read_header(reader, plan);
     const uint8_t *start = sh_position(reader);
     sh_loop *loops = room;
     read_loops(reader, plan, loops);
@@ -223,19 +298,30 @@ void sh_read_plan(sh_reader *reader, sh_plan *plan, void *room) {
     read_wheels(reader, plan, loops ? (void *)(loops + plan->loop_count) : NULL);
     start = sh_position(reader);
     const uint32_t actuators = read_signals(reader);
-    plan->actuators = sh_read_graph(reader, plan->commands + plan->wheel_count, actuators);
+    plan->actuators.outputs = actuators;
+    if (plan->loop_count > 0) {
+        plan->actuators = sh_read_graph(reader, plan->commands + plan->wheel_count, actuators);
+    }
     plan->default_commands = sh_take_floats(reader, actuators).items;
     read_modes(reader, &plan->modes, SH_BOARD_INPUTS + SH_WHEEL_INPUTS * plan->wheel_count);
     plan->invariant = read_invariant(reader, &plan->modes.circuit);
     if (plan->setpoints > 0) {
         sh_require(reader, read_signals(reader) == plan->setpoints, SH_REFUSAL_BAD_VALUE);
     }
+    if (flags & SH_FLAG_SHIELD) {
+        read_shield(reader, plan);
+    }
     if (plan->actions > 0) {
-        const uint32_t seen = plan->states + plan->commands + plan->wheel_count + plan->setpoints;
-        plan->policy = sh_read_graph(reader, seen + plan->actions, plan->actions);
+        const uint32_t seen = plan->loop_count > 0 ? plan->states + plan->commands + plan->setpoints
+                                                   : plan->shield.states;
+        plan->policy =
+            sh_read_graph(reader, seen + plan->wheel_count + plan->actions, plan->actions);
     }
     if (plan->states_bars) {
         read_bars(reader, plan);
+    }
+    if (flags & SH_FLAG_WATCH) {
+        read_watch(reader, plan);
     }
     plan->every_period[1] = sh_seal_between(start, sh_position(reader));
     sh_finish_payload(reader);

@@ -3,20 +3,6 @@
 
 #include "numbers.h"
 
-/* Returns the end of what it wrote. */
-static float *copy(float *to, const float *from, uint32_t count) {
-    for (uint32_t i = 0; i < count; i++) {
-        *to++ = from[i];
-    }
-    return to;
-}
-
-static void fill(float *to, float value, uint32_t count) {
-    for (uint32_t i = 0; i < count; i++) {
-        to[i] = value;
-    }
-}
-
 static bool within(const float *values, sh_ranges ranges, uint32_t count) {
     bool inside = true;
     for (uint32_t i = 0; i < count; i++) {
@@ -25,19 +11,16 @@ static bool within(const float *values, sh_ranges ranges, uint32_t count) {
     return inside;
 }
 
-static float clip(float value, float lower, float upper) {
-    const float raised = value < lower ? lower : value;
-    return raised > upper ? upper : raised;
-}
-
 /* Whether there is a fresh sample, one period after the last. */
 static uint32_t admit(sh_flight *flight, const sh_tick *tick) {
     const sh_plan *plan = &flight->loaded.plan;
     const uint64_t last_us = flight->taken_us;
     const bool first = !flight->has_sample;
-    if (tick->states.count != plan->states + plan->setpoints ||
-        tick->wheel_speeds.count != plan->wheel_count ||
-        tick->wheel_frictions.count != plan->wheel_count ||
+    const uint32_t states =
+        plan->shield.states ? plan->shield.states : plan->states + plan->setpoints;
+    const uint32_t frictions = tick->wheel_frictions.count;
+    if (tick->states.count != states || tick->wheel_speeds.count != plan->wheel_count ||
+        (frictions != plan->wheel_count && (frictions > 0 || plan->monitors)) ||
         tick->wheels_powered.count != plan->wheel_count) {
         return SH_FINDING_NO_SAMPLE;
     }
@@ -85,8 +68,8 @@ static float level(const sh_graph *barrier, float *values) {
 
 static bool follows(const sh_loop *loop, const float *last_y, const float *last_commands,
                     const float *y, float *values) {
-    copy(copy(copy(values, last_y, loop->measured), last_commands, loop->commands), y,
-         loop->measured);
+    sh_copy(sh_copy(sh_copy(values, last_y, loop->measured), last_commands, loop->commands), y,
+            loop->measured);
     return sh_all_at_most_zero(sh_evaluate(&loop->successor, values), loop->successor.outputs);
 }
 
@@ -104,10 +87,10 @@ static void test_levels(sh_flight *flight, bool has_last, sh_period *now) {
     for (uint32_t i = 0; i < plan->loop_count; i++) {
         const sh_loop *loop = plan->loops + i;
         const bool boxed = within(y, loop->box, loop->measured);
-        copy(values, y, loop->measured);
+        sh_copy(values, y, loop->measured);
         const float outer = flight->outer[i] = level(&loop->outer, values);
         /* An evaluation leaves its inputs where they are. */
-        copy(values + loop->measured, proposed, plan->tests_command ? loop->commands : 0);
+        sh_copy(values + loop->measured, proposed, plan->tests_command ? loop->commands : 0);
         const float inner = flight->inner[i] = testable ? level(&loop->inner, values) : SH_NAN;
         now->arm_test = now->arm_test && boxed && outer <= loop->levels->arm;
         now->entry_test = now->entry_test && boxed && inner <= loop->levels->entry;
@@ -133,16 +116,16 @@ static bool propose(const sh_loaded *loaded, sh_driver driver, float *commands) 
         const sh_loop *loop = plan->loops + i;
         const sh_controller *controller = is_network ? &loop->network : &loop->fallback;
         if (is_network && plan->actions > 0) {
-            copy(loaded->values, loaded->last_action, plan->actions);
+            sh_copy(loaded->values, loaded->last_action, plan->actions);
         } else {
-            copy(loaded->values, y, loop->measured);
+            sh_copy(loaded->values, y, loop->measured);
         }
         const float *raw = sh_evaluate(&controller->graph, loaded->values);
         if (raw == NULL) {
             return false;
         }
         for (uint32_t j = 0; j < loop->commands; j++) {
-            *commands++ = clip(raw[j], controller->limits.lower[j], controller->limits.upper[j]);
+            *commands++ = sh_clip(raw[j], controller->limits.lower[j], controller->limits.upper[j]);
         }
     }
     return true;
@@ -151,7 +134,7 @@ static bool propose(const sh_loaded *loaded, sh_driver driver, float *commands) 
 static float *put_speeds(float *out, const sh_plan *plan, const sh_tick *tick) {
     for (uint32_t i = 0; i < plan->wheel_count; i++) {
         const float limit = plan->wheels[i].speed_limit_rad_s;
-        *out++ = clip(tick->wheel_speeds.items[i], -limit, limit);
+        *out++ = sh_clip(tick->wheel_speeds.items[i], -limit, limit);
     }
     return out;
 }
@@ -159,26 +142,26 @@ static float *put_speeds(float *out, const sh_plan *plan, const sh_tick *tick) {
 /* Makes `last_action` this period's. False, with zeros there, if that is not finite. */
 static bool act(const sh_loaded *loaded, const sh_tick *tick) {
     const sh_plan *plan = &loaded->plan;
-    float *next = copy(loaded->values, tick->states.items, plan->states);
-    next = put_speeds(copy(next, loaded->last_commands, plan->commands), plan, tick);
-    next = copy(next, tick->states.items + plan->states, plan->setpoints);
-    copy(next, loaded->last_action, plan->actions);
+    float *next = sh_copy(loaded->values, tick->states.items, plan->states);
+    next = put_speeds(sh_copy(next, loaded->last_commands, plan->commands), plan, tick);
+    next = sh_copy(next, tick->states.items + plan->states, plan->setpoints);
+    sh_copy(next, loaded->last_action, plan->actions);
     const float *action = sh_evaluate(&plan->policy, loaded->values);
     if (action == NULL) {
-        fill(loaded->last_action, 0.0f, plan->actions);
+        sh_fill(loaded->last_action, 0.0f, plan->actions);
         return false;
     }
-    copy(loaded->last_action, action, plan->actions);
+    sh_copy(loaded->last_action, action, plan->actions);
     return true;
 }
 
 static bool actuate(const sh_loaded *loaded, const sh_tick *tick, sh_proposal *proposed) {
     const sh_plan *plan = &loaded->plan;
-    put_speeds(copy(loaded->values, proposed->commands, plan->commands), plan, tick);
+    put_speeds(sh_copy(loaded->values, proposed->commands, plan->commands), plan, tick);
     const float *signals = sh_evaluate(&plan->actuators, loaded->values);
     proposed->finite = signals != NULL;
     if (proposed->finite) {
-        copy(proposed->actuators, signals, plan->actuators.outputs);
+        sh_copy(proposed->actuators, signals, plan->actuators.outputs);
     }
     return proposed->finite;
 }
@@ -198,10 +181,24 @@ static void measure(const sh_loaded *loaded, const float *sensed) {
     float *y = loaded->measured;
     for (uint32_t i = 0; i < loaded->plan.loop_count; i++) {
         const sh_loop *loop = loaded->plan.loops + i;
-        y = copy(copy(y, sensed, loop->states), sent, loop->measured - loop->states);
+        y = sh_copy(sh_copy(y, sensed, loop->states), sent, loop->measured - loop->states);
         sensed += loop->states;
         sent += loop->commands;
     }
+}
+
+static uint32_t watch_sensors(const sh_loaded *loaded, const sh_tick *tick, bool has_last) {
+    const sh_plan *plan = &loaded->plan;
+    float *next = sh_copy(loaded->values, loaded->watched, plan->watched);
+    next = sh_copy(next, tick->states.items, plan->states);
+    *sh_copy(next, loaded->last_commands, plan->commands) = has_last ? 1.0f : 0.0f;
+    const float *results = sh_evaluate(&plan->watch, loaded->values);
+    if (results == NULL) {
+        sh_fill(loaded->watched, 0.0f, plan->watched);
+        return 0;
+    }
+    sh_copy(loaded->watched, results, plan->watched);
+    return results[plan->watched] > 0.0f ? SH_FINDING_SENSOR_STUCK : 0u;
 }
 
 static void guard(sh_flight *flight, const sh_tick *tick, sh_period *now) {
@@ -209,8 +206,8 @@ static void guard(sh_flight *flight, const sh_tick *tick, sh_period *now) {
     const sh_plan *plan = &loaded->plan;
     const bool has_last = flight->driven && !(now->findings & SH_FINDING_MISSED_PERIOD);
     if (!has_last) {
-        fill(loaded->last_commands, 0.0f, plan->commands);
-        fill(loaded->last_action, 0.0f, plan->actions);
+        sh_fill(loaded->last_commands, 0.0f, plan->commands);
+        sh_fill(loaded->last_action, 0.0f, plan->actions);
     }
     now->findings |= watch_setpoint(loaded, tick, has_last);
     measure(loaded, tick->states.items);
@@ -225,12 +222,56 @@ static void guard(sh_flight *flight, const sh_tick *tick, sh_period *now) {
         !actuate(loaded, tick, &now->fallback)) {
         now->findings |= SH_FINDING_COMMAND_NOT_FINITE;
     }
+    now->findings |= plan->watch.nodes ? watch_sensors(loaded, tick, has_last) : 0u;
+}
+
+static void note_drive(sh_flight *flight, sh_period *now) {
+    const sh_shield *shield = &flight->loaded.plan.shield;
+    const float *values = flight->loaded.values;
+    now->arm_test = values[shield->tests[SH_TEST_ARM]] <= 0.0f;
+    now->entry_test = values[shield->tests[SH_TEST_LEVEL]] <= 0.0f;
+    now->bent = !(values[shield->tests[SH_TEST_OWN]] <= 0.0f);
+    now->findings |= now->entry_test ? 0u : SH_FINDING_OUTSIDE_INNER_SET;
+    now->network.finite = now->fallback.finite = true;
+    sh_pick(flight->outer, values, shield->readings);
+}
+
+/* A fresh sample. */
+static void take_in(sh_flight *flight, sh_tick tick, sh_period *now) {
+    const sh_loaded *loaded = &flight->loaded;
+    const sh_plan *plan = &loaded->plan;
+    now->findings |= watch_wheels(loaded, &tick);
+    if (plan->shield.states > 0) {
+        const sh_shield_room room = {loaded->remembered, loaded->last_action, loaded->values};
+        const bool late = now->findings & (SH_FINDING_MISSED_PERIOD | SH_FINDING_DEADLINE_MISSED);
+        now->findings |= sh_assess(plan, &flight->shielding, room, &tick, !late);
+        if (plan->loop_count == 0) {
+            const float *commands = loaded->last_action + plan->actions - plan->commands;
+            sh_copy(loaded->network_commands, commands, plan->commands);
+        }
+        if (!flight->shielding.assessed) {
+            return;
+        }
+        sh_pick(loaded->results, loaded->values, plan->shield.results);
+        if (plan->loop_count == 0) {
+            note_drive(flight, now);
+            return;
+        }
+        tick.states = (sh_reals){loaded->results, plan->shield.results.count};
+    }
+    now->findings |= screen(plan, &tick);
+    if (!(now->findings & SH_UNUSABLE)) {
+        guard(flight, &tick, now);
+    }
 }
 
 /* `tick` is NULL without a fresh sample. False if a model is damaged. */
 static bool feed_monitors(sh_flight *flight, const sh_tick *tick, sh_period *now) {
     const sh_loaded *loaded = &flight->loaded;
     for (uint32_t i = 0; i < loaded->plan.wheel_count; i++) {
+        if (!sh_has_model(&loaded->plan.wheels[i].model)) {
+            continue;
+        }
         const sh_fed fed = sh_feed(&loaded->plan.wheels[i].model, &loaded->watches[i].estimator,
                                    tick ? tick->wheel_speeds.items[i] : SH_NAN,
                                    tick ? tick->wheel_frictions.items[i] : SH_NAN, loaded->values,
@@ -324,6 +365,7 @@ static uint32_t *add_event(uint32_t *out, bool happened, sh_event_kind kind, uin
 }
 
 static uint32_t list_events(sh_flight *flight, const sh_period *now, const sh_report *report) {
+    const uint32_t alarms = now->findings & SH_ALARMS;
     const bool first = flight->steps == 0;
     const bool was_network = flight->driver == SH_DRIVER_NETWORK;
     const bool is_network = report->driver == SH_DRIVER_NETWORK;
@@ -335,6 +377,7 @@ static uint32_t list_events(sh_flight *flight, const sh_period *now, const sh_re
         out = add_event(out, now->verdicts >> i & 1u, SH_EVENT_KIND_WHEEL_VERDICT,
                         i << 16 | flight->wheels[i]);
     }
+    out = add_event(out, alarms >> 16 != flight->alarms, SH_EVENT_KIND_ALARM, alarms);
     out = add_event(out, now->findings & SH_FINDING_MODE_STATE_BROKEN, SH_EVENT_KIND_MODE_RESET, 0);
     out = add_event(out, was_network && !is_network && trip, SH_EVENT_KIND_GUARD_TRIPPED, trip);
     out = add_event(out, report->armed && !flight->armed, SH_EVENT_KIND_ARMED, 0);
@@ -347,6 +390,18 @@ static uint32_t list_events(sh_flight *flight, const sh_period *now, const sh_re
     return (uint32_t)(out - flight->events);
 }
 
+/* It ends with the actuators' signals. */
+static sh_reals outcome_of(const sh_loaded *loaded, const sh_proposal *chosen, sh_driver driver) {
+    const sh_plan *plan = &loaded->plan;
+    if (chosen == NULL || plan->loop_count > 0) {
+        return (sh_reals){chosen ? chosen->actuators : plan->default_commands,
+                          plan->actuators.outputs};
+    }
+    const uint32_t width = plan->shield.results.count / SH_OUTCOMES;
+    const size_t which = driver == SH_DRIVER_NETWORK ? 0u : 2u - loaded->latches[plan->modes.armed];
+    return (sh_reals){loaded->results + which * width, width};
+}
+
 static void send(sh_flight *flight, const sh_period *now, sh_report *report) {
     const sh_loaded *loaded = &flight->loaded;
     const sh_plan *plan = &loaded->plan;
@@ -354,13 +409,19 @@ static void send(sh_flight *flight, const sh_period *now, sh_report *report) {
     sh_driver driver = SH_DRIVER_DEFAULT;
     if (chosen) {
         driver = chosen == &now->network ? SH_DRIVER_NETWORK : SH_DRIVER_FALLBACK;
-        copy(loaded->last_measured, loaded->measured, plan->measured);
-        copy(loaded->last_commands, chosen->commands, plan->commands);
     }
-    copy(flight->actuators, chosen ? chosen->actuators : plan->default_commands,
-         plan->actuators.outputs);
+    if (chosen && plan->loop_count > 0) {
+        sh_copy(loaded->last_measured, loaded->measured, plan->measured);
+        sh_copy(loaded->last_commands, chosen->commands, plan->commands);
+    }
+    const sh_reals outcome = outcome_of(loaded, chosen, driver);
+    const uint32_t signals = plan->actuators.outputs;
+    sh_copy(flight->actuators, outcome.items + outcome.count - signals, signals);
+    if (plan->shield.states > 0) {
+        sh_end_shield_period(&plan->shield, &flight->shielding, loaded->remembered, outcome);
+    }
     if (now->findings & (SH_UNUSABLE | SH_FINDING_NETWORK_NOT_FINITE)) {
-        fill(loaded->network_commands, SH_NAN, plan->commands);
+        sh_fill(loaded->network_commands, SH_NAN, plan->commands);
     }
     *report = (sh_report){
         .step = flight->steps,
@@ -369,7 +430,7 @@ static void send(sh_flight *flight, const sh_period *now, sh_report *report) {
         .mode = (uint16_t)sh_mode_of(plan, loaded->latches),
         .findings = (uint16_t)now->findings,
         .actuators = {flight->actuators, plan->actuators.outputs},
-        .outer = {flight->outer, plan->loop_count},
+        .outer = {flight->outer, plan->loop_count + plan->shield.readings.count},
         .inner = {flight->inner, plan->loop_count},
         .wheels = {flight->wheels, plan->wheel_count},
         .proposed = {loaded->network_commands, plan->commands},
@@ -379,7 +440,11 @@ static void send(sh_flight *flight, const sh_period *now, sh_report *report) {
     flight->armed = report->armed;
     flight->driver = report->driver;
     flight->mode = report->mode;
+    flight->alarms = (uint8_t)(now->findings >> 16);
     flight->steps++;
+    if (driver == SH_DRIVER_NETWORK && now->bent) {
+        report->driver = SH_DRIVER_FALLBACK;
+    }
 }
 
 /* The first Tick's command lifts a bar only once the next Tick shows that it was no old one. */
@@ -406,15 +471,12 @@ bool sh_decide_period(sh_flight *flight, const sh_tick *tick, sh_period *now) {
     now->findings |= flight->late ? SH_FINDING_DEADLINE_MISSED : 0u;
     flight->late = false;
     const bool fresh = !(now->findings & SH_UNUSABLE);
+    sh_fill(flight->outer, SH_NAN, loaded->plan.loop_count + loaded->plan.shield.readings.count);
+    sh_fill(flight->inner, SH_NAN, loaded->plan.loop_count);
     if (fresh) {
-        now->findings |= screen(&loaded->plan, tick) | watch_wheels(loaded, tick);
+        take_in(flight, *tick, now);
     }
-    if (now->findings & SH_UNUSABLE) {
-        fill(flight->outer, SH_NAN, loaded->plan.loop_count);
-        fill(flight->inner, SH_NAN, loaded->plan.loop_count);
-    } else {
-        guard(flight, tick, now);
-    }
+    now->findings |= now->findings & SH_ALARMS ? SH_FINDING_OUTSIDE_BOX : 0u;
     if (!feed_monitors(flight, fresh ? tick : NULL, now)) {
         return false;
     }

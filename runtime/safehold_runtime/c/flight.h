@@ -3,8 +3,9 @@
 #define SH_FLIGHT_H
 
 #include "bars.h"
+#include "shield.h"
 
-#define SH_MAX_EVENTS (SH_MAX_WHEELS + 8u)
+#define SH_MAX_EVENTS (SH_MAX_WHEELS + 9u)
 
 typedef struct {
     sh_estimator estimator;
@@ -23,12 +24,15 @@ typedef struct {
     float *last_setpoint;
     float *last_action;
     float *network_commands;
+    float *remembered; /* by the shield */
+    float *watched;
     uint32_t *sector_seals;
     uint8_t *latches;
     uint8_t *complement;
     /* In the caller's scratch memory. */
     float *measured; /* every loop's y */
     float *fallback_commands;
+    float *results; /* the shield's */
     void *values;
 } sh_loaded;
 
@@ -46,11 +50,13 @@ typedef struct {
     uint64_t taken_us;     /* of the last fresh sample */
     uint64_t lift_from_us; /* an earlier Tick lifts no bar */
     sh_modes modes;
+    sh_shielding shielding;
     uint8_t postponed; /* the first Tick's command, if it would have lifted a bar */
     bool has_sample;
     bool driven; /* by a controller in the last period, which `last_measured` is of */
     /* As last reported. */
     bool armed;
+    uint8_t alarms;
     uint8_t driver;
     uint16_t mode;
     uint8_t wheels[SH_MAX_WHEELS];
@@ -74,6 +80,7 @@ typedef struct {
     uint8_t command;
     bool arm_test;
     bool entry_test;
+    bool bent;   /* with the policy in charge, a substitute for its command goes out */
     bool intact; /* the latches were */
     bool sound;  /* and still are */
     sh_proposal network;

@@ -66,6 +66,25 @@ static inline bool sh_all_at_most_zero(const float *values, uint32_t count) {
     return all;
 }
 
+static inline float sh_clip(float value, float lower, float upper) {
+    const float raised = value < lower ? lower : value;
+    return raised > upper ? upper : raised;
+}
+
+/* Returns the end of what it wrote. */
+static inline float *sh_copy(float *to, const float *from, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++) {
+        *to++ = from[i];
+    }
+    return to;
+}
+
+static inline void sh_fill(float *to, float value, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++) {
+        to[i] = value;
+    }
+}
+
 static inline uint32_t sh_larger(uint32_t a, uint32_t b) { return a > b ? a : b; }
 
 static inline uint32_t sh_smaller(uint32_t a, uint32_t b) { return a < b ? a : b; }

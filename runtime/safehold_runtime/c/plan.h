@@ -5,6 +5,7 @@
 #include "circuit.h"
 #include "graph.h"
 #include "seal.h"
+#include "sparse.h"
 #include "wheel.h"
 
 typedef struct {
@@ -41,8 +42,24 @@ typedef struct {
 typedef struct {
     float speed_limit_rad_s;
     uint32_t debounce;
-    sh_wheel_model model;
+    sh_wheel_model model; /* all zeros if it has none */
 } sh_wheel;
+
+/* The twin of shield.py. Each list is of positions among the graph's values. */
+typedef struct {
+    uint32_t states; /* of a sample. 0: there is no shield */
+    uint32_t essential;
+    uint32_t remembered;
+    sh_words alarms; /* each is followed by its findings */
+    sh_words carried;
+    sh_words results; /* the loops' states and the set-point; with no loops, the outcomes */
+    sh_ranges ranges;
+    sh_sparse graph;
+    /* With no loops. */
+    uint32_t policy_every;
+    const uint32_t *tests;
+    sh_words readings;
+} sh_shield;
 
 typedef struct {
     sh_circuit circuit;
@@ -61,14 +78,15 @@ typedef struct {
     uint32_t loop_count;
     uint32_t wheel_count;
     uint32_t wheel_names; /* a checksum of them */
-    uint32_t states;   /* of all loops */
-    uint32_t commands; /* likewise */
-    uint32_t measured; /* likewise */
+    uint32_t states;      /* of all loops */
+    uint32_t commands;    /* likewise, or of a shield that drives */
+    uint32_t measured;    /* likewise */
     uint32_t setpoints;
     uint32_t actions; /* none unless there is a policy */
     bool delayed;
     bool tests_command;
     bool states_bars;
+    bool monitors; /* some wheel has a model */
     const sh_loop *loops;
     const sh_wheel *wheels;
     sh_graph actuators;
@@ -76,6 +94,9 @@ typedef struct {
     sh_mode_logic modes;
     sh_circuit invariant;
     sh_graph policy;
+    sh_shield shield;
+    sh_graph watch;
+    uint32_t watched; /* how many values that carries */
     sh_circuit bars;
     const uint32_t *lifts; /* SH_LIFT_WORDS for each bar: a bit for each command */
     /* What every period reads: all of the payload before the wheels, and all after them. */

@@ -13,10 +13,11 @@ static bool is_aligned(const void *place, uintptr_t bytes) { return (uintptr_t)p
 static bool fits(const sh_plan *plan, const sh_reader *reader, uint32_t bundle_size,
                  const sh_memory *memory) {
     const uint32_t words = plan->measured + 2 * plan->commands + plan->setpoints + plan->actions +
-                           sh_sectors(bundle_size);
+                           plan->shield.remembered + plan->watched + sh_sectors(bundle_size);
     const uint32_t state = plan->loop_count * SH_LOOP_BYTES + plan->wheel_count * SH_WHEEL_BYTES +
                            4 * words + 2 * plan->modes.circuit.latch_count;
-    const uint32_t scratch = 4 * (plan->measured + plan->commands) + reader->scratch_needed;
+    const uint32_t passing = plan->measured + plan->commands + plan->shield.results.count;
+    const uint32_t scratch = 4 * passing + reader->scratch_needed;
     return state <= memory->state_size && scratch <= memory->scratch_size;
 }
 
@@ -32,12 +33,15 @@ static void lay_out(sh_loaded *loaded, const sh_memory *memory) {
     loaded->last_setpoint = loaded->last_commands + plan->commands;
     loaded->last_action = loaded->last_setpoint + plan->setpoints;
     loaded->network_commands = loaded->last_action + plan->actions;
-    loaded->sector_seals = (void *)(loaded->network_commands + plan->commands);
+    loaded->remembered = loaded->network_commands + plan->commands;
+    loaded->watched = loaded->remembered + plan->shield.remembered;
+    loaded->sector_seals = (void *)(loaded->watched + plan->watched);
     loaded->latches = (void *)(loaded->sector_seals + sh_sectors(loaded->bundle.count));
     loaded->complement = loaded->latches + plan->modes.circuit.latch_count;
     loaded->measured = memory->scratch;
     loaded->fallback_commands = loaded->measured + plan->measured;
-    loaded->values = loaded->fallback_commands + plan->commands;
+    loaded->results = loaded->fallback_commands + plan->commands;
+    loaded->values = loaded->results + plan->shield.results.count;
 }
 
 static sh_reader read_plan(const sh_image *image, const sh_memory *memory, sh_plan *plan,

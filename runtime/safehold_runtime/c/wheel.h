@@ -29,6 +29,10 @@ typedef struct {
 
 typedef enum { SH_WINDOW_GOES_ON, SH_WINDOW_ENDED, SH_MODEL_DAMAGED } sh_fed;
 
+static inline bool sh_has_model(const sh_wheel_model *model) {
+    return model->networks[0].graph.nodes != NULL;
+}
+
 void sh_read_wheel_model(sh_reader *reader, sh_wheel_model *model);
 
 /* One period. A window's end sets `status`. `values` is room for the model's graphs. */

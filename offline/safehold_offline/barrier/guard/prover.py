@@ -22,7 +22,7 @@ from safehold_offline.jobs import Deadline
 from safehold_offline.model.mission import MissionLoop
 from safehold_offline.model.proof_file import encode_proof
 from safehold_offline.model.verdict import Candidate, Damaged, NotShown, Refuted
-from safehold_offline.read.mission import MissionFiles
+from safehold_offline.read.mission_head import MissionFiles
 from safehold_offline.search.prover import Counterexample, Failure, Found, Prover, Untried
 
 _NOT_FLOWN = Untried("its inner set does not fly, as another claim of Fine is not proved")

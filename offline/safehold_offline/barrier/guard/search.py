@@ -44,7 +44,8 @@ from safehold_offline.model.system import support
 from safehold_offline.model.verdict import Candidate, Refuted, Unknown
 from safehold_offline.search.prover import Untried
 from safehold_offline.search.split import MAX_LEAVES
-from safehold_runtime.plan import Guard, Levels, Ranges
+from safehold_runtime.plan import Guard, Levels
+from safehold_runtime.signals import Ranges
 
 _log = logging.getLogger("safehold")
 

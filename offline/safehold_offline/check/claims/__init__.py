@@ -19,14 +19,15 @@ class Family(NamedTuple):
 
 # Stored proofs are numbered in this order within each group, so a new family comes last.
 FAMILIES = (
-    Family("guard", "barrier.guard.prover"),
+    Family("guard", "barrier.guard.prover", lambda m: m.loops),
     Family("continuous", "barrier.continuous", lambda m: m.continuous),
-    Family("motor", "barrier.motor"),
+    Family("motor", "barrier.motor", lambda m: m.loops),
     Family("modes", "dar.modes"),
     Family("properties", "dar.properties", lambda m: m.modes.property_names),
-    Family("regions", "wheel.regions", lambda m: m.wheels),
+    Family("regions", "wheel.regions", lambda m: any(x.model for x in m.wheels)),
     Family("probability", "barrier.probability", lambda m: any(x.chances for x in m.loops)),
     Family("allowances", "barrier.allowances", lambda m: m.has_allowances),
+    Family("slew", "spacecraft.prover", lambda m: not m.loops),
 )
 
 

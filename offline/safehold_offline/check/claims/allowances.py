@@ -16,7 +16,7 @@ from safehold_offline.model.mission import Mission, MissionLoop
 from safehold_offline.model.obligation import Obligation
 from safehold_offline.model.system import support
 from safehold_offline.model.words import ranges_in_words
-from safehold_runtime.plan import Signal
+from safehold_runtime.signals import Signal
 
 
 def claims(mission: Mission) -> Iterator[Claim]:

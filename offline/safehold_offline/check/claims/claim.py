@@ -19,6 +19,7 @@ Parts = Mapping[str, bytes]
 GROUPS: dict[Literal["hard"] | Group, str] = {
     "hard": "For Hard",
     "fine": "For Fine, with all of those for Hard",
+    "recovery": "Recovery, while disarmed",
     "properties": "The mode file's properties",
     "regions": "The wheel classifier's regions",
     "probability": "Probabilities, under other noise",

@@ -209,7 +209,7 @@ class ContinuousCase:
         commands, own = rest[: len(loops)], rest[len(loops) : 2 * len(loops)]
         builder = statement.builder
         measured = [clipped(builder.cast(speeds + lag), fastest)] if wheels else []
-        signals = call(self.mission.actuators.graph, *commands, *measured)
+        signals = call(self.mission.actuators.stage, *commands, *measured)
         held = [d[n] for d, one in zip(own, plant.absorbers, strict=True) for n in one.held]
         variables = (
             *(f"{x.name}.{name}" for x in loops for name in x.system.states),

@@ -36,7 +36,7 @@ class Motor(SplitClaim):
         )
         statement = Statement(commands, Box.from_floats(speed_limits(mission.wheels)))
         u, speeds = statement.variables
-        signals = call(mission.actuators.graph, u, speeds)
+        signals = call(mission.actuators.stage, u, speeds)
         limits = mission.actuator_limits.as_float32()
         # A limit of 0 holds by construction: the actuator stage ends in a clip there.
         for values, ends in ((signals, limits.upper), (-signals, -limits.lower)):

@@ -14,7 +14,7 @@ from safehold_offline.model.mission import Mission
 from safehold_offline.model.system import Noise, System
 from safehold_offline.model.verdict import NotShown
 from safehold_offline.model.words import ranges_in_words
-from safehold_runtime.plan import Signal
+from safehold_runtime.signals import Signal
 
 
 def claims(mission: Mission) -> Iterator[Claim]:

@@ -21,7 +21,7 @@ REGION_CLASSES = (("no-C", "C1", "C2", "C3"), ("no-D", "D1", "D2", "D3"))
 
 def claims(mission: Mission) -> Iterator[Claim]:
     for index, wheel in enumerate(mission.wheels):
-        for network, labels in enumerate(REGION_CLASSES):
+        for network, labels in enumerate(REGION_CLASSES if wheel.model else ()):
             for winner, label in enumerate(labels):
                 yield Region(f"region:{wheel.name}.{label}", "regions", index, network, winner)
 
@@ -50,7 +50,9 @@ class Region(SplitClaim):
         return region_obligation(self.name, self.classifier(mission), region, self.winner)
 
     def classifier(self, mission: Mission) -> Graph:
-        return mission.wheels[self.wheel].model.networks[self.network]
+        if (model := mission.wheels[self.wheel].model) is None:
+            raise ValueError(f"{self.name} is about a wheel with no model")
+        return model.networks[self.network]
 
     def about_a_network(self) -> bool:
         return True

@@ -10,7 +10,7 @@ from safehold_offline.model.builder import Builder, Value, call, over_reals
 from safehold_offline.model.obligation import Obligation, Reals
 from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph
-from safehold_runtime.plan import Ranges
+from safehold_runtime.signals import Ranges
 
 
 class Statement:

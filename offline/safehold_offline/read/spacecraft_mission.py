@@ -1,0 +1,75 @@
+"""Reads a mission that describes a spacecraft, with the network, mode and wheel files it names."""
+
+from typing import Any
+
+import numpy as np
+
+from safehold_offline.model.box import Box
+from safehold_offline.model.builder import Builder
+from safehold_offline.model.mission import Group, Mission
+from safehold_offline.model.spacecraft import MILLI, ReactionWheel, Spacecraft
+from safehold_offline.read.mission_head import MissionFiles, read_mode_logic, read_timing
+from safehold_offline.read.policy import read_policy
+from safehold_offline.read.sources import Source
+from safehold_offline.read.spacecraft import read_spacecraft
+from safehold_offline.read.spacecraft_file import SpacecraftFile
+from safehold_offline.read.spacecraft_policy import policy_graph
+from safehold_offline.read.toml import validated
+from safehold_runtime.errors import InputError
+from safehold_runtime.graph import Graph
+from safehold_runtime.plan import Actuators, Wheel
+from safehold_runtime.signals import MAX_SIGNALS, Signal
+
+_REQUIRED: tuple[Group, ...] = ("regions", "properties")
+
+
+def read_spacecraft_mission(source: Source, content: dict[str, Any]) -> MissionFiles:
+    file, path = validated(source, content, SpacecraftFile), source.path
+    period_us, max_age_us, latency = read_timing(path, file)
+    craft = read_spacecraft(path, file, content["limits"])
+    if len(file.policy.action) > MAX_SIGNALS - 3:
+        raise InputError(path, "has too many values", f"Give {MAX_SIGNALS - 3}.", "policy.action")
+    policy = read_policy(source, file.policy)
+    modes, modes_path = read_mode_logic(source, file, list(file.wheel))
+    named = (own.model or file.spacecraft.wheels.model for own in file.wheel.values())
+    models = tuple(source.beside(name) if name else None for name in named)
+    signals = tuple(Signal(f"motor_{wheel.name}", "mNm") for wheel in craft.wheels)
+    mission = Mission(
+        name=file.name,
+        counter=file.version,
+        period_us=period_us,
+        max_age_us=max_age_us,
+        loops=(),
+        wheels=tuple(
+            _flown(source, file, *pair) for pair in zip(craft.wheels, models, strict=True)
+        ),
+        actuators=Actuators(signals, None, np.zeros(len(signals), np.float32)),
+        actuator_limits=Box.about_zero(wheel.max_torque / MILLI for wheel in craft.wheels),
+        applied=_reaction(craft),
+        modes=modes.logic,
+        mode_counters=modes.counters,
+        required=frozenset(_REQUIRED if file.require is None else file.require),
+        latency=latency,
+        policy=policy_graph(policy, craft, file.policy.torque_mNm),
+        wheel_axes=tuple(tuple(map(float, wheel.axis)) for wheel in craft.wheels),
+        spacecraft=craft,
+    )
+    return MissionFiles(mission, modes, modes_path, (), models, policy, ())
+
+
+def _flown(
+    source: Source, file: SpacecraftFile, wheel: ReactionWheel, model: Source | None
+) -> Wheel:
+    """A reading beyond this limit shows that the wheel is beyond its own."""
+    limit = np.nextafter(np.float32(float(wheel.max_speed + wheel.speed_error)), np.float32(np.inf))
+    if model is None:
+        return Wheel(wheel.name, float(limit), 1, None)
+    from safehold_offline.read.mission_wheels import read_model
+
+    return Wheel(wheel.name, float(limit), 1, read_model(source.path, file, wheel.name, model))
+
+
+def _reaction(craft: Spacecraft) -> Graph:
+    """The torque on the body, from the motors' torques and the wheels' speeds."""
+    builder, (motors, _) = Builder.with_parts(len(craft.wheels), len(craft.wheels))
+    return builder.finish(builder.dense(motors, -craft.axes.astype(float), exact=True))

@@ -1,0 +1,1 @@
+"""Designs the guard of a described spacecraft. Nothing here is trusted."""
