@@ -13,6 +13,8 @@ from safehold_offline.model.mission import Mission
 from safehold_offline.model.verdict import Refuted, Unknown
 from safehold_offline.read.latency import delayed_plant
 from safehold_offline.read.mission_head import MissionFiles
+from safehold_offline.read.sources import Source
+from safehold_offline.read.toml import parse_toml
 from safehold_offline.search.prover import Failure
 
 _log = logging.getLogger("safehold")
@@ -41,7 +43,23 @@ def unbounded_tachometers(mission: Mission) -> Iterator[str]:
             )
 
 
+def spacecraft_advice(source: Source, workers: Workers, deadline: Deadline) -> list[Advice]:
+    from safehold_offline.spacecraft import advice
+
+    _log.info("Searching for figures that would prove")
+    content, patience = parse_toml(source), deadline.share(1 / 2).within(_ADVICE_SECONDS)
+    limit, found = deadline.within(1.2 * patience.remaining), []
+    for tried in (list(advice.knobs(content)), [advice.every_knob(content)]):
+        jobs = [
+            partial(advice.advise, source, content, x, advice.slew_proves, patience) for x in tried
+        ]
+        if found := [one for one in workers.map(jobs, limit) if isinstance(one, Advice)]:
+            break
+    return found
+
+
 def search_advice(
+    source: Source,
     files: MissionFiles,
     failures: Mapping[Claim, Failure],
     workers: Workers,
@@ -50,6 +68,8 @@ def search_advice(
 ) -> list[Advice]:
     """For each loop with a required claim of its guard that is not proved."""
     mission, jobs = files.mission, []
+    if any(claim.family == "slew" and claim.group == "hard" for claim in failures):
+        return spacecraft_advice(source, workers, deadline)
     patience = deadline.share(1 / 2).within(_ADVICE_SECONDS)
     times = mission.latency.total_s, mission.period_s
     for index, (loop, plant) in enumerate(zip(mission.loops, files.plants, strict=True)):

@@ -78,7 +78,7 @@ def certify_mission(
         with workers_for(jobs, scheduler, deadline) as workers:
             run = _Run(files, workers, Cache(cache or out / "cache"), deadline, seed)
             plan, evidence = run.settle(inputs)
-            result = run.certification(out, plan)
+            result = run.certification(source, out, plan)
         flight_files = _flight_files(plan, key) if plan else {}
         result = replace(
             result,
@@ -158,7 +158,7 @@ class _Run:
                 self.proved[claim] = Outcome(claim, result.word, margin=known, room=result.proof)
         return all(claim in self.proved for claim in claims)
 
-    def certification(self, out: Path, plan: Plan | None) -> Certification:
+    def certification(self, source: Source, out: Path, plan: Plan | None) -> Certification:
         files, workers, failures = self.files, self.workers, self.failures
         outcomes = [self._outcome(claim, plan) for claim in self.claims]
         one_each = {claim.loop: claim for claim in self.proved if isinstance(claim, GuardClaim)}
@@ -173,7 +173,7 @@ class _Run:
             outcomes,
             guards,
             out,
-            advice=search_advice(files, failures, workers, self.deadline, self.seed),
+            advice=search_advice(source, files, failures, workers, self.deadline, self.seed),
             warnings=warnings,
             seed=self.seed,
             properties=[one.meaning for one in files.modes.design.properties],
