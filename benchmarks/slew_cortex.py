@@ -2,7 +2,7 @@
 
 Usage: slew_cortex.py [MISSION...]     (by default, the tests' fleet; about two minutes)
 
-Each board flies a simulated slew that cuts into a cone, a tumble, and a dead wheel. The guard's cost
+Each board flies a simulated slew into a cone, a tumble, and a dead wheel. The guard's cost
 is the worst step less that of the same bundle with an empty guard, which still runs the policy, the
 mode logic, the link and the scrubbing of all else.
 """

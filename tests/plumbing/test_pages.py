@@ -66,6 +66,9 @@ def opened(browser, path):
 
 def test_the_report(browser, folder):
     page = opened(browser, folder / "build/report.html")
+    assert not page.locator("tr.claim").first.is_visible()
+    for family in page.locator("summary").all():
+        family.click()
     rows = [row.split("\t") for row in page.locator("tr.claim").all_inner_texts()]
     rows = {name: rest for name, *rest in rows}
     bundle = in_process("inspect", folder / "build/bundle.bin", "--json").json
@@ -77,7 +80,7 @@ def test_the_report(browser, folder):
     assert bundle["sha256"] in page.inner_text("#hashes")
     assert "numba" in page.inner_text("body")
     page.click("tr.claim a:text('noise')")
-    assert "angle ±0.001 <b>$^$" in page.inner_text("tr:target")
+    assert "angle ±0.001 <b>$^$" in page.inner_text("li:target")
 
 
 def test_the_bench_page_puts_a_failure_first(browser, folder):

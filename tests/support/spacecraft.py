@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from safehold_offline.check.claims import mission_claims
-from safehold_offline.check.claims.slew import checked_tube
+from safehold_offline.check.spacecraft.checked import checked_tube
 from safehold_offline.dar.modes import provers
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.builder import Builder

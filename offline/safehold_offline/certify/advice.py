@@ -80,7 +80,9 @@ def search_advice(
         at_start = any(isinstance(x, Refuted) and x.counterexample.at_start for x in own.values())
         if groups and not at_start:
             _log.info("%s: searching for numbers that would prove", loop.name)
-            each = knobs(loop, *times, partial(delayed_plant, *plant), fine="hard" not in groups)
+            absorbers = mission.continuous.absorbers[index] if mission.continuous else None
+            delay, fine = partial(delayed_plant, *plant), "hard" not in groups
+            each = knobs(loop, *times, delay, fine=fine, absorbers=absorbers)
             jobs += [partial(advise, loop.name, knob, patience, seed) for knob in each]
     limit = deadline.within(1.2 * patience.remaining)
     return [one for one in workers.map(jobs, limit) if isinstance(one, Advice)]

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -48,6 +48,9 @@ from safehold_runtime.needs import needs_of
 from safehold_runtime.packed import read_graph, write_graph
 from safehold_runtime.plan import Plan
 from safehold_runtime.sections import Reader, written
+
+if TYPE_CHECKING:
+    from safehold_offline.report.figures import SlewFigures
 
 _log = logging.getLogger("safehold")
 _PLOTS_SECONDS = 2.0
@@ -178,7 +181,20 @@ class _Run:
             seed=self.seed,
             properties=[one.meaning for one in files.modes.design.properties],
             mode_assumptions=files.modes.design.assumptions,
+            slew=self._slew(),
         )
+
+    def _slew(self) -> "SlewFigures | None":
+        claims, craft = [x for x in self.claims if x.family == "slew"], self.mission.spacecraft
+        if not (craft and claims and all(x in self.proved for x in claims if x.group == "hard")):
+            return None
+        from safehold_offline.check.spacecraft.checked import checked_tube
+        from safehold_offline.report.figures import slew_figures
+        from safehold_offline.spacecraft.prover import inertia_limit
+
+        parts, recovers = self.schedule.parts(claims[0]), all(x in self.proved for x in claims)
+        tube = checked_tube(craft, parts["design"])[0]
+        return slew_figures(tube, recovers=recovers, inertia_percent=inertia_limit(parts))
 
     def _outcome(self, claim: Claim, plan: Plan | None) -> Outcome:
         cached, parts = self.schedule.cached(claim), self.schedule.parts(claim)

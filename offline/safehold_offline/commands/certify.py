@@ -69,7 +69,7 @@ def describe(result: "Certification") -> str:
             (one.loop, one.guarantee, one.key, one.stated, one.proves or "(0 is not enough)")
             for one in result.advice
         ]
-        title = "The largest values at which the loop's claims prove, changing one at a time:"
+        title = "Each of these changes was tried by itself, and proves:"
         lines += [title, console.table([heading, *rows_of_advice]), ""]
     reused = [one for one in result.outcomes if one.cached]
     if proofs := sum(one.verdict is Word.PROVED for one in reused):
@@ -81,6 +81,10 @@ def describe(result: "Certification") -> str:
         lines.append(
             "An earlier search left optional claims unknown. A longer --timeout tries again."
         )
+    if result.slew:
+        from safehold_offline.report.spacecraft import findings
+
+        lines += [*findings(result.slew), ""]
     if result.needs:
         lines.append(str(result.needs))
     if result.verdict is Word.PROVED and result.lacks_fine:
@@ -109,6 +113,8 @@ def as_fields(result: "Certification") -> dict[str, object]:
     fields["advice"] = [asdict(one) for one in result.advice]
     fields["warnings"] = list(result.warnings)
     fields["needs"] = result.needs and asdict(result.needs)
+    if result.slew:
+        fields["guard"] = asdict(result.slew)
     if result.verdict is Word.UNKNOWN:
         undecided = [one for one in result.outcomes if one.claim.required and one.detail]
         first = max(undecided, key=lambda one: one.tried)

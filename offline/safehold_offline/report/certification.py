@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from safehold_offline.barrier.guard.advice import Advice
 from safehold_offline.check.claims.claim import Claim
@@ -14,6 +14,9 @@ from safehold_offline.model.verdict import overall
 from safehold_offline.report.junit import Case
 from safehold_runtime.needs import Needs
 from safehold_runtime.verdict import Word
+
+if TYPE_CHECKING:
+    from safehold_offline.report.figures import SlewFigures
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Certification:
     seed: int = 0
     properties: Sequence[str] = ()  # of the mode file, as written there
     mode_assumptions: Sequence[str] = ()  # likewise
+    slew: "SlewFigures | None" = None  # if a slew guard is proved
 
     @property
     def verdict(self) -> Word:

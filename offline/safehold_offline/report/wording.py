@@ -8,9 +8,16 @@ from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Limits, Mission, MissionLoop
 from safehold_offline.model.system import support
 from safehold_offline.model.words import point_in_words, ranges_in_words
+from safehold_offline.report import spacecraft
 from safehold_offline.report.certification import Certification, Outcome
 from safehold_runtime.signals import Signal
 from safehold_runtime.verdict import Word
+
+_BOARD = Assumption(
+    "board",
+    "The board runs this bundle without fault.",
+    "In part: signature and known answers at loading, and the mode state each period.",
+)
 
 
 def margin(outcome: Outcome) -> str:
@@ -25,14 +32,14 @@ def sampled(result: Certification) -> list[str]:
     mission = result.mission
     said = [
         "That safehold reads each ONNX file as onnxruntime does: both were run on samples.",
-        "The margins, and the plots.",
+        *["The margins, and the plots."] * bool(mission.loops),
     ]
     if result.recorded_pairs:
         said.append(
             "That the policy is the one that was trained: it gives the recorded action in all "
             f"{result.recorded_pairs} recorded pairs."
         )
-    if mission.wheels:
+    if any(wheel.model for wheel in mission.wheels):
         said.append(
             "That a wheel's diagnosis is right. A region says that the verdict is stable and its "
             "input familiar; accuracy is measured only on series. Neither guarantee rests on it."
@@ -40,14 +47,42 @@ def sampled(result: Certification) -> list[str]:
     return [*said, "Every flight on the bench. Its results have a page of their own."]
 
 
+def hard_limits(result: Certification) -> list[str]:
+    mission = result.mission
+    if mission.spacecraft and not mission.loops:
+        return spacecraft.limits(mission.spacecraft)
+    return [
+        f"{loop.name}: {limits_in_words(loop, loop.hard)}"
+        + (f"; and never {loop.system.unsafe_text}" if loop.system.unsafe else "")
+        for loop in mission.loops
+    ]
+
+
+def findings(result: Certification) -> list[str]:
+    return list(spacecraft.findings(result.slew)) if result.slew else []
+
+
 def not_covered(result: Certification) -> list[str]:
+    mission = result.mission
+    if mission.spacecraft and not mission.loops:
+        said = spacecraft.not_covered(mission.spacecraft, result.slew)
+    else:
+        said = _not_covered_in_loops(result)
+    if mission.policy and not result.recorded_pairs:
+        said.append("A mistake in the policy's export: it was not compared with recorded pairs.")
+    return [
+        *said,
+        "The board's processor, memory, compiler and timing, and who holds the signing key.",
+    ]
+
+
+def _not_covered_in_loops(result: Certification) -> list[str]:
     mission = result.mission
     said = [
         "Any time at which the board is disarmed. The fallback, or the default command, is then a "
         "best effort.",
         "Whatever the real plant, sensors and actuators do that their files leave out.",
         "How well the fallback controls, and that the network ever drives again after a trip.",
-        "The board's processor, memory, compiler and timing, and who holds the signing key.",
     ]
     if not mission.continuous:
         said.append("Motion between samples, beyond what the mission allows for it.")
@@ -57,8 +92,6 @@ def not_covered(result: Certification) -> list[str]:
         said.append("How well the network controls.")
     if mission.setpoint:
         said.append("A slew to a new set-point.")
-    if mission.policy and not result.recorded_pairs:
-        said.append("A mistake in the policy's export: it was not compared with recorded pairs.")
     if mission.wheels:
         said.append("Keeping the wheels within their speed limits.")
     return said
@@ -66,7 +99,11 @@ def not_covered(result: Certification) -> list[str]:
 
 def assumptions(result: Certification) -> list[Assumption]:
     own = (x for one in result.outcomes for x in one.claim.own_assumptions(result.mission))
-    return [*_shared_assumptions(result.mission), *dict.fromkeys(own)]
+    if (craft := result.mission.spacecraft) and not result.mission.loops:
+        shared = spacecraft.assumptions(craft, result.slew)
+    else:
+        shared = _shared_assumptions(result.mission)
+    return [*shared, _BOARD, *dict.fromkeys(own)]
 
 
 def _shared_assumptions(mission: Mission) -> list[Assumption]:
@@ -124,11 +161,6 @@ def _shared_assumptions(mission: Mission) -> list[Assumption]:
             "wheels",
             speeds and f"Wheels are powered and within: {speeds}.",
             "Yes: it disarms, for the measured speed once the debounce has run out.",
-        ),
-        (
-            "board",
-            "The board runs this bundle without fault.",
-            "In part: signature and known answers at loading, and the mode state each period.",
         ),
     ]
     return [Assumption(*one) for one in found if one[1]]

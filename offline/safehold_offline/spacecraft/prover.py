@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from safehold_offline.check.claims.claim import check_claim
-from safehold_offline.check.claims.slew import SlewClaim, checked_tube, craft_of
+from safehold_offline.check.claims.claim import Parts, check_claim
+from safehold_offline.check.claims.slew import SlewClaim, craft_of
+from safehold_offline.check.spacecraft.checked import checked_tube
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.spacecraft import Spacecraft
 from safehold_offline.model.verdict import Unknown
@@ -16,7 +17,7 @@ from safehold_offline.spacecraft.search import Designed, find_design
 from safehold_runtime.sections import written
 from safehold_runtime.shield import write_shield
 
-INERTIA_LIMIT = "largest inertia error"  # a part that is no evidence: a whole percentage
+_INERTIA_LIMIT = "largest inertia error"  # a part that is no evidence: a whole percentage
 
 
 def provers(claims: Sequence[SlewClaim], files: MissionFiles) -> Iterator["SlewProver"]:
@@ -38,8 +39,14 @@ class SlewProver(Prover[SlewClaim]):
         checked = ((x.part, check_claim(x, self.mission, parts).failure) for x in self.claims)
         failures = {part: Unknown(why) for part, why in checked if why}
         if percent := largest_inertia_error(craft, deadline.share(0.8)):
-            parts[INERTIA_LIMIT] = str(percent).encode()
+            parts[_INERTIA_LIMIT] = str(percent).encode()
         return Found(parts, failures)
+
+
+def inertia_limit(parts: Parts) -> int | None:
+    """It may come from a cache, which anyone can write."""
+    digits = parts.get(_INERTIA_LIMIT, b"")[:2]
+    return int(digits) if digits.isdigit() else None
 
 
 def largest_inertia_error(craft: Spacecraft, deadline: Deadline) -> int | None:

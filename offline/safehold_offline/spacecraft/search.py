@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from safehold_offline.check.claims.slew import arms_at, checked_tube, require
 from safehold_offline.check.spacecraft.allowances import SlewAllowances
+from safehold_offline.check.spacecraft.checked import arms_at, checked_tube, require
 from safehold_offline.check.spacecraft.design import SlewDesign, decode, encode
 from safehold_offline.check.spacecraft.geometry import geometry_of
 from safehold_offline.check.spacecraft.guard import slew_shield

@@ -11,8 +11,9 @@ from safehold_offline.check.delay import augmented_with_delay
 from safehold_offline.check.loop import nominal_range
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.box import Box
+from safehold_offline.model.continuous import Absorbers
 from safehold_offline.model.mission import MissionLoop
-from safehold_offline.model.system import Noise
+from safehold_offline.model.system import Noise, support
 from safehold_offline.model.variant import ALL_SENSORS, Variant, scalable, scaled
 from safehold_runtime.graph import Graph
 
@@ -45,8 +46,12 @@ def knobs(
     delay: Callable[[Fraction], Graph | None],
     *,
     fine: bool,
+    absorbers: Absorbers | None = None,
 ) -> Iterator[Knob]:
-    """For Fine if asked, and else for Hard. Ellipsoids are all that is tried, as they are quick."""
+    """For Fine if asked, and else for Hard. Ellipsoids are all that is tried, as they are quick.
+
+    With a continuous file, the latency and the `absorbers` are left alone: its claims need them.
+    """
     loop = replace(
         loop,
         hard=replace(loop.hard, barrier="quadratic"),
@@ -54,6 +59,9 @@ def knobs(
     )
     system, table = loop.system, "disturbance" if fine else "fault"
     varying = [name for name, (low, high) in _ranges(loop).items() if low < high]
+    if absorbers:
+        held = [list(system.disturbances)[index] for index in absorbers.held]
+        varying, latency_s = [name for name in varying if name in held], Fraction(0)
     for name in varying:
         yield Knob(f"{table}.{name}", partial(_calmer, loop, [name]), partial(_span, loop, name))
     if len(varying) > 1:
@@ -82,7 +90,10 @@ def advise(name: str, knob: Knob, deadline: Deadline, seed: int) -> Advice | Non
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         low, high = (middle, high) if proves(middle) else (low, middle)
-    return Advice(name, guarantee, knob.key, knob.value(Fraction(1)), knob.value(low))
+    key, loop = knob.key, knob.turned(low)
+    if loop and not loop.fault.contains(support(loop.system.disturbances.values())):
+        key += ", and the system file's disturbance to match"
+    return Advice(name, guarantee, key, knob.value(Fraction(1)), knob.value(low))
 
 
 def _ranges(loop: MissionLoop) -> dict[str, tuple[Fraction, Fraction]]:

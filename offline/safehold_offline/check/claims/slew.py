@@ -4,23 +4,14 @@ They share one design. The checker builds that design's graph itself, so the bun
 that one, and derives every float32 allowance from it.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
-from functools import lru_cache
-
-import numpy as np
 
 from safehold_offline.check.circuit.invariant import check_invariant
 from safehold_offline.check.circuit.modes import ModeStep
 from safehold_offline.check.claims.claim import Claim, Parts
-from safehold_offline.check.spacecraft.allowances import SlewAllowances
-from safehold_offline.check.spacecraft.design import Inequality, SlewDesign, decode
-from safehold_offline.check.spacecraft.geometry import geometry_of
-from safehold_offline.check.spacecraft.guard import slew_shield
+from safehold_offline.check.spacecraft.checked import arms_at, checked_tube, require
 from safehold_offline.check.spacecraft.recovery import Recovery
-from safehold_offline.check.spacecraft.response import response
-from safehold_offline.check.spacecraft.rounding import Rounding
 from safehold_offline.check.spacecraft.tube import Tube
 from safehold_offline.model.circuit_builder import negate
 from safehold_offline.model.circuits import Property
@@ -29,9 +20,8 @@ from safehold_offline.model.mission import Mission
 from safehold_offline.model.spacecraft import Spacecraft
 from safehold_offline.model.verdict import Damaged, Mismatched, NotShown
 from safehold_runtime.circuit import TRUE, Circuit
-from safehold_runtime.functions import clip
 from safehold_runtime.sections import written
-from safehold_runtime.shield import Shield, write_shield
+from safehold_runtime.shield import write_shield
 
 _IN_FLIGHT = "sample", "latency", "sensors", "inertia", "torques", "wheels"
 _SENTENCES = {
@@ -57,32 +47,6 @@ def craft_of(mission: Mission) -> Spacecraft:
     if mission.spacecraft is None:
         raise ValueError(f"mission {mission.name} describes no spacecraft")
     return mission.spacecraft
-
-
-@lru_cache(maxsize=4)
-def checked_tube(craft: Spacecraft, encoded: bytes) -> tuple[Tube, Shield]:
-    """Raises Rejected unless the graph is finite at any input, and the tube closes."""
-    design = decode(SlewDesign, encoded)
-    if len(design.cones) != len(craft.cones):
-        raise Mismatched("the design is for other cones")
-    shield, built = slew_shield(craft, design)
-    rounding = Rounding(built)
-    rounding.require_finite()
-    answers = response(craft.period, craft.latency, design.kp, design.kd, int(design.horizon))
-    tube = Tube(
-        craft, geometry_of(craft), design, SlewAllowances.of(rounding, craft, design), answers
-    )
-    require(tube.tube())
-    return tube, shield
-
-
-def require(inequalities: Iterable[Inequality]) -> str:
-    for name, less, more in inequalities:
-        if not isinstance(less, Fraction | int) or not isinstance(more, Fraction | int):
-            raise TypeError(f"the obligation {name} is not exact")
-        if not less < more:
-            raise NotShown(f"{name} fails: {float(less):.6g} is not below {float(more):.6g}")
-    return "exact"
 
 
 @dataclass(frozen=True)
@@ -151,20 +115,6 @@ class StartClaim(SlewClaim):
 
     def files(self) -> dict[str, str]:
         return super().files() | {"sample": "slew-start.sample"}
-
-
-def arms_at(shield: Shield, wheels: int, sample: bytes) -> bool:
-    """In the second period, as the first has no command on its way."""
-    states, values = np.frombuffer(sample, "<f4"), np.zeros(shield.graph.size, np.float32)
-    for continues in (0, 1):
-        own = np.zeros(shield.remembered(wheels) - len(shield.carried))
-        inputs = np.hstack((values[list(shield.carried)], own, states, [0] * wheels, [1] * wheels))
-        inputs = np.hstack((inputs, continues, [0] * 4)).astype(np.float32)
-        values = shield.graph.evaluate(clip(inputs, shield.ranges.lower, shield.ranges.upper))
-    tests = [position for position, _ in shield.alarms] + [
-        *(shield.drive.tests[:1] if shield.drive else ())
-    ]
-    return not states[4:7].any() and bool((values[tests] <= 0).all())
 
 
 class RecoveryClaim(SlewClaim):
