@@ -7,6 +7,8 @@ from safehold_runtime.plan import Plan
 
 NO_GUARANTEE = "no guarantee holds"
 ANOMALIES = "NABCD"
+# A reading that has jittered for so many periods, and then stays the same for so many, is stuck.
+JITTERS, REPEATS = 30, 15
 
 
 class Driver(IntEnum):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from safehold_runtime import layout
 from safehold_runtime.circuit import TRUE, Circuit, Latch
 from safehold_runtime.friction import BINS
 from safehold_runtime.graph import ELEMENTWISE, Graph, Node, Op
@@ -166,14 +167,15 @@ def random_plan(rng, loops=None, wheels=None, features=None):
 
 
 def random_ticks(rng, plan, count):
-    states, wheels = sum(len(loop.states) for loop in plan.loops), len(plan.wheels)
+    setpoints = 0 if plan.shield else len(plan.setpoint)
+    states, wheels = len(layout.states(plan)) - setpoints, len(plan.wheels)
     taken = int(rng.choice([0, 2**32 - 3 * PERIOD_US])) if rng.random() < 0.8 else 2**64 - 10**7
     viscous, dry = rng.choice([0.0, 0.02, 0.02, 0.03], wheels), np.full(wheels, 3.5)
-    setpoint = wild_numbers(rng, len(plan.setpoint), 0)
+    setpoint = wild_numbers(rng, setpoints, 0)
     for period in range(count):
         odd = rng.random(6) < 0.03
         if odd[5] or not np.isfinite(setpoint).all():
-            setpoint = wild_numbers(rng, len(plan.setpoint), 0.3)
+            setpoint = wild_numbers(rng, setpoints, 0.3)
         taken = (taken + PERIOD_US * (int(rng.choice([0, 2, -1])) if odd[0] else 1)) % 2**64
         age = int(rng.choice([-1, MAX_AGE_US, MAX_AGE_US + 1])) if odd[1] else 0
         speeds = 150 + 120 * np.sin(period / 7 + np.arange(wheels))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from safehold_offline.barrier.guard.stuck import stuck_watch
 from safehold_offline.check.claims.claim import Claim, Parts
 from safehold_offline.check.mission import PLAN_SETTING
 from safehold_offline.model.evidence import Evidence
@@ -20,6 +21,8 @@ def pack(mission: Mission, made: Mapping[Claim, Parts], inputs: Evidence) -> tup
     for claim, parts in made.items():
         proofs |= {name: parts[part] for part, name in claim.files().items()}
         claim.stow(mission, parts, aboard)
+    if not mission.spacecraft:  # whose shield watches the sensors
+        aboard.watch = stuck_watch(mission)
     return bind(assemble(mission, aboard), replace(inputs, proofs=proofs))
 
 

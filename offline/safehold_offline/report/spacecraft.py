@@ -7,6 +7,7 @@ from safehold_offline.check.claims.claim import Assumption
 from safehold_offline.model.rational import DEGREE
 from safehold_offline.model.spacecraft import MILLI, Cone, Spacecraft, Vector
 from safehold_offline.report.figures import SlewFigures
+from safehold_runtime.events import REPEATS
 
 
 def limits(craft: Spacecraft) -> list[str]:
@@ -94,7 +95,7 @@ def assumptions(craft: Spacecraft, figures: SlewFigures | None) -> list[Assumpti
     if figures:
         text = f"To stay armed, total momentum is within {figures.momentum_budget_mNms:g} mNms."
         found.append(Assumption("budget", text, "Yes. It reports the time left, and then disarms."))
-    text = "To stay armed, a noisy attitude does not repeat for 15 periods."
+    text = f"To stay armed, a noisy attitude does not repeat for {REPEATS} periods."
     found.append(Assumption("live", text, "Yes: it takes the sensor to be frozen, and disarms."))
     if figures and figures.recovery_from_deg_s is not None:
         text = "Recovery starts with the motors idle or damping"

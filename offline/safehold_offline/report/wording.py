@@ -128,6 +128,11 @@ def _shared_assumptions(mission: Mission) -> list[Assumption]:
         ("sample", f"A fresh, finite sample arrives every {period:g} s.", "Yes: it disarms."),
         ("noise", f"Sensor noise stays within: {noise_text}.", "No."),
         (
+            "live",
+            "No reading stays the same to the last bit while it should move, or after jittering.",
+            "Yes: it takes the sensor to be stuck, and disarms. The fallback goes on driving.",
+        ),
+        (
             "fault",
             f"Disturbances stay within the fault range: {fault_text}.",
             "No. It disarms once it sees the state outside the outer set.",

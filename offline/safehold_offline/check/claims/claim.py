@@ -25,7 +25,7 @@ GROUPS: dict[Literal["hard"] | Group, str] = {
     "probability": "Probabilities, under other noise",
 }
 # What a claim about a period of flight assumes, besides a range of disturbances.
-IN_FLIGHT = ("noise", "tachometer", "plant", "sample", "latency", "set-point")
+IN_FLIGHT = ("noise", "tachometer", "plant", "sample", "live", "latency", "set-point")
 
 
 class Assumption(NamedTuple):

@@ -24,13 +24,11 @@ from safehold_offline.check.spacecraft.rounding import Rounding
 from safehold_offline.model.rational import cross, exact
 from safehold_offline.model.scalars import Scalar, ScalarBuilder, Scalars
 from safehold_offline.model.spacecraft import MILLI, Spacecraft
-from safehold_runtime.events import Finding
+from safehold_runtime.events import JITTERS, REPEATS, Finding
 
 FASTEST = Fraction(100)  # rad/s: a measured rate is clipped to this
 FARTHEST = Fraction(10**15)  # and each value of a direction to this
 UNIT_TOLERANCE = Fraction(1, 50)  # a quaternion further from length 1 is no attitude
-# An attitude that has jittered for so many periods, and then stays the same for so many, is frozen.
-JITTERS, REPEATS = 30, 15
 _WIDEST = Fraction(1, 20)  # a tolerance that has grown to this starts again
 _QUATERNION = 1 + 4 * _WIDEST  # the size of any that is carried forward
 
