@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 from safehold_runtime import functions as board
+from safehold_runtime import smooth
 
 CHUNK = 1 << 16
 # The reference, and the greatest size at which the board's function is defined.
@@ -30,7 +31,7 @@ def worst_share(name):
             true, allowed = reference(x.astype(np.float64)), board.ABSOLUTE_ERROR
             if name == "exp":
                 allowed = board.EXP_RELATIVE_ERROR * true + board.EXP_ABSOLUTE_ERROR
-            errors = np.abs(getattr(board, name)(x) - true) / allowed
+            errors = np.abs(getattr(smooth, name)(x) - true) / allowed
             worst = np.maximum(worst, errors.max(initial=0.0))  # keeps a NaN
     return worst
 

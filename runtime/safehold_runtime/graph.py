@@ -8,14 +8,14 @@ arithmetic, for plants and proofs). Boards fly only graphs that are float32 thro
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
+from importlib import import_module
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from safehold_runtime import functions
 from safehold_runtime.functions import Floats
 
 
@@ -47,6 +47,11 @@ class Op(IntEnum):
     CAST = 22  # to the nearest float32; changes nothing on a board
 
 
+def _smooth(op: Op, x: Floats) -> Any:
+    """Loaded, and so trusted, only where a graph has such a node."""
+    return getattr(import_module("safehold_runtime.smooth"), op.name.lower())(x)
+
+
 # Selections are spelled as comparisons, which pins down the sign of a zero result.
 ELEMENTWISE: dict[Op, tuple[int, Callable[..., Any]]] = {
     Op.ADD: (2, np.add),
@@ -62,11 +67,7 @@ ELEMENTWISE: dict[Op, tuple[int, Callable[..., Any]]] = {
     Op.ABS: (1, np.abs),
     Op.RELU: (1, lambda a: np.where(a > 0, a, 0)),
     Op.SQRT: (1, np.sqrt),
-    Op.EXP: (1, functions.exp),
-    Op.SIN: (1, functions.sin),
-    Op.COS: (1, functions.cos),
-    Op.TANH: (1, functions.tanh),
-    Op.SIGMOID: (1, functions.sigmoid),
+    **{op: (1, partial(_smooth, op)) for op in (Op.EXP, Op.SIN, Op.COS, Op.TANH, Op.SIGMOID)},
     Op.CAST: (1, lambda a: a),
 }
 

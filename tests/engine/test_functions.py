@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from safehold_runtime import functions as board
+from safehold_runtime import smooth
 
 SPREAD = np.arange(0, 1 << 32, 4099, dtype=np.uint64).astype(np.uint32).view(np.float32)
 FINITE = SPREAD[np.isfinite(SPREAD)]
@@ -12,10 +13,10 @@ FINITE = SPREAD[np.isfinite(SPREAD)]
 @pytest.mark.parametrize(
     ("ours", "true", "limit"),
     [
-        (board.sigmoid, lambda x: 0.5 + 0.5 * np.tanh(x / 2), np.inf),
-        (board.tanh, np.tanh, np.inf),
-        (board.sin, np.sin, board.TRIG_LIMIT),
-        (board.cos, np.cos, board.TRIG_LIMIT),
+        (smooth.sigmoid, lambda x: 0.5 + 0.5 * np.tanh(x / 2), np.inf),
+        (smooth.tanh, np.tanh, np.inf),
+        (smooth.sin, np.sin, board.TRIG_LIMIT),
+        (smooth.cos, np.cos, board.TRIG_LIMIT),
     ],
 )
 def test_a_bounded_function(ours, true, limit):
@@ -27,5 +28,5 @@ def test_a_bounded_function(ours, true, limit):
 def test_exp():
     x = FINITE[FINITE <= board.EXP_LIMIT]
     with np.errstate(all="ignore"):
-        true, ours = np.exp(x.astype(np.float64)), board.exp(x)
+        true, ours = np.exp(x.astype(np.float64)), smooth.exp(x)
     assert (np.abs(ours - true) <= board.EXP_RELATIVE_ERROR * true + board.EXP_ABSOLUTE_ERROR).all()

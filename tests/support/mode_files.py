@@ -1,6 +1,6 @@
 """Mode files from text."""
 
-from safehold_offline.read.modes import read_modes
+from safehold_offline.read.mode_design import read_modes
 from safehold_offline.read.sources import Source
 
 

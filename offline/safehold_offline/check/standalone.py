@@ -1,7 +1,8 @@
 """Checks evidence that comes with no bundle. Each checker is imported only for its own kind."""
 
 from safehold_offline.model.evidence import Evidence
-from safehold_offline.model.verdict import Absent, Checked, Damaged, as_stated
+from safehold_offline.model.stated import as_stated
+from safehold_offline.model.verdict import Absent, Checked, Damaged
 
 
 def check_standalone(evidence: Evidence) -> list[Checked]:

@@ -1,11 +1,11 @@
-"""Reads a mode file: on its own, or as a mission's, where its inputs are the board's signals."""
+"""Reads a mission's mode file, whose inputs are the board's signals."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from safehold_offline.model.circuits import Design, Field
+from safehold_offline.model.circuits import Field
 from safehold_offline.model.modes import FlightModes
-from safehold_offline.read.mode_compiler import FLAG, Compiler, Values, width_of
+from safehold_offline.read.mode_compiler import FLAG, Compiler, Values
 from safehold_offline.read.mode_file import ModeFile
 from safehold_offline.read.sources import Source
 from safehold_offline.read.syntax import suggest
@@ -19,23 +19,8 @@ _ANOMALIES = (_NONE, "A", "B", "C", "D")
 _BOARD_OUTPUTS = ("armed", "network", "fallback")
 
 
-def read_modes(source: Source) -> Design | FlightModes:
-    """A file with a [board] table is a mission's, with the wheels that it lists."""
-    file = read_toml(source, ModeFile)
-    if file.board is not None:
-        return _for_flight(source, file, file.board.wheels)
-    inputs = dict(file.inputs)
-    if file.commands:
-        if "command" in inputs:
-            problem = "this name is already used for the ground command"
-            raise InputError(source.path, problem, "Rename it.", "inputs.command")
-        inputs["command"] = _commands(source, file)
-    fields = _side_by_side((name, width_of(values), values) for name, values in inputs.items())
-    return Compiler(file, fields, source.path).design()
-
-
 def read_flight_modes(source: Source, wheels: Sequence[str]) -> FlightModes:
-    return _for_flight(source, read_toml(source, ModeFile), wheels)
+    return for_flight(source, read_toml(source, ModeFile), wheels)
 
 
 def default_flight_modes(wheels: Sequence[str]) -> FlightModes:
@@ -43,7 +28,7 @@ def default_flight_modes(wheels: Sequence[str]) -> FlightModes:
     return read_flight_modes(Source.at(Path(__file__).with_name("default_modes.toml")), wheels)
 
 
-def _for_flight(source: Source, file: ModeFile, wheels: Sequence[str]) -> FlightModes:
+def for_flight(source: Source, file: ModeFile, wheels: Sequence[str]) -> FlightModes:
     if file.inputs:
         problem = "a mission's mode logic reads only the board's signals"
         raise InputError(source.path, problem, "Remove this table.", "inputs")
@@ -56,9 +41,9 @@ def _for_flight(source: Source, file: ModeFile, wheels: Sequence[str]) -> Flight
             remedy = f"The board reads {', '.join(_BOARD_OUTPUTS)}: define all three."
             raise InputError(source.path, "this is missing", remedy, f"outputs.{name}")
 
-    commands = _commands(source, file)
+    commands = commands_of(source, file)
     enums = {"command": commands} | {f"{wheel}_anomaly": _ANOMALIES for wheel in wheels}
-    inputs = _side_by_side(
+    inputs = side_by_side(
         (name, width, enums.get(name, FLAG if width == 1 else range(2**width)))
         for name, width in signal_widths(wheels).items()
     )
@@ -77,14 +62,14 @@ def _for_flight(source: Source, file: ModeFile, wheels: Sequence[str]) -> Flight
     return FlightModes(logic, design)
 
 
-def _commands(source: Source, file: ModeFile) -> tuple[str, ...]:
+def commands_of(source: Source, file: ModeFile) -> tuple[str, ...]:
     if _NONE in file.commands:
         problem = f"{_NONE!r} already means that no command came"
         raise InputError(source.path, problem, "Remove it.", "commands")
     return (_NONE, *file.commands)
 
 
-def _side_by_side(inputs: Iterable[tuple[str, int, Values]]) -> list[Field]:
+def side_by_side(inputs: Iterable[tuple[str, int, Values]]) -> list[Field]:
     fields: list[Field] = []
     for name, width, values in inputs:
         first = fields[-1].bits.stop if fields else 0

@@ -1,4 +1,4 @@
-/* The twins of functions.py, for finite arguments. NaN means "undefined here". */
+/* The twins of smooth.py, for finite arguments. NaN means "undefined here". */
 #ifndef SH_FUNCTIONS_H
 #define SH_FUNCTIONS_H
 

@@ -39,7 +39,7 @@ def proof_name(index: int) -> str:
 def _read_mode_design(source: Source) -> Design:
     """A mission's mode file gains the safety case's rules."""
     from safehold_offline.check.circuit.modes import mode_rules
-    from safehold_offline.read.modes import read_modes
+    from safehold_offline.read.mode_design import read_modes
 
     read = read_modes(source)
     if isinstance(read, Design):

@@ -13,6 +13,7 @@ from safehold_offline.check.stochastic.stepwise_rule import check_table
 from safehold_offline.model.certificates import Bounds, Certificate, Drift, Invariant, Pinned, Table
 from safehold_offline.model.cores import cores
 from safehold_offline.model.evidence import Evidence
+from safehold_offline.model.stated import as_stated
 from safehold_offline.model.system import System
 from safehold_offline.model.variant import Variant, pinned, scalable
 from safehold_offline.model.verdict import (
@@ -22,7 +23,6 @@ from safehold_offline.model.verdict import (
     NotShown,
     Proved,
     Refuted,
-    as_stated,
 )
 from safehold_offline.read.certificates import decode_certificates
 from safehold_offline.read.evidence import proof_file, subjects

@@ -52,7 +52,7 @@ Operator = Callable[[Call], Tensor | list[Tensor]]
 def operators(wanted: Collection[str]) -> dict[str, Operator]:
     """A table that has those of them that we support. No more groups are loaded than it takes."""
     found: dict[str, Operator] = {}
-    for group in ("dense", "shapes", "layers"):
+    for group in ("dense", "arithmetic", "shapes", "layers"):
         if not found.keys() >= set(wanted):
             found |= import_module(f"{__name__}.{group}").OPERATORS
     return found
