@@ -68,7 +68,7 @@ class _Batch(NamedTuple):
     op: SparseOp
     places: NDArray[np.intp]
     operands: NDArray[np.intp]  # a column for each node
-    signs: Floats  # of a sum's terms; 0 pads a shorter sum
+    signs: Floats  # of a sum's terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,8 @@ class SparseGraph:
         If any is not finite, all of that row are NaN.
         """
         given = np.asarray(inputs, np.float32)
-        values = np.empty((self.size, given.size // self.inputs), np.float32)
+        # One more, which stays 0, pads the shorter sums.
+        values = np.zeros((self.size + 1, given.size // self.inputs), np.float32)
         values[: len(self.constants)] = self.constants[:, None]
         values[len(self.constants) : self.first_node] = given.reshape(-1, self.inputs).T
         with np.errstate(all="ignore"):
@@ -104,7 +105,7 @@ class SparseGraph:
                 else:
                     values[places] = _SELECTIONS[op](*read)
         values[:, ~np.isfinite(values).all(axis=0)] = np.nan
-        return values.T.reshape(*given.shape[:-1], self.size)
+        return values[:-1].T.reshape(*given.shape[:-1], self.size)
 
     @cached_property
     def _batches(self) -> list[_Batch]:
@@ -118,7 +119,7 @@ class SparseGraph:
         for (_, op), group in groupby(ranked, lambda one: one[:2]):
             places, nodes = zip(*(one[2:] for one in group), strict=True)
             width = max(len(node.operands) for node in nodes)
-            operands = np.zeros((width, len(nodes)), np.intp)
+            operands = np.full((width, len(nodes)), self.size, np.intp)
             signs = np.zeros((width // 2, len(nodes), 1), np.float32)
             for column, node in enumerate(nodes):
                 operands[: len(node.operands), column] = node.operands

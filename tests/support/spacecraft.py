@@ -99,12 +99,15 @@ wy = "rate.y"
 wz = "rate.z"
 """
 
+    def gain(self):
+        """The law's wanted rate, for each radian of error."""
+        most = 0.45e-3 * self.torque_mNm / np.linalg.eigvalsh(self.inertia)[-1]
+        return min(most / (0.85 * np.radians(self.rate_deg_s)), 1 / 3)
+
     def law(self):
         """It turns about the error's axis at up to 0.85 of the rate limit, and knows no cone."""
         builder, (error, rate) = Builder.with_parts(3, 3)
-        inertia, top = np.array(self.inertia), 0.85 * np.radians(self.rate_deg_s)
-        most = 0.45e-3 * self.torque_mNm / np.linalg.eigvalsh(inertia)[-1]
-        most = min(most, top / 3)
+        inertia, top, gain = np.array(self.inertia), 0.85 * np.radians(self.rate_deg_s), self.gain()
 
         def trimmed(x, size):
             square = builder.dense(builder.apply(Op.MUL, x, x, exact=False), [1] * 3, exact=False)
@@ -113,11 +116,24 @@ wz = "rate.z"
                 Op.DIV, x, builder.apply(Op.MAX, over, 1, exact=False), exact=False
             )
 
-        gain = most / top
         wanted = trimmed(builder.dense(error, 2 * gain * np.eye(3), exact=False), top)
         behind = builder.apply(Op.ADD, wanted, rate, exact=False)
-        push = trimmed(builder.dense(behind, -min(4 * gain, 1) * np.eye(3), exact=False), most)
+        push = trimmed(
+            builder.dense(behind, -min(4 * gain, 1) * np.eye(3), exact=False), gain * top
+        )
         return to_onnx(builder.finish(builder.dense(push, 1000 * inertia, exact=False)))
+
+    def policy_seeing(self, observations):
+        """The graph of a policy whose action is these six observations."""
+        head = self.text().partition("[policy.observation]")[0]
+        head = head.replace(
+            'action = ["ax", "ay", "az"]', 'action = ["ax", "ay", "az", "b", "c", "d"]'
+        )
+        table = "".join(f'o{n} = "{name}"\n' for n, name in enumerate(observations))
+        same = Builder(6)
+        files = {"mission.toml": f"{head}[policy.observation]\n{table}".encode()}
+        files["law.onnx"] = to_onnx(same.finish(same.dense(same.input, np.eye(6), exact=False)))
+        return read_mission_files(Source("mission.toml", None, files)).mission.policy
 
     def source(self):
         """In memory."""

@@ -31,7 +31,7 @@ def check_mission(payload: bytes, evidence: Evidence) -> list[Checked]:
     claims, aboard = mission_claims(mission, evidence.format), Synthesized.of(plan)
     if unknown := sorted(set(plan.claims) - {claim.name for claim in claims}):
         raise Mismatched(f"the bundle claims {unknown[0]!r}, which is no claim of its mission")
-    if plan.fine and not all(loop.fine for loop in mission.loops):
+    if plan.fine and not (mission.loops and all(loop.fine for loop in mission.loops)):
         raise Mismatched("the bundle claims the Fine guarantee, but its mission has no fine limits")
     owed = (x for x in claims if x.required or x.name in plan.claims or x.relied_on(aboard))
     return [_check(claim, mission, aboard, evidence) for claim in owed]

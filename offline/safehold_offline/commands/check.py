@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from safehold_offline.model.verdict import Rejected
+from safehold_offline.model.verdict import Proved, Rejected
 from safehold_runtime import console
 from safehold_runtime.verdict import Word
 
@@ -88,6 +88,8 @@ def finish_review(review: "Review", as_json: bool, success: str, **more: str) ->
 def _provisos(review: "Review") -> Iterator[str]:
     from safehold_runtime.bundle import decode_plan
 
+    said = (one.result.proof for one in review.claims if isinstance(one.result, Proved))
+    yield from (one for one in said if isinstance(one, str) and one.endswith("."))
     for assumed in review.assumes:
         yield f"These proofs assume that {assumed}. Certify again to do without that."
     if review.payload:

@@ -51,7 +51,7 @@ def slew_figures(tube: Tube, *, recovers: bool, inertia_percent: int | None) -> 
         largest_inertia_error=inertia_percent and inertia_percent / 100,
         recovery_from_deg_s=_down(design.recovery_rate / DEGREE[1]) if recovers else None,
         recovery_within_s=_up(Recovery(tube).seconds) if recovers else None,
-        recovery_null_mNms=_down(design.recovery_null / MILLI * Fraction(999, 1000))
+        recovery_null_mNms=_down(Recovery(tube).first_null / MILLI * Fraction(999, 1000))
         if recovers and spare
         else None,
     )

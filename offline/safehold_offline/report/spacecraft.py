@@ -16,7 +16,7 @@ def limits(craft: Spacecraft) -> list[str]:
     return [
         *map(_cone, craft.cones),
         f"The body turns at less than {_degrees(craft.rate_limit)}°/s.",
-        f"No wheel exceeds {torque} mNm or {speed} rad/s.",
+        f"No wheel is asked for over {torque} mNm, or reaches {speed} rad/s.",
     ]
 
 
@@ -98,7 +98,7 @@ def assumptions(craft: Spacecraft, figures: SlewFigures | None) -> list[Assumpti
     text = f"To stay armed, a noisy attitude does not repeat for {REPEATS} periods."
     found.append(Assumption("live", text, "Yes: it takes the sensor to be frozen, and disarms."))
     if figures and figures.recovery_from_deg_s is not None:
-        text = "Recovery starts with the motors idle or damping"
+        text = "Recovery starts with no alarm, the motors idle or damping"
         if null := figures.recovery_null_mNms:
             text += f", and up to {null:g} mNms cancelling among the wheels"
         found.append(Assumption("recovery", f"{text}.", "No."))
@@ -107,7 +107,7 @@ def assumptions(craft: Spacecraft, figures: SlewFigures | None) -> list[Assumpti
 
 def not_covered(craft: Spacecraft, figures: SlewFigures | None) -> list[str]:
     said = [
-        "Cones and rate while the board is disarmed, as at power-on or with a dead wheel. It then "
+        "Any limit while the board is disarmed, as at power-on or with a dead wheel. It then "
         "does its best to damp its rates and leave the cones.",
         "That the policy reaches its target, or how well it points.",
         "Flexing, sloshing and whatever else a rigid body leaves out.",

@@ -27,7 +27,7 @@ def _converted(value: Any, times: float) -> Any:
     if isinstance(value, np.ndarray):
         return value.astype(float) * times
     if isinstance(value, tuple):
-        return tuple(_converted(one, times) for one in value)
+        return getattr(value, "_make", tuple)(_converted(one, times) for one in value)
     return float(value) * times if isinstance(value, Fraction) else value
 
 

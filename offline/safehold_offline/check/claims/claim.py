@@ -57,7 +57,8 @@ class Claim(ABC):
 
     @abstractmethod
     def check(self, mission: Mission, parts: Parts) -> str:
-        """Raises Rejected unless the parts prove it. Returns what is known of its margin."""
+        """Raises Rejected unless the parts prove it. Returns what is known of its margin, or a
+        sentence with a figure that the search chose, which `check` then prints."""
 
     def own_assumptions(self, mission: Mission) -> Sequence[Assumption]:
         """Those that the report lists only for this claim's sake."""

@@ -1,9 +1,11 @@
 """The claims about a spacecraft's slew guard. `docs/slew-guard.md` adds them up to Hard.
 
-They share one design. The checker builds that design's graph itself, so the bundle's can only be
+Those of Hard hold only together, as one induction proves them all. They share one design.
+ The checker builds that design's graph itself, so the bundle's can only be
 that one, and derives every float32 allowance from it.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,13 +13,15 @@ from safehold_offline.check.circuit.invariant import check_invariant
 from safehold_offline.check.circuit.modes import ModeStep
 from safehold_offline.check.claims.claim import Claim, Parts
 from safehold_offline.check.spacecraft.checked import arms_at, checked_tube, require
+from safehold_offline.check.spacecraft.guard import budget_of
 from safehold_offline.check.spacecraft.recovery import Recovery
 from safehold_offline.check.spacecraft.tube import Tube
 from safehold_offline.model.circuit_builder import negate
 from safehold_offline.model.circuits import Property
 from safehold_offline.model.flight_plan import Synthesized
 from safehold_offline.model.mission import Mission
-from safehold_offline.model.spacecraft import Spacecraft
+from safehold_offline.model.rational import DEGREE
+from safehold_offline.model.spacecraft import MILLI, Spacecraft
 from safehold_offline.model.verdict import Damaged, Mismatched, NotShown
 from safehold_runtime.circuit import TRUE, Circuit
 from safehold_runtime.sections import written
@@ -30,7 +34,8 @@ _SENTENCES = {
     "torque": "No motor is asked for more than its limit.",
     "wheels": "No wheel reaches its speed limit.",
     "arming": "When the arm test passes, every limit holds until the first guarded command acts.",
-    "quiet": "No alarm is raised, and the time left in the momentum budget is not overstated.",
+    "quiet": "While armed, no alarm is raised unless a moving cone leaves no path; and the time "
+    "left in the momentum budget is not overstated.",
 }
 
 
@@ -60,7 +65,10 @@ class SlewClaim(Claim):
         return (*_IN_FLIGHT, "budget", "directions", "live") if self.part == "quiet" else _IN_FLIGHT
 
     def check(self, mission: Mission, parts: Parts) -> str:
-        return require(getattr(self.tube(mission, parts), self.part)())
+        tube = self.tube(mission, parts)
+        margin = require(getattr(tube, self.part)())
+        budget = float(budget_of(tube.craft, tube.design) / MILLI)
+        return f"The momentum budget is {budget:.6g} mNms." if self.part == "quiet" else margin
 
     def tube(self, mission: Mission, parts: Parts) -> Tube:
         tube, shield = checked_tube(craft_of(mission), parts["design"])
@@ -135,4 +143,6 @@ class RecoveryClaim(SlewClaim):
             "always-driven", circuit, circuit.bad[0], "with a usable sample, a controller drives"
         )
         check_invariant(rule, Circuit(len(circuit.latches), outputs=(TRUE,)))
-        return require(Recovery(self.tube(mission, parts)).inequalities())
+        require((recovery := Recovery(self.tube(mission, parts))).inequalities())
+        rate = math.floor(100 * recovery.tube.design.recovery_rate / DEGREE[1]) / 100
+        return f"Recovery is from {rate:g}°/s, within {math.ceil(10 * recovery.seconds) / 10:g} s."

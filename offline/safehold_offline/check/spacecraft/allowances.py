@@ -66,6 +66,7 @@ class SlewAllowances:
                 "direction_pulled", 3, direction_residual=Fraction(3), last_direction=Fraction(2)
             ),
             acceleration=max(
+                error("pushed", sent=sent),
                 error("estimate", sent=sent, rate=rate, momentum=momentum),
                 error("latched_acceleration", 3, end_rate=rate, start_rate=rate),
                 error(

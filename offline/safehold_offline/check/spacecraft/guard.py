@@ -11,7 +11,7 @@ import numpy as np
 
 from safehold_offline.check.spacecraft import steering
 from safehold_offline.check.spacecraft.design import SlewDesign
-from safehold_offline.check.spacecraft.geometry import geometry_of
+from safehold_offline.check.spacecraft.geometry import Geometry, geometry_of
 from safehold_offline.check.spacecraft.quaternions import (
     conjugate,
     in_body,
@@ -49,6 +49,12 @@ def budget_of(craft: Spacecraft, design: SlewDesign) -> Fraction:
     return craft.momentum_budget or design.budget
 
 
+def strongest_command(craft: Spacecraft, geometry: Geometry, design: SlewDesign) -> Fraction:
+    """Above Jn^-1 times any torque that the board sends with all wheels. The watch needs that."""
+    gyroscopic = 2 * craft.rate_limit * design.momentum_alarm / geometry.least_nominal
+    return max(design.acceleration + gyroscopic, design.damping / NEARLY / geometry.least_nominal)
+
+
 def motor_limits_mNm(craft: Spacecraft) -> Exact:
     """The float32 at or below each."""
     limits = exact(wheel.max_torque / MILLI for wheel in craft.wheels)
@@ -60,7 +66,7 @@ def motor_limits_mNm(craft: Spacecraft) -> Exact:
 
 
 def cutoff_speeds(craft: Spacecraft) -> Exact:
-    """While disarmed, a wheel that reads faster is not sped up, so that it stays in its limit."""
+    """While disarmed, a wheel that reads faster is not sped up. That leaves room for two commands."""
     ahead = craft.period + craft.latency
     return exact(
         max(
@@ -110,7 +116,10 @@ class _Guard:
         (acted,) = builder.inputs("acted", 1, 1)
 
         spent = self._watch_budget()
-        self.alarms = watch(builder, craft, self.geometry, design.watch, remembered, now, spent)
+        pushed = builder.name("pushed", self.geometry.inverse_inertia @ now.torque)
+        strong = builder.length(pushed) - strongest_command(craft, self.geometry, design)
+        unfit = builder.greatest(spent, strong)
+        self.alarms = watch(builder, craft, self.geometry, design.watch, remembered, now, unfit)
         self.unsure = builder.let(
             sum(
                 self.alarms[x]

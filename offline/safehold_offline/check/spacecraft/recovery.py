@@ -59,6 +59,11 @@ class Recovery:
         stopping = tube.geometry.most_inertia * self.energy_rate / self.braking
         return tube.span + stopping + tube.craft.period
 
+    @cached_property
+    def first_null(self) -> Fraction:
+        """The null momentum from which it may start, as nothing steers that until a command acts."""
+        return self.tube.design.recovery_null - self.tube.craft.latency * self.tube.null_speed
+
     def inequalities(self) -> Iterator[Inequality]:
         tube, one = self.tube, Fraction(1)
         craft, design, geometry, rounding = tube.craft, tube.design, tube.geometry, tube.rounding
@@ -103,6 +108,7 @@ class Recovery:
         )
         yield Inequality("recovery-stop", tube.reads(change), design.own_acceleration)
         if len(geometry.null_coordinates):
+            yield Inequality("recovery-first-null", 0, self.first_null)
             null = design.recovery_null + tube.null_noise(craft.rate_limit) + rounding.null_momentum
             yield Inequality("recovery-null", tube.reads(null), design.null_arming)
             sent = design.null_torque + geometry.null_gain * tube.motor_error + rounding.null_sent

@@ -14,7 +14,7 @@ import numpy as np
 from safehold_offline.check.spacecraft.allowances import LONGEST_ARC, SlewAllowances
 from safehold_offline.check.spacecraft.design import Inequality, SlewDesign
 from safehold_offline.check.spacecraft.geometry import HALF_ULP, Geometry
-from safehold_offline.check.spacecraft.guard import budget_of
+from safehold_offline.check.spacecraft.guard import budget_of, strongest_command
 from safehold_offline.check.spacecraft.quaternions import LENGTH_SLACK, truncation
 from safehold_offline.check.spacecraft.response import Response
 from safehold_offline.check.spacecraft.watch import WatchBounds
@@ -318,8 +318,8 @@ class Tube:
     @cached_property
     def watched(self) -> WatchBounds:
         """Whether or not the board is armed."""
-        least = self.geometry.least_nominal
-        commanded = max(self.acceleration + self.gyroscopic / least, self.design.damping / least)
+        strongest = strongest_command(self.craft, self.geometry, self.design) * (1 + 2 * HALF_ULP)
+        commanded = self.at_most(strongest) + self.rounding.acceleration
         motion = self.momentum, commanded, self.disturbance
         return WatchBounds(
             self.craft, self.geometry, self.design.watch, self.rounding.watch, *motion
@@ -379,7 +379,8 @@ class Tube:
             self.top_rate * (design.arc_slope * self.top_rate + design.arc_base),
             Fraction(3, 4),
         )
-        yield Inequality("oldest", design.oldest, Fraction(2**22))
+        yield Inequality("oldest", self.braking_periods, design.oldest)
+        yield Inequality("oldest", design.oldest, 2**22)
         yield Inequality("room", angle, PI[0])
         yield Inequality("cone", max(own.hard, own.soft) - 1 + self.cosine_error, cos_down(angle))
 

@@ -1,3 +1,5 @@
+"""Fixtures for tests on a board."""
+
 import pytest
 
 from safehold_offline.signing import generate_keys, read_private_key, sign_payload
