@@ -23,6 +23,7 @@ from support.builds import (  # noqa: E402, F401
     cubesat_build,
     pendulum_build,
     pointing_build,
+    slew_build,
     three_axis_build,
 )
 from support.flights import no_plots, skip_ahead  # noqa: E402, F401

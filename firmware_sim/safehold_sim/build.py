@@ -35,13 +35,23 @@ class Build:
         return qualified([(loop.name, x.name) for loop in self.plan.loops for x in loop.states])
 
     @cached_property
+    def sample_names(self) -> list[str]:
+        """Of a Tick's states, up to any set-point of its loops."""
+        craft = self.mission.spacecraft
+        return [signal.name for signal in craft.states] if craft else self.state_names
+
+    @cached_property
     def disturbance_names(self) -> list[str]:
         return qualified([(x.name, n) for x in self.mission.loops for n in x.system.disturbances])
 
     @cached_property
     def sensor_names(self) -> list[str]:
-        wheels = [f"{x.name}.{what}" for what in ("speed", "friction") for x in self.plan.wheels]
-        return self.state_names + wheels
+        read = ("speed", "friction") if self.reads_friction else ("speed",)
+        return self.sample_names + [f"{x.name}.{what}" for what in read for x in self.plan.wheels]
+
+    @property
+    def reads_friction(self) -> bool:
+        return not self.mission.spacecraft or any(wheel.model for wheel in self.plan.wheels)
 
     def time_s(self, period: int) -> float:
         return period * self.plan.period_us / 1e6
@@ -62,7 +72,10 @@ def read_build(folder: Path, trust: Path, update: Path | None = None) -> Build:
 
 def _interface(build: Build) -> dict[str, object]:
     plan, mission = build.plan, build.mission
+    craft = mission.spacecraft
     return {
+        "spacecraft or its limits": craft and replace(craft, policy_every=1, momentum_budget=None),
+        "wheels' monitors": build.reads_friction,
         "period or latency": (plan.period_us, mission.latency),
         "loops": [(loop.name, loop.states, loop.commands) for loop in plan.loops],
         "hard limits": [(x.hard.limited, list(x.hard.box.ranges)) for x in mission.loops],

@@ -51,5 +51,5 @@ class PackedRig:
         for ending in ENDINGS:
             if ending in files:
                 write_whole(self.rig.file(trial, ending), files[ending])
-        plot = self.rig.file(trial, "png") if "png" in files else None
-        return replace(outcome, name=unflown.name, log=unflown.log, plot=plot)
+        plot, sky = (self.rig.file(trial, x) if x in files else None for x in ("png", "sky.png"))
+        return replace(outcome, name=unflown.name, log=unflown.log, plot=plot, sky=sky)

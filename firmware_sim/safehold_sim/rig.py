@@ -22,6 +22,7 @@ from safehold_sim.flying.run import ClosedLoop
 from safehold_sim.flying.target import Target
 from safehold_sim.flying.unguarded import fly_unguarded
 from safehold_sim.judging import judge
+from safehold_sim.judging.arrivals import arrivals
 from safehold_sim.judging.assumptions import departures
 from safehold_sim.plants.plant import PlantError
 from safehold_sim.results.outcome import Outcome
@@ -29,7 +30,7 @@ from safehold_sim.scenario.trial import Trial
 from safehold_sim.visit import Visit
 
 Flight = tuple[Trial, Outcome]  # the outcome is yet to be filled in
-ENDINGS = ("jsonl", "png", "packets", "board.log")  # of a run's files
+ENDINGS = ("jsonl", "png", "sky.png", "packets", "board.log")  # of a run's files
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,7 @@ class Rig:
             run = ClosedLoop(trial, target, packets, self.clock).fly(log, progress)
             if run.refusal is Refusal.NOT_STORED and not self.visit:
                 raise no_room_for_store()
-            expect = trial.scenario.expect
-            if (expect.unguarded_hard_limits or expect.unguarded_fine_limits) and not run.cut_short:
+            if trial.scenario.expect.flies_unguarded and not run.cut_short:
                 try:
                     run.unguarded = fly_unguarded(trial)
                 except PlantError as error:
@@ -108,11 +108,17 @@ class Rig:
             outcome = _judged(run, outcome)
             if run.reports and (outcome.failures or not self.brief):
                 outcome = replace(outcome, plot=outcome.log.with_suffix(".png"))
+                if trial.truth and trial.truth.described.cones:
+                    outcome = replace(outcome, sky=outcome.log.with_suffix(".sky.png"))
             write_line(log, {"result": outcome.as_json()})
         if outcome.plot:
             from safehold_sim.results.plot import plot_run  # matplotlib is slow to load
 
             write_whole(self.file(trial, "png"), plot_run(run, outcome.verdict))
+        if outcome.sky and trial.truth and run.track.motion:
+            from safehold_sim.results.sky import plot_sky
+
+            write_whole(self.file(trial, "sky.png"), plot_sky(run, trial.truth, run.track.motion))
         if outcome.failures or not self.brief:
             logging.getLogger("safehold").info("  %s: %s", trial.name, outcome.verdict)
         return outcome, run
@@ -128,6 +134,10 @@ def _judged(run: Run, outcome: Outcome) -> Outcome:
         summary=judge.summary(run, left),
         finished=run.cut_short is None,
         hard_limits_broken=judge.hard_limits_broken(run),
+        limits_broken=judge.limits_broken(run.trial.build, run.track, ~run.slewing),
+        unguarded_limits_broken=judge.limits_broken(run.trial.build, run.unguarded),
+        extremes=judge.extremes(run),
+        arrivals=arrivals(run),
         least_margin=judge.least_margin(run),
         network_share=share,
         settled_network_share=settled,

@@ -8,7 +8,7 @@ from safehold_runtime.files import unwritable
 from safehold_runtime.writing import write_whole
 
 _HERE = Path(__file__).parent
-EXAMPLES = ("pointing", "three-axis", "pendulum", "cubesat")
+EXAMPLES = ("pointing", "three-axis", "pendulum", "cubesat", "slew")
 # Each of its axes is the pointing example's, scaled, so it flies the same trained models.
 _BORROWED = {"three-axis": ("pointing", ("controller.onnx", "wheel/*"))}
 

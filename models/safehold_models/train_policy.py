@@ -9,18 +9,16 @@ from typing import Any
 
 import click
 import numpy as np
-import onnx
 import torch
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 from stable_baselines3 import PPO
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecNormalize
 
-Array = NDArray[np.float64]
+from safehold_models.stable_baselines import Array, Batch, Step, save
 
 FOLDER = Path(__file__).parent / "cubesat"
 COLUMNS = "ex,ey,ez,wx,wy,wz,s1,s2,s3,s4,ux,uy,uz,ax,ay,az"
-_NORMALISE = "[policy.normalise]\n"  # the mission's last table
 
 _PERIOD_S, _SUBSTEPS, _EPISODE = 0.2, 2, 100
 _INERTIA, _WHEEL_INERTIA = np.array([0.12, 0.10, 0.07]), 2e-5
@@ -30,10 +28,8 @@ _TORQUE_MNM, _FEED_FORWARD, _VISCOUS = 0.6, 1e-4, 2e-4
 _NOISE, _LOST = 0.005, 2.0  # in deg and deg/s
 
 
-class Fleet(VecEnv):
+class Fleet(Batch):
     """Many simulated CubeSats near their set-points, stepped together."""
-
-    render_mode = None
 
     def __init__(self, count: int, seed: int) -> None:
         super().__init__(count, Box(-np.inf, np.inf, (13,)), Box(-1, 1, (3,)))
@@ -51,7 +47,7 @@ class Fleet(VecEnv):
     def step_async(self, actions: Array) -> None:
         self._wanted = _TORQUE_MNM * actions.astype(np.float64)
 
-    def step_wait(self) -> tuple[Array, Array, NDArray[np.bool_], list[dict[str, Any]]]:
+    def step_wait(self) -> Step:
         self._move(_FEED_FORWARD * self._speeds - self._pending @ _ALLOCATION)
         jerk, self._pending = self._wanted - self._pending, self._wanted
         cost = (self._angles / 0.15) ** 2 + (self._rates / 0.4) ** 2 + (jerk / 0.6) ** 2
@@ -92,34 +88,6 @@ class Fleet(VecEnv):
         sensed = states + self._random.uniform(-_NOISE, _NOISE, states.shape)
         return np.hstack((sensed, self._speeds, self._pending))
 
-    # The rest of the interface is for environments that are objects of their own.
-
-    def get_attr(self, attr_name: str, indices: object = None) -> list[Any]:
-        return [getattr(self, attr_name)] * self.num_envs
-
-    def set_attr(self, attr_name: str, value: object, indices: object = None) -> None:
-        setattr(self, attr_name, value)
-
-    def env_method(self, method_name: str, *arguments: object, **named: object) -> list[Any]:
-        raise AttributeError(method_name)
-
-    def env_is_wrapped(self, wrapper_class: type, indices: object = None) -> list[bool]:
-        return [False] * self.num_envs
-
-    def close(self) -> None:
-        pass
-
-
-class Deterministic(torch.nn.Module):
-    """What the library's guide to exporting wraps a policy in: actions, values, log-probability."""
-
-    def __init__(self, policy: torch.nn.Module) -> None:
-        super().__init__()
-        self.policy = policy
-
-    def forward(self, observation: torch.Tensor) -> Any:
-        return self.policy(observation, deterministic=True)
-
 
 def train(steps: int, seed: int) -> PPO:
     """The default policy: two layers of 64 tanh units."""
@@ -138,34 +106,6 @@ def train(steps: int, seed: int) -> PPO:
     return model.learn(steps)
 
 
-def export(model: PPO, path: Path) -> None:
-    wrapped, example = Deterministic(model.policy).eval(), torch.zeros(1, 13)
-    torch.onnx.export(
-        wrapped, (example,), path, opset_version=17, input_names=["input"], dynamo=False
-    )
-    onnx.checker.check_model(path)
-
-
-def record(model: PPO, path: Path, seed: int) -> None:
-    """Raw observations, and what the library itself makes of them."""
-    fleet, scaler, rows = Fleet(10, seed), model.get_vec_normalize_env(), []
-    seen = fleet.reset()
-    for _ in range(20):
-        actions, _ = model.predict(scaler.normalize_obs(seen), deterministic=True)
-        rows.append(np.hstack((seen, actions)))
-        seen = fleet.step(actions)[0]
-    np.savetxt(path, np.vstack(rows), "%.5g", ",", header=COLUMNS, comments="")
-
-
-def state_normalisation(model: PPO, mission: Path) -> None:
-    scaler = model.get_vec_normalize_env()
-    lists = {"mean": scaler.obs_rms.mean, "variance": scaler.obs_rms.var}
-    lines = [f"{key} = [{', '.join(f'{x:.6g}' for x in row)}]" for key, row in lists.items()]
-    lines += [f"epsilon = {scaler.epsilon:g}", f"clip = {scaler.clip_obs:g}", ""]
-    kept = mission.read_text(encoding="utf-8").partition(_NORMALISE)[0]
-    mission.write_text(kept + _NORMALISE + "\n".join(lines), encoding="utf-8")
-
-
 @click.command()
 @click.option(
     "--out",
@@ -180,10 +120,7 @@ def main(out: Path, steps: int, seed: int) -> None:
     if not (out / "mission.toml").is_file():
         raise click.UsageError(f"{out} has no mission.toml. Run `safehold init --example cubesat`.")
     torch.set_num_threads(1)
-    model = train(steps, seed)
-    export(model, out / "policy.onnx")
-    record(model, out / "pairs.csv", seed + 1)
-    state_normalisation(model, out / "mission.toml")
+    save(train(steps, seed), Fleet(10, seed + 1), COLUMNS, out)
 
 
 if __name__ == "__main__":

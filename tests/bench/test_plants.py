@@ -14,11 +14,13 @@ from safehold_offline.read.sources import Source
 from safehold_runtime.wheel import Monitor
 from safehold_sim.build import read_build
 from safehold_sim.flying.track import Track
-from safehold_sim.plants.hardware import Hardware, Layout
+from safehold_sim.plants.body import RigidBody
+from safehold_sim.plants.hardware import Hardware
 from safehold_sim.plants.noise import Dice
 from safehold_sim.plants.plant import PlantError
-from safehold_sim.plants.spacecraft import SpacecraftPlant
+from safehold_sim.plants.spacecraft import AxesPlant
 from safehold_sim.plants.system import SystemPlant
+from safehold_sim.scenario.craft import stated_craft
 from safehold_sim.scenario.read import read_trials
 from safehold_sim.scenario.schema import DisturbanceFault, Faults, Spacecraft
 from support.flights import needs_basilisk, scenario
@@ -28,16 +30,14 @@ def example(name):
     return read_mission(Source.at(str(files("safehold_models") / name / "mission.toml")))
 
 
-def spacecraft(
-    faults=None, start=(0, 0), seed=0, kind=SpacecraftPlant, axes=None, late=0, **changes
-):
+def spacecraft(faults=None, start=(0, 0), seed=0, kind=RigidBody, axes=None, late=0, **changes):
     usual = {"inertia_kg_m2": [40, 50, 60], "wheel_inertia_kg_m2": 0.004, "motor_limit_mNm": 100}
     craft = Spacecraft(**usual | changes)
     random, faults = np.random.default_rng(seed), Faults(**faults or {})
     count = len(start) // 2
     axes = np.eye(count) if axes is None else axes
-    layout = Layout("xyz"[:count], "xyzw"[: len(axes)], axes.tolist())
-    return kind(Hardware(craft, layout, faults, random, late), start, 1.0)
+    built = stated_craft(craft, "xyz"[:count], "xyzw"[: len(axes)], axes.tolist())
+    return AxesPlant(Hardware(built, faults, random, late), start, 1.0, kind)
 
 
 ALONE = {"momentum_torque_mNm": 0}
@@ -68,7 +68,7 @@ def test_a_tumbling_body_keeps_its_momentum_in_space(axes):
     [(TUMBLING, None, 0), ((0.1, -0.02), None, 0), (TUMBLING, SKEWED, 0.25)],
 )
 def test_basilisk_and_the_built_in_plant_move_alike(start, axes, late):
-    from safehold_sim.plants.basilisk import BasiliskPlant
+    from safehold_sim.plants.basilisk import BasiliskBody
 
     faults = {
         "friction": [{"at_s": 3.5, "for_s": 4, "extra_mNm": 20, "wheel": "x"}],
@@ -79,7 +79,7 @@ def test_basilisk_and_the_built_in_plant_move_alike(start, axes, late):
         spacecraft(
             faults, start, kind=kind, axes=axes, late=late, wheel_speed_rad_s=[300, -250, 200]
         )
-        for kind in (SpacecraftPlant, BasiliskPlant)
+        for kind in (RigidBody, BasiliskBody)
     )
     for second, motors in enumerate(np.random.default_rng(0).uniform(-120, 120, (20, 4))):
         for plant in (ours, theirs) if second == 15 else ():
@@ -94,12 +94,12 @@ def test_basilisk_and_the_built_in_plant_move_alike(start, axes, late):
 
 @needs_basilisk
 def test_basilisk_prints_nothing_and_its_refusal_fails_the_run(capfd):
-    from safehold_sim.plants.basilisk import BasiliskPlant
+    from safehold_sim.plants.basilisk import BasiliskBody
 
-    spacecraft(kind=BasiliskPlant, wheel_inertia_kg_m2=1e-12).advance(0, [50])
+    spacecraft(kind=BasiliskBody, wheel_inertia_kg_m2=1e-12).advance(0, [50])
     assert capfd.readouterr().out == ""
     with pytest.raises(PlantError, match="inertia"):
-        spacecraft(start=TUMBLING, kind=BasiliskPlant, inertia_kg_m2=[10, 10, 60])
+        spacecraft(start=TUMBLING, kind=BasiliskBody, inertia_kg_m2=[10, 10, 60])
 
 
 def test_a_body_that_has_diverged_takes_no_setpoint():

@@ -81,6 +81,11 @@ def cubesat_build():
 
 
 @pytest.fixture(scope="session")
+def slew_build():
+    return certified("slew")
+
+
+@pytest.fixture(scope="session")
 def pendulum_build():
     return certified("pendulum")
 

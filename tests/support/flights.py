@@ -28,6 +28,7 @@ PLANTS = ["built-in", pytest.param("basilisk", marks=needs_basilisk)]
 def no_plots(monkeypatch):
     """A plot takes longer than a short flight."""
     monkeypatch.setattr("safehold_sim.results.plot.plot_run", lambda *_: b"")
+    monkeypatch.setattr("safehold_sim.results.sky.plot_sky", lambda *_: b"")
 
 
 @pytest.fixture

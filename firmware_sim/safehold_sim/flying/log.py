@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from safehold_offline.model.mission import qualified
+from safehold_runtime import layout
 from safehold_runtime.events import Driver, Event, Finding, WheelStatus, describe, mode_name
 from safehold_runtime.link import Report
 from safehold_runtime.plan import Plan
@@ -41,6 +42,7 @@ def write_line(log: BinaryIO, record: dict[str, object]) -> None:
 
 def heading(trial: Trial) -> dict[str, object]:
     plan = trial.build.plan
+    commands = qualified([(loop.name, x.name) for loop in plan.loops for x in loop.commands])
     return {
         "format": LOG_FORMAT,
         "scenario": trial.path.stem,
@@ -50,9 +52,9 @@ def heading(trial: Trial) -> dict[str, object]:
         "drawn": trial.drawn,
         "bundle_sha256": trial.build.sha256.hex(),
         "update_sha256": trial.build.following.sha256.hex() if trial.scenario.update else None,
-        "states": trial.build.state_names,
+        "states": trial.build.sample_names,
         "setpoint": [signal.name for signal in plan.setpoint],
-        "commands": qualified([(loop.name, x.name) for loop in plan.loops for x in loop.commands]),
+        "commands": commands or [signal.name for signal in layout.commands(plan)],
         "actuators": [signal.name for signal in plan.actuators.signals],
         "wheels": [wheel.name for wheel in plan.wheels],
     }

@@ -32,21 +32,27 @@ class Progress:
             self._say(period, self._status(report))
 
     def _status(self, report: Report) -> str:
-        """A margin is how far the nearest loop's barrier is below the guard's level."""
         plan = self._trial.build.plan
-        levels = [loop.guard.levels for loop in plan.loops]
-        trip = min(one.quiet - x for one, x in zip(levels, report.inner, strict=True))
-        breach = min(one.breach - x for one, x in zip(levels, report.outer, strict=True))
         verdicts = [
             f"{wheel.name} {WheelStatus.from_byte(byte).label or '?'}"
             for wheel, byte in zip(plan.wheels, report.wheels, strict=True)
+            if wheel.model or not self._trial.truth
         ]
-        margins = [
+        return ", ".join(
+            [f"mode {mode_name(plan, report.mode)}", *self._margins(report), *verdicts]
+        )
+
+    def _margins(self, report: Report) -> list[str]:
+        """A margin is how far the nearest loop's barrier is below the guard's level."""
+        if not (levels := [loop.guard.levels for loop in self._trial.build.plan.loops]):
+            return [f"{x:,.0f} s left in the momentum budget" for x in report.outer if x >= 0]
+        trip = min(one.quiet - x for one, x in zip(levels, report.inner, strict=True))
+        breach = min(one.breach - x for one, x in zip(levels, report.outer, strict=True))
+        return [
             f"margin {margin:.2f} to a {what}"
             for margin, what in ((trip, "trip"), (breach, "breach"))
             if not math.isnan(margin)
         ]
-        return ", ".join([f"mode {mode_name(plan, report.mode)}", *margins, *verdicts])
 
     def _say(self, period: int, text: str) -> None:
         _log.info("  %s, %g s: %s", self._trial.name, self._trial.build.time_s(period), text)

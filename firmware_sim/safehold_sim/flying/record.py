@@ -65,6 +65,12 @@ class Run:
             return [n for n in found if not self.reports[n].findings & Finding.SETPOINT_CHANGED]
         return found
 
+    def findings_at(self, period: int) -> int:
+        """With the alarms that were then raised, which only events tell of."""
+        report, kinds = self.periods[period].report, (EventKind.ALARM, EventKind.STARTED)
+        told = [event.causes for n, event in self.events if n <= period and event.kind in kinds]
+        return (report.findings if report else 0) | (told[-1] if told else 0)
+
     def count(self, kind: EventKind) -> int:
         return len(self.periods_with(kind))
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import BinaryIO, cast
 
+from safehold_runtime import layout
 from safehold_runtime.events import ANOMALIES, Driver, Event, WheelStatus, describe
 from safehold_runtime.ground import Ground, LinkError
 from safehold_runtime.link import Report, Tick
@@ -141,8 +142,8 @@ def _fits(report: Report, plan: Plan) -> bool:
             describe(Event.from_word(word), plan)
     except (ValueError, IndexError):  # a number that names no driver, event or wheel
         return False
-    commands = sum(len(loop.commands) for loop in plan.loops)
-    widths = len(plan.actuators.signals), len(plan.wheels), len(plan.loops), len(plan.loops)
+    commands, gauges = len(layout.commands(plan)), len(layout.gauges(plan))
+    widths = len(plan.actuators.signals), len(plan.wheels), gauges, len(plan.loops)
     parts = report.actuators, report.wheels, report.outer, report.inner, report.proposed
     named = all(WheelStatus.from_byte(byte).anomaly < len(ANOMALIES) for byte in report.wheels)
     return named and tuple(map(len, parts)) == (*widths, commands)

@@ -8,51 +8,58 @@ import numpy as np
 from numpy.random import Generator
 
 from safehold_runtime.link import Tick
-from safehold_sim.plants.noise import Dice
+from safehold_sim.flying.errors import LoopErrors, SpacecraftErrors
+from safehold_sim.flying.motion import Array
 from safehold_sim.plants.plant import WheelState
+from safehold_sim.scenario.schema import Scenario
 from safehold_sim.scenario.trial import Trial
 
 
 class Sensors:
     def __init__(self, trial: Trial, random: Generator) -> None:
-        loops, noise = trial.build.mission.loops, trial.scenario.wheel_noise
-        self._trial, self._random = trial, random
-        noises = (one for loop in loops for one in loop.system.sensor_noise)
-        self._dice = Dice(noises, random, trial.scripted_noise)
-        self._setpoint = (0.0,) * len(trial.build.plan.setpoint)
-        wheels = len(trial.build.plan.wheels)
-        self._wheel_noise = np.repeat((noise.speed_rad_s, noise.friction_mNm), wheels)
+        self._trial, scenario = trial, trial.scenario
+        self._errors: LoopErrors | SpacecraftErrors
+        if isinstance(scenario, Scenario):
+            self._errors = LoopErrors(trial, scenario.wheel_noise, random)
+        elif trial.truth:
+            self._errors = SpacecraftErrors(trial.truth, scenario.faults.tracker, random)
+        self._setpoint = (0.0,) * len(trial.build.plan.setpoint) * (not trial.truth)
         self._last_good: Tick | None = None
+        self._held: Array | None = None  # each value, as it was before a fault struck it
 
     def read(self, period: int, states: Sequence[float], wheels: Sequence[WheelState]) -> Tick:
         """Call it once a period. Noise is drawn even if a fault hides it, to keep runs alike."""
         trial, time_s = self._trial, self._trial.build.time_s(period)
-        values = np.array(
-            [*states, *(w.speed_rad_s for w in wheels), *(w.friction_mNm for w in wheels)]
-        )
-        first, second = len(states), len(states) + len(wheels)
-        values[:first] += self._dice.roll()
-        values[first:] += self._wheel_noise * self._random.standard_normal(2 * len(wheels))
+        of_wheels = [one.speed_rad_s for one in wheels]
+        of_wheels += [one.friction_mNm for one in wheels] * trial.build.reads_friction
+        values = self._errors.measure(time_s, states, of_wheels)
         for position, bias in trial.biases:
             values[position] += bias.offset if bias.active(time_s) else 0.0
-        with np.errstate(over="ignore"):
-            sent = tuple(values.astype(np.float32).tolist())
         if aim := trial.aims.get(period):
             self._setpoint = tuple(np.array(aim.setpoint, np.float32).tolist())
-        taken_us, command = period * trial.build.plan.period_us, trial.commands.get(period, 0)
-        now_us, setpoint = taken_us + trial.latency.sensing_us, self._setpoint
-        powered = bytes(wheel.powered for wheel in wheels)
-        measured = sent[:first] + setpoint, sent[first:second], sent[second:]
-        tick = Tick(now_us, command, taken_us, *measured, powered)
-        sends = {fault.sends for fault in trial.scenario.faults.sensor if fault.active(time_s)}
-        if not sends or self._last_good is None:
-            self._last_good = tick
-        if "nothing" in sends:
-            return Tick(now_us, command)
-        if "nan" in sends:
-            return replace(tick, states=(math.nan,) * first + setpoint)
-        if "stale" in sends:
-            return replace(self._last_good, now_us=now_us, command=command)
-        if "frozen" in sends:
-            return replace(tick, states=self._last_good.states[:first] + setpoint)
+        active = [(struck, fault) for struck, fault in trial.spoilt if fault.active(time_s)]
+        held, self._held = values if self._held is None else self._held, values.copy()
+        spoilt = values.copy()
+        for sends, value in (("frozen", None), ("zero", 0.0), ("nan", math.nan)):
+            for struck in (struck for struck, fault in active if fault.sends == sends):
+                spoilt[struck] = held[struck] if value is None else value
+        for struck, _ in active:
+            self._held[struck] = held[struck]
+        tick = self._tick(period, spoilt, wheels)
+        whole = {fault.sends for _, fault in active if not fault.states}
+        if not whole or self._last_good is None:
+            self._last_good = self._tick(period, values, wheels) if whole else tick
+        if "nothing" in whole:
+            return Tick(tick.now_us, tick.command)
+        if "stale" in whole and "nan" not in whole:
+            return replace(self._last_good, now_us=tick.now_us, command=tick.command)
         return tick
+
+    def _tick(self, period: int, values: Array, wheels: Sequence[WheelState]) -> Tick:
+        trial, first = self._trial, len(self._trial.build.sample_names)
+        with np.errstate(over="ignore"):
+            sent, second = tuple(values.astype(np.float32).tolist()), first + len(wheels)
+        taken_us, command = period * trial.build.plan.period_us, trial.commands.get(period, 0)
+        measured = sent[:first] + self._setpoint, sent[first:second], sent[second:]
+        powered = bytes(wheel.powered for wheel in wheels)
+        return Tick(taken_us + trial.latency.sensing_us, command, taken_us, *measured, powered)

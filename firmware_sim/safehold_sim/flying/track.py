@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Mission, MissionLoop
+from safehold_sim.flying.motion import Motion
 from safehold_sim.scenario.trial import Trial
 
 Array = NDArray[np.float64]
@@ -27,6 +28,7 @@ class Track:
     strays: Array  # the furthest from the straight line between two samples
     ends: Array  # the next sample's states, unless the set-point then changes
     disturbances: Array  # of every loop; no columns unless the system plant drew them
+    motion: Motion | None = None  # of a described spacecraft; the states above are its loops'
 
     @classmethod
     def empty(cls, trial: Trial, periods: int) -> "Track":
@@ -68,7 +70,7 @@ def unsafe_in(mission: Mission, states: Array) -> NDArray[np.bool_]:
 
 def limits_of(mission: Mission, kind: Literal["hard", "fine"]) -> tuple[Array, Array]:
     """The lower and upper limit of every state; infinite where there is none."""
-    parts = []
+    parts = [np.zeros((2, 0))]
     for loop in mission.loops:
         ends = np.tile([[-np.inf], [np.inf]], len(loop.states))
         if limits := loop.hard if kind == "hard" else loop.fine:

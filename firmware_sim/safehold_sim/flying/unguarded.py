@@ -5,20 +5,53 @@ from itertools import chain
 
 import numpy as np
 
-from safehold_runtime.graph import evaluate
+from safehold_offline.model.spacecraft import Spacecraft
+from safehold_runtime.graph import Graph, evaluate
 from safehold_runtime.link import Tick
 from safehold_runtime.plan import Plan
 from safehold_sim.flying.track import Track
 from safehold_sim.flying.world import World
+from safehold_sim.scenario.limits import Limits
 from safehold_sim.scenario.trial import Trial
 
 
 def fly_unguarded(trial: Trial) -> Track:
     """The bundle's network in sole charge, with the same plant, faults and seed."""
-    world, network = World(trial), _NetworkAlone(trial.build.plan)
+    world, plan, craft = World(trial), trial.build.plan, trial.build.mission.spacecraft
+    network = (
+        _PolicyAlone(plan.policy, craft)
+        if craft and plan.policy and not plan.loops
+        else _NetworkAlone(plan)
+    )
     for _ in range(trial.periods):
         world.advance(network.answer(world.sense()))
     return world.track(trial.periods)
+
+
+class _PolicyAlone:
+    """Its torque is shared out by least squares, and scaled as a whole into the motors' limits."""
+
+    def __init__(self, policy: Graph, craft: Spacecraft) -> None:
+        self._policy, self._every, self._limits = (
+            policy,
+            craft.policy_every,
+            Limits(craft).torques_mNm,
+        )
+        self._allocation = -np.linalg.pinv(craft.axes.astype(float))
+        self._action, self._held_for = [0.0] * policy.outputs, 0
+
+    def answer(self, tick: Tick) -> list[float]:
+        if self._held_for and tick.states:
+            self._held_for -= 1
+        else:
+            seen = [*tick.states, *tick.wheel_speeds, *self._action]
+            action = evaluate(self._policy, seen) if tick.states else np.array([np.nan])
+            finite = bool(np.isfinite(action).all())
+            self._action = action.tolist() if finite else [0.0] * self._policy.outputs
+            self._held_for = self._every - 1 if finite else 0
+        motors = self._allocation @ self._action[-3:]
+        motors /= max(1, *np.abs(motors) / self._limits)
+        return list(motors.clip(-self._limits, self._limits).tolist())
 
 
 class _NetworkAlone:

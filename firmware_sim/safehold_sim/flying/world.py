@@ -2,14 +2,17 @@
 
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from safehold_runtime.link import Tick
+from safehold_sim.flying.motion import MotionRecorder
 from safehold_sim.flying.sensors import Sensors
 from safehold_sim.flying.track import Array, Track
 from safehold_sim.plants.registry import make_plant
+from safehold_sim.plants.spacecraft import AttitudePlant
 from safehold_sim.plants.system import SystemPlant
 from safehold_sim.scenario.trial import Trial, chances
 
@@ -18,7 +21,7 @@ class World:
     """Two worlds of one trial draw the same noise and faults, whoever drives them."""
 
     def __init__(self, trial: Trial) -> None:
-        for_plant, for_sensors, _ = chances(trial.scenario.seed, trial.run)
+        for_plant, for_sensors, *_ = chances(trial.scenario.seed, trial.run)
         self._trial = trial
         self._plant = make_plant(trial, for_plant)
         self._sensors = Sensors(trial, for_sensors)
@@ -26,6 +29,8 @@ class World:
         default: Sequence[float] = trial.build.plan.actuators.default.tolist()
         self._on_their_way = deque([default] * trial.late_periods)
         self._track = Track.empty(trial, trial.periods)
+        truth, period_s = trial.truth, trial.build.time_s(1)
+        self._recorder = MotionRecorder(truth, trial.periods, period_s) if truth else None
         self._start_period()
 
     def sense(self) -> Tick:
@@ -36,28 +41,46 @@ class World:
         self._on_their_way.append(sent)
         actuators = self._on_their_way.popleft()
         time_s = self._trial.build.time_s(period)
-        path = np.array([self.states, *self._plant.advance(time_s, actuators)])
+        path = [self._own_states, *self._plant.advance(time_s, actuators)]
+        track.actuators[period] = actuators
+        if self._recorder:
+            plant = self._plant
+            passed = plant.passed_speeds if isinstance(plant, AttitudePlant) else []
+            ends = ([one.speed_rad_s for one in wheels] for wheels in (self.wheels, plant.wheels))
+            self._recorder.add(path, [*ends, *passed])
+        else:
+            self._follow_loops(np.array(path))
+        self._period += 1
+        self._start_period()
+
+    def _follow_loops(self, path: Array) -> None:
+        """From the loops' states through this period, at even times and with both its ends."""
+        period, track = self._period, self._track
         track.lowest[period], track.highest[period] = path.min(axis=0), path.max(axis=0)
         with np.errstate(all="ignore"):
             off_line = _off_line(len(path)) @ path
             track.strays[period] = np.abs(off_line).max(axis=0)
             track.means[period] = (path[0] + path[-1]) / 2 + off_line.sum(axis=0) / (len(path) - 1)
-        track.actuators[period], track.ends[period] = actuators, path[-1]
+        track.ends[period] = path[-1]
         if isinstance(self._plant, SystemPlant):
             track.disturbances[period] = self._plant.disturbances
-        self._period += 1
-        self._start_period()
 
     def track(self, periods: int) -> Track:
         """Of so many first periods."""
         unflown = self._trial.periods - periods
-        return Track(**{k: rows[: len(rows) - unflown] for k, rows in vars(self._track).items()})
+        *arrays, _ = vars(self._track).values()
+        track = Track(*(rows[: len(rows) - unflown] for rows in arrays))
+        return replace(track, motion=self._recorder.motion(periods) if self._recorder else None)
 
     def _start_period(self) -> None:
         if aim := self._trial.aims.get(self._period):
             self._plant.aim(aim.setpoint)
-        self.states, self.wheels = self._plant.states, self._plant.wheels
-        self._track.samples[self._period] = self.states
+        self._own_states, self.wheels = self._plant.states, self._plant.wheels
+        self.states = self._own_states  # as perfect sensors would give them
+        if self._recorder:
+            self.states = self._recorder.sample(self._period, self._own_states)
+        else:
+            self._track.samples[self._period] = self.states
         self._track.speeds[self._period] = [wheel.speed_rad_s for wheel in self.wheels]
 
 

@@ -1,12 +1,11 @@
 """Marks where a run left its certificate's assumptions, from true values that no board can see."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from safehold_offline.model.box import Box
 from safehold_offline.model.continuous import Continuous
@@ -16,12 +15,12 @@ from safehold_offline.model.system import support
 from safehold_runtime.events import Driver
 from safehold_sim.flying.record import Flags, Run
 from safehold_sim.flying.track import Array, loop_columns
+from safehold_sim.judging.description import DescriptionAudit
 from safehold_sim.judging.latency import mean_actuators, misstated_latency
+from safehold_sim.judging.marks import FLOAT32_ROUNDING, Found, first_of
 from safehold_sim.judging.reach import first_unexplained, with_room
 from safehold_sim.plants.hardware import MILLI
 
-_Found = Iterator[tuple[int, str]]  # a period, and what was wrong in it
-_FLOAT32_ROUNDING = 2.0**-23
 _CORNERS = 256
 
 
@@ -36,30 +35,36 @@ def departures(run: Run) -> list[Departure]:
     """The first for each assumption, earliest first. "nominal" counts only under the network."""
     if not run.periods:
         return []
-    audit = _Audit(run)
-    driving = run.driven_by(Driver.NETWORK) & run.trial.build.plan.fine
-    found = {
-        "noise": chain(audit.noise(), audit.tachometer(audit.holding, nominal=False)),
-        "fault": audit.disturbances(audit.holding, nominal=False),
-        "nominal": chain(
-            audit.disturbances(driving, nominal=True), audit.tachometer(driving, nominal=True)
-        ),
-        "plant": audit.inertia(),
-        "between": audit.between(),
-        "actuators": audit.saturation(),
-        "wheels": audit.wheels(),
-        "latency": audit.latency(),
-    }
+    audit, truth, motion = _Audit(run), run.trial.truth, run.track.motion
+    if truth and motion:
+        described = DescriptionAudit(run, truth, motion)
+        found: dict[str, Found] = {
+            "noise": described.noise(),
+            "fault": described.torques(),
+            "plant": described.hardware(),
+            "actuators": described.saturation(),
+            "wheels": audit.power(),
+            "directions": described.directions(),
+        }
+    else:
+        driving = run.driven_by(Driver.NETWORK) & run.trial.build.plan.fine
+        found = {
+            "noise": chain(audit.noise(), audit.tachometer(audit.holding, nominal=False)),
+            "fault": audit.disturbances(audit.holding, nominal=False),
+            "nominal": chain(
+                audit.disturbances(driving, nominal=True), audit.tachometer(driving, nominal=True)
+            ),
+            "plant": audit.inertia(),
+            "between": audit.between(),
+            "actuators": audit.saturation(),
+            "wheels": chain(audit.speeds(), audit.power()),
+        }
+    found["latency"] = audit.latency()
     with np.errstate(all="ignore"):
         firsts = {name: min(periods, default=None) for name, periods in found.items()}
     time_s = run.trial.build.time_s
     left = [Departure(name, time_s(first[0]), first[1]) for name, first in firsts.items() if first]
     return sorted(left, key=lambda one: one.time_s)
-
-
-def _first(wrong: ArrayLike, detail: str) -> _Found:
-    for period in np.flatnonzero(wrong)[:1]:
-        yield int(period), detail
 
 
 class _Audit:
@@ -69,13 +74,15 @@ class _Audit:
         self.holding = ~run.slewing  # the models are not meant for a slew
         self._acting = mean_actuators(run.trial, run.track.actuators, run.trial.late_share)
 
-    def latency(self) -> _Found:
+    def latency(self) -> Found:
         if detail := misstated_latency(self._run):
             yield 0, detail
         else:
-            yield from _first([x.late for x in self._run.periods], "a command acted a period late")
+            yield from first_of(
+                [x.late for x in self._run.periods], "a command acted a period late"
+            )
 
-    def noise(self) -> _Found:
+    def noise(self) -> Found:
         """Of fresh and finite samples: the board itself rejects the others."""
         track, ticks = self._track, [one.tick for one in self._run.periods]
         true = np.hstack((track.states, track.speeds[:-1]))
@@ -87,13 +94,13 @@ class _Audit:
         if self._mission.continuous:
             bounds += [(-radius, radius) for radius in self._mission.continuous.speed_noise]
         names = self._trial.build.sensor_names
-        error, slack = sensed - true, np.abs(sensed) * _FLOAT32_ROUNDING
+        error, slack = sensed - true, np.abs(sensed) * FLOAT32_ROUNDING
         for n, (low, high) in enumerate(bounds):
             least, most = error[:, n] - slack[:, n], error[:, n] + slack[:, n]
             wrong = (most < float(low)) | (least > float(high))
-            yield from _first(wrong, f"the error in {names[n]} as measured passed its bound")
+            yield from first_of(wrong, f"the error in {names[n]} as measured passed its bound")
 
-    def tachometer(self, during: Flags, *, nominal: bool) -> _Found:
+    def tachometer(self, during: Flags, *, nominal: bool) -> Found:
         """Each measured speed against the true one, at both ends of its command's period."""
         if (bounds := self._mission.tachometer) is None:
             return
@@ -107,16 +114,16 @@ class _Audit:
             measured = np.clip(read, -wheel.speed_limit_rad_s, wheel.speed_limit_rad_s)
             wrong = (np.abs(true[acting, n] - measured[:, None]) > float(bound)).any(axis=1)
             detail = f"{wheel.name} ran over {float(bound):g} rad/s from its measured speed"
-            yield from _first(wrong & during & used, detail)
+            yield from first_of(wrong & during & used, detail)
 
-    def disturbances(self, during: Flags, *, nominal: bool) -> _Found:
+    def disturbances(self, during: Flags, *, nominal: bool) -> Found:
         loops = self._mission.loops
         ranges = [support(x.system.disturbances.values()) if nominal else x.fault for x in loops]
         if self._trial.plant_name == "system":
             return self._drawn_outside(during, ranges, "nominal" if nominal else "fault")
         return self._unexplained(during, ranges, nominal)
 
-    def _drawn_outside(self, during: Flags, ranges: list[Box], kind: str) -> _Found:
+    def _drawn_outside(self, during: Flags, ranges: list[Box], kind: str) -> Found:
         """The bench drew these itself, so it need not infer them from the motion."""
         lower, upper = with_room(Box.of(ends for box in ranges for ends in box.ranges))
         drawn, names = self._track.disturbances, self._trial.build.disturbance_names
@@ -124,7 +131,7 @@ class _Audit:
         for period, n in np.argwhere(outside)[:1].tolist():
             yield period, f"{names[n]} was {drawn[period, n]:g}, outside its {kind} range"
 
-    def _unexplained(self, during: Flags, ranges: list[Box], nominal: bool) -> _Found:
+    def _unexplained(self, during: Flags, ranges: list[Box], nominal: bool) -> Found:
         track, periods = self._track, np.flatnonzero(during)
         words = f"within the {'nominal' if nominal else 'fault'} range explains the motion of"
         # A period is parted as the mission's own delayed plants part it, if they fit this one.
@@ -163,7 +170,7 @@ class _Audit:
         seen = changes[periods][:, outputs] / self._trial.build.time_s(1)
         return first_unexplained(whole.derivative, known, ranges, outputs, seen)
 
-    def inertia(self) -> _Found:
+    def inertia(self) -> Found:
         """A wrong inertia can hide behind the disturbances for as long as commands are small."""
         if (craft := self._trial.craft) is None:
             return
@@ -175,25 +182,28 @@ class _Audit:
             if in_torque and not gains.min() * (1 - 1e-9) <= gain <= gains.max() * (1 + 1e-9):
                 yield 0, f"the inertia of {loop.name} is not one that its system file allows"
 
-    def between(self) -> _Found:
+    def between(self) -> Found:
         for loop, states in loop_columns(self._mission):
             allowed = evaluate_ideal(loop.hard.between_samples, np.zeros(len(loop.states)))
             strays = self._track.strays[:, states][:, list(loop.hard.limited)]
             # Where the mission allows for nothing, it claims its limits at the samples only.
             wrong = ((strays > allowed) & (allowed > 0)).any(axis=1) & self.holding
-            yield from _first(wrong, f"{loop.name} strayed further than between_samples")
+            yield from first_of(wrong, f"{loop.name} strayed further than between_samples")
 
-    def saturation(self) -> _Found:
+    def saturation(self) -> Found:
         if craft := self._trial.craft:
             wrong = (np.abs(self._track.actuators) > craft.motor_limit_mNm).any(axis=1)
-            yield from _first(wrong, "a motor could not give the torque commanded")
+            yield from first_of(wrong, "a motor could not give the torque commanded")
 
-    def wheels(self) -> _Found:
+    def speeds(self) -> Found:
         for n, wheel in enumerate(self._mission.wheels):
             fast = np.abs(self._track.speeds[:, n]) > wheel.speed_limit_rad_s
-            yield from _first(fast[:-1] | fast[1:], f"{wheel.name} passed its speed limit")
+            yield from first_of(fast[:-1] | fast[1:], f"{wheel.name} passed its speed limit")
+
+    def power(self) -> Found:
+        for n, wheel in enumerate(self._mission.wheels):
             off = [one.tick.wheels_powered[n : n + 1] == b"\0" for one in self._run.periods]
-            yield from _first(off, f"{wheel.name} was not powered")
+            yield from first_of(off, f"{wheel.name} was not powered")
 
 
 def _gains(loop: MissionLoop) -> Array:

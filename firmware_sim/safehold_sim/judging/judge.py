@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from safehold_runtime.events import DISARMING, Driver, EventKind, Restart, in_words, mode_name
 from safehold_sim.build import Build
 from safehold_sim.flying.record import Run
 from safehold_sim.flying.track import Track, limits_of, unsafe_in
+from safehold_sim.judging.arrivals import arrivals, missed_arrivals
 from safehold_sim.judging.assumptions import Departure
 from safehold_sim.judging.latency import misstated_latency
 from safehold_sim.judging.tried import without_effect
+from safehold_sim.scenario.limits import Limits
 
 _MOST_LISTED = 12
 
@@ -22,20 +24,41 @@ _MOST_LISTED = 12
 def failures(run: Run, left: list[Departure]) -> list[str]:
     if run.cut_short is not None:
         return [f"after {len(run.periods):,} steps, {run.cut_short}"]
-    checks = _limits, _arming, without_effect, _amounts, _slews, _sequences, _events
+    checks = (
+        _limits,
+        _arming,
+        without_effect,
+        _amounts,
+        _slews,
+        missed_arrivals,
+        _sequences,
+        _events,
+    )
     found = (failure for check in checks for failure in check(run))
     return [*_honesty(run, left), *found, *_assumptions(run, left)]
 
 
-def _first_break(
-    build: Build, track: Track, kind: Literal["hard", "fine"], during: ArrayLike = True
-) -> tuple[int, str] | None:
-    """The first of the periods `during` in which a limit is broken, and which state broke it."""
+def _breaks(
+    build: Build, track: Track, kind: Literal["hard", "fine"] = "hard"
+) -> tuple[NDArray[np.bool_], list[str]]:
+    """By period and limit, and the limits' names."""
     mission, culprits = build.mission, build.state_names
     outside = track.outside(limits_of(mission, kind))
     if kind == "hard":
         outside = np.hstack((outside, unsafe_in(mission, track.ends)))
         culprits = [*culprits, *(f"the unsafe set of {loop.name}" for loop in mission.loops)]
+    if kind == "hard" and mission.spacecraft and track.motion:
+        limits = Limits(mission.spacecraft)
+        outside = np.hstack((outside, track.motion.outside(limits, track.actuators)))
+        culprits += limits.names
+    return outside, culprits
+
+
+def _first_break(
+    build: Build, track: Track, kind: Literal["hard", "fine"], during: ArrayLike = True
+) -> tuple[int, str] | None:
+    """The first of the periods `during` in which a limit is broken, and which it is."""
+    outside, culprits = _breaks(build, track, kind)
     for period, which in np.argwhere(outside & np.reshape(during, (-1, 1)))[:1].tolist():
         return period, f"{culprits[which]} in the period from {build.time_s(period):g} s"
     return None
@@ -45,13 +68,38 @@ def hard_limits_broken(run: Run) -> bool:
     return _first_break(run.trial.build, run.track, "hard", ~run.slewing) is not None
 
 
+def limits_broken(build: Build, track: Track | None, during: ArrayLike = True) -> tuple[str, ...]:
+    if track is None:
+        return ()
+    outside, names = _breaks(build, track)
+    return tuple(compress(names, (outside & np.reshape(during, (-1, 1))).any(axis=0)))
+
+
 def least_margin(run: Run) -> float | None:
     """The nearest that any state came to a hard limit: 1 midway between the two, and 0 at one."""
     (lower, upper), track = limits_of(run.trial.build.mission, "hard"), run.track
     with np.errstate(all="ignore"):
         margins = np.minimum(track.lowest - lower, upper - track.highest) / ((upper - lower) / 2)
     least = float(margins[~run.slewing][:, np.isfinite(lower)].min(initial=math.inf))
+    if run.trial.truth and track.motion:
+        least = float(track.motion.margins(run.trial.truth.limits).min(initial=least))
     return least if math.isfinite(least) else None
+
+
+def extremes(run: Run) -> dict[str, float]:
+    """Of a described spacecraft, with each unit in its name."""
+    truth, motion = run.trial.truth, run.track.motion
+    if not (truth and motion and run.periods):
+        return {}
+    cones = zip(truth.described.cones, motion.clearances_deg.min(axis=0), strict=True)
+    found = {
+        "rate_deg_s": motion.rate_deg_s.max(),
+        **{f"{cone.name}.clearance_deg": least for cone, least in cones},
+        "wheel_speed_rad_s": motion.speeds_rad_s.max(),
+        "wheel_torque_mNm": np.abs(run.track.actuators).max(),
+        "final_error_deg": motion.errors_deg[-1],
+    }
+    return {name: float(value) for name, value in found.items() if math.isfinite(value)}
 
 
 def _honesty(run: Run, left: list[Departure]) -> Iterator[str]:
@@ -62,6 +110,9 @@ def _honesty(run: Run, left: list[Departure]) -> Iterator[str]:
     lower, upper = limits_of(build.mission, "hard")
     within = ((lower < ends) & (ends < upper)).all(axis=1)
     broken = run.armed & (~within | unsafe_in(build.mission, ends).any(axis=1))
+    if run.trial.truth and run.track.motion:  # its guarantee holds between samples too
+        outside = run.track.motion.outside(run.trial.truth.limits, run.track.actuators)
+        broken |= run.armed & outside.any(axis=1)
     for time_s in map(build.time_s, np.flatnonzero(broken)[:1]):
         if not any(one.time_s <= time_s and one.assumption != "nominal" for one in left):
             yield (
@@ -101,6 +152,12 @@ def _limits(run: Run) -> Iterator[str]:
                 why = _why_disarmed(run, period)
                 culprit += f", while disarmed ({why}) and so with no guarantee"
             yield f"{whose} {kind} limits were broken, first by {culprit}"
+    for whose, track, names in (
+        ("", run.track, expect.broken),
+        ("unguarded, ", run.unguarded, expect.unguarded_broken),
+    ):
+        kept = [name for name in names if name not in limits_broken(run.trial.build, track)]
+        yield from (f"{whose}the limit {name} held, but was expected to break" for name in kept)
     if expect.fine_limits and not driving.any():
         yield "the network never drove, so the fine limits were not tried"
 
@@ -141,12 +198,19 @@ def _disarmed_since(run: Run, period: int) -> int:
 
 def _why_disarmed(run: Run, period: int) -> str:
     """By the first of the disarmed periods that lead up to this one."""
-    if (report := run.periods[_disarmed_since(run, period)].report) is None:
+    first, loops = _disarmed_since(run, period), run.trial.build.plan.loops
+    if (report := run.periods[first].report) is None:
         return "no sample reached the board"
-    levels = (loop.guard.levels.arm for loop in run.trial.build.plan.loops)
+    if causes := in_words(run.findings_at(first) & DISARMING):
+        return causes
+    if not loops:
+        # Its first period can show nothing amiss, as the guard then has no sample to compare with.
+        later = "" if first else in_words(run.findings_at(period) & DISARMING)
+        unfit = "the body turns too fast, is too near a cone, or its wheels work against each other"
+        return later or ("by the mode logic" if first else f"{unfit}; or by the mode logic")
+    levels = (loop.guard.levels.arm for loop in loops)
     beyond = not all(outer <= arm for outer, arm in zip(report.outer, levels, strict=True))
-    otherwise = "the state is outside the set in which it arms" if beyond else "by the mode logic"
-    return in_words(report.findings & DISARMING) or otherwise
+    return "the state is outside the set in which it arms" if beyond else "by the mode logic"
 
 
 def _amounts(run: Run) -> Iterator[str]:
@@ -231,14 +295,19 @@ def summary(run: Run, left: list[Departure]) -> str:
         limits += f" ({'broken' if _first_break(build, unguarded, 'hard') else 'held'} unguarded)"
     parts = [limits, f"network drove {share}"]
     parts[-1] += "" if settled in ("", share) else f" ({settled} once settled)"
+    if slews := [one.took_s for one in arrivals(run) if one.took_s != 0]:
+        times = [took_s for took_s in slews if took_s is not None]
+        whole = "arrived" if len(slews) == 1 else f"reached {len(times)} of {len(slews)} targets"
+        within = "in" if len(times) == 1 else "in at most"
+        parts.append(f"{whole} {within} {max(times):g} s" if times else "did not arrive")
     if not run.armed[-1]:
         why = _why_disarmed(run, len(run.periods) - 1)
         parts.append(f"{'never armed' if run.never_armed else 'ended disarmed'} ({why})")
     if unproved:
         parts.append(f"slewed {build.time_s(unproved):g} s unproved")
     for word, kind in (("trip", EventKind.GUARD_TRIPPED), ("disarm", EventKind.DISARMED)):
-        if times := run.count(kind):
-            parts.append(f"{times} {word}{'s' if times > 1 else ''}")
+        if count := run.count(kind):
+            parts.append(f"{count} {word}{'s' if count > 1 else ''}")
     parts += (f"{wheel} {labels[-1]}" for wheel, labels in run.verdicts.items() if labels)
     if run.timing:
         parts.append(run.timing.text())

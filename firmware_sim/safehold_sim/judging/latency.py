@@ -3,6 +3,7 @@
 import numpy as np
 
 from safehold_offline.model.ideal import evaluate_ideal
+from safehold_offline.model.spacecraft import MILLI
 from safehold_offline.model.system import support
 from safehold_sim.flying.record import Run
 from safehold_sim.flying.track import Array
@@ -38,15 +39,16 @@ def mean_actuators(trial: Trial, taking_effect: Array, periods_late: float) -> A
 
 
 def _hidden_periods(run: Run) -> float:
-    """The further delay with which the system files best predict each next state, if clearly so."""
+    """The further delay with which the models best predict each next state, if clearly so."""
     periods = np.flatnonzero(~run.slewing)[:_MOST_PERIODS]
     if len(periods) < _LEAST_PERIODS:
         return 0.0
+    ends = run.track.speeds[1:] if run.trial.truth else run.track.ends
     with np.errstate(all="ignore"):
         misses = np.array([_misses(run, extra)[periods] for extra in _EXTRA_PERIODS])
         # Differences leave out a disturbance that lasts, and the median one that is sudden.
         sizes = np.median(np.abs(np.diff(misses, axis=1)), axis=1)
-        rounding = 1e-6 * np.median(np.abs(run.track.ends[periods]), axis=0) + 1e-30
+        rounding = 1e-6 * np.median(np.abs(ends[periods]), axis=0) + 1e-30
         misfits = np.nan_to_num(((sizes + rounding) / (sizes[0] + rounding)).mean(axis=1), nan=1)
     extra = float(_EXTRA_PERIODS[misfits.argmin()])
     return extra if extra >= _LEAST_EXTRA and misfits.min() < _CLEARLY_BETTER else 0.0
@@ -55,6 +57,9 @@ def _hidden_periods(run: Run) -> float:
 def _misses(run: Run, extra: float) -> Array:
     trial, mission, track = run.trial, run.trial.build.mission, run.track
     acting = mean_actuators(trial, track.actuators, trial.late_share + extra)
+    if craft := mission.spacecraft:  # its wheels show each command at once
+        gains = np.array([float(MILLI * craft.period / wheel.inertia) for wheel in craft.wheels])
+        return np.asarray(np.diff(track.speeds, axis=0) - gains * acting)
     commands = evaluate_ideal(mission.applied, np.hstack((acting, track.speeds[:-1])))
     states, predicted = track.states, []
     for loop in mission.loops:

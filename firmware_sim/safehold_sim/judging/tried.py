@@ -1,11 +1,12 @@
 """What a scenario planned and its run never tried. Such a run would pass for the wrong reason."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
+from safehold_sim.flying.motion import ATTITUDE
 from safehold_sim.flying.record import Run
 from safehold_sim.scenario.schema import Timed
 
-_SENSOR_ORDER = ("nothing", "nan", "stale", "frozen")  # each hides those after it
+_SENSOR_ORDER = ("nothing", "nan", "stale", "zero", "frozen")  # each hides those after it
 _UNHEARD = "nothing reached the board at that time"
 
 
@@ -29,8 +30,11 @@ def _idle(run: Run) -> Iterator[tuple[str, str | None]]:
                 cause = "another fault hid it"
         return cause
 
-    def sending(kinds: Container[str]) -> list[Timed]:
-        return [one for one in faults.sensor if one.sends in kinds]
+    def sending(kinds: Container[str], values: Iterable[int]) -> list[Timed]:
+        """Those that strike all of these values."""
+        wanted, whole = set(values), ("nothing", "stale")
+        alike = [(struck, one) for struck, one in trial.spoilt if one.sends in kinds]
+        return [one for struck, one in alike if one.sends in whole or wanted <= set(struck)]
 
     for number, command in enumerate(trial.scenario.commands, 1):
         if trial.period_at(command.at_s) not in run.reports:
@@ -41,16 +45,17 @@ def _idle(run: Run) -> Iterator[tuple[str, str | None]]:
     for number, link in enumerate(faults.link, 1):
         if link.does != "break":
             yield f"faults.link[{number}]", why(link, (), run.reports)
-    for number, sensor in enumerate(faults.sensor, 1):
+    for number, (struck, sensor) in enumerate(trial.spoilt, 1):
         place, above = f"faults.sensor[{number}]", _SENSOR_ORDER.index(sensor.sends)
         if sensor.sends in ("stale", "frozen") and why(sensor, (), every[1:]):
             yield place, "the first period has no earlier sample to repeat"
         else:
-            yield place, why(sensor, sending(_SENSOR_ORDER[:above]), run.reports)
-    for number, bias in enumerate(faults.bias, 1):
-        # A wheel's values go on while the states are NaN or frozen.
-        kinds = _SENSOR_ORDER if bias.name in trial.build.state_names else ("nothing", "stale")
-        yield f"faults.bias[{number}]", why(bias, sending(kinds), run.reports)
+            yield place, why(sensor, sending(_SENSOR_ORDER[:above], struck), run.reports)
+    for number, (position, bias) in enumerate(trial.biases, 1):
+        yield f"faults.bias[{number}]", why(bias, sending(_SENSOR_ORDER, [position]), run.reports)
+    for number, tracker in enumerate(faults.tracker, 1):
+        hiding = sending(_SENSOR_ORDER, range(ATTITUDE.stop))
+        yield f"faults.tracker[{number}]", why(tracker, hiding, run.reports)
     for number, push in enumerate(faults.disturbance, 1):
         later = faults.disturbance[number:]
         overriding = [one for one in later if one.name == push.name and one.value != push.value]

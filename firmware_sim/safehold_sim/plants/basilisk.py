@@ -11,43 +11,42 @@ from Basilisk.architecture import bskLogging, messaging
 from Basilisk.simulation import extForceTorque, reactionWheelStateEffector, spacecraft
 from Basilisk.utilities import SimulationBaseClass, simIncludeRW
 
-from safehold_sim.plants.hardware import MILLI, SUBSTEPS, Hardware
-from safehold_sim.plants.plant import PlantError, WheelState
+from safehold_sim.plants.hardware import MILLI, Hardware
+from safehold_sim.plants.plant import PlantError
+from safehold_sim.rotations import angles_of, from_angles
 
 _RPM = math.tau / 60
 _MASS_KG = 100.0  # no force acts, so it does not matter
 
 
-class BasiliskPlant:
-    def __init__(self, hardware: Hardware, start: Sequence[float], period_s: float) -> None:
+class BasiliskBody:
+    def __init__(self, hardware: Hardware, start: Sequence[float], substep_s: float) -> None:
         # It prints warnings on standard output, which is for the result.
         bskLogging.setDefaultLogLevel(bskLogging.BSK_ERROR)
-        self._hardware, self._period_s, craft = hardware, period_s, hardware.craft
-        directions = np.array([[*wheel.axis, 0, 0][:3] for wheel in hardware.wheels])
-        self._substep_ns, self._now_ns = round(period_s * 1e9 / SUBSTEPS), 0
-        self._settings: tuple[list[float], ...] = ()
+        self._hardware = hardware
+        self._substep_ns, self._now_ns = round(substep_s * 1e9), 0
+        self._settings: tuple[object, ...] = ()
         # Basilisk holds plain pointers, so each of its objects has to be kept here.
         self._body = body = spacecraft.Spacecraft()
         body.hub.mHub = _MASS_KG
-        # Its inertia counts the wheels' spin inertia in, and the scenario's does not.
-        spinning = craft.wheel_inertia_kg_m2 * directions.T @ directions
-        body.hub.IHubPntBc_B = (np.diag(np.resize(hardware.inertias_kg_m2, 3)) + spinning).tolist()
-        body.hub.sigma_BNInit = _column([math.radians(x) / 4 for x in start[0::2]])
-        body.hub.omega_BN_BInit = _column([math.radians(x) for x in start[1::2]])
+        inertia = hardware.craft.inertia_kg_m2
+        body.hub.IHubPntBc_B = ((inertia + inertia.T) / 2).tolist()
+        body.hub.sigma_BNInit = _column([x / 4 for x in angles_of(start[:4])])
+        body.hub.omega_BN_BInit = _column(start[4:])
 
         self._factory = simIncludeRW.rwFactory()
         self._wheels = [
             self._factory.create(
                 "custom",
-                direction,
-                Js=float(craft.wheel_inertia_kg_m2),
-                u_max=craft.motor_limit_mNm * MILLI,
-                Omega=own.first_speed_rad_s / _RPM,
+                np.array(own.built.axis),
+                Js=float(own.built.inertia_kg_m2),
+                useMaxTorque=False,  # the hardware limits each command, before the motor's error
+                Omega=own.built.first_speed_rad_s / _RPM,
                 useRWfriction=True,
-                fCoulomb=own.bearing.dry_mNm(0.0, own.first_speed_rad_s) * MILLI,
+                fCoulomb=own.bearing.dry_mNm(0.0, own.built.first_speed_rad_s) * MILLI,
                 cViscous=own.bearing.viscous_mNm_s_rad * MILLI,
             )
-            for own, direction in zip(hardware.wheels, directions, strict=True)
+            for own in hardware.wheels
         ]
         self._drive = reactionWheelStateEffector.ReactionWheelStateEffector()
         self._factory.addToSpacecraft("wheels", self._drive, body)
@@ -79,56 +78,40 @@ class BasiliskPlant:
                 self._drive.nameOfReactionWheelOmegasState,
             ),
         )
+        self._read()
 
-    @property
-    def states(self) -> list[float]:
-        rows = zip(self._attitude.getState(), self._rates.getState(), strict=True)
-        every = [math.degrees(x) for (sigma,), (rate,) in rows for x in (4 * sigma, rate)]
-        return every[: 2 * len(self._hardware.inertias_kg_m2)]
+    def _read(self) -> None:
+        angles = [4 * x for (x,) in self._attitude.getState()]
+        attitude = from_angles(angles)
+        self.motion = [*attitude, *(x for (x,) in self._rates.getState() + self._speeds.getState())]
 
-    @property
-    def wheels(self) -> list[WheelState]:
-        return [
-            WheelState(speed, -wheel.frictionTorque / MILLI, own.powered(self._now_ns / 1e9))
-            for own, wheel, (speed,) in zip(
-                self._hardware.wheels, self._wheels, self._speeds.getState(), strict=True
-            )
+    def friction_mNm(self, wheel: int, time_s: float) -> float:
+        return float(-self._wheels[wheel].frictionTorque / MILLI)
+
+    def kick(self, rate: Sequence[float]) -> None:
+        self._rates.setState(_column(np.add(self.motion[4:7], rate).tolist()))
+        self._read()
+
+    def move(self, time_s: float, motors_mNm: Sequence[float]) -> None:
+        bearings = [wheel.bearing for wheel in self._hardware.wheels]
+        frictions = [
+            (one.dry_mNm(time_s, speed) * MILLI, one.viscous_mNm_s_rad * MILLI)
+            for one, speed in zip(bearings, self.motion[7:], strict=True)
         ]
-
-    def aim(self, setpoint: Sequence[float]) -> None:
-        """Nothing here depends on where space's axes point, so they are the set-point's."""
-        errors = self._hardware.errors_from(setpoint, self.states[0::2])
-        self._attitude.setState(_column([math.radians(x) / 4 for x in errors]))
-
-    def advance(self, time_s: float, actuators: Sequence[float]) -> list[list[float]]:
-        speeds = [speed for (speed,) in self._speeds.getState()]
-        substeps = self._hardware.start_period(time_s, self._period_s, speeds, actuators)
-        for own, wheel in zip(self._hardware.wheels, self._wheels, strict=True):
-            wheel.cViscous = own.bearing.viscous_mNm_s_rad * MILLI
-        return [self._substep(motors) for motors in substeps]
-
-    def _substep(self, motors_mNm: Sequence[float]) -> list[float]:
-        time_s, wheels = self._now_ns / 1e9, self._hardware.wheels
-        speeds = zip(wheels, self._speeds.getState(), strict=True)
-        dry = [own.bearing.dry_mNm(time_s, speed) * MILLI for own, (speed,) in speeds]
-        motors = [
-            motor * MILLI if own.powered(time_s) else 0.0
-            for own, motor in zip(wheels, motors_mNm, strict=True)
-        ]
+        motors = [motor * MILLI for motor in motors_mNm]
         outside = [torque * MILLI for torque in self._hardware.outside_mNm(time_s)]
         # Setting these costs more than a substep, and they seldom change within a period.
-        if (settings := (dry, motors, outside)) != self._settings:
+        if (settings := (frictions, motors, outside)) != self._settings:
             self._settings = settings
-            for wheel, friction in zip(self._wheels, dry, strict=True):
-                wheel.fCoulomb = friction
+            for wheel, friction in zip(self._wheels, frictions, strict=True):
+                wheel.fCoulomb, wheel.cViscous = friction
             self._torques.motorTorque = motors
             self._message.write(self._torques, self._now_ns)
             self._outside.extTorquePntB_B = _column(outside)
         self._now_ns += self._substep_ns
         self._run_until(self._now_ns)
-        return self.states
+        self._read()
 
 
-def _column(values: list[float]) -> list[list[float]]:
-    """Three rows. An axis that the mission does not have stays at rest."""
-    return [[x] for x in (*values, 0.0, 0.0)[:3]]
+def _column(values: Sequence[float]) -> list[list[float]]:
+    return [[x] for x in values]

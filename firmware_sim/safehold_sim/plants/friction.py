@@ -21,6 +21,12 @@ _STICTION_SHARE, _STICTION_RAD_S = 0.25, 3.0
 _ORBIT_S, _ORBIT_SWING = 5700.0, 0.01
 
 
+def healthy_mNm(speed_rad_s: float) -> float:
+    """What a wheel's driver expects of its bearing."""
+    dry = math.copysign(_LEVELS["A"][0], speed_rad_s) if speed_rad_s else 0.0
+    return dry + _LEVELS["B"][0] * speed_rad_s
+
+
 class Bearing:
     def __init__(
         self,
@@ -30,7 +36,9 @@ class Bearing:
         *,
         unlike: bool,
         scale: float,
+        lasting_mNm: float = 0.0,
     ) -> None:
+        self._lasting_mNm, self._smooth = lasting_mNm, not (scale or faults or lasting_mNm)
         self._anomalies = sorted(anomalies, key=lambda anomaly: anomaly.at_s)
         self._faults = faults
         self._random = random
@@ -77,9 +85,11 @@ class Bearing:
         dry = self._dry_mNm * (1 + _STICTION_SHARE * math.exp(-slowness * slowness))
         for fault in self._faults:
             dry += fault.extra_mNm if fault.active(time_s) else 0.0
-        return dry
+        return dry + self._lasting_mNm
 
     def friction_mNm(self, time_s: float, speed_rad_s: float, stopping_mNm: float) -> float:
         """Dry friction can stop a wheel but not reverse it, so it is at most `stopping_mNm`."""
+        if self._smooth:
+            return 0.0
         dry = self.dry_mNm(time_s, speed_rad_s)
         return max(-dry, min(dry, stopping_mNm)) + self.viscous_mNm_s_rad * speed_rad_s

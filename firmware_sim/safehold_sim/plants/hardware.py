@@ -5,14 +5,14 @@ It has reaction wheels, and a magnetic torquer on each axis that manages their m
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import cycle
 from operator import mul
 
 from numpy.random import Generator
 
-from safehold_sim.plants.friction import Bearing
-from safehold_sim.plants.plant import PlantError
-from safehold_sim.scenario.schema import Faults, Spacecraft
+from safehold_sim.plants.friction import Bearing, healthy_mNm
+from safehold_sim.scenario.craft import Craft, TrueWheel
+from safehold_sim.scenario.schema import Faults, TorqueFault
 
 SUBSTEPS = 10  # a period
 MILLI = 1e-3
@@ -24,13 +24,6 @@ _HOLD_S, _SLEW_RAD_S2 = (200, 1800), (0.1, 0.5)
 _SLOW_RAD_S, _FAST_RAD_S = (30, 130), (200, 300)
 _REVERSING_SHARE = 1 / 3
 _SETTLING_S = 100.0  # far slower than the attitude loop, so that the two do not fight
-
-
-@dataclass(frozen=True)
-class Layout:
-    loops: Sequence[str]  # one for each axis of the body
-    wheels: Sequence[str]
-    axes: Sequence[Sequence[float]]  # of each wheel
 
 
 class _Schedule:
@@ -62,21 +55,18 @@ class _Schedule:
 
 
 class Wheel:
-    def __init__(
-        self, craft: Spacecraft, layout: Layout, index: int, faults: Faults, random: Generator
-    ) -> None:
+    def __init__(self, craft: Craft, built: TrueWheel, faults: Faults, random: Generator) -> None:
         wear, manoeuvres = random.spawn(2)
-        own, axis = (None, layout.wheels[index]), layout.axes[index]
-        self.axis = [x / math.hypot(*axis) for x in axis]
-        self.first_speed_rad_s = _one_for(craft.wheel_speed_rad_s, index)
+        self.built, own = built, (None, built.name)
         self.bearing = Bearing(
             [one for one in faults.anomaly if one.wheel in own],
             [one for one in faults.friction if one.wheel in own],
             wear,
             unlike=craft.wheels_differ,
             scale=craft.friction_scale,
+            lasting_mNm=built.friction_mNm,
         )
-        self.schedule = _Schedule(self.first_speed_rad_s, manoeuvres)
+        self.schedule = _Schedule(built.first_speed_rad_s, manoeuvres)
         self._outages = [one for one in faults.power if one.wheel in own]
 
     def powered(self, time_s: float) -> bool:
@@ -88,37 +78,38 @@ class Hardware:
 
     def __init__(
         self,
-        craft: Spacecraft,
-        layout: Layout,
+        craft: Craft,
         faults: Faults,
         random: Generator,
         late: float = 0.0,
         first_command: Sequence[float] | None = None,
     ) -> None:
-        self.craft = craft
-        self.inertias_kg_m2 = [_one_for(craft.inertia_kg_m2, n) for n in range(len(layout.loops))]
-        self.wheels = [Wheel(craft, layout, n, faults, random) for n in range(len(layout.wheels))]
-        self._columns = list(zip(*(wheel.axis for wheel in self.wheels), strict=True))
-        self._torques = [[x for x in faults.torque if x.loop in (None, n)] for n in layout.loops]
-        self._managing_mNm = [0.0] * len(layout.loops)
-        self._late, self._motors_mNm = late, self._given(first_command or [0.0] * len(self.wheels))
-        self._setpoint: Sequence[float] = [0.0] * len(layout.loops)
+        self.craft, self.kicks = craft, faults.kick
+        self.wheels = [Wheel(craft, built, faults, random) for built in craft.wheels]
+        self._axes = [wheel.axis for wheel in craft.wheels]
+        self._columns = list(zip(*self._axes, strict=True))
+        self._pushes = [(one, _about_each(one, craft.axis_names)) for one in faults.torque]
+        self._steady_mNm = list(craft.outside_torque_mNm)
+        self._compensated = craft.friction_scale * craft.compensated
+        self._late, self._commands = late, self._given(first_command or [0.0] * len(self.wheels))
 
     def on_body(self, by_wheel: Sequence[float]) -> Vector:
         return [sum(map(mul, column, by_wheel)) for column in self._columns]
 
     def on_wheels(self, by_axis: Sequence[float]) -> Vector:
-        return [sum(map(mul, wheel.axis, by_axis)) for wheel in self.wheels]
+        x, y, z = by_axis
+        return [a * x + b * y + c * z for a, b, c in self._axes]
 
     def start_period(
         self, time_s: float, period_s: float, speeds: Sequence[float], actuators: Sequence[float]
     ) -> list[Vector]:
-        """Returns the motors' mean torques in each substep of the period."""
-        for wheel in self.wheels:
+        """Returns the motors' mean commands in each substep of the period."""
+        for wheel in self.wheels if self.craft.friction_scale else ():
             wheel.bearing.age_to(time_s)
-        self._manage_momentum(time_s, period_s, speeds)
-        before, after = self._motors_mNm, self._given(actuators)
-        self._motors_mNm = after
+        if self.craft.momentum_torque_mNm:
+            self._manage_momentum(time_s, period_s, speeds)
+        before, after = self._commands, self._given(actuators)
+        self._commands = after
         shares = (min(1.0, self._late * SUBSTEPS - n) for n in range(SUBSTEPS))
         return [
             [new + share * (old - new) for old, new in zip(before, after, strict=True)]
@@ -127,45 +118,42 @@ class Hardware:
             for share in shares
         ]
 
-    def outside_mNm(self, time_s: float) -> Vector:
-        if not any(self._torques):
-            return self._managing_mNm
+    def motors_mNm(self, time_s: float, commands: Vector, speeds: Sequence[float]) -> Vector:
+        """What they truly give."""
+        if scale := self._compensated:
+            commands = [x + scale * healthy_mNm(y) for x, y in zip(commands, speeds, strict=True)]
         return [
-            managing + sum(one.mNm for one in torques if one.active(time_s))
-            for managing, torques in zip(self._managing_mNm, self._torques, strict=True)
+            command + wheel.built.torque_error_mNm if wheel.powered(time_s) else 0.0
+            for wheel, command in zip(self.wheels, commands, strict=True)
         ]
 
-    def errors_from(self, setpoint: Sequence[float], errors_deg: Sequence[float]) -> Vector:
-        """The same attitude, as seen from this set-point and no longer from the last."""
-        from scipy.spatial.transform import Rotation  # slow to load
-
-        if not math.isfinite(sum(x * x for x in errors_deg)):
-            raise PlantError("the simulation has diverged, so it cannot take a new set-point")
-        old, new, error = (
-            Rotation.from_mrp([math.radians(x) / 4 for x in (*angles, 0, 0)[:3]])
-            for angles in (self._setpoint, setpoint, errors_deg)
-        )
-        self._setpoint = setpoint
-        return [math.degrees(4 * x) for x in (new.inv() * old * error).as_mrp()[: len(setpoint)]]
+    def outside_mNm(self, time_s: float) -> Vector:
+        if not self._pushes:
+            return self._steady_mNm
+        pushes = [torque for fault, torque in self._pushes if fault.active(time_s)]
+        return list(map(sum, zip(self._steady_mNm, *pushes, strict=True)))
 
     def _given(self, actuators: Sequence[float]) -> Vector:
-        return [_limited(motor, self.craft.motor_limit_mNm) for motor in actuators]
+        pairs = zip(actuators, self.craft.wheels, strict=True)
+        return [_limited(motor, wheel.motor_limit_mNm) for motor, wheel in pairs]
 
     def _manage_momentum(self, time_s: float, period_s: float, speeds: Sequence[float]) -> None:
         """By a torque on the body, which the wheels soak up."""
         craft, plans = self.craft, [one.schedule.advance(time_s, period_s) for one in self.wheels]
         # Such a torque cannot steer more wheels than the body has axes, unless they go together.
-        if len(plans) > len(self._columns):
+        if len(plans) > len(craft.axis_names):
             plans = plans[:1] * len(plans)
         torques = [
-            craft.wheel_inertia_kg_m2 * (slew + (wanted - speed) / _SETTLING_S) / MILLI
-            for (wanted, slew), speed in zip(plans, speeds, strict=True)
+            wheel.inertia_kg_m2 * (slew + (wanted - speed) / _SETTLING_S) / MILLI
+            for wheel, (wanted, slew), speed in zip(craft.wheels, plans, speeds, strict=True)
         ]
-        self._managing_mNm = [_limited(x, craft.momentum_torque_mNm) for x in self.on_body(torques)]
+        pairs = zip(craft.outside_torque_mNm, self.on_body(torques), strict=True)
+        self._steady_mNm = [own + _limited(x, craft.momentum_torque_mNm) for own, x in pairs]
 
 
-def _one_for(values: Sequence[float], index: int) -> float:
-    return values[index % len(values)]
+def _about_each(fault: TorqueFault, axes: Sequence[str]) -> Vector:
+    sizes = zip(cycle(fault.mNm), axes)
+    return [*(size * (fault.loop in (None, axis)) for size, axis in sizes), 0.0, 0.0][:3]
 
 
 def _limited(value: float, limit: float) -> float:

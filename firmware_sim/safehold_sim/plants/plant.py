@@ -6,6 +6,8 @@ from typing import Protocol
 
 from numpy.random import Generator
 
+from safehold_sim.scenario.craft import Craft
+
 
 @dataclass(frozen=True)
 class WheelState:
@@ -25,6 +27,10 @@ class Setup:
     # The bench holds commands back for whole periods. This is the rest of the latency.
     latency_s: float = 0.0
     default_command: tuple[float, ...] = ()  # what acts until the first command does
+    # If the mission describes a spacecraft: its hardware as the scenario has it, and the rate in
+    # rad/s of the frame that attitudes are in. `start` is then the attitude and the body's rate.
+    spacecraft: Craft | None = None
+    frame_rate: tuple[float, ...] = (0.0, 0.0, 0.0)
 
 
 class Plant(Protocol):

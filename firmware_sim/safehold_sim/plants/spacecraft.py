@@ -1,102 +1,104 @@
-"""The built-in spacecraft: a rigid body with balanced wheels, which turns about one axis or three.
-
-Its angles are four times the modified Rodrigues parameters.
-"""
+"""The spacecraft plant: one body, in either simulator, and the two ways that missions see it."""
 
 import math
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 
-from safehold_sim.plants.hardware import MILLI, SUBSTEPS, Hardware, Vector
-from safehold_sim.plants.plant import WheelState
+from safehold_sim.plants.body import Body, RigidBody
+from safehold_sim.plants.hardware import SUBSTEPS, Hardware, Vector
+from safehold_sim.plants.plant import PlantError, WheelState
+from safehold_sim.rotations import UNTURNED, angles_of, conjugate, from_angles, product, turn
+
+Simulator = Callable[[Hardware, Sequence[float], float], Body]
 
 
-class SpacecraftPlant:
-    def __init__(self, hardware: Hardware, start: Sequence[float], period_s: float) -> None:
-        self._hardware, self._wheels, self._period_s = hardware, hardware.wheels, period_s
-        self._wheel_inertia = hardware.craft.wheel_inertia_kg_m2
-        self._substep_s = period_s / SUBSTEPS
-        self._time_s = 0.0
-        self._angles = [math.radians(x) for x in start[0::2]]
-        self._rates = [math.radians(x) for x in start[1::2]]
-        self._speeds = [wheel.first_speed_rad_s for wheel in self._wheels]  # relative to the body
-        self._motors_mNm = [0.0] * len(self._wheels)
+class _Spacecraft(ABC):
+    def __init__(
+        self, hardware: Hardware, start: Sequence[float], period_s: float, simulator: Simulator
+    ) -> None:
+        self._hardware, self._period_s, self._time_s = hardware, period_s, 0.0
+        self._body = simulator(hardware, start, period_s / SUBSTEPS)
+        self._kicks = sorted(hardware.kicks, key=lambda kick: -kick.at_s)
+        self.passed_speeds: list[Vector] = []  # the wheels', beside what `advance` last returned
+
+    @abstractmethod
+    def _seen(self, motion: Vector) -> Vector: ...
 
     @property
     def states(self) -> Vector:
-        pairs = zip(self._angles, self._rates, strict=True)
-        return [math.degrees(x) for pair in pairs for x in pair]
+        return self._seen(self._body.motion)
 
     @property
     def wheels(self) -> list[WheelState]:
+        speeds, now_s = self._body.motion[7:], self._time_s
         return [
-            WheelState(self._speeds[n], self._friction_mNm(n), wheel.powered(self._time_s))
-            for n, wheel in enumerate(self._wheels)
+            WheelState(speeds[n], self._body.friction_mNm(n, now_s), wheel.powered(now_s))
+            for n, wheel in enumerate(self._hardware.wheels)
         ]
 
-    def aim(self, setpoint: Sequence[float]) -> None:
-        errors = self._hardware.errors_from(setpoint, self.states[0::2])
-        self._angles = [math.radians(x) for x in errors]
-
     def advance(self, time_s: float, actuators: Sequence[float]) -> list[Vector]:
-        substeps = self._hardware.start_period(time_s, self._period_s, self._speeds, actuators)
-        path = []
-        for substep, motors in enumerate(substeps):
-            self._time_s = time_s + substep * self._substep_s
-            self._motors_mNm = [
-                motor if wheel.powered(self._time_s) else 0.0
-                for wheel, motor in zip(self._wheels, motors, strict=True)
-            ]
-            self._move()
-            path.append(self.states)
-        self._time_s = round(time_s + self._period_s, 9)
+        body, hardware, motion = self._body, self._hardware, self._body.motion
+        while self._kicks and self._kicks[-1].at_s <= time_s + self._period_s * 1e-6:
+            body.kick([math.radians(x) for x in self._kicks.pop().rate_deg_s])
+        substeps = hardware.start_period(time_s, self._period_s, motion[7:], actuators)
+        path, self.passed_speeds, self._time_s = [], [], time_s
+        for done, commands in enumerate(substeps, 1):
+            body.move(self._time_s, hardware.motors_mNm(self._time_s, commands, motion[7:]))
+            motion, self._time_s = body.motion, time_s + done * self._period_s / SUBSTEPS
+            path.append(self._seen(motion))
+            self.passed_speeds.append(motion[7:])
+        self._time_s = round(self._time_s, 9)
         return path
 
-    def _friction_mNm(self, n: int) -> float:
-        speed = self._speeds[n]
-        stopping_mNm = self._motors_mNm[n] + self._wheel_inertia * speed / MILLI / self._substep_s
-        return self._wheels[n].bearing.friction_mNm(self._time_s, speed, stopping_mNm)
 
-    def _move(self) -> None:
-        """The midpoint rule. For one axis it conserves momentum exactly."""
-        h, hardware, rates = self._substep_s, self._hardware, self._rates
-        inertias, each = hardware.inertias_kg_m2, range(len(rates))
-        on_wheel = [(x - self._friction_mNm(n)) * MILLI for n, x in enumerate(self._motors_mNm)]
-        outside = [torque * MILLI for torque in hardware.outside_mNm(self._time_s)]
-        reaction = hardware.on_body(on_wheel)
-        spins = _plus(self._speeds, hardware.on_wheels(rates), 1.0)  # in space
-        stored = hardware.on_body(spins)
-        momentum = [inertias[n] * rates[n] + self._wheel_inertia * stored[n] for n in each]
+class AxesPlant(_Spacecraft):
+    """For a loop on each of one or three axes. Its states are an angle [deg] and a rate [deg/s].
 
-        def turning(gyroscopic: Vector) -> Vector:
-            return [(outside[n] - reaction[n] - gyroscopic[n]) / inertias[n] for n in each]
+    The angles are four times the modified Rodrigues parameters of the error from the set-point.
+    """
 
-        gyroscopic = _cross(rates, momentum)
-        middle = _plus(rates, turning(gyroscopic), h / 2)
-        momentum = [momentum[n] + h / 2 * (outside[n] - gyroscopic[n]) for n in each]
-        turns = turning(_cross(middle, momentum))
-        halfway = _plus(self._angles, _angle_rates(self._angles, rates), h / 2)
-        self._angles = _plus(self._angles, _angle_rates(halfway, middle), h)
-        self._rates = _plus(rates, turns, h)
-        spins = _plus(spins, on_wheel, h / self._wheel_inertia)
-        self._speeds = _plus(spins, hardware.on_wheels(self._rates), -1.0)
-        # Past half a turn, the same attitude has a shorter description.
-        if (size := sum(x * x for x in self._angles) / 16) > 1:
-            self._angles = [-x / size for x in self._angles]
+    def __init__(
+        self,
+        hardware: Hardware,
+        start: Sequence[float],
+        period_s: float,
+        simulator: Simulator = RigidBody,
+    ) -> None:
+        first = [*from_angles(_in_radians(start[0::2])), *_in_radians(start[1::2])]
+        super().__init__(hardware, first, period_s, simulator)
+        self._count, self._back = len(start), UNTURNED[:]
+
+    def aim(self, setpoint: Sequence[float]) -> None:
+        if not math.isfinite(sum(self.states)):
+            raise PlantError("the simulation has diverged, so it cannot take a new set-point")
+        self._back = conjugate(from_angles(_in_radians(setpoint)))
+
+    def _seen(self, motion: Vector) -> Vector:
+        x, y, z = angles_of(product(self._back, motion[:4]))
+        return list(map(math.degrees, (x, motion[4], y, motion[5], z, motion[6])[: self._count]))
 
 
-def _plus(a: Vector, b: Vector, times: float) -> Vector:
-    return [x + times * y for x, y in zip(a, b, strict=True)]
+class AttitudePlant(_Spacecraft):
+    """Its states are the attitude in a frame that turns at `frame_rate`, and the rate in space."""
+
+    def __init__(
+        self,
+        hardware: Hardware,
+        start: Sequence[float],
+        period_s: float,
+        simulator: Simulator = RigidBody,
+        frame_rate: Sequence[float] = (0, 0, 0),
+    ) -> None:
+        super().__init__(hardware, start, period_s, simulator)
+        self._frame_rate = frame_rate
+
+    def aim(self, setpoint: Sequence[float]) -> None:
+        """The target is no concern of the body's."""
+
+    def _seen(self, motion: Vector) -> Vector:
+        return [*product(turn(self._frame_rate, -self._time_s), motion[:4]), *motion[4:7]]
 
 
-def _cross(a: Vector, b: Vector) -> Vector:
-    if len(a) == 1:
-        return [0.0]
-    return [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]]
-
-
-def _angle_rates(angles: Vector, rates: Vector) -> Vector:
-    size = along = 0.0
-    for angle, rate in zip(angles, rates, strict=True):
-        size, along = size + angle * angle / 16, along + angle * rate / 8
-    rows = zip(angles, rates, _cross(angles, rates), strict=True)
-    return [(1 - size) * rate + across / 2 + along * angle for angle, rate, across in rows]
+def _in_radians(degrees: Sequence[float]) -> Vector:
+    """About three axes. One that the mission does not have stays at rest."""
+    return [math.radians(x) for x in (*degrees, 0, 0)[:3]]

@@ -27,8 +27,9 @@ def is_of_a_flight(path: Path) -> bool:
             return True
         case ".png" if start and not re.search(b"tEXtSoftware\0(safehold|Matplotlib)", start):
             return False
-    log = path.with_suffix(".jsonl")
-    return log.is_file() and is_of_a_flight(log)
+    names = path.stem, path.name.removesuffix(".sky.png")
+    logs = (path.with_name(f"{name}.jsonl") for name in names)
+    return any(log.is_file() and is_of_a_flight(log) for log in logs)
 
 
 class Earlier:

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from safehold_runtime.verdict import Word
 from safehold_sim.flying.pace import Timing
 from safehold_sim.flying.record import Slew
+from safehold_sim.judging.arrivals import Arrival
 from safehold_sim.judging.assumptions import Departure
 
 
@@ -40,6 +41,12 @@ class Outcome:
     wheel_verdicts: dict[str, list[str]] = field(default_factory=dict)
     assumptions_left: tuple[Departure, ...] = ()
     timing: Timing | None = None
+    limits_broken: tuple[str, ...] = ()
+    unguarded_limits_broken: tuple[str, ...] = ()
+    # Of a described spacecraft.
+    extremes: dict[str, float] = field(default_factory=dict)
+    arrivals: tuple[Arrival, ...] = ()
+    sky: Path | None = None
 
     @property
     def verdict(self) -> Word:
@@ -51,7 +58,8 @@ class Outcome:
         return any(one.assumption != "nominal" for one in self.assumptions_left)
 
     def as_json(self) -> dict[str, object]:
-        files = {"log": str(self.log), "plot": self.plot and str(self.plot)}
+        paths = {"log": self.log, "plot": self.plot, "sky": self.sky}
+        files = {key: path and str(path) for key, path in paths.items()}
         fields = asdict(self) | files | {"outside_assumptions": self.outside_assumptions}
         return {"name": self.name, "verdict": self.verdict} | fields
 
@@ -68,8 +76,9 @@ def logged_outcome(log: Path) -> Outcome | None:
         outcome = TypeAdapter(Outcome).validate_python(json.loads(last)["result"])
     except (OSError, ValueError, KeyError):
         return None
-    # The plot is drawn after the log is closed.
-    return outcome if outcome.plot and outcome.plot.exists() else replace(outcome, plot=None)
+    # The pictures are drawn after the log is closed.
+    plot, sky = (path if path and path.exists() else None for path in (outcome.plot, outcome.sky))
+    return replace(outcome, plot=plot, sky=sky)
 
 
 @dataclass(frozen=True)
@@ -87,6 +96,12 @@ class Tally:
     least_margin: float | None
     least_network_share: float | None
     least_settled_network_share: float | None
+    # Of a described spacecraft.
+    least_clearance_deg: float | None
+    top_rate_deg_s: float | None
+    top_wheel_speed_rad_s: float | None
+    longest_arrival_s: float | None
+    targets_missed: int
 
 
 def tallies(outcomes: Sequence[Outcome]) -> list[Tally]:
@@ -104,6 +119,13 @@ def tallies(outcomes: Sequence[Outcome]) -> list[Tally]:
             _least(one.least_margin for one in runs),
             _least(one.network_share for one in runs),
             _least(one.settled_network_share for one in runs),
+            _least(
+                x for one in runs for k, x in one.extremes.items() if k.endswith(".clearance_deg")
+            ),
+            _most(one.extremes.get("rate_deg_s") for one in runs),
+            _most(one.extremes.get("wheel_speed_rad_s") for one in runs),
+            _most(arrival.took_s for one in runs for arrival in one.arrivals),
+            sum(arrival.took_s is None for one in runs for arrival in one.arrivals),
         )
         for name, runs in by_scenario.items()
     ]
@@ -111,6 +133,10 @@ def tallies(outcomes: Sequence[Outcome]) -> list[Tally]:
 
 def _least(values: Iterable[float | None]) -> float | None:
     return min((value for value in values if value is not None), default=None)
+
+
+def _most(values: Iterable[float | None]) -> float | None:
+    return max((value for value in values if value is not None), default=None)
 
 
 def cautions(outcomes: Sequence[Outcome]) -> list[str]:

@@ -14,6 +14,8 @@ from safehold_runtime.console import printable
 from safehold_runtime.events import EventKind, WheelStatus, mode_name
 from safehold_sim.flying.record import Run
 from safehold_sim.flying.track import Array, limits_of
+from safehold_sim.results.motion_plot import draw_motion, panel_count
+from safehold_sim.results.style import STYLE
 from safehold_sim.scenario.schema import CANNOT_TELL
 
 _MARKS = {
@@ -25,17 +27,23 @@ _MARKS = {
 def plot_run(run: Run, verdict: str) -> bytes:
     """A PNG file."""
     trial, plan = run.trial, run.trial.build.plan
-    rows = len(trial.start) + 2 * len(plan.wheels) + 2
+    truth, motion = trial.truth, run.track.motion
+    watched = [n for n, wheel in enumerate(plan.wheels) if wheel.model or not truth]
+    rows = len(trial.start) + (panel_count(run, truth) if truth else 1) + 2 * len(watched) + 1
     times = trial.build.time_s(1) * np.arange(len(run.periods), dtype=np.float64)
-    # Names come from users' files, and a dollar sign in one is not mathematics.
-    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "lines.linewidth": 0.8}):
-        figure = Figure(figsize=(10, 1.6 * rows + 0.6), layout="constrained")
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(10, (1.3 if truth else 1.6) * rows + 0.6), layout="constrained")
         panels = list(figure.subplots(rows, sharex=True))
         title = f"{trial.name}: {verdict} (simulated {trial.plant_name}, {plan.name})"
         figure.suptitle(printable(title))  # a file's name may hold bytes that are not text
         _states(panels, times, run)
-        _actuators(panels[len(trial.start)], times, run)
-        _wheels(panels[len(trial.start) + 1 :], times, run)
+        rest = iter(panels[len(trial.start) :])
+        if truth and motion:
+            draw_motion(rest, times, run, truth, motion)
+        else:
+            _actuators(next(rest), times, run)
+        for index in watched:
+            _wheel(next(rest), next(rest), times, run, index)
         _modes(panels[-1], times, run)
         _shade_slews(panels, run)
         for panel in panels:
@@ -88,21 +96,18 @@ def _actuators(panel: Axes, times: Array, run: Run) -> None:
         panel.step(times, values, where="post", label=_label(signal.name, signal.unit))
 
 
-def _wheels(panels: Sequence[Axes], times: Array, run: Run) -> None:
+def _wheel(speed: Axes, friction: Axes, times: Array, run: Run, index: int) -> None:
     ticks = [period.tick for period in run.periods]
-    for index, wheel in enumerate(run.trial.build.plan.wheels):
-        speed, friction = panels[2 * index : 2 * index + 2]
-        speed.set_ylabel(f"{wheel.name} [rad/s]")
-        speed.plot(times, [t.wheel_speeds[index] if t.states else math.nan for t in ticks])
-        friction.set_ylabel("friction [mNm]")
-        values = [t.wheel_frictions[index] if t.states else math.nan for t in ticks]
-        friction.plot(times, values)
-        for period, event in run.events:
-            if event.kind is EventKind.WHEEL_VERDICT and event.subject == index:
-                label = WheelStatus.from_byte(event.value).label or CANNOT_TELL
-                friction.axvline(times[period], color="black")
-                place = friction.get_xaxis_transform()
-                friction.text(times[period], 1.03, label, transform=place, ha="center")
+    speed.set_ylabel(f"{run.trial.build.plan.wheels[index].name} [rad/s]")
+    speed.plot(times, [t.wheel_speeds[index] if t.states else math.nan for t in ticks])
+    friction.set_ylabel("friction [mNm]")
+    friction.plot(times, [t.wheel_frictions[index] if t.states else math.nan for t in ticks])
+    for period, event in run.events:
+        if event.kind is EventKind.WHEEL_VERDICT and event.subject == index:
+            label = WheelStatus.from_byte(event.value).label or CANNOT_TELL
+            friction.axvline(times[period], color="black")
+            place = friction.get_xaxis_transform()
+            friction.text(times[period], 1.03, label, transform=place, ha="center")
 
 
 def _modes(panel: Axes, times: Array, run: Run) -> None:

@@ -52,8 +52,9 @@ def _page(
         percent=percent,
         cautions=cautions(outcomes),
         slewed=any(one.slews for one in outcomes),
+        limits=trials[0].truth and trials[0].truth.limits,
         totals=tallies(outcomes),
-        shown=[(one, one.plot and one.plot.read_bytes()) for one in shown],
+        shown=[(one, *(x and x.read_bytes() for x in (one.plot, one.sky))) for one in shown],
         descriptions={trial.path.stem: trial.scenario.description for trial in trials},
         hashes=[("evidence", build.plan.evidence_sha256.hex()), ("bundle.bin", build.sha256.hex())],
         tools={

@@ -1,9 +1,10 @@
 """Reads a scenario, and refuses a run of it that would not be flown or judged as it is written."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import cast
 
 from safehold_offline.read.sources import Source
 from safehold_offline.read.syntax import suggest
@@ -11,12 +12,15 @@ from safehold_offline.read.toml import parse_toml, validated
 from safehold_runtime.errors import InputError
 from safehold_runtime.plan import Plan
 from safehold_sim.build import Build
+from safehold_sim.scenario.described import DescribedScenario
 from safehold_sim.scenario.dispersion import Draw
 from safehold_sim.scenario.schema import Scenario, Timed
 from safehold_sim.scenario.trial import BASILISK, BUILT_IN, Trial, chances
 
 MAX_PERIODS = 1_000_000
-_SPACECRAFT_FAULTS = ("friction", "anomaly", "power", "torque")
+_SPACECRAFT_FAULTS = ("friction", "anomaly", "power", "torque", "kick")
+_OF_SLEWS = ("arrives_in_s", "slower_than_unguarded", "slew_network_share", "arrival_deg")
+_OF_LIMITS = ("broken", "unguarded_broken")
 _UNGUARDED = ("unguarded_hard_limits", "unguarded_fine_limits")
 _UNIT_TOLERANCE = 0.01
 
@@ -36,10 +40,13 @@ def read_trials(
     seed = content.get("seed", 0)
     if type(seed) is not int or seed < 0:
         raise InputError(path, "this must be a whole number from 0", "Correct it.", "seed")
+    schema = DescribedScenario if build.mission.spacecraft else Scenario
     for run in runs:
-        draw = Draw(path, chances(seed, run)[2])
+        draw = Draw(path, chances(seed, run).dispersion)
         try:
-            scenario = validated(source, draw.settle(content), Scenario)
+            scenario = cast(
+                Scenario | DescribedScenario, validated(source, draw.settle(content), schema)
+            )
             trial = Trial(path, run, build, scenario, draw.drawn, simulator)
             for mistake in chain(_in_plant(trial), _in_times(trial), _in_expectations(trial)):
                 raise InputError(path, *mistake)
@@ -58,6 +65,9 @@ def _in_plant(trial: Trial) -> _Mistakes:
     needs = {f"faults.{kind}": "spacecraft" for kind in _SPACECRAFT_FAULTS if faults[kind]}
     needs |= {"faults.disturbance": "system"} if faults["disturbance"] else {}
     needs |= {"script.disturbance": "system"} if scenario.script.disturbance else {}
+    if faults["tracker"] and not trial.truth:
+        problem = "this is for a mission with a [spacecraft] table"
+        yield problem, "Use faults.bias on a state.", "faults.tracker"
     if trial.is_own:
         remedy = "Model the fault in the plant, and set it under [parameters]."
         yield from (("your own plant cannot be given this", remedy, place) for place in needs)
@@ -67,12 +77,20 @@ def _in_plant(trial: Trial) -> _Mistakes:
     for place, plant in (needs | {"spacecraft": scenario.spacecraft and "spacecraft"}).items():
         if plant not in (None, scenario.plant):
             way = f'set plant = "{plant}"'
-            if plant == "spacecraft" and not _is_spacecraft(trial.build.plan):
+            if trial.truth:
+                way = "use faults.torque"
+            elif plant == "spacecraft" and not _is_spacecraft(trial.build.plan):
                 way = "model it in a plant of your own, and give that with --plant"
             problem = f"the plant {scenario.plant!r} has no use for this"
             yield problem, f"Remove it, or {way}.", place
-    if scenario.plant == "spacecraft":
+    if trial.truth:
+        if faults["anomaly"] and not trial.truth.craft.friction_scale:
+            remedy = "Give spacecraft.friction_scale, for the size of their wear."
+            yield "the bearings have no friction to wear", remedy, "faults.anomaly"
+        yield from _in_hardware_faults(trial, trial.truth.craft.axis_names)
+    elif scenario.plant == "spacecraft":
         yield from _in_spacecraft(trial)
+        yield from _in_hardware_faults(trial, [loop.name for loop in trial.build.plan.loops])
     elif trial.simulator == BASILISK:
         remedy = 'Set plant = "spacecraft", or leave --plant out.'
         yield "Basilisk simulates only spacecraft", remedy, "plant"
@@ -112,11 +130,21 @@ def _in_spacecraft(trial: Trial) -> _Mistakes:
         if (given := len(getattr(craft, key))) not in (1, count):
             remedy = f"Give one value, or one for each of the mission's {count} {what}."
             yield f"has {given} values", remedy, f"spacecraft.{key}"
+
+
+def _in_hardware_faults(trial: Trial, axes: Sequence[str]) -> _Mistakes:
+    faults, wheels = trial.scenario.faults, [one.name for one in trial.build.plan.wheels]
     for kind in _SPACECRAFT_FAULTS:
-        key, owners = ("loop", plan.loops) if kind == "torque" else ("wheel", plan.wheels)
-        for number, fault in enumerate(getattr(trial.scenario.faults, kind), 1):
-            if (name := getattr(fault, key)) is not None:
-                trial.position(name, [one.name for one in owners], f"faults.{kind}[{number}]")
+        key, owners = ("loop", axes) if kind == "torque" else ("wheel", wheels)
+        for number, fault in enumerate(getattr(faults, kind), 1):
+            if (name := getattr(fault, key, None)) is not None:
+                trial.position(name, owners, f"faults.{kind}[{number}]")
+    for number, push in enumerate(faults.torque, 1):
+        if len(push.mNm) not in (1, 1 if push.loop else len(axes)):
+            remedy = f"Give one, or with no loop, one for each of the {len(axes)} axes."
+            yield f"has {len(push.mNm)} values", remedy, f"faults.torque[{number}].mNm"
+    if faults.kick and len(axes) == 1:
+        yield "this is for a body with three axes", "Use faults.torque.", "faults.kick"
 
 
 def _in_times(trial: Trial) -> _Mistakes:
@@ -131,6 +159,7 @@ def _in_times(trial: Trial) -> _Mistakes:
             yield "these times cannot be kept", remedy, "update"
     lists = {f"faults.{kind}": faults for kind, faults in scenario.faults}
     lists |= {"commands": scenario.commands, "setpoints": scenario.setpoints}
+    lists |= {"targets": scenario.targets} if isinstance(scenario, DescribedScenario) else {}
     entries = {f"{key}[{n}]": x for key in lists for n, x in enumerate(lists[key], 1)}
     places = [*(key for key in lists if lists[key]), *entries]
     for name in scenario.expect.may_have_no_effect:
@@ -161,6 +190,19 @@ def _in_expectations(trial: Trial) -> _Mistakes:
         trial.position(expect.final_mode, plan.modes.mode_names, "expect.final_mode")
     for wheel in expect.verdicts:
         trial.position(wheel, [one.name for one in plan.wheels], "expect.verdicts")
+    if trial.truth:
+        for key in _OF_LIMITS:
+            for name in getattr(expect, key):
+                trial.position(name, trial.truth.limits.names, f"expect.{key}")
+        if expect.broken and expect.hard_limits == "hold":
+            remedy = 'Set hard_limits to "break" or "hold while armed".'
+            yield "the hard limits are expected to hold", remedy, "expect.broken"
+        if expect.longest_slew_s:
+            remedy = "Use arrives_in_s."
+            yield "a change of target does not disarm", remedy, "expect.longest_slew_s"
+    else:
+        for key in sorted(expect.model_fields_set & {*_OF_SLEWS, *_OF_LIMITS}):
+            yield "this is for a mission with a [spacecraft] table", "Remove it.", f"expect.{key}"
     fine = any(loop.fine for loop in trial.build.mission.loops)
     pointless = {
         "the mission has no fine limits": ("fine_limits", "unguarded_fine_limits") * (not fine),

@@ -1,5 +1,6 @@
 """A scenario file: the plant, what goes wrong, and what must come of it."""
 
+from decimal import Decimal
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -12,14 +13,17 @@ from safehold_runtime.wheel import LABELS
 
 CANNOT_TELL = "cannot tell"
 # As the certification report names them. All but "nominal" are the Hard guarantee's.
-ASSUMPTIONS = ("noise", "fault", "nominal", "plant", "between", "actuators", "wheels", "latency")
+ASSUMPTIONS = (
+    *("noise", "fault", "nominal", "plant", "between"),
+    *("actuators", "wheels", "latency", "directions"),
+)
 RESTARTING = ("reset", "damage the bundle")  # the faults after which a board starts afresh
 _CAUSES = [name.lower() for name in (*Finding.__members__, *Restart.__members__)]
 _LARGEST = 1e12
 _NUDGE_S = 1e-8
 
 
-def _one_of(*choices: str) -> AfterValidator:
+def one_of(*choices: str) -> AfterValidator:
     """In any letter case."""
     by_lower_case = {choice.lower(): choice for choice in choices}
 
@@ -35,8 +39,24 @@ def _as_range(count: Any) -> Any:
     return (count, count) if isinstance(count, int) else count
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _up_to(most: Any) -> Any:
+    return (0, most) if isinstance(most, int | float | Decimal) else most
+
+
+def _three(values: tuple[float, ...]) -> tuple[float, ...]:
+    if len(values) != 3:
+        raise ValueError("this must be three numbers, such as [0, 0, 1]")
+    return values
+
+
+def not_zero(values: tuple[float, ...]) -> tuple[float, ...]:
+    if max(map(abs, values)) < 1 / _LARGEST:
+        raise ValueError("this is zero, so it points nowhere")
+    return values
 
 
 def _dotted(table: Any) -> Any:
@@ -61,6 +81,11 @@ Size = Annotated[float, Field(ge=0, le=_LARGEST)]
 Positive = Annotated[float, Field(ge=1 / _LARGEST, le=_LARGEST)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Shares = Annotated[tuple[Share, Share], AfterValidator(_ordered)]
+Numbers = Annotated[tuple[Number, ...], BeforeValidator(as_list)]
+Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
+Vector = Annotated[tuple[Number, ...], AfterValidator(_three)]
+Axis = Annotated[Vector, AfterValidator(not_zero)]
+Seconds = Annotated[tuple[Size, Size], BeforeValidator(_up_to), AfterValidator(_ordered)]
 ByName = Annotated[dict[str, Number], BeforeValidator(_dotted)]
 Series = Annotated[dict[str, tuple[Number, ...]], BeforeValidator(_dotted)]
 Count = Annotated[tuple[int, int], BeforeValidator(_as_range), AfterValidator(_ordered)]
@@ -78,13 +103,43 @@ class Timed(Table):
         return self
 
     def active(self, time_s: float) -> bool:
+        return 0 <= self.age_s(time_s) < self.for_s
+
+    def age_s(self, time_s: float) -> float:
+        """Since it last came."""
         # The nudge has a fault of 0.2 s from 0.1 s over at 0.3 s, whichever way those are rounded.
         age_s = time_s - self.at_s + _NUDGE_S
-        return age_s >= 0 and (age_s % self.every_s if self.every_s else age_s) < self.for_s
+        return age_s % self.every_s if self.every_s and age_s > 0 else age_s
 
 
 class SensorFault(Timed):
-    sends: Annotated[str, _one_of("nan", "nothing", "stale", "frozen")]
+    sends: Annotated[str, one_of("nan", "nothing", "stale", "frozen", "zero")]
+    states: Annotated[Names, Field(min_length=1)] | None = None  # None: all of them
+
+    @model_validator(mode="after")
+    def _parts(self) -> Self:
+        if self.states and self.sends in ("nothing", "stale"):
+            raise ValueError(f'only a whole sample can be {self.sends!r}, so remove "states"')
+        return self
+
+
+class TrackerFault(Timed):
+    """The attitude reads as if turned further, about this axis of the body."""
+
+    axis: Axis = (1, 1, 1)
+    jump_deg: Number = 0
+    drift_deg_s: Number = 0
+
+    @model_validator(mode="after")
+    def _errs(self) -> Self:
+        if not self.model_fields_set & {"jump_deg", "drift_deg_s"}:
+            raise ValueError("this needs jump_deg or drift_deg_s")
+        return self
+
+
+class KickFault(Table):
+    at_s: Size
+    rate_deg_s: Vector  # is added to the body's
 
 
 class BiasFault(Timed):
@@ -93,12 +148,12 @@ class BiasFault(Timed):
 
 
 class LinkFault(Timed):
-    does: Annotated[str, _one_of("corrupt", "repeat", "lose replies", "delay", "break")]
+    does: Annotated[str, one_of("corrupt", "repeat", "lose replies", "delay", "break")]
 
 
 class BoardFault(Table):
     at_s: Size
-    does: Annotated[str, _one_of(*RESTARTING, "flip a bit", "overrun", "stall", "die")]
+    does: Annotated[str, one_of(*RESTARTING, "flip a bit", "overrun", "stall", "die")]
 
 
 class DisturbanceFault(Timed):
@@ -120,11 +175,11 @@ class PowerFault(Timed, OnWheel):
 
 class TorqueFault(Timed):
     loop: str | None = None  # None: about every axis
-    mNm: Number
+    mNm: Numbers  # one, or one for each axis
 
 
 class AnomalyFault(OnWheel):
-    label: Annotated[str, _one_of(*LABELS[1:])]
+    label: Annotated[str, one_of(*LABELS[1:])]
     at_s: Size
     grows_for_s: Size = 0
 
@@ -136,6 +191,8 @@ class Faults(Table):
     anomaly: tuple[AnomalyFault, ...] = ()
     power: tuple[PowerFault, ...] = ()
     torque: tuple[TorqueFault, ...] = ()
+    tracker: tuple[TrackerFault, ...] = ()
+    kick: tuple[KickFault, ...] = ()
     bias: tuple[BiasFault, ...] = ()
     link: tuple[LinkFault, ...] = ()
     board: tuple[BoardFault, ...] = ()
@@ -173,10 +230,10 @@ class Script(Table):
 class Spacecraft(Table):
     """A list has a value for each axis or wheel, or one for all."""
 
-    inertia_kg_m2: Annotated[tuple[Positive, ...], BeforeValidator(_as_list)]
+    inertia_kg_m2: Annotated[tuple[Positive, ...], BeforeValidator(as_list)]
     wheel_inertia_kg_m2: Positive
     motor_limit_mNm: Positive
-    wheel_speed_rad_s: Annotated[tuple[Number, ...], BeforeValidator(_as_list)] = (150,)
+    wheel_speed_rad_s: Numbers = (150,)
     momentum_torque_mNm: Size = 2
     wheels_differ: bool = False
     wheel_axes: tuple[tuple[Number, ...], ...] | None = None
@@ -191,53 +248,70 @@ class WheelNoise(Table):
 
 
 class ExpectedEvent(Table):
-    event: Annotated[str, _one_of(*(kind.name.lower() for kind in EventKind))]
-    cause: Annotated[str, _one_of(*_CAUSES)] | None = None
+    event: Annotated[str, one_of(*(kind.name.lower() for kind in EventKind))]
+    cause: Annotated[str, one_of(*_CAUSES)] | None = None
     from_s: Size = 0
     until_s: Size = _LARGEST
 
 
 class Expect(Table):
-    hard_limits: Annotated[str, _one_of("hold", "hold while armed", "break")] = "hold"
-    fine_limits: Annotated[str, _one_of("hold", "break")] | None = None
-    unguarded_hard_limits: Annotated[str, _one_of("hold", "break")] | None = None
-    unguarded_fine_limits: Annotated[str, _one_of("hold", "break")] | None = None
+    hard_limits: Annotated[str, one_of("hold", "hold while armed", "break")] = "hold"
+    fine_limits: Annotated[str, one_of("hold", "break")] | None = None
+    unguarded_hard_limits: Annotated[str, one_of("hold", "break")] | None = None
+    unguarded_fine_limits: Annotated[str, one_of("hold", "break")] | None = None
     network_share: Shares | None = None
     settled_network_share: Shares | None = None
     longest_slew_s: Positive | None = None
     trips: Count | None = None
     disarms: Count | None = None
     missed_deadlines: Count | None = None
-    stays_within: Annotated[str, _one_of("fault", "nominal")] | None = None
-    leaves: tuple[Annotated[str, _one_of(*ASSUMPTIONS)], ...] = ()
+    stays_within: Annotated[str, one_of("fault", "nominal")] | None = None
+    leaves: tuple[Annotated[str, one_of(*ASSUMPTIONS)], ...] = ()
     modes: tuple[str, ...] = ()
     final_mode: str | None = None
-    ends: Annotated[str, _one_of("armed", "disarmed", "either", "never armed")] | None = None
-    may_have_no_effect: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
-    verdicts: dict[str, tuple[Annotated[str, _one_of(*LABELS, CANNOT_TELL)], ...]] = Field(
+    ends: Annotated[str, one_of("armed", "disarmed", "either", "never armed")] | None = None
+    may_have_no_effect: Names = ()
+    verdicts: dict[str, tuple[Annotated[str, one_of(*LABELS, CANNOT_TELL)], ...]] = Field(
         default_factory=dict
     )
     events: tuple[ExpectedEvent, ...] = ()
+    # Of a described spacecraft.
+    broken: Names = ()
+    unguarded_broken: Names = ()
+    arrival_deg: Positive = 1
+    arrives_in_s: Seconds | None = None
+    slower_than_unguarded: Size | None = None
+    slew_network_share: Shares | None = None
+
+    @property
+    def flies_unguarded(self) -> bool:
+        limits = self.unguarded_hard_limits or self.unguarded_fine_limits or self.unguarded_broken
+        return bool(limits) or self.slower_than_unguarded is not None
 
     def allows_no_effect(self, place: str) -> bool:
         """An entry such as `commands[2]` is named alone, or with all of its list."""
         return any(one in self.may_have_no_effect for one in (place, place.partition("[")[0]))
 
 
-class Scenario(Table):
+class AnyScenario(Table):
     format: Format
     description: str = ""
-    plant: Annotated[str, _one_of("system", "spacecraft")] = "system"
     seed: Annotated[int, Field(ge=0)] = 0
     duration_s: Positive
-    start: ByName = Field(default_factory=dict)
     latency: Latency | None = None  # None: the mission's
-    spacecraft: Spacecraft | None = None
     parameters: dict[str, Number] = Field(default_factory=dict)  # for a user's own plant
-    wheel_noise: WheelNoise = WheelNoise()
     faults: Faults = Faults()
     script: Script = Script()
     commands: tuple[Command, ...] = ()
     setpoints: tuple[Setpoint, ...] = ()
     update: Update | None = None
     expect: Expect = Expect()
+
+
+class Scenario(AnyScenario):
+    """For a mission that states its own loops."""
+
+    plant: Annotated[str, one_of("system", "spacecraft")] = "system"
+    start: ByName = Field(default_factory=dict)
+    spacecraft: Spacecraft | None = None
+    wheel_noise: WheelNoise = WheelNoise()

@@ -13,7 +13,9 @@ from safehold_offline.model.mission import Latency
 from safehold_offline.read.syntax import suggest
 from safehold_runtime.errors import InputError
 from safehold_sim.build import Build
+from safehold_sim.scenario.described import DescribedScenario
 from safehold_sim.scenario.schema import BiasFault, DisturbanceFault, Scenario, Spacecraft
+from safehold_sim.scenario.truth import Truth, truth_of
 
 BUILT_IN, BASILISK = "built-in", "basilisk"
 _LONGEST_LATENCY = 100  # periods
@@ -34,7 +36,7 @@ class Trial:
     path: Path
     run: int | None  # its number in a campaign
     build: Build
-    scenario: Scenario
+    scenario: Scenario | DescribedScenario
     drawn: dict[str, object]
     simulator: str
 
@@ -44,11 +46,18 @@ class Trial:
         self.name = self.path.stem + ("" if self.run is None else f"-{self.run:04d}")
         self.is_own = self.simulator not in (BUILT_IN, BASILISK)  # a user's FILE.py:NAME
         self.plant_name = scenario.plant if self.simulator == BUILT_IN else self.simulator
-        self.craft: Spacecraft | None = None if self.is_own else scenario.spacecraft
         self.periods = self.period_at(scenario.duration_s)
         initial = (ends for loop in build.mission.loops for ends in loop.system.initial.ranges)
         middle = [float(low + high) / 2 for low, high in initial]
-        self.start = self._changed(middle, scenario.start, states, "start")
+        self.craft: Spacecraft | None = None  # as a scenario for loops states it
+        self.truth: Truth | None = None  # of a spacecraft that the mission describes
+        if isinstance(scenario, Scenario):
+            self.craft = None if self.is_own else scenario.spacecraft
+            self.start = self._changed(middle, scenario.start, states, "start")
+        elif described := build.mission.spacecraft:
+            random = chances(scenario.seed, self.run).truth
+            self.truth = truth_of(self.path, described, scenario, random, self.period_at)
+            self.start = tuple(middle)
         self.commands = self._commands()
         self.board_faults = {self.period_at(one.at_s): one.does for one in scenario.faults.board}
         if len(self.board_faults) < len(scenario.faults.board):
@@ -56,6 +65,10 @@ class Trial:
             raise InputError(self.path, problem, "Move one a period later.", "faults.board")
         self.disturbances = self._placed(scenario.faults.disturbance, disturbances, "disturbance")
         self.biases = self._placed(scenario.faults.bias, build.sensor_names, "bias")
+        self.spoilt = [
+            (self._struck(one.states, f"faults.sensor[{n}].states"), one)
+            for n, one in enumerate(scenario.faults.sensor, 1)
+        ]
         self.latency = self._latency()  # the plant's, which may not be the mission's
         self.late_periods, late_us = divmod(self.latency.total_us, build.plan.period_us)
         self.late_share = late_us / build.plan.period_us  # of one more period
@@ -96,6 +109,17 @@ class Trial:
         numbered = enumerate(faults, 1)
         return [(self.position(x.name, names, f"faults.{kind}[{n}]"), x) for n, x in numbered]
 
+    def _struck(self, named: Sequence[str] | None, place: str) -> list[int]:
+        """Among the sensors' values. A name such as `rate` stands for all that start with it."""
+        names, states = self.build.sensor_names, len(self.build.sample_names)
+        if named is None:
+            whole = range(len(names) if self.truth else states)
+            return [n for n in whole if not (self.truth and names[n].startswith("target."))]
+        groups = [name.partition(".")[0] for name in names]
+        for name in named:
+            self.position(name, list(dict.fromkeys(groups + names)), place)
+        return [n for n, name in enumerate(names) if name in named or groups[n] in named]
+
     def _commands(self) -> dict[int, int]:
         """Their codes, by period."""
         codes: dict[int, int] = {}
@@ -129,8 +153,8 @@ class Trial:
         for number, change in enumerate(self.scenario.setpoints, 1):
             place, period = f"setpoints[{number}]", self.period_at(change.at_s)
             if not names:
-                problem = "the mission has no set-point"
-                raise InputError(self.path, problem, "Name its values in the mission.", place)
+                remedy = "Use [[targets]]." if self.truth else "Name its values in the mission."
+                raise InputError(self.path, "the mission has no set-point", remedy, place)
             values = self._changed(last, change.to, names, f"{place}.to")
             shift = self._changed([0.0] * len(states), change.shift, states, f"{place}.shift")
             if period <= next(reversed(aims), -1):
@@ -149,6 +173,13 @@ class Trial:
         return aims
 
 
-def chances(seed: int, run: int | None) -> list[Generator]:
-    """For the plant, for the sensors, and for the scenario's dispersed values."""
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(run or 0,))).spawn(3)
+class Chances(NamedTuple):
+    plant: Generator
+    sensors: Generator
+    dispersion: Generator
+    truth: Generator
+
+
+def chances(seed: int, run: int | None) -> Chances:
+    root = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(run or 0,)))
+    return Chances(*root.spawn(len(Chances._fields)))
