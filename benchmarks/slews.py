@@ -198,7 +198,7 @@ def slewing_at_random(craft, runs, seed):
 
 
 def watch(path=None):
-    """Each sensor freezes at a time of its run's own. The body is then turning at 0.2 deg/s or more."""
+    """A sensor freezes at a random time, if the body then turns at 0.2 deg/s or more."""
     craft, runs = chosen(path), 1000
     policy, period_s = own_policy(craft.plan), float(craft.craft.period)
     yield "fault", "runs", "disarmed", "slowest, s", "least rate, deg/s"

@@ -246,7 +246,7 @@ def test_slip(tube):
 
 
 def test_error_loop(tube):
-    """One axis, in fine steps, with each input at its bound and of the worst sign for each output."""
+    """One axis, in fine steps, with each input at its bound and of the worst sign."""
     craft, design, fine = tube.craft, tube.design, 20
     period, periods, seen = (
         craft.period,
@@ -327,7 +327,7 @@ def test_null_momentum(guarded, tube):
 
 
 def test_gyro(guarded, tube):
-    """Friction and outside torque change sign in mid-period, which the trapezoid rule cannot see."""
+    """Friction and outside torque change sign in mid-period, unseen by the trapezoid rule."""
     craft, geometry, watched = tube.craft, tube.geometry, tube.watched
     period, late = craft.period, craft.latency
 

@@ -97,6 +97,16 @@ def test_likewise_for_the_reference_spacecraft():
     assert_slews_well(guarded(Source.at(SHARED / "cases/spacecraft/mission.toml")))
 
 
+def test_sliding_along_a_cone_does_not_chatter():
+    craft, sent, own = member("12U"), [], []
+    flights = past_the_cone(craft, [-15], errors=0)
+    for _ in range(240):
+        flights.period(own_policy(craft.plan))
+        sent, own = [*sent, flights.pending[0]], [*own, flights.guards.own[0]]
+    assert 2 <= np.count_nonzero(np.diff(own[5:])) <= 4
+    assert np.abs(np.diff(sent[5:], axis=0)).max(axis=1).sum() < 30
+
+
 def test_the_tests_boards_are_the_real_one():
     craft = member("12U")
     many, one = (past_the_cone(craft, [-15]) for _ in range(2))

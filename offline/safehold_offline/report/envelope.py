@@ -44,7 +44,7 @@ def _cone(panel: Axes, cone: Cone) -> None:
 def _approach(panel: Axes, craft: Spacecraft, figures: SlewFigures) -> None:
     limit, rates = math.degrees(craft.rate_limit), np.linspace(0, figures.top_rate_deg_s, 60)
     nearest = max(figures.free_beyond_deg.values(), default=0.0)
-    needed = nearest + rates * (rates / figures.braking_deg_s2 / 2 + 1.5 * float(craft.period))
+    needed = nearest + rates * (rates / figures.braking_deg_s2 / 2 + figures.lead_s)
     left, right = -0.15 * needed[-1], 1.5 * needed[-1]
     if not craft.cones:
         left, needed = 0.0, 0 * needed

@@ -7,6 +7,7 @@ from fractions import Fraction
 
 from safehold_offline.check.spacecraft.guard import budget_of
 from safehold_offline.check.spacecraft.recovery import Recovery
+from safehold_offline.check.spacecraft.steering import NEARLY
 from safehold_offline.check.spacecraft.tube import Tube
 from safehold_offline.model.rational import DEGREE
 from safehold_offline.model.spacecraft import MILLI
@@ -19,6 +20,7 @@ class SlewFigures:
     top_rate_deg_s: float  # that the guard lets a policy reach
     top_acceleration_deg_s2: float
     braking_deg_s2: float
+    lead_s: float  # at its rate, the body must be this much further from a cone than it brakes in
     tube_deg: float
     free_beyond_deg: dict[str, float]  # by cone: the policy may rest this far from its edge
     momentum_budget_mNms: float
@@ -35,14 +37,17 @@ def slew_figures(tube: Tube, *, recovers: bool, inertia_percent: int | None) -> 
     craft, design, spare = tube.craft, tube.design, len(tube.craft.wheels) > 3
     moving = any(cone.direction_rate for cone in craft.cones)
     free = {
-        cone.name: _up(Fraction(math.acos(own.soft - 1) - cone.clearance) / DEGREE[0])
+        cone.name: _up(Fraction(math.acos(own.slide - 1) - cone.clearance) / DEGREE[0])
         for cone, own in zip(craft.cones, design.cones, strict=True)
     }
     budget = budget_of(craft, design) / MILLI
     return SlewFigures(
-        top_rate_deg_s=_down(design.top_rate / DEGREE[1]),
+        top_rate_deg_s=_down(NEARLY * design.top_rate / DEGREE[1]),
         top_acceleration_deg_s2=_down(design.acceleration / DEGREE[1]),
         braking_deg_s2=_down(design.braking / craft.period / DEGREE[1]),
+        lead_s=_up(
+            2 * (design.arc_slope * craft.period * design.own_acceleration + design.arc_base)
+        ),
         tube_deg=_up(tube.margin / DEGREE[0]),
         free_beyond_deg=free,
         momentum_budget_mNms=float(budget) if craft.momentum_budget else _down(budget),

@@ -66,7 +66,7 @@ def motor_limits_mNm(craft: Spacecraft) -> Exact:
 
 
 def cutoff_speeds(craft: Spacecraft) -> Exact:
-    """While disarmed, a wheel that reads faster is not sped up. That leaves room for two commands."""
+    """While disarmed, a wheel that reads faster is not sped up. Two commands may yet act."""
     ahead = craft.period + craft.latency
     return exact(
         max(
@@ -138,7 +138,7 @@ class _Guard:
         self.views = [self._view(n, directions) for n in range(len(craft.cones))]
         self._steer_null_space()
         slider = Slider(builder, design, craft.period, self.start_rate, self.views)
-        retreat = slider.along_cones(exact([0, 0, 0]), design.exit_rate)
+        retreat, _ = slider.along_cones(exact([0, 0, 0]), design.exit_rate)
         level, own = self._with_policy(wanted_mNm, acted, slider)
         stop = self._with_fallback(slider.within_reach(retreat, "stop"), retreat)
         self._recover(retreat)
@@ -280,9 +280,11 @@ class _Guard:
             builder, craft, self.geometry, design, wanted_mNm, self.gyroscopic
         )
         own_rate, own = self._test(self.start_rate + craft.period * builder.lets(asked), own=True)
-        bent = slider.within_reach(slider.along_cones(own_rate, NEARLY * design.top_rate), "slide")
-        bent_rate, slide = self._test(bent, own=False)
-        rate = builder.name("end_rate", builder.select(own, own_rate, bent_rate))
+        aim, changed = slider.along_cones(own_rate, NEARLY * design.top_rate)
+        bent_rate, slide = self._test(slider.within_reach(aim, "slide"), own=False)
+        # Sliding takes over as soon as it differs. To wait for the test would make the two chatter.
+        unbent = builder.greatest(own, builder.least(changed, -slide))
+        rate = builder.name("end_rate", builder.select(unbent, own_rate, bent_rate))
         acceleration = self._acceleration(rate)
         motors, sent = self._accelerate(
             "policy", Latch(self.start, self.start_rate, rate, acceleration, 0, 1)
@@ -290,7 +292,7 @@ class _Guard:
         # Two float32 of this size that differ do so by far more than a square could lose.
         cut = builder.lets(motors - sent)
         too_hard = builder.length(acceleration) - design.acceleration
-        return builder.greatest(builder.least(own, slide), too_hard, cut @ cut, 1 - acted), own
+        return builder.greatest(builder.least(own, slide), too_hard, cut @ cut, 1 - acted), unbent
 
     def _with_fallback(self, stop_rate: Scalars, retreat: Scalars) -> Scalar:
         """Follows the reference, unless it latches a stop of its own. Returns that stop's test."""

@@ -61,7 +61,7 @@ class Recovery:
 
     @cached_property
     def first_null(self) -> Fraction:
-        """The null momentum from which it may start, as nothing steers that until a command acts."""
+        """The null momentum at the start. Nothing steers it until a command acts."""
         return self.tube.design.recovery_null - self.tube.craft.latency * self.tube.null_speed
 
     def inequalities(self) -> Iterator[Inequality]:

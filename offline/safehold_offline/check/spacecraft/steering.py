@@ -80,12 +80,14 @@ class Slider:
             most = builder.let(room - seconds * (builder.greatest(bend, 0) * Fraction(1, 2)))
             self._walls.append((normal, most, builder.greatest(normal @ normal, _NUDGE**2)))
 
-    def along_cones(self, wanted: Scalars, fastest: Fraction) -> Scalars:
-        builder = self._builder
+    def along_cones(self, wanted: Scalars, fastest: Fraction) -> tuple[Scalars, Scalar]:
+        """And a value that is above 0 if it had to be changed."""
+        builder, pushes = self._builder, []
         for normal, most, square in self._walls:
-            push = builder.greatest(wanted @ normal - most, 0) / square
+            pushes.append(push := builder.greatest(wanted @ normal - most, 0) / square)
             wanted = builder.lets(wanted - builder.least(push, self._top / _NUDGE) * normal)
-        return builder.lets(builder.trim(wanted, fastest))
+        changed = builder.greatest(*pushes, builder.length(wanted) - fastest)
+        return builder.lets(builder.trim(wanted, fastest)), changed
 
     def within_reach(self, wanted: Scalars, name: str) -> Scalars:
         """The rate at the period's end, on the way to the one wanted."""
