@@ -2,7 +2,7 @@
 
 Usage: figures.py [diagrams] [sets] [wheel]     (all by default; `diagrams` needs Graphviz)
 
-continuous.svg is written by hand, and cactus.svg comes from circuits.py.
+continuous.svg and tube.svg are written by hand, and cactus.svg comes from circuits.py.
 """
 
 import io

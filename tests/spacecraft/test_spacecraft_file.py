@@ -1,11 +1,13 @@
 """`certify` on descriptions of spacecraft, good and bad."""
 
+from pathlib import Path
+
 import pytest
 
 from safehold_offline.read.mission import read_mission
 from safehold_offline.read.sources import Source
 from support.command import assert_bad_input, in_process
-from support.spacecraft import TRACKER, Description
+from support.spacecraft import TRACKER, Description, guarded
 
 INERTIA = "[[0.28, 0.01, -0.012], [0.01, 0.31, 0.008], [-0.012, 0.008, 0.21]]"
 ALL_ROUND = "\n".join(
@@ -97,3 +99,10 @@ def test_a_period_too_slow_gets_figures_that_prove(tmp_path):
     checked = in_process("check", tmp_path / "out")
     budget = run.json["guard"]["momentum_budget_mNms"]
     assert checked.code == 0 and f"The momentum budget is {budget:g} mNms." in checked.out
+
+
+def test_the_manuals_example_has_a_guard():
+    page = (Path(__file__).parents[2] / "docs/spacecraft.md").read_text()
+    text = page.partition("```toml\n")[2].partition("```")[0]
+    files = {"mission.toml": text.encode(), "policy.onnx": Description().law()}
+    assert guarded(Source("mission.toml", None, files), best=False).tube.margin < 0.05
