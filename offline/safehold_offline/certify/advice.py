@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from safehold_offline.barrier.guard.advice import Advice, advise, knobs
 from safehold_offline.check.claims.claim import Claim
@@ -16,6 +18,9 @@ from safehold_offline.read.mission_head import MissionFiles
 from safehold_offline.read.sources import Source
 from safehold_offline.read.toml import parse_toml
 from safehold_offline.search.prover import Failure
+
+if TYPE_CHECKING:
+    from safehold_offline.spacecraft.advice import Proves
 
 _log = logging.getLogger("safehold")
 _ADVICE_SECONDS = 180.0
@@ -43,7 +48,18 @@ def unbounded_tachometers(mission: Mission) -> Iterator[str]:
             )
 
 
-def spacecraft_advice(source: Source, workers: Workers, deadline: Deadline) -> list[Advice]:
+def hold_advice(
+    source: Source, workers: Workers, deadline: Deadline, *, fine: bool
+) -> list[Advice]:
+    from safehold_offline.spacecraft.hold.derive import hold_proves
+
+    found = spacecraft_advice(source, workers, deadline, partial(hold_proves, fine=fine))
+    return [replace(one, guarantee="Fine") if fine else one for one in found]
+
+
+def spacecraft_advice(
+    source: Source, workers: Workers, deadline: Deadline, proves: "Proves | None" = None
+) -> list[Advice]:
     from safehold_offline.spacecraft import advice
 
     _log.info("Searching for figures that would prove")
@@ -51,7 +67,8 @@ def spacecraft_advice(source: Source, workers: Workers, deadline: Deadline) -> l
     limit, found = deadline.within(1.2 * patience.remaining), []
     for tried in (list(advice.knobs(content)), [advice.every_knob(content)]):
         jobs = [
-            partial(advice.advise, source, content, x, advice.slew_proves, patience) for x in tried
+            partial(advice.advise, source, content, x, proves or advice.slew_proves, patience)
+            for x in tried
         ]
         if found := [one for one in workers.map(jobs, limit) if isinstance(one, Advice)]:
             break
@@ -68,6 +85,9 @@ def search_advice(
 ) -> list[Advice]:
     """For each loop with a required claim of its guard that is not proved."""
     mission, jobs = files.mission, []
+    if mission.holds:
+        groups = {x.group for x in failures if x.required and x.family in ("guard", "hold")}
+        return hold_advice(source, workers, deadline, fine="hard" not in groups) if groups else []
     if any(claim.family == "slew" and claim.group == "hard" for claim in failures):
         return spacecraft_advice(source, workers, deadline)
     patience = deadline.share(1 / 2).within(_ADVICE_SECONDS)

@@ -34,6 +34,7 @@ from safehold_offline.read.mission import read_mission_files
 from safehold_offline.read.mission_head import MissionFiles
 from safehold_offline.read.onnx import read_onnx
 from safehold_offline.read.sources import Source
+from safehold_offline.read.toml import parse_toml
 from safehold_offline.report.certification import Certification, FoundGuard, Outcome
 from safehold_offline.report.junit import JUNIT, junit_xml
 from safehold_offline.report.output.proofs import proof_folder
@@ -51,6 +52,7 @@ from safehold_runtime.sections import Reader, written
 
 if TYPE_CHECKING:
     from safehold_offline.report.figures import SlewFigures
+    from safehold_offline.report.hold import HoldFigures
 
 _log = logging.getLogger("safehold")
 _PLOTS_SECONDS = 2.0
@@ -72,15 +74,21 @@ def certify_mission(
     Proofs are kept in `cache`, by default `out`/cache. No worker is ever given the key.
     """
     source = Source.at(path)
-    files = read_mission_files(source)
+    files, underived = read_mission_files(source), None
+    if files.mission.holds:
+        from safehold_offline.spacecraft.hold.derive import derived
+
+        found = derived(source, parse_toml(source), deadline)
+        files, underived = (files, found) if isinstance(found, Unknown) else (found, None)
     inputs = Evidence("certify", (source.name,), dict(source.kept), {})
     _require_flyable(path, files)
     require_runs(files.modes.design, files.modes_path)
-    pairs = require_recorded_actions(files.policy, files.mission.loops) if files.policy else 0
+    acted_on = files.mission.loops if files.mission.policy else ()
+    pairs = require_recorded_actions(files.policy, acted_on) if files.policy else 0
     with proof_folder(out, certifying=True) as folder:
         with workers_for(jobs, scheduler, deadline) as workers:
             run = _Run(files, workers, Cache(cache or out / "cache"), deadline, seed)
-            plan, evidence = run.settle(inputs)
+            plan, evidence = run.settle(inputs, underived)
             result = run.certification(source, out, plan)
         flight_files = _flight_files(plan, key) if plan else {}
         result = replace(
@@ -111,9 +119,11 @@ class _Run:
     def failures(self) -> dict[Claim, Failure]:
         return {claim: why for claim in self.claims if (why := self.schedule.failure(claim))}
 
-    def settle(self, inputs: Evidence) -> tuple[Plan | None, Evidence]:
+    def settle(self, inputs: Evidence, underived: Unknown | None) -> tuple[Plan | None, Evidence]:
         """Search, and check. A claim that the checker rejects is left out of the next plan."""
         self.schedule.run(list(provers_of(self.claims, self.files)))
+        if self.mission.holds:
+            self._restate_for_hold(underived)
         while made := self._claims_to_pack():
             try:
                 plan, evidence = pack(self.mission, made, inputs)
@@ -130,6 +140,15 @@ class _Run:
         self._check_apart()
         required = (why.word for claim, why in self.failures.items() if claim.required)
         return None, inputs.stating(overall(required))
+
+    def _restate_for_hold(self, underived: Unknown | None) -> None:
+        """A derived loop allows more than the spacecraft can do, so it refutes nothing."""
+        for claim, why in self.failures.items():
+            if underived and claim.name == "hold.plant":
+                self.schedule.withdraw(claim, underived)
+            elif isinstance(why, Refuted) and isinstance(claim, GuardClaim):
+                reason = f"it fails in the derived loop. {why.counterexample.text}"
+                self.schedule.withdraw(claim, Unknown(reason))
 
     def _claims_to_pack(self) -> dict[Claim, Parts]:
         """None, if one that is required has no proof."""
@@ -182,7 +201,17 @@ class _Run:
             properties=[one.meaning for one in files.modes.design.properties],
             mode_assumptions=files.modes.design.assumptions,
             slew=self._slew(),
+            hold=self._hold() if plan else None,
         )
+
+    def _hold(self) -> "HoldFigures | None":
+        if not ((craft := self.mission.spacecraft) and (design := self.mission.hold)):
+            return None
+        from safehold_offline.report.hold import hold_figures
+        from safehold_offline.spacecraft.prover import inertia_limit
+
+        first = next(claim for claim in self.claims if claim.family == "hold")
+        return hold_figures(craft, design, inertia_limit(self.schedule.parts(first)))
 
     def _slew(self) -> "SlewFigures | None":
         claims, craft = [x for x in self.claims if x.family == "slew"], self.mission.spacecraft
@@ -252,9 +281,9 @@ def _require_flyable(path: Path, files: MissionFiles) -> None:
         require_agreement(network, read_onnx(network))
     mission = files.mission
     graphs: list[Graph] = [mission.actuators.stage] if mission.loops else []
-    if (policy := files.policy) and mission.policy:
+    if policy := files.policy:
         require_agreement(policy.source, policy.network, output=policy.output)
-        graphs.append(mission.policy)
+    graphs += [mission.policy] if mission.policy else []
     graphs += [one.graph for loop in mission.loops for one in (loop.network, loop.fallback)]
     for graph in graphs:
         try:

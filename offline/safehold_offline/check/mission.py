@@ -33,7 +33,11 @@ def check_mission(payload: bytes, evidence: Evidence) -> list[Checked]:
         raise Mismatched(f"the bundle claims {unknown[0]!r}, which is no claim of its mission")
     if plan.fine and not (mission.loops and all(loop.fine for loop in mission.loops)):
         raise Mismatched("the bundle claims the Fine guarantee, but its mission has no fine limits")
-    owed = (x for x in claims if x.required or x.name in plan.claims or x.relied_on(aboard))
+    owed = [x for x in claims if x.required or x.name in plan.claims or x.relied_on(aboard)]
+    if plan.shield and not any("shield" in claim.flown(aboard) for claim in owed):
+        raise Mismatched("the bundle has a shield that no claim of its mission covers")
+    if plan.watch and mission.spacecraft:  # it can only disarm, which their claims rule out
+        raise Mismatched("the bundle has a watch that no claim of its mission covers")
     return [_check(claim, mission, aboard, evidence) for claim in owed]
 
 

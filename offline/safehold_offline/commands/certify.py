@@ -81,10 +81,10 @@ def describe(result: "Certification") -> str:
         lines.append(
             "An earlier search left optional claims unknown. A longer --timeout tries again."
         )
-    if result.slew:
-        from safehold_offline.report.spacecraft import findings
+    if result.slew or result.hold:
+        from safehold_offline.report.wording import findings
 
-        lines += [*findings(result.slew), ""]
+        lines += [*findings(result), ""]
     if result.needs:
         lines.append(str(result.needs))
     if result.verdict is Word.PROVED and result.lacks_fine:
@@ -113,8 +113,8 @@ def as_fields(result: "Certification") -> dict[str, object]:
     fields["advice"] = [asdict(one) for one in result.advice]
     fields["warnings"] = list(result.warnings)
     fields["needs"] = result.needs and asdict(result.needs)
-    if result.slew:
-        fields["guard"] = asdict(result.slew)
+    if figures := result.slew or result.hold:
+        fields["guard"] = asdict(figures)
     if result.verdict is Word.UNKNOWN:
         undecided = [one for one in result.outcomes if one.claim.required and one.detail]
         first = max(undecided, key=lambda one: one.tried)

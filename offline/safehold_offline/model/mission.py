@@ -12,7 +12,9 @@ from safehold_runtime.plan import Actuators, Controller, ModeLogic, Wheel
 from safehold_runtime.signals import Ranges, Signal
 
 if TYPE_CHECKING:
+    from safehold_offline.model.barrier import Frame
     from safehold_offline.model.continuous import Continuous
+    from safehold_offline.model.hold import HoldDesign
     from safehold_offline.model.spacecraft import Spacecraft
 
 Shape = Literal["auto", "quadratic", "relu", "mixed"]
@@ -28,6 +30,7 @@ class Limits:
     box: Box  # their limits, which the state stays strictly within
     between_samples: Graph  # exact, and constant: how far each can stray between samples
     barrier: Shape  # of the barrier to look for
+    suggested: "Frame | None" = None  # an ellipsoid for the search to try first
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,11 +132,16 @@ class Mission:
     policy: Graph | None = None  # see `Plan.policy`
     wheel_axes: tuple[tuple[float, ...], ...] | None = None  # by wheel and command, if allocated
     mode_counters: tuple[range, ...] = ()  # see `FlightModes.counters`
-    spacecraft: "Spacecraft | None" = None  # with no loops, the slew guard is designed for it
+    spacecraft: "Spacecraft | None" = None  # unless it holds, the slew guard is designed for it
+    hold: "HoldDesign | None" = None  # the loops of a hold are derived from this
 
     @property
     def period_s(self) -> Fraction:
         return Fraction(self.period_us, 10**6)
+
+    @property
+    def holds(self) -> bool:
+        return bool(self.spacecraft and self.spacecraft.hold)
 
     @property
     def has_allowances(self) -> bool:

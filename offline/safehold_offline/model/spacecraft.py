@@ -23,6 +23,7 @@ class ReactionWheel:
     torque_error: Fraction
     speed_error: Fraction
     alignment_error: Fraction
+    viscous_friction: Fraction = Fraction(0)  # for each rad/s; a hold's board compensates it
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,16 @@ class Cone:
 
 
 @dataclass(frozen=True)
+class FineHold:
+    """Tighter limits, which hold while the network drives and the torques are within these."""
+
+    hold: Fraction
+    rate_limit: Fraction
+    outside_torque: Fraction
+    torque_error: Fraction  # of each wheel
+
+
+@dataclass(frozen=True)
 class Spacecraft:
     period: Fraction
     latency: Fraction  # from the instant of a sample until its command acts; at most a period
@@ -54,6 +65,8 @@ class Spacecraft:
     rate_limit: Fraction
     cones: tuple[Cone, ...]
     policy_every: int = 1  # periods
+    hold: Fraction | None = None  # from the target, about each axis; in place of cones
+    fine: FineHold | None = None
 
     @property
     def axes(self) -> Exact:

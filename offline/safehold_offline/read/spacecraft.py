@@ -10,9 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from safehold_offline.model.rational import DEGREE, exact, is_definite, unit
-from safehold_offline.model.spacecraft import MILLI, Cone, ReactionWheel, Spacecraft, Vector
+from safehold_offline.model.spacecraft import (
+    MILLI,
+    Cone,
+    FineHold,
+    ReactionWheel,
+    Spacecraft,
+    Vector,
+)
 from safehold_offline.read.expression import require_name
-from safehold_offline.read.spacecraft_file import MAX_CONES, ConeTable, SpacecraftFile
+from safehold_offline.read.spacecraft_file import MAX_CONES, ConeTable, FineTable, SpacecraftFile
 from safehold_runtime.errors import InputError
 from safehold_runtime.signals import MAX_SIGNALS
 
@@ -21,6 +28,7 @@ _IDENTITY = exact(np.eye(3, dtype=int).tolist())
 _FLAT = Fraction(1, 100)  # by which rounded moments of a flat body may miss the triangle inequality
 _LEAST_SPAN = Fraction(1, 10**4)  # of the wheels' axes, squared, in any direction
 _FASTEST_DEG_S = 360
+_OUTSIDE, _VISCOUS = "outside_torque_mNm", "viscous_friction_mNm_s_rad"
 _MOST_HELD = 10_000  # periods
 _Mistakes = Iterator[tuple[str, str, str]]  # each a problem, its remedy and its place
 
@@ -54,7 +62,11 @@ def read_spacecraft(path: Path, file: SpacecraftFile, kinds: Iterable[str] = ())
         rate_limit=limits.rate_deg_s * DEGREE[0],
         cones=tuple(_with_widest_direction(cone, cones) for cone in cones),
         policy_every=int(every),
+        hold=limits.hold_deg and limits.hold_deg * DEGREE[0],
+        fine=_fine(limits.fine) if limits.fine else None,
     )
+    for mistake in _in_hold(file) if craft.hold else _in_slew(file, craft):
+        raise InputError(path, *mistake)
     for check in (_in_inertia, _in_wheels, _in_limits, _in_cones):
         for mistake in check(craft):
             raise InputError(path, *mistake)
@@ -85,7 +97,13 @@ def _wheel(path: Path, file: SpacecraftFile, name: str) -> ReactionWheel:
         figure("torque_error_mNm") * MILLI,
         figure("speed_error_rad_s"),
         figure("alignment_error_deg") * DEGREE[1],
+        figure("viscous_friction_mNm_s_rad") * MILLI,
     )
+
+
+def _fine(table: FineTable) -> FineHold:
+    limits = table.hold_deg * DEGREE[0], table.rate_deg_s * DEGREE[0]
+    return FineHold(*limits, table.outside_torque_mNm * MILLI, table.torque_error_mNm * MILLI)
 
 
 def _cone(path: Path, place: str, name: str, side: int, table: ConeTable) -> Cone:
@@ -125,6 +143,46 @@ def _with_widest_direction(cone: Cone, cones: list[Cone]) -> Cone:
     alike = [x for x in cones if x is cone or (named and x.direction == cone.direction)]
     error, rate = max(x.direction_error for x in alike), max(x.direction_rate for x in alike)
     return replace(cone, direction_error=error, direction_rate=rate)
+
+
+def _in_hold(file: SpacecraftFile) -> _Mistakes:
+    limits, policy = file.limits, file.policy
+    if limits.keep_out or limits.keep_in:
+        remedy = "Keep the cones for slews, or hold_deg for fine pointing at one target."
+        yield "cannot be used beside cones", remedy, "limits.hold_deg"
+    if policy.period_s not in (None, file.period_s):
+        yield "must be the mission's period_s in a hold", "Remove it.", "policy.period_s"
+    if "recovery" in (file.require or ()):
+        yield "has recovery, which is not proved for a hold", "Remove it.", "require"
+    if (fine := limits.fine) is None:
+        if "fine" in (file.require or ()):
+            yield "this is missing", "Add it, or take fine out of require.", "limits.fine"
+        return
+    if not policy.each_axis:
+        problem = "needs policy.each_axis, as a policy for the whole body gets Hard alone"
+        yield problem, "Remove it.", "limits.fine"
+    for key, wider in (("hold_deg", limits), ("rate_deg_s", limits), (_OUTSIDE, file.spacecraft)):
+        if getattr(fine, key) > getattr(wider, key):
+            problem = f"is above the {float(getattr(wider, key)):g} of the Hard guarantee"
+            yield problem, "Give at most that.", f"limits.fine.{key}"
+
+
+def _in_slew(file: SpacecraftFile, craft: Spacecraft) -> _Mistakes:
+    for given, place in (
+        (file.limits.fine, "limits.fine"),
+        (file.policy.each_axis, "policy.each_axis"),
+        ("fine" in (file.require or ()), "require"),
+    ):
+        if given:
+            yield "asks for what only a hold has", "Remove that, or give limits.hold_deg.", place
+    for wheel in craft.wheels:
+        if most := wheel.viscous_friction * wheel.max_speed / MILLI:
+            own = _VISCOUS in file.wheel[wheel.name].model_fields_set
+            yield (
+                "is compensated only in a hold",
+                f"Remove it, and add {float(most):g} to torque_error_mNm.",
+                f"wheel.{wheel.name}.{_VISCOUS}" if own else f"spacecraft.wheels.{_VISCOUS}",
+            )
 
 
 def _in_inertia(craft: Spacecraft) -> _Mistakes:

@@ -3,7 +3,7 @@
 from fractions import Fraction
 from typing import Annotated, Literal
 
-from pydantic import Field, PlainValidator, TypeAdapter, ValidationError
+from pydantic import Field, PlainValidator, StrictBool, TypeAdapter, ValidationError
 
 from safehold_offline.read.fields import Exact, Formula, Size
 from safehold_offline.read.mission_file import MissionHead, PolicyTable
@@ -66,6 +66,7 @@ class WheelFigures(Table):
     torque_error_mNm: Size | None = None
     speed_error_rad_s: Size | None = None
     alignment_error_deg: Size = Fraction(0)
+    viscous_friction_mNm_s_rad: Size = Fraction(0)
     model: str | None = None
 
 
@@ -92,8 +93,17 @@ class ConeTable(Table):
     direction_rate_deg_s: Size | None = None
 
 
+class FineTable(Table):
+    hold_deg: Positive
+    rate_deg_s: Positive
+    outside_torque_mNm: Size
+    torque_error_mNm: Size
+
+
 class SpacecraftLimits(Table):
     rate_deg_s: Positive
+    hold_deg: Positive | None = None
+    fine: FineTable | None = None
     keep_out: dict[str, ConeTable] = Field(default_factory=dict, max_length=MAX_CONES)
     keep_in: dict[str, ConeTable] = Field(default_factory=dict, max_length=MAX_CONES)
 
@@ -101,10 +111,11 @@ class SpacecraftLimits(Table):
 class SpacecraftPolicy(PolicyTable):
     torque_mNm: list[Formula] = Field(min_length=3, max_length=3)
     period_s: Positive | None = None
+    each_axis: StrictBool = False
 
 
 class SpacecraftFile(MissionHead):
-    require: list[Literal["regions", "properties", "recovery"]] | None = None
+    require: list[Literal["fine", "regions", "properties", "recovery"]] | None = None
     spacecraft: SpacecraftTable
     wheel: dict[str, OwnWheelTable] = Field(max_length=MAX_SPACECRAFT_WHEELS)
     limits: SpacecraftLimits

@@ -1,5 +1,6 @@
 """Reads a mission that describes a spacecraft, with the network, mode and wheel files it names."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from safehold_runtime.graph import Graph
 from safehold_runtime.plan import Actuators, Wheel
 from safehold_runtime.signals import MAX_SIGNALS, Signal
 
-_REQUIRED: tuple[Group, ...] = ("regions", "properties")
+_REQUIRED: tuple[Group, ...] = ("fine", "regions", "properties")
 
 
 def read_spacecraft_mission(source: Source, content: dict[str, Any]) -> MissionFiles:
@@ -50,10 +51,15 @@ def read_spacecraft_mission(source: Source, content: dict[str, Any]) -> MissionF
         mode_counters=modes.counters,
         required=frozenset(_REQUIRED if file.require is None else file.require),
         latency=latency,
-        policy=policy_graph(policy, craft, file.policy.torque_mNm),
         wheel_axes=tuple(tuple(map(float, wheel.axis)) for wheel in craft.wheels),
         spacecraft=craft,
     )
+    if craft.hold:
+        from safehold_offline.read.hold_loops import as_hold
+
+        mission = as_hold(mission, craft, source, policy, file.policy)
+    else:
+        mission = replace(mission, policy=policy_graph(policy, craft, file.policy.torque_mNm))
     return MissionFiles(mission, modes, modes_path, (), models, policy, ())
 
 

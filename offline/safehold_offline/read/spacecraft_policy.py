@@ -23,11 +23,11 @@ def policy_graph(policy: PolicyFile, craft: Spacecraft, torque_mNm: list[str]) -
     """As `Plan.policy` has it with no loops. The action ends with the torque wanted on the body."""
     widths = 4, 3, 4, 3 * len(craft.directions), len(craft.wheels), len(policy.table.action), 3
     builder, (attitude, rate, target, named, speeds, last, _) = Builder.with_parts(*widths)
-    attitude = _normalised(attitude)
-    error = _conjugate_times(_normalised(target), attitude)
-    vectors = {"attitude": _shorter_way(attitude), "error": _shorter_way(error), "rate": rate}
+    attitude = normalised(attitude)
+    error = conjugate_times(normalised(target), attitude)
+    vectors = {"attitude": shorter_way(attitude), "error": shorter_way(error), "rate": rate}
     for index, name in enumerate(craft.directions):
-        vectors[name] = _in_body(attitude, _normalised(named[3 * index : 3 * index + 3]))
+        vectors[name] = in_body(attitude, normalised(named[3 * index : 3 * index + 3]))
     for cone in craft.cones:
         if cone.name in craft.directions and cone.name != cone.direction:
             problem = f"{cone.name!r} names a cone, and another cone's direction"
@@ -35,7 +35,7 @@ def policy_graph(policy: PolicyFile, craft: Spacecraft, torque_mNm: list[str]) -
         vectors[cone.name] = (
             vectors[cone.direction]
             if isinstance(cone.direction, str)
-            else _in_body(attitude, builder.constant(np.array(cone.direction), exact=False))
+            else in_body(attitude, builder.constant(np.array(cone.direction), exact=False))
         )
     names = {f"{wheel.name}.speed": speeds[n] for n, wheel in enumerate(craft.wheels)}
     action = observed_action(policy, vectors, names, last)
@@ -55,7 +55,7 @@ def observed_action(
     scope, table = Scope(policy.path, last.builder, exact=False), policy.table
     for name, vector in vectors.items():
         scope.names |= {f"{name}.{x}": vector[n] for n, x in enumerate("wxyz"[-len(vector) :])}
-    scope.names |= {f"last.{name}": last[n] for n, name in enumerate(table.action)} | dict(names)
+    scope.names |= {f"last.{table.action[n]}": last[n] for n in range(len(last))} | dict(names)
     return policy.act(
         scope.vector("policy.observation", table.observation, list(table.observation))
     )
@@ -68,20 +68,20 @@ def wanted_torque(policy: PolicyFile, action: Value, torque_mNm: list[str]) -> V
     return action.builder.join([scope.number(x, f"policy.torque_mNm[{n}]") for n, x in texts])
 
 
-def _normalised(x: Value) -> Value:
+def normalised(x: Value) -> Value:
     builder = x.builder
     square = builder.dense(builder.apply(Op.MUL, x, x, exact=False), np.ones(len(x)), exact=False)
     return builder.apply(Op.DIV, x, builder.apply(Op.SQRT, square, exact=False), exact=False)
 
 
-def _shorter_way(q: Value) -> Value:
+def shorter_way(q: Value) -> Value:
     """With w >= 0."""
     builder = q.builder
     negative = builder.apply(Op.LESS, q[0], 0, exact=False)
     return builder.apply(Op.MUL, q, builder.dense(negative, -2, 1, exact=False), exact=False)
 
 
-def _conjugate_times(a: Value, b: Value) -> Value:
+def conjugate_times(a: Value, b: Value) -> Value:
     builder = a.builder
     products = builder.apply(
         Op.MUL, a[[0, 1, 2, 3] * 4], b[_PARTNERS.ravel().tolist()], exact=False
@@ -89,8 +89,8 @@ def _conjugate_times(a: Value, b: Value) -> Value:
     return builder.dense(products, np.kron(np.eye(4), np.ones(4)) * _SIGNS.ravel(), exact=False)
 
 
-def _in_body(attitude: Value, direction: Value) -> Value:
+def in_body(attitude: Value, direction: Value) -> Value:
     """q* s q, as (s* q)* q, since the conjugate of a vector is its opposite."""
     builder = attitude.builder
     pure = builder.join([builder.constant(0, exact=False), direction])
-    return _conjugate_times(_conjugate_times(pure, attitude), attitude)[1:]
+    return conjugate_times(conjugate_times(pure, attitude), attitude)[1:]

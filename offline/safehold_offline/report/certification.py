@@ -17,6 +17,7 @@ from safehold_runtime.verdict import Word
 
 if TYPE_CHECKING:
     from safehold_offline.report.figures import SlewFigures
+    from safehold_offline.report.hold import HoldFigures
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Certification:
     properties: Sequence[str] = ()  # of the mode file, as written there
     mode_assumptions: Sequence[str] = ()  # likewise
     slew: "SlewFigures | None" = None  # if a slew guard is proved
+    hold: "HoldFigures | None" = None  # if a hold is proved
 
     @property
     def verdict(self) -> Word:

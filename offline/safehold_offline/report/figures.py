@@ -42,21 +42,21 @@ def slew_figures(tube: Tube, *, recovers: bool, inertia_percent: int | None) -> 
     }
     budget = budget_of(craft, design) / MILLI
     return SlewFigures(
-        top_rate_deg_s=_down(NEARLY * design.top_rate / DEGREE[1]),
-        top_acceleration_deg_s2=_down(design.acceleration / DEGREE[1]),
-        braking_deg_s2=_down(design.braking / craft.period / DEGREE[1]),
+        top_rate_deg_s=down(NEARLY * design.top_rate / DEGREE[1]),
+        top_acceleration_deg_s2=down(design.acceleration / DEGREE[1]),
+        braking_deg_s2=down(design.braking / craft.period / DEGREE[1]),
         lead_s=_up(
             2 * (design.arc_slope * craft.period * design.own_acceleration + design.arc_base)
         ),
         tube_deg=_up(tube.margin / DEGREE[0]),
         free_beyond_deg=free,
-        momentum_budget_mNms=float(budget) if craft.momentum_budget else _down(budget),
-        null_momentum_mNms=_down(design.null_arming / MILLI) if spare else None,
-        latch_lasts_s=_down(int(design.oldest) * craft.period) if moving else None,
+        momentum_budget_mNms=float(budget) if craft.momentum_budget else down(budget),
+        null_momentum_mNms=down(design.null_arming / MILLI) if spare else None,
+        latch_lasts_s=down(int(design.oldest) * craft.period) if moving else None,
         largest_inertia_error=inertia_percent and inertia_percent / 100,
-        recovery_from_deg_s=_down(design.recovery_rate / DEGREE[1]) if recovers else None,
+        recovery_from_deg_s=down(design.recovery_rate / DEGREE[1]) if recovers else None,
         recovery_within_s=_up(Recovery(tube).seconds) if recovers else None,
-        recovery_null_mNms=_down(Recovery(tube).first_null / MILLI * Fraction(999, 1000))
+        recovery_null_mNms=down(Recovery(tube).first_null / MILLI * Fraction(999, 1000))
         if recovers and spare
         else None,
     )
@@ -66,5 +66,5 @@ def _up(x: Fraction) -> float:
     return float(_UP.divide(x.numerator, x.denominator))
 
 
-def _down(x: Fraction) -> float:
+def down(x: Fraction) -> float:
     return float(_DOWN.divide(x.numerator, x.denominator))

@@ -18,6 +18,7 @@ _TITLES = {
     "regions": "The wheel classifier's regions",
     "probability": "Probabilities",
     "slew": "The slew guard",
+    "hold": "From the loops to the described spacecraft",
 }
 
 

@@ -9,13 +9,19 @@ from safehold_offline.model.spacecraft import MILLI, Cone, Spacecraft, Vector
 from safehold_offline.report.figures import SlewFigures
 from safehold_runtime.events import REPEATS
 
+LIVE = Assumption(
+    "live",
+    f"To stay armed, a noisy attitude does not repeat for {REPEATS} periods.",
+    "Yes: it takes the sensor to be frozen, and disarms.",
+)
+
 
 def limits(craft: Spacecraft) -> list[str]:
-    torque = _each((wheel.max_torque for wheel in craft.wheels), MILLI)
-    speed = _each((wheel.max_speed for wheel in craft.wheels), Fraction(1))
+    torque = each((wheel.max_torque for wheel in craft.wheels), MILLI)
+    speed = each((wheel.max_speed for wheel in craft.wheels), Fraction(1))
     return [
         *map(_cone, craft.cones),
-        f"The body turns at less than {_degrees(craft.rate_limit)}°/s.",
+        f"The body turns at less than {degrees(craft.rate_limit)}°/s.",
         f"No wheel is asked for over {torque} mNm, or reaches {speed} rad/s.",
     ]
 
@@ -47,9 +53,9 @@ def findings(figures: SlewFigures) -> Iterator[str]:
 def described(craft: Spacecraft) -> list[Assumption]:
     """Those that a spacecraft's description states, whatever its limits."""
     wheels = craft.wheels
-    torque_error = _each((wheel.torque_error for wheel in wheels), MILLI)
-    speed_error = _each((wheel.speed_error for wheel in wheels), Fraction(1))
-    skews = _each((wheel.alignment_error for wheel in wheels), DEGREE[1])
+    torque_error = each((wheel.torque_error for wheel in wheels), MILLI)
+    speed_error = each((wheel.speed_error for wheel in wheels), Fraction(1))
+    skews = each((wheel.alignment_error for wheel in wheels), DEGREE[1])
     aligned = f"within {skews}° of" if any(x.alignment_error for x in wheels) else "on"
     late = f"{float(craft.latency):g} s after its sample" if craft.latency else "at once"
     frame = f" The frame turns at {_vector(craft.orbit_rate, DEGREE[0])}°/s." * any(
@@ -60,8 +66,8 @@ def described(craft: Spacecraft) -> list[Assumption]:
         ("latency", f"A command acts {late}.", "In part: it disarms on a sample that is too old."),
         (
             "sensors",
-            f"Readings are good to {_degrees(craft.attitude_error)}°, "
-            f"{_degrees(craft.rate_error)}°/s and, for wheels, {speed_error} rad/s.{frame}",
+            f"Readings are good to {degrees(craft.attitude_error)}°, "
+            f"{degrees(craft.rate_error)}°/s and, for wheels, {speed_error} rad/s.{frame}",
             "In part: it disarms if the attitude freezes, jumps or drifts against the gyro, or the "
             "gyro sticks. A steady bias, or a drift as slow as the gyro's, goes unseen.",
         ),
@@ -85,7 +91,7 @@ def assumptions(craft: Spacecraft, figures: SlewFigures | None) -> list[Assumpti
     found = described(craft)
     sources = {
         f"{x.direction if isinstance(x.direction, str) else x.name} is known to "
-        f"{_degrees(x.direction_error)}° and moves at most {_degrees(x.direction_rate)}°/s"
+        f"{degrees(x.direction_error)}° and moves at most {degrees(x.direction_rate)}°/s"
         for x in craft.cones
         if x.direction_error or isinstance(x.direction, str)
     }
@@ -95,8 +101,7 @@ def assumptions(craft: Spacecraft, figures: SlewFigures | None) -> list[Assumpti
     if figures:
         text = f"To stay armed, total momentum is within {figures.momentum_budget_mNms:g} mNms."
         found.append(Assumption("budget", text, "Yes. It reports the time left, and then disarms."))
-    text = f"To stay armed, a noisy attitude does not repeat for {REPEATS} periods."
-    found.append(Assumption("live", text, "Yes: it takes the sensor to be frozen, and disarms."))
+    found.append(LIVE)
     if figures and figures.recovery_from_deg_s is not None:
         text = "Recovery starts with no alarm, the motors idle or damping"
         if null := figures.recovery_null_mNms:
@@ -121,11 +126,11 @@ def not_covered(craft: Spacecraft, figures: SlewFigures | None) -> list[str]:
     return said
 
 
-def _degrees(radians: Fraction) -> str:
+def degrees(radians: Fraction) -> str:
     return f"{float(radians / DEGREE[0]):g}"
 
 
-def _each(values: Iterable[Fraction], unit: Fraction) -> str:
+def each(values: Iterable[Fraction], unit: Fraction) -> str:
     """One figure, or one for each wheel."""
     texts = [f"{float(value / unit):g}" for value in values]
     return texts[0] if len(set(texts)) == 1 else f"its own of {', '.join(texts)}"

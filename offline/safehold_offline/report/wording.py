@@ -8,7 +8,7 @@ from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import Limits, Mission, MissionLoop
 from safehold_offline.model.system import support
 from safehold_offline.model.words import point_in_words, ranges_in_words
-from safehold_offline.report import spacecraft
+from safehold_offline.report import hold, spacecraft
 from safehold_offline.report.certification import Certification, Outcome
 from safehold_runtime.signals import Signal
 from safehold_runtime.verdict import Word
@@ -49,8 +49,8 @@ def sampled(result: Certification) -> list[str]:
 
 def hard_limits(result: Certification) -> list[str]:
     mission = result.mission
-    if mission.spacecraft and not mission.loops:
-        return spacecraft.limits(mission.spacecraft)
+    if craft := mission.spacecraft:
+        return hold.limits(craft) if craft.hold else spacecraft.limits(craft)
     return [
         f"{loop.name}: {limits_in_words(loop, loop.hard)}"
         + (f"; and never {loop.system.unsafe_text}" if loop.system.unsafe else "")
@@ -58,13 +58,23 @@ def hard_limits(result: Certification) -> list[str]:
     ]
 
 
+def fine_limits(result: Certification) -> list[str]:
+    if craft := result.mission.spacecraft:
+        return hold.fine_limits(craft)
+    return [f"{x.name}: {limits_in_words(x, x.fine)}" for x in result.mission.loops if x.fine]
+
+
 def findings(result: Certification) -> list[str]:
+    if result.hold:
+        return list(hold.findings(result.hold))
     return list(spacecraft.findings(result.slew)) if result.slew else []
 
 
 def not_covered(result: Certification) -> list[str]:
     mission = result.mission
-    if mission.spacecraft and not mission.loops:
+    if mission.holds:
+        said = hold.not_covered(fine=result.verdict_on("fine") is Word.PROVED)
+    elif mission.spacecraft:
         said = spacecraft.not_covered(mission.spacecraft, result.slew)
     else:
         said = _not_covered_in_loops(result)
@@ -99,7 +109,9 @@ def _not_covered_in_loops(result: Certification) -> list[str]:
 
 def assumptions(result: Certification) -> list[Assumption]:
     own = (x for one in result.outcomes for x in one.claim.own_assumptions(result.mission))
-    if (craft := result.mission.spacecraft) and not result.mission.loops:
+    if (craft := result.mission.spacecraft) and craft.hold:
+        shared = hold.assumptions(craft, result.hold)
+    elif craft:
         shared = spacecraft.assumptions(craft, result.slew)
     else:
         shared = _shared_assumptions(result.mission)

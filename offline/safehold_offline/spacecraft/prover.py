@@ -17,7 +17,7 @@ from safehold_offline.spacecraft.search import Designed, find_design
 from safehold_runtime.sections import written
 from safehold_runtime.shield import write_shield
 
-_INERTIA_LIMIT = "largest inertia error"  # a part that is no evidence: a whole percentage
+INERTIA_LIMIT = "largest inertia error"  # a part that is no evidence: a whole percentage
 
 
 def provers(claims: Sequence[SlewClaim], files: MissionFiles) -> Iterator["SlewProver"]:
@@ -39,13 +39,13 @@ class SlewProver(Prover[SlewClaim]):
         checked = ((x.part, check_claim(x, self.mission, parts).failure) for x in self.claims)
         failures = {part: Unknown(why) for part, why in checked if why}
         if percent := largest_inertia_error(craft, deadline.share(0.8)):
-            parts[_INERTIA_LIMIT] = str(percent).encode()
+            parts[INERTIA_LIMIT] = str(percent).encode()
         return Found(parts, failures)
 
 
 def inertia_limit(parts: Parts) -> int | None:
     """It may come from a cache, which anyone can write."""
-    digits = parts.get(_INERTIA_LIMIT, b"")[:2]
+    digits = parts.get(INERTIA_LIMIT, b"")[:2]
     return int(digits) if digits.isdigit() else None
 
 

@@ -115,7 +115,7 @@ class _GuardSearch:
         """If a network could not hold the initial set at rest, larger outer sets are tried."""
         resting = at_rest(self.loop)
         case = self._guard_any_network(self.starts, resting)
-        if not (case and self.maximise and self._has_proved(HARD)):
+        if self.loop.hard.suggested or not (case and self.maximise and self._has_proved(HARD)):
             return case
         best = case, self.verdicts, self.shapes
         whole, self.deadline = self.deadline, self.deadline.share(0.7).within(_SECONDS_TO_ADMIT)
@@ -283,6 +283,11 @@ class _GuardSearch:
     def _synthesized(
         self, task: Task, limits: Limits, deadline: Deadline
     ) -> Candidate[Certified] | Unknown:
+        if frame := limits.suggested:
+            barrier = Ellipsoid(frame, 0.0).barrier()
+            verdict = prove_barrier(task, barrier, "quadratic", Means(deadline, self.rng))
+            if isinstance(verdict, Candidate):
+                return verdict
         start = fit_ellipsoid(task, deadline, self.rng, 1.0 if self.loop.fine else 3 * _SPARE)
         if self.maximise and limits is self.loop.hard:
             start = start if self.loop.fine else self._largest_ellipsoid(task, start, deadline)

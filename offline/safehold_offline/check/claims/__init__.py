@@ -21,13 +21,14 @@ class Family(NamedTuple):
 FAMILIES = (
     Family("guard", "barrier.guard.prover", lambda m: m.loops),
     Family("continuous", "barrier.continuous", lambda m: m.continuous),
-    Family("motor", "barrier.motor", lambda m: m.loops),
+    Family("motor", "barrier.motor", lambda m: m.loops and not m.holds),
     Family("modes", "dar.modes"),
     Family("properties", "dar.properties", lambda m: m.modes.property_names),
     Family("regions", "wheel.regions", lambda m: any(x.model for x in m.wheels)),
     Family("probability", "barrier.probability", lambda m: any(x.chances for x in m.loops)),
     Family("allowances", "barrier.allowances", lambda m: m.has_allowances),
-    Family("slew", "spacecraft.prover", lambda m: not m.loops),
+    Family("slew", "spacecraft.prover", lambda m: not (m.loops or m.holds)),
+    Family("hold", "spacecraft.hold.prover", lambda m: m.holds),
 )
 
 

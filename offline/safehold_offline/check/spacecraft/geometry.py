@@ -37,6 +37,7 @@ class Geometry:
     least_nominal: Fraction  # below Jn's eigenvalues
     least_inertia: Fraction  # below J's
     most_inertia: Fraction  # above J's
+    inertia_share: Fraction  # J is within this share of Jn, as quadratic forms
     mismatch: Fraction  # above |J^-1 Jn - I|
     frame_rate: Fraction  # above that of the reference frame
     # With a float32's rounding.
@@ -92,6 +93,7 @@ def geometry_of(craft: Spacecraft) -> Geometry:
         least_nominal=least,
         least_inertia=(1 - share) * least,
         most_inertia=(1 + share) * most,
+        inertia_share=share,
         mismatch=share / (1 - share) * root_up(most / least),
         frame_rate=frame_rate,
         attitude_error=craft.attitude_error + 3 * HALF_ULP,

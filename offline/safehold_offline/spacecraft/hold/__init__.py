@@ -1,0 +1,1 @@
+"""The search for a hold: its numbers, its proofs and its advice."""
