@@ -34,7 +34,7 @@ _EVALUATIONS = 250
 _SLEW = math.pi / 2  # the one whose time counts
 # What a radian of tube, and of braking arc, costs against a doubling of that time.
 _MARGIN_COST, _ARC_COST = 6.0, 0.7
-_DEARER = 1.15  # a budget may make the design this much worse than one of next to nothing
+_DEARER = 1.25  # a budget may make the design this much worse than one of next to nothing
 _BUDGETS = [0.75**n for n in range(12)]  # as shares of what the wheels can hold
 
 
