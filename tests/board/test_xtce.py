@@ -10,15 +10,16 @@ from cobs import cobs
 from space_packet_parser.xtce.validation import validate_xtce
 
 from safehold_offline.xtce import xtce_text
-from safehold_runtime import link
+from safehold_runtime import flight, link
 from safehold_runtime.bundle import BundleRefused
-from safehold_runtime.events import ANOMALIES, Driver, Event, Finding, WheelStatus
+from safehold_runtime.events import ALARMS, ANOMALIES, Driver, Event, WheelStatus
 from safehold_runtime.ground import Ground, LinkError
 from safehold_runtime.signals import Signal
 from support.command import assert_bad_input, in_process
 from support.firmware import CORTEX, PYTHON
 from support.plans import changed, make_plan, tick
 from support.random_plans import random_plan, random_ticks, signals
+from support.random_shields import random_shielded
 
 # A packet with bits left over is only a warning to the parser.
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -38,7 +39,7 @@ def assert_same_report(plan, report, row):
     assert (row["report_step"], row["report_armed"]) == (report.step, report.armed)
     assert row["report_driver"] == Driver(report.driver).name.lower()
     assert row["report_mode"] == plan.modes.mode_names[report.mode]
-    assert sum(one for one in Finding if row[f"finding_{one.name.lower()}"]) == report.findings
+    assert sum(one for one in ~ALARMS if row[f"finding_{one.name.lower()}"]) == report.findings
     names = [f"actuator_{one.name}" for one in plan.actuators.signals]
     names += [f"{which}_{loop.name}" for which in ("outer", "inner") for loop in plan.loops]
     names += [f"proposed_{loop.name}_{one.name}" for loop in plan.loops for one in loop.commands]
@@ -51,6 +52,17 @@ def assert_same_report(plan, report, row):
     for number, event in enumerate(map(Event.from_word, report.events), 1):
         parts = [row[f"event_{number}_{part}"] for part in ("kind", "value", "wheel")]
         assert parts == [event.kind.name.lower(), event.value, event.subject]
+
+
+def test_a_shield_names_its_own_states_and_gauges():
+    plan = random_shielded(rng := np.random.default_rng(0), "drives")
+    assert_valid(text := xtce_text(plan))
+    assert text.count('name="state_s') == len(plan.shield.states)
+    state, parser = flight.start(plan), definition(text)
+    for report in (flight.step(state, sample) for sample in random_ticks(rng, plan, 10)):
+        row = parser.parse_bytes(link.encode_packet(link.Packet(0, report)))
+        found = row["s0"], row["s1"], row["proposed_s0"]
+        np.testing.assert_array_equal(found, (*report.outer, report.proposed[0]))
 
 
 @pytest.mark.parametrize("rig", [PYTHON, CORTEX], indirect=True)

@@ -1,6 +1,7 @@
 """Builds the two libFuzzer programs, and gives them their first inputs."""
 
 import struct
+from dataclasses import replace
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -11,6 +12,7 @@ from safehold_runtime.bundle import encode_plan
 from support.firmware import PROGRAMS, core_objects, link_for_host
 from support.plans import make_plan, tick
 from support.random_plans import random_plan, short_windows
+from support.random_shields import KINDS, random_shielded
 
 TARGETS = ("loader", "link")
 
@@ -40,6 +42,8 @@ def as_packets(requests):
 def loader_inputs():
     plans = [make_plan(1, 0), short_windows(make_plan(1, 2), 8)]
     plans += (random_plan(np.random.default_rng(n), 1, 0, n) for n in (0, 1, 2, 4, 8, 15))
+    for plan in (random_shielded(np.random.default_rng(1), kind) for kind in KINDS):
+        plans.append(replace(plan, wheels=tuple(replace(x, model=None) for x in plan.wheels)))
     return [as_if_signed(plan) for plan in plans[:3]] + [as_sections(encode_plan(p)) for p in plans]
 
 

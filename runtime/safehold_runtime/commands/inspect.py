@@ -9,7 +9,7 @@ from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
 from safehold_runtime.verdict import Word
 
-_LISTS = ("wheels", "actuators", "modes", "commands", "claims")
+_LISTS = ("states", "wheels", "actuators", "modes", "commands", "claims")
 
 
 @click.command()

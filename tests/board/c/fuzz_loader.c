@@ -49,7 +49,8 @@ static void fly(sh_flight *flight) {
     static float values[(SH_MAX_LOOPS + 1) * SH_MAX_SIGNALS];
     static uint8_t powered[SH_MAX_WHEELS];
     const sh_plan *plan = &flight->loaded.plan;
-    const uint32_t states = plan->states + plan->setpoints;
+    const uint32_t states =
+        plan->shield.states ? plan->shield.states : plan->states + plan->setpoints;
     memset(powered, 1, sizeof powered);
     for (uint32_t period = 0; period < 12; period++) {
         for (uint32_t i = 0; i < sh_larger(states, plan->wheel_count); i++) {
