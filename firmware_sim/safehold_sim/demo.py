@@ -1,10 +1,10 @@
-"""Certifies, checks and flies the first example."""
+"""Certifies, checks and flies two examples: one that holds a pointing, and one that slews."""
 
 import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from safehold_models.examples import EXAMPLES, changed_file, copy_example
+from safehold_models.examples import changed_file, copy_example
 from safehold_offline.certify import certify_mission
 from safehold_offline.check.folder import Review, check_folder
 from safehold_offline.jobs import Deadline
@@ -17,6 +17,7 @@ from safehold_runtime.verdict import Word
 from safehold_sim.bench import fly_scenarios
 from safehold_sim.results.outcome import Outcome
 
+EXAMPLES = ("pointing", "slew")
 _log = logging.getLogger("safehold")
 
 
@@ -24,29 +25,46 @@ _log = logging.getLogger("safehold")
 class Demonstration:
     """A stage runs only if the one before it passed."""
 
+    example: str
     certification: Certification
     review: Review | None = None
     flights: tuple[Outcome, ...] = ()
 
 
-def demonstrate(out: Path, deadline: Deadline, seed: int, jobs: int | None) -> Demonstration:
-    private, public = out / "demo.pem", out / "demo.pub.pem"
-    if private.exists() and changed_file(EXAMPLES[0], out / "mission"):
+def demonstrate(out: Path, timeout_s: float, seed: int, jobs: int | None) -> list[Demonstration]:
+    """The first example is built in `out`, and each other in a folder of its name there.
+
+    It stops at one that is not proved. The timeout is for certifying each.
+    """
+    done: list[Demonstration] = []
+    for example in EXAMPLES:
+        folder = out / example if done else out
+        done.append(_demonstrate(example, folder, out / "demo", timeout_s, seed, jobs))
+        if done[-1].review is None:
+            break
+    return done
+
+
+def _demonstrate(
+    example: str, out: Path, keys: Path, timeout_s: float, seed: int, jobs: int | None
+) -> Demonstration:
+    private, public = keys.with_suffix(".pem"), keys.with_suffix(".pub.pem")
+    if private.exists() and changed_file(example, out / "mission"):
         with writing(out):  # it was edited, or is another release's
             (out / EARLIER).mkdir(exist_ok=True)
             aside = (out / "mission").replace(unused(out / EARLIER / "mission"))
         _log.warning("The earlier demo's mission is not this one's, and is now in %s", aside)
-    mission = copy_example(EXAMPLES[0], out / "mission")
+    mission = copy_example(example, out / "mission")
     if not private.exists():
-        generate_keys(out / "demo")
-    key = read_private_key(private)
+        generate_keys(keys)
+    key, deadline = read_private_key(private), Deadline.after(timeout_s)
     certification = certify_mission(mission, out, deadline, key=key, seed=seed, jobs=jobs)
     if certification.verdict is not Word.PROVED:
-        return Demonstration(certification)
+        return Demonstration(example, certification)
     _log.info("Checking the signed bundle and its evidence, as a reviewer would")
     review = check_folder(out, read_public_key(public))
     if not review.passed:
-        return Demonstration(certification, review)
+        return Demonstration(example, certification, review)
     scenarios = sorted((mission.parent / "scenarios").glob("*.toml"))
     flights = fly_scenarios(out, scenarios, public, jobs=jobs)
-    return Demonstration(certification, review, tuple(flights))
+    return Demonstration(example, certification, review, tuple(flights))

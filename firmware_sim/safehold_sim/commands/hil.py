@@ -108,14 +108,19 @@ def _campaign(outcomes: list["Outcome"]) -> list[str]:
     from safehold_sim.results.outcome import tallies
 
     head = ("scenario", "simulated runs", "failed", "broke a hard limit", "tripped", "disarmed")
+    totals = tallies(outcomes)
+    # A guard may slide along a cone's edge by design, where a share of the sky would say little.
+    cones = any(one.least_clearance_deg is not None for one in totals)
+    nearest = "least clearance" if cones else "least margin"
     rows: list[tuple[str, ...]] = [
-        (*head, "outside assumptions", "least margin", "least driven once settled")
+        (*head, "outside assumptions", nearest, "least driven once settled")
     ]
-    for one in tallies(outcomes):
+    for one in totals:
         counts = one.runs, one.failed, one.hard_limits_broken, one.tripped, one.disarmed
         numbers = (f"{count:,}" for count in (*counts, one.outside_assumptions))
-        shares = map(percent, (one.least_margin, one.least_settled_network_share))
-        rows.append((one.scenario, *numbers, *shares))
+        clearance = "" if one.least_clearance_deg is None else f"{one.least_clearance_deg:.2f}°"
+        margin = clearance if cones else percent(one.least_margin)
+        rows.append((one.scenario, *numbers, margin, percent(one.least_settled_network_share)))
     lines, failed = [console.table(rows)], [one for one in outcomes if one.failures]
     for run in failed[:_MOST_FAILURES_SHOWN]:
         lines += [f"{run.name} failed: {'; '.join(run.failures)}.", f"  {run.rerun}"]

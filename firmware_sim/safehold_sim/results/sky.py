@@ -17,6 +17,7 @@ from safehold_offline.report.picture import picture
 from safehold_runtime.console import printable
 from safehold_sim.flying.motion import ATTITUDE, TARGET, Array, Motion
 from safehold_sim.flying.record import Run
+from safehold_sim.judging.arrivals import arrivals
 from safehold_sim.results.style import STYLE, UNGUARDED, drivers
 from safehold_sim.rotations import between_deg, conjugate, cross, rotated, turns, unit
 from safehold_sim.scenario.limits import boresight, direction_of
@@ -63,8 +64,8 @@ class _Map:
 
 def _draw(panel: Axes, sky: _Map, run: Run, motion: Motion) -> None:
     cone, path = sky.cone, sky.places(motion.samples[:, ATTITUDE])
-    firsts = [n for n in (run.trial.truth.targets if run.trial.truth else ()) if n < path.shape[1]]
-    targets = sky.places(motion.samples[:, TARGET])[:, firsts[len(firsts) > 1 :]]
+    firsts = [run.trial.period_at(one.from_s) for one in arrivals(run)]
+    targets = sky.places(motion.samples[:, TARGET])[:, firsts]
     drawn = [path, targets]
     if run.unguarded and run.unguarded.motion:
         drawn.append(alone := sky.places(run.unguarded.motion.samples[:, ATTITUDE]))

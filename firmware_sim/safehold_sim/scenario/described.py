@@ -14,6 +14,7 @@ from safehold_sim.scenario.schema import (
     Size,
     Vector,
     as_list,
+    not_empty,
     not_zero,
     one_of,
 )
@@ -69,8 +70,8 @@ def _size_or_vector(values: tuple[float, ...]) -> tuple[float, ...]:
     return values
 
 
-Sizes = Annotated[tuple[Size, ...], BeforeValidator(as_list)]
-Positives = Annotated[tuple[Positive, ...], BeforeValidator(as_list)]
+Sizes = Annotated[tuple[Size, ...], BeforeValidator(as_list), AfterValidator(not_empty)]
+Positives = Annotated[tuple[Positive, ...], BeforeValidator(as_list), AfterValidator(not_empty)]
 SizeOrVector = Annotated[Numbers, AfterValidator(_size_or_vector)]
 
 
@@ -87,7 +88,7 @@ class TrueSpacecraft(Table):
     inertia_kg_m2: Annotated[tuple[Vector, ...], BeforeValidator(_rows)] | None = None
     inertia_scale: Positive | None = None
     outside_torque_mNm: SizeOrVector | None = None
-    wheel_axes: tuple[Axis, ...] | None = None
+    wheel_axes: Annotated[tuple[Axis, ...], AfterValidator(not_empty)] | None = None
     alignment_error_deg: Sizes | None = None
     torque_error_mNm: Numbers | None = None
     friction_mNm: Sizes | None = None

@@ -53,6 +53,12 @@ def _three(values: tuple[float, ...]) -> tuple[float, ...]:
     return values
 
 
+def not_empty(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    if not values:
+        raise ValueError("this list is empty")
+    return values
+
+
 def not_zero(values: tuple[float, ...]) -> tuple[float, ...]:
     if max(map(abs, values)) < 1 / _LARGEST:
         raise ValueError("this is zero, so it points nowhere")
@@ -81,7 +87,7 @@ Size = Annotated[float, Field(ge=0, le=_LARGEST)]
 Positive = Annotated[float, Field(ge=1 / _LARGEST, le=_LARGEST)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Shares = Annotated[tuple[Share, Share], AfterValidator(_ordered)]
-Numbers = Annotated[tuple[Number, ...], BeforeValidator(as_list)]
+Numbers = Annotated[tuple[Number, ...], BeforeValidator(as_list), AfterValidator(not_empty)]
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 Vector = Annotated[tuple[Number, ...], AfterValidator(_three)]
 Axis = Annotated[Vector, AfterValidator(not_zero)]
@@ -114,7 +120,7 @@ class Timed(Table):
 
 class SensorFault(Timed):
     sends: Annotated[str, one_of("nan", "nothing", "stale", "frozen", "zero")]
-    states: Annotated[Names, Field(min_length=1)] | None = None  # None: all of them
+    states: Annotated[Names, AfterValidator(not_empty)] | None = None  # None: all of them
 
     @model_validator(mode="after")
     def _parts(self) -> Self:

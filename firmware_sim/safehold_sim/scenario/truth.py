@@ -110,7 +110,9 @@ def _first_sky(
             remedy = remedy if described.directions else "Its cones' directions are all fixed."
             raise InputError(path, f"the mission has no {name!r}", remedy, "directions")
     named = {name: unit(one.toward) for name, one in given.items() if one.toward}
-    known = [x for x in described.cones if x.direction in named or not isinstance(x.direction, str)]
+    # A direction that the scenario states must not turn the default attitude, which it is set for.
+    fixed = named if scenario.start.attitude else {}
+    known = [x for x in described.cones if x.direction in fixed or not isinstance(x.direction, str)]
     attitude, courses = _attitude(scenario.start.attitude, known, named, random), {}
     for name in described.directions:
         cones, own = [one for one in described.cones if one.direction == name], given.get(name)
