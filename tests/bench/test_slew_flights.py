@@ -122,6 +122,13 @@ def test_a_run_that_ends_disarmed_says_why(fly_one, text, why):
     assert why in fly_one(SHORT_SLEW + text, 5).summary
 
 
+def test_a_limit_that_breaks_before_the_board_arms_is_told_apart(fly_one):
+    outcome = fly_one(SHORT_SLEW + "start.rate_deg_s = [0, 0, 4]", 3)
+    assert "hard limits broken (rate) only while disarmed" in outcome.summary
+    (failure,) = outcome.failures
+    assert "while disarmed" in failure and "no guarantee" in failure
+
+
 def test_a_loops_one_frozen_state_is_named_as_the_cause(pendulum_build, tmp_path, no_plots):
     text = """faults.sensor = [{ at_s = 3, sends = "frozen", states = "angle" }]
 expect.events = [{ event = "disarmed", cause = "sensor_stuck", from_s = 3 }]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from safehold_runtime.events import DISARMING, Finding
+from safehold_runtime.events import ALARMS, DISARMING, Finding
 from safehold_sim.boards.registry import BOARDS
 from safehold_sim.build import read_build
 from safehold_sim.replay import replay_log
@@ -36,7 +36,8 @@ def test_each_way_to_lose_the_guarantee_has_a_scenario(three_axis_build):
     causes = {Finding[one.cause.upper()] for one in expected if one.event == "disarmed"}
     # `motor` proves that commands are finite, and this mission has no set-point.
     assert not build.plan.setpoint
-    assert set(DISARMING) - causes == {Finding.COMMAND_NOT_FINITE, Finding.SETPOINT_CHANGED}
+    untried = set(DISARMING & ~ALARMS) - causes  # test_slew_flights.py raises the alarms
+    assert untried == {Finding.COMMAND_NOT_FINITE, Finding.SETPOINT_CHANGED}
     assert {"not_a_successor", "bundle_damaged", "power_on"} <= {one.cause for one in expected}
 
 

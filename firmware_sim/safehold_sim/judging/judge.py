@@ -289,6 +289,9 @@ def summary(run: Run, left: list[Departure]) -> str:
         return ""
     build, (share, settled) = run.trial.build, map(percent, run.network_shares)
     limits = "hard limits " + ("broken" if hard_limits_broken(run) else "held")
+    if run.trial.truth and hard_limits_broken(run):
+        limits += f" ({', '.join(limits_broken(build, run.track))})"
+        limits += "" if limits_broken(build, run.track, run.armed) else " only while disarmed"
     unproved = int(run.slewing.sum())
     limits += " outside slews" if unproved else ""
     if unguarded := run.unguarded:
