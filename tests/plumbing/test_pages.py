@@ -83,6 +83,17 @@ def test_the_report(browser, folder):
     assert "angle ±0.001 <b>$^$" in page.inner_text("li:target")
 
 
+def test_a_spacecrafts_first_screen_is_for_a_review_board(browser, slew_build):
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    page.goto((slew_build.out / "report.html").as_uri())
+    summary = page.locator(".summary")
+    box, text = summary.bounding_box(), summary.inner_text()
+    assert box["y"] + box["height"] < 800 and summary.locator("img").count() == 1
+    assert summary.locator("h2").all_inner_texts() == ["Guarantee", "Assumptions", "Not covered"]
+    for words in ("more than 35° from sun", "less than 3°/s", "within 8% of", "while the board is"):
+        assert words in text
+
+
 def test_the_bench_page_puts_a_failure_first(browser, folder):
     page = opened(browser, folder / "build/runs/bench.html")
     assert page.locator("h3").all_inner_texts() == [f"{SCENARIO} failed", "shove passed"]

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from safehold_offline.check.spacecraft.guard import budget_of
 from safehold_offline.check.spacecraft.recovery import Recovery
-from safehold_offline.check.spacecraft.steering import NEARLY
+from safehold_offline.check.spacecraft.steering import NEARLY, lead_time
 from safehold_offline.check.spacecraft.tube import Tube
 from safehold_offline.model.rational import DEGREE
 from safehold_offline.model.spacecraft import MILLI
@@ -45,9 +45,7 @@ def slew_figures(tube: Tube, *, recovers: bool, inertia_percent: int | None) -> 
         top_rate_deg_s=down(NEARLY * design.top_rate / DEGREE[1]),
         top_acceleration_deg_s2=down(design.acceleration / DEGREE[1]),
         braking_deg_s2=down(design.braking / craft.period / DEGREE[1]),
-        lead_s=_up(
-            2 * (design.arc_slope * craft.period * design.own_acceleration + design.arc_base)
-        ),
+        lead_s=_up(lead_time(design, craft.period)),
         tube_deg=_up(tube.margin / DEGREE[0]),
         free_beyond_deg=free,
         momentum_budget_mNms=float(budget) if craft.momentum_budget else down(budget),

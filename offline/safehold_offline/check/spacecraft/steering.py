@@ -13,7 +13,12 @@ from safehold_offline.model.spacecraft import MILLI, Spacecraft
 
 NEARLY = Fraction(99, 100)  # of a limit, so that rounding fails no test
 _ALL_BUT = 1 - Fraction(1, 2**12)
-_NUDGE = Fraction(1, 1000)  # so that there is a way out from the very middle of a cone
+_NUDGE = Fraction(
+    1, 1000
+)  # so that there is a way out from the very middle of a cone, and round it
+# Seconds in which a slide takes up an excess of rate. Any faster, it would pass the attitude's
+# noise on to the motors.
+_SETTLING = Fraction(1, 2)
 _SINGULAR = Fraction(1, 10**4)  # keeps the allocation finite when too few wheels are left
 
 
@@ -51,6 +56,12 @@ def scaled_into_limits(
     return np.asarray(wanted * scale - lost)
 
 
+def lead_time(design: SlewDesign, period: Fraction) -> Fraction:
+    """For how long a slide allows the present rate to go on, before the fallback would brake."""
+    reach = period * design.own_acceleration
+    return 2 * (design.arc_slope * reach + design.arc_base) + max(_SETTLING, period) - period
+
+
 class Slider:
     """Bends a wanted rate so that it nears no cone faster than the fallback could brake."""
 
@@ -65,19 +76,21 @@ class Slider:
         self._builder, self._rate, self._top = builder, rate, design.top_rate
         self._reach = NEARLY * period * design.own_acceleration
         size = builder.length(rate)
-        # How many seconds of its rate a braking arc covers, at the fastest that is in reach.
-        seconds = builder.let(
-            2 * design.arc_slope * size + 2 * (design.arc_slope * self._reach + design.arc_base)
-        )
+        seconds = builder.let(2 * design.arc_slope * size + lead_time(design, period))
+        share = period / max(_SETTLING, period)
         self._walls = []
         for view in views:
-            aside = unit(
-                cross(view.axis, exact(np.eye(3, dtype=int).tolist())[np.argmin(abs(view.axis))])
+            aside = cross(
+                view.axis, exact(np.eye(3, dtype=int).tolist())[np.argmin(abs(view.axis))]
             )
+            aside = unit(
+                aside + cross(view.axis, aside) * Fraction(3, 4)
+            )  # in no plane of symmetry
             normal = builder.lets(view.inward + _NUDGE * aside)
             bend = (view.avoided @ rate) * (view.axis @ rate) - view.cosine * (rate @ rate)
             room = ((view.design.slide - 1) - view.cosine) / seconds
-            most = builder.let(room - seconds * (builder.greatest(bend, 0) * Fraction(1, 2)))
+            allowed = room - seconds * (builder.greatest(bend, 0) * Fraction(1, 2))
+            most = builder.let(share * allowed + (1 - share) * (rate @ normal))
             self._walls.append((normal, most, builder.greatest(normal @ normal, _NUDGE**2)))
 
     def along_cones(self, wanted: Scalars, fastest: Fraction) -> tuple[Scalars, Scalar]:
