@@ -38,6 +38,12 @@ bool sh_scrub(sh_flight *flight) {
 
 uint32_t sh_live_seal(const sh_flight *flight) {
     const sh_loaded *loaded = &flight->loaded;
-    return sh_seal_between(loaded->watches, loaded->sector_seals).seal ^
-           sh_seal_between(&flight->steps, flight->actuators).seal;
+    uint32_t seal = sh_seal_between(loaded->last_measured, loaded->sector_seals).seal;
+    for (uint32_t i = 0; i < loaded->plan.wheel_count; i++) {
+        /* An estimator is most of the state, and a wheel with no model never reads its own. */
+        const sh_watch *watch = loaded->watches + i;
+        const bool monitored = sh_has_model(&loaded->plan.wheels[i].model);
+        seal = sh_mix(seal, monitored ? sh_seal(watch, sizeof *watch) : watch->too_fast);
+    }
+    return seal ^ sh_seal_between(&flight->steps, flight->actuators).seal;
 }
