@@ -21,10 +21,12 @@ settings.load_profile("seeded")
 
 from support.builds import (  # noqa: E402, F401
     cubesat_build,
+    cubesat_by_hand,
     pendulum_build,
     pointing_build,
     slew_build,
     three_axis_build,
+    three_axis_by_hand,
 )
 from support.flights import no_plots, skip_ahead  # noqa: E402, F401
 from support.holds import hold_build  # noqa: E402, F401

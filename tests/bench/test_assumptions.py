@@ -58,15 +58,43 @@ CASES = [
 
 
 @pytest.mark.parametrize("plant", PLANTS)
-def test_marks_come_just_past_each_bound(three_axis_build, tmp_path, plant):
+def test_marks_come_just_past_each_bound(three_axis_by_hand, tmp_path, plant):
     paths = [scenario(tmp_path, case, str(n), 20) for n, (case, _) in enumerate(CASES)]
-    outcomes = fly(three_axis_build, tmp_path, *paths, plant=plant)
+    outcomes = fly(three_axis_by_hand, tmp_path, *paths, plant=plant)
     marks = [{x.assumption: x.time_s for x in one.assumptions_left} for one in outcomes]
     assert marks == [expected for _, expected in CASES]
     assert [one.disarms for one in outcomes] == [0] * len(CASES)
     for one, (_, expected) in zip(outcomes, CASES, strict=True):
         beyond = bool(set(expected) - {"nominal"})
         assert one.as_json()["outside_assumptions"] == beyond == ("outside" in one.summary)
+
+
+SPINNING = "start.wheel_speed_rad_s = [250, -250, 250]\n"
+HOLD_CASES = [
+    (SPINNING + friction(5.5), {}),
+    (SPINNING + friction(6.5), {"nominal": 10}),
+    (SPINNING + friction(23.5), {"nominal": 10}),
+    (SPINNING + friction(24.5), {"nominal": 10, "fault": 10}),
+    (torque(-1.7), {}),
+    (torque(-1.8), {"nominal": 10}),
+    (torque(-3.1), {"nominal": 10, "fault": 10}),
+    (
+        SPINNING
+        + 'spacecraft.errors = "at bounds"\ncommands = [{ at_s = 0, name = "use_fallback" }]',
+        {},
+    ),
+    ("start.wheel_speed_rad_s = [351, 0, 0]", {"wheels": 0}),
+]
+
+
+@pytest.mark.parametrize("plant", PLANTS)
+def test_a_hold_is_marked_just_past_each_bound(three_axis_build, tmp_path, plant):
+    """Its wheels have the viscous friction that the mission states, and no other."""
+    paths = [scenario(tmp_path, case, str(n), 20) for n, (case, _) in enumerate(HOLD_CASES)]
+    outcomes = fly(three_axis_build, tmp_path, *paths, plant=plant)
+    marks = [{x.assumption: x.time_s for x in one.assumptions_left} for one in outcomes]
+    assert marks == [expected for _, expected in HOLD_CASES]
+    assert not any(one.hard_limits_broken for one in outcomes)
 
 
 def test_a_tachometer_is_marked_just_past_its_bound(pointing_build, tmp_path):
@@ -77,13 +105,13 @@ def test_a_tachometer_is_marked_just_past_its_bound(pointing_build, tmp_path):
     assert ("noise", 10) in {(one.assumption, one.time_s) for one in past.assumptions_left}
 
 
-def test_frozen_sensors_and_weak_motors_are_marked(three_axis_build, tmp_path):
+def test_frozen_sensors_and_weak_motors_are_marked(three_axis_by_hand, tmp_path):
     texts = {
         "noise": BODY + 'faults.sensor = [{ at_s = 5, for_s = 3, sends = "frozen" }]',
         "actuators": BODY.replace("= 100", "= 12") + '"start"."x.angle" = 0.2',
     }
     paths = [scenario(tmp_path, text, name, 10) for name, text in texts.items()]
-    for one in fly(three_axis_build, tmp_path, *paths):
+    for one in fly(three_axis_by_hand, tmp_path, *paths):
         assert one.scenario in {left.assumption for left in one.assumptions_left}
 
 

@@ -130,7 +130,7 @@ def test_a_report_that_makes_no_sense_fails_its_run(pointing_build, tmp_path, mo
     }
 
 
-def test_a_plant_that_fails_at_a_setpoint_leaves_a_log_that_replays(cubesat_build, tmp_path):
+def test_a_plant_that_fails_at_a_setpoint_leaves_a_log_that_replays(cubesat_by_hand, tmp_path):
     (tmp_path / "still.py").write_text(
         "from safehold_sim.plants.plant import WheelState\n"
         "class Still:\n"
@@ -138,7 +138,7 @@ def test_a_plant_that_fails_at_a_setpoint_leaves_a_log_that_replays(cubesat_buil
         "    def __init__(self, setup): self.states = setup.start\n"
         "    def advance(self, time_s, actuators): pass\n"
     )
-    build, path = cubesat_build, scenario(tmp_path, "setpoints = [{ at_s = 1, to.roll = 2 }]")
+    build, path = cubesat_by_hand, scenario(tmp_path, "setpoints = [{ at_s = 1, to.roll = 2 }]")
     (one,) = fly(build, tmp_path, path, plant=f"{tmp_path}/still.py:Still")
     assert "no attribute 'aim'" in one.failures[0]
     replay = replay_log(build.out, one.log, build.public_key)

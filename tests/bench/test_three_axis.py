@@ -2,7 +2,7 @@
 
 import pytest
 
-from safehold_runtime.events import ALARMS, DISARMING, Finding
+from safehold_runtime.events import DISARMING, Finding
 from safehold_sim.boards.registry import BOARDS
 from safehold_sim.build import read_build
 from safehold_sim.replay import replay_log
@@ -34,10 +34,12 @@ def test_each_way_to_lose_the_guarantee_has_a_scenario(three_axis_build):
     build = read_build(three_axis_build.out, three_axis_build.public_key)
     expected = [e for path in SHORT for e in read_trials(path, build)[0].scenario.expect.events]
     causes = {Finding[one.cause.upper()] for one in expected if one.event == "disarmed"}
-    # `motor` proves that commands are finite, and this mission has no set-point.
-    assert not build.plan.setpoint
-    untried = set(DISARMING & ~ALARMS) - causes  # test_slew_flights.py raises the alarms
-    assert untried == {Finding.COMMAND_NOT_FINITE, Finding.SETPOINT_CHANGED}
+    # Its commands are proved finite, any rate is in range, and it has no cone. Its torques can err
+    # by so much that a drift that it can see at all is a jump.
+    impossible = (
+        "command_not_finite sample_out_of_range direction_lost cone_closing attitude_drifted"
+    )
+    assert set(DISARMING) - causes == {Finding[name.upper()] for name in impossible.split()}
     assert {"not_a_successor", "bundle_damaged", "power_on"} <= {one.cause for one in expected}
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
-from safehold_models.examples import copy_example
 from safehold_offline.certify.pack import bind
 from safehold_offline.check.claims import mission_claims
 from safehold_offline.check.folder import check_evidence
@@ -17,6 +16,7 @@ from safehold_offline.read.mission import read_mission
 from safehold_offline.read.sources import Source
 from safehold_runtime.bundle import decode_plan, encode_plan
 from safehold_runtime.errors import InputError
+from support.builds import copy_by_hand
 from support.claims import verdict_on
 from support.command import safehold
 from support.files import edit
@@ -25,7 +25,7 @@ INERTIA = np.array([40.0, 50.0, 60.0])
 
 
 def edited(folder, *edits):
-    path = copy_example("three-axis", folder)
+    path = copy_by_hand("three-axis", folder)
     for file, old, new in edits:
         text = (folder / file).read_text()
         assert old in text
@@ -37,8 +37,8 @@ def mission_with(folder, *edits):
     return read_mission(Source.at(edited(folder, *edits)))
 
 
-def test_check_accepts_the_example_with_its_coupling_and_gaps(three_axis_build):
-    build = three_axis_build
+def test_check_accepts_the_example_with_its_coupling_and_gaps(three_axis_by_hand):
+    build = three_axis_by_hand
     run = safehold("check", build.out, "--trust", build.public_key, "--json")
     proved = {claim["name"] for claim in run.json["claims"] if claim["verdict"] == "proved"}
     assert run.code == 0
@@ -82,9 +82,9 @@ def test_a_plant_that_its_loops_do_not_cover_is_refuted(tmp_path, claim, file, o
     assert verdict.word == "refuted" and "Try " in verdict.counterexample.text
 
 
-def test_the_checker_takes_no_coupling_on_trust(three_axis_build):
-    plan = decode_plan((three_axis_build.out / "payload.bin").read_bytes())
-    evidence = read_evidence(three_axis_build.out / "evidence")
+def test_the_checker_takes_no_coupling_on_trust(three_axis_by_hand):
+    plan = decode_plan((three_axis_by_hand.out / "payload.bin").read_bytes())
+    evidence = read_evidence(three_axis_by_hand.out / "evidence")
     body = evidence.inputs["body.toml"].replace(b"fault = [-24, 24]", b"fault = [-34, 34]", 1)
     plan = replace(plan, claims=tuple(name for name in plan.claims if name != "z.gap"))
     plan, evidence = bind(plan, replace(evidence, inputs=evidence.inputs | {"body.toml": body}))
@@ -145,7 +145,7 @@ def test_the_continuous_file_is_the_rigid_body(tmp_path):
 
 
 def one_axis(folder, force):
-    path = copy_example("three-axis", folder)
+    path = copy_by_hand("three-axis", folder)
     text = path.read_text().partition("[loop.y]")[0]
     path.write_text(
         "\n".join(x for x in text.splitlines() if not x.startswith(("modes", "applied")))

@@ -105,6 +105,18 @@ def test_a_changed_description_is_rejected(hold_build, old, new, claim):
     assert claim in failures_with(hold_build, {"mission.toml": changed})
 
 
+def test_fine_rests_on_its_own_figures(three_axis_build):
+    plan, evidence = opened(three_axis_build)
+    assert plan.fine and "hold.fine-plant" in plan.claims
+    for old, new, claim in (
+        (b"outside_torque_mNm = 1.75", b"outside_torque_mNm = 1.85", "hold.fine-plant"),
+        (b"torque_error_mNm = 6", b"torque_error_mNm = 6.1", "hold.fine-plant"),
+        (b"hold_deg = 0.1", b"hold_deg = 0.099", "hold.fine-limits"),
+    ):
+        changed = {"mission.toml": evidence.inputs["mission.toml"].replace(old, new)}
+        assert list(failures_with(three_axis_build, changed)) == [claim]
+
+
 def test_an_altered_or_missing_front_is_rejected(hold_build):
     plan, evidence = opened(hold_build)
     assert not failures(plan, evidence)

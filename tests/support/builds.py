@@ -5,6 +5,7 @@
 
 import fcntl
 import os
+import shutil
 import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +14,10 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
+from safehold_models.examples import copy_example
 from support.command import safehold
+
+BY_HAND = Path(__file__).parents[1] / "by_hand"
 
 # pytest's workers inherit this. A developer can set it, to keep the builds between runs.
 if "SAFEHOLD_TEST_BUILDS" not in os.environ:
@@ -52,13 +56,23 @@ class Build:
         return self.folder / "flight.pub.pem"
 
 
-def certified(example):
-    with shared(f"{example}-example") as folder:
+def copy_by_hand(example, folder):
+    """The example as loops and a continuous file, with every number of the proof written out."""
+    mission = copy_example(example, folder)
+    shutil.copytree(BY_HAND / example, folder, dirs_exist_ok=True)
+    return mission
+
+
+def certified(name):
+    example = name.removesuffix("-by-hand")
+    # The two forms have the same wheel models and mode logic, whose proofs take longest.
+    cache = ("--cache", certified(example).out / "cache") if name != example else ()
+    with shared(f"{name}-example") as folder:
         build = Build(folder)
         if not build.key.exists():
-            safehold("init", folder, "--example", example)
+            (copy_by_hand if cache else copy_example)(example, folder)
             safehold("keygen", folder / "flight")
-            options = "--key", build.key, "--out", build.out, "--jobs", 1
+            options = "--key", build.key, "--out", build.out, "--jobs", 1, *cache
             run = safehold("certify", build.mission, *options)
             (folder / "certify.log").write_text(run.err + run.out)
     assert (build.out / "bundle.bin").exists(), (build.folder / "certify.log").read_text()
@@ -83,6 +97,16 @@ def cubesat_build():
 @pytest.fixture(scope="session")
 def slew_build():
     return certified("slew")
+
+
+@pytest.fixture(scope="session")
+def three_axis_by_hand():
+    return certified("three-axis-by-hand")
+
+
+@pytest.fixture(scope="session")
+def cubesat_by_hand():
+    return certified("cubesat-by-hand")
 
 
 @pytest.fixture(scope="session")

@@ -53,7 +53,7 @@ def heading(trial: Trial) -> dict[str, object]:
         "bundle_sha256": trial.build.sha256.hex(),
         "update_sha256": trial.build.following.sha256.hex() if trial.scenario.update else None,
         "states": trial.build.sample_names,
-        "setpoint": [signal.name for signal in plan.setpoint],
+        "setpoint": [] if trial.truth else [signal.name for signal in plan.setpoint],
         "commands": commands or [signal.name for signal in layout.commands(plan)],
         "actuators": [signal.name for signal in plan.actuators.signals],
         "wheels": [wheel.name for wheel in plan.wheels],

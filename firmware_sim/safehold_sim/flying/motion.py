@@ -1,12 +1,13 @@
 """How a described spacecraft truly moved, and how near it came to each limit between samples."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from safehold_sim.rotations import apart_deg
+from safehold_sim.rotations import angles_of, apart_deg, conjugate, product, rotated
 from safehold_sim.scenario.limits import Limits, clearance_deg, room_deg
 from safehold_sim.scenario.truth import Truth
 
@@ -35,11 +36,23 @@ class Motion:
         rooms = np.array([room_deg(cone) for cone in limits.craft.cones])
         rate = 1 - self.rate_deg_s[:, None] / limits.rate_deg_s
         speeds = 1 - self.speeds_rad_s / limits.speeds_rad_s
+        if limits.craft.hold:  # which assumes them, and does not prove them
+            speeds = np.ones_like(speeds)
         return np.hstack((rate, self.clearances_deg / rooms, speeds))
 
     def outside(self, limits: Limits, actuators: Array) -> NDArray[np.bool_]:
         """By period and limit. A motor may be asked for all that it has, and NaN is outside."""
         return ~np.hstack((self.margins(limits) > 0, np.abs(actuators) <= limits.torques_mNm))
+
+
+def loop_states(
+    states: Sequence[float], target: Sequence[float], frame_rate: Sequence[float]
+) -> list[float]:
+    """Of a hold: each axis's angle and rate, from an attitude of length 1 and a rate."""
+    attitude, rate = states[ATTITUDE], states[RATE]
+    frame = rotated(conjugate(attitude), frame_rate) if any(frame_rate) else frame_rate
+    axes = zip(angles_of(product(conjugate(target), attitude)), rate, frame, strict=True)
+    return [math.degrees(x) for angle, own, carried in axes for x in (angle, own - carried)]
 
 
 class MotionRecorder:

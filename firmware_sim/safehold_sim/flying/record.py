@@ -89,8 +89,8 @@ class Run:
     def slewing(self) -> Flags:
         """From a change of set-point until the board arms. Nothing is proved of that time."""
         flags, under_way = np.zeros(len(self.periods), bool), False
-        for period, armed in enumerate(self.armed if self.trial.aims else ()):
-            flags[period] = under_way = (under_way or period in self.trial.aims) and not armed
+        for period, armed in enumerate(self.armed if self.trial.slews else ()):
+            flags[period] = under_way = (under_way or period in self.trial.slews) and not armed
         return flags
 
     @cached_property
@@ -108,7 +108,7 @@ class Run:
         """Of all periods, and of the settled ones, which do not depend on the network."""
         driving, settled, armed_for = self.driven_by(Driver.NETWORK), [], 0
         for period, armed in enumerate(self.armed):
-            armed_for = 0 if period in self.trial.aims else armed_for
+            armed_for = 0 if period in self.trial.slews else armed_for
             # Once begun, the count goes on through any trip or disarming.
             armed_for += bool(armed_for or armed)
             settled.append(armed_for > SETTLING_PERIODS)

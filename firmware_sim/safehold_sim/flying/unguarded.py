@@ -9,10 +9,13 @@ from safehold_offline.model.spacecraft import Spacecraft
 from safehold_runtime.graph import Graph, evaluate
 from safehold_runtime.link import Tick
 from safehold_runtime.plan import Plan
+from safehold_sim.flying.motion import ATTITUDE, RATE, TARGET, loop_states
 from safehold_sim.flying.track import Track
 from safehold_sim.flying.world import World
+from safehold_sim.rotations import unit
 from safehold_sim.scenario.limits import Limits
 from safehold_sim.scenario.trial import Trial
+from safehold_sim.scenario.truth import Truth
 
 
 def fly_unguarded(trial: Trial) -> Track:
@@ -21,7 +24,7 @@ def fly_unguarded(trial: Trial) -> Track:
     network = (
         _PolicyAlone(plan.policy, craft)
         if craft and plan.policy and not plan.loops
-        else _NetworkAlone(plan)
+        else _NetworkAlone(plan, trial.truth)
     )
     for _ in range(trial.periods):
         world.advance(network.answer(world.sense()))
@@ -55,8 +58,8 @@ class _PolicyAlone:
 
 
 class _NetworkAlone:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, truth: Truth | None) -> None:
+        self._plan, self._truth = plan, truth
         self._action: list[float] = []
         self._forget()
 
@@ -65,12 +68,19 @@ class _NetworkAlone:
         if tick.states:
             limits = np.array([wheel.speed_limit_rad_s for wheel in plan.wheels])
             speeds = np.clip(tick.wheel_speeds, -limits, limits).tolist()
-            self._propose(tick.states, speeds)
+            self._propose(self._of_loops(tick.states), speeds)
             driven = evaluate(plan.actuators.stage, [*chain(*self._commands), *speeds])
             if np.isfinite(driven).all():
                 return list(driven.tolist())
         self._forget()
         return list(plan.actuators.default.tolist())
+
+    def _of_loops(self, states: Sequence[float]) -> Sequence[float]:
+        """Their states, and then the set-point."""
+        if self._truth is None:
+            return states
+        motion, target = [*unit(states[ATTITUDE]), *states[RATE]], unit(states[TARGET])
+        return [*loop_states(motion, target, self._truth.frame_rate), *target]
 
     def _propose(self, values: Sequence[float], speeds: list[float]) -> None:
         plan, rest = self._plan, iter(values)

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from safehold_runtime.link import Tick
-from safehold_sim.flying.motion import MotionRecorder
+from safehold_sim.flying.motion import TARGET, MotionRecorder, loop_states
 from safehold_sim.flying.sensors import Sensors
 from safehold_sim.flying.track import Array, Track
 from safehold_sim.plants.registry import make_plant
@@ -48,10 +48,15 @@ class World:
             passed = plant.passed_speeds if isinstance(plant, AttitudePlant) else []
             ends = ([one.speed_rad_s for one in wheels] for wheels in (self.wheels, plant.wheels))
             self._recorder.add(path, [*ends, *passed])
-        else:
-            self._follow_loops(np.array(path))
+        if self._trial.start:
+            self._follow_loops(np.array([self._of_loops(states) for states in path]))
         self._period += 1
         self._start_period()
+
+    def _of_loops(self, states: Sequence[float]) -> Sequence[float]:
+        if (truth := self._trial.truth) is None:
+            return states
+        return loop_states(states, self.states[TARGET], truth.frame_rate)
 
     def _follow_loops(self, path: Array) -> None:
         """From the loops' states through this period, at even times and with both its ends."""
@@ -79,8 +84,8 @@ class World:
         self.states = self._own_states  # as perfect sensors would give them
         if self._recorder:
             self.states = self._recorder.sample(self._period, self._own_states)
-        else:
-            self._track.samples[self._period] = self.states
+        if self._trial.start:
+            self._track.samples[self._period] = self._of_loops(self._own_states)
         self._track.speeds[self._period] = [wheel.speed_rad_s for wheel in self.wheels]
 
 

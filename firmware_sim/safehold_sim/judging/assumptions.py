@@ -36,18 +36,19 @@ def departures(run: Run) -> list[Departure]:
     if not run.periods:
         return []
     audit, truth, motion = _Audit(run), run.trial.truth, run.track.motion
+    driving = run.driven_by(Driver.NETWORK) & run.trial.build.plan.fine
     if truth and motion:
         described = DescriptionAudit(run, truth, motion)
         found: dict[str, Found] = {
             "noise": described.noise(),
             "fault": described.torques(),
+            "nominal": described.nominal_torques(driving),
             "plant": described.hardware(),
             "actuators": described.saturation(),
-            "wheels": audit.power(),
+            "wheels": chain(audit.speeds() if truth.described.hold else (), audit.power()),
             "directions": described.directions(),
         }
     else:
-        driving = run.driven_by(Driver.NETWORK) & run.trial.build.plan.fine
         found = {
             "noise": chain(audit.noise(), audit.tachometer(audit.holding, nominal=False)),
             "fault": audit.disturbances(audit.holding, nominal=False),

@@ -4,11 +4,14 @@ Torques are inferred from the momentum, so they are judged alike whatever simula
 """
 
 import math
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
 from safehold_sim.flying.motion import ATTITUDE, RATE, TARGET, Array, Motion
-from safehold_sim.flying.record import Run
+from safehold_sim.flying.record import Flags, Run
 from safehold_sim.judging.latency import mean_actuators
 from safehold_sim.judging.marks import FLOAT32_ROUNDING, Found, first_of
 from safehold_sim.plants.hardware import MILLI
@@ -58,19 +61,44 @@ class DescriptionAudit:
             yield from first_of(error > float(bound), detail)
 
     def torques(self) -> Found:
-        yield from self._outside_torque()
+        bounds = [wheel.torque_error for wheel in self._craft.wheels]
+        return self._torques_beyond(self._craft.outside_torque, bounds, True, "")
+
+    def nominal_torques(self, during: Flags) -> Found:
+        if fine := self._craft.fine:
+            bounds = [fine.torque_error] * len(self._craft.wheels)
+            yield from self._torques_beyond(fine.outside_torque, bounds, during, " for Fine")
+
+    def _torques_beyond(
+        self, outside: Fraction, by_wheel: Sequence[Fraction], during: Flags | bool, which: str
+    ) -> Found:
+        detail = f"the outside torque passed its bound{which}"
+        detail += "" if self._known else ", or the inertia or a wheel's axis did"
+        yield from first_of((self._outside_torques > _ROOM * float(outside)) & during, detail)
+        wheels = zip(self._craft.wheels, self._wheel_errors.T, by_wheel, strict=True)
+        for wheel, error, bound in wheels:
+            detail = f"the torque of {wheel.name} erred by more than torque_error_mNm{which}"
+            yield from first_of((error > _ROOM * float(bound)) & during, detail)
+
+    @cached_property
+    def _wheel_errors(self) -> Array:
         trial, track, rates = self._run.trial, self._run.track, self._motion.samples[:, RATE]
         momenta = self._spins * (track.speeds + rates @ self._axes.T)
         acting = MILLI * mean_actuators(trial, track.actuators, trial.late_share)
+        viscous, most = np.array(
+            [(x.viscous_friction, x.max_torque + x.torque_error) for x in self._craft.wheels], float
+        ).T
+        acting -= viscous * (track.speeds[:-1] + track.speeds[1:]) / 2
         errors = np.abs(np.diff(momenta, axis=0) / self._period_s - acting)
+        # A wheel's mean speed may differ from the mean of its two samples.
+        errors -= viscous * most / self._spins * self._period_s / 4
         unsure = np.outer(_length(np.diff(rates, axis=0)), self._spins * self._skews)
         errors -= (unsure + _LOST_SHARE * (np.abs(momenta[1:]) + np.abs(acting))) / self._period_s
-        for wheel, error in zip(self._craft.wheels, errors.T, strict=True):
-            detail = f"the torque of {wheel.name} erred by more than torque_error_mNm"
-            yield from first_of(error > _ROOM * float(wheel.torque_error), detail)
+        return np.asarray(errors)
 
-    def _outside_torque(self) -> Found:
-        """It alone changes the momentum in space."""
+    @cached_property
+    def _outside_torques(self) -> Array:
+        """They alone change the momentum in space."""
         craft, samples, speeds = self._craft, self._motion.samples, self._run.track.speeds
         inertia = self._truth.craft.inertia_kg_m2 if self._known else np.array(craft.inertia, float)
         rates, stored = samples[:, RATE], self._spins * speeds
@@ -88,10 +116,7 @@ class DescriptionAudit:
             np.abs(np.diff(stored, axis=0)) + turned[:, None] * np.abs(stored[1:])
         ) @ self._skews
         unsure += _LOST_SHARE * (_length(rates[1:] @ inertia) + np.abs(stored[1:]).sum(axis=1))
-        torques = (_length(np.diff(momenta, axis=0)) - unsure) / self._period_s
-        detail = "the outside torque passed its bound"
-        detail += "" if self._known else ", or the inertia or a wheel's axis did"
-        yield from first_of(torques > _ROOM * float(craft.outside_torque), detail)
+        return np.asarray((_length(np.diff(momenta, axis=0)) - unsure) / self._period_s)
 
     def hardware(self) -> Found:
         if not self._known:

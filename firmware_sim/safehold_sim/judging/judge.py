@@ -82,7 +82,7 @@ def least_margin(run: Run) -> float | None:
         margins = np.minimum(track.lowest - lower, upper - track.highest) / ((upper - lower) / 2)
     least = float(margins[~run.slewing][:, np.isfinite(lower)].min(initial=math.inf))
     if run.trial.truth and track.motion:
-        least = float(track.motion.margins(run.trial.truth.limits).min(initial=least))
+        least = float(track.motion.margins(run.trial.truth.limits)[~run.slewing].min(initial=least))
     return least if math.isfinite(least) else None
 
 

@@ -37,8 +37,10 @@ class Bearing:
         unlike: bool,
         scale: float,
         lasting_mNm: float = 0.0,
+        lasting_mNm_s_rad: float = 0.0,
     ) -> None:
-        self._lasting_mNm, self._smooth = lasting_mNm, not (scale or faults or lasting_mNm)
+        self._lasting_mNm, self._lasting_mNm_s_rad = lasting_mNm, lasting_mNm_s_rad
+        self._smooth = not (scale or faults or lasting_mNm or lasting_mNm_s_rad)
         self._anomalies = sorted(anomalies, key=lambda anomaly: anomaly.at_s)
         self._faults = faults
         self._random = random
@@ -68,7 +70,7 @@ class Bearing:
         pulse = self._pulse if time_s < self._pulse_ends_s else 0.0
         warmth = _ORBIT_SWING * math.sin(math.tau * time_s / _ORBIT_S + self._orbit_phase)
         self._dry_mNm = level["A"] + level["C"] * pulse + level["D"] * self._steps
-        self.viscous_mNm_s_rad = level["B"] * (1 + warmth)
+        self.viscous_mNm_s_rad = level["B"] * (1 + warmth) + self._lasting_mNm_s_rad
 
     def _levels(self, time_s: float) -> dict[str, float]:
         level = {kind: values[0] for kind, values in _LEVELS.items()}

@@ -65,6 +65,7 @@ class Wheel:
             unlike=craft.wheels_differ,
             scale=craft.friction_scale,
             lasting_mNm=built.friction_mNm,
+            lasting_mNm_s_rad=built.viscous_mNm_s_rad,
         )
         self.schedule = _Schedule(built.first_speed_rad_s, manoeuvres)
         self._outages = [one for one in faults.power if one.wheel in own]

@@ -21,6 +21,7 @@ class TrueWheel:
     first_speed_rad_s: float
     torque_error_mNm: float = 0.0  # of its motor
     friction_mNm: float = 0.0  # dry, beside what `friction_scale` gives
+    viscous_mNm_s_rad: float = 0.0  # likewise
 
 
 @dataclass(frozen=True, eq=False)

@@ -197,7 +197,7 @@ def _in_expectations(trial: Trial) -> _Mistakes:
         if expect.broken and expect.hard_limits == "hold":
             remedy = 'Set hard_limits to "break" or "hold while armed".'
             yield "the hard limits are expected to hold", remedy, "expect.broken"
-        if expect.longest_slew_s:
+        if expect.longest_slew_s and not plan.loops:
             remedy = "Use arrives_in_s."
             yield "a change of target does not disarm", remedy, "expect.longest_slew_s"
     else:
@@ -206,8 +206,8 @@ def _in_expectations(trial: Trial) -> _Mistakes:
     fine = any(loop.fine for loop in trial.build.mission.loops)
     pointless = {
         "the mission has no fine limits": ("fine_limits", "unguarded_fine_limits") * (not fine),
-        "the set-point never changes": ("longest_slew_s",) * (not trial.aims),
-        "with no guard, nothing tells when a slew is over": _UNGUARDED * bool(trial.aims),
+        "the set-point never changes": ("longest_slew_s",) * (not trial.slews),
+        "with no guard, nothing tells when a slew is over": _UNGUARDED * bool(trial.slews),
     }
     for problem, keys in pointless.items():
         yield from ((problem, "Remove it.", f"expect.{x}") for x in keys if getattr(expect, x))

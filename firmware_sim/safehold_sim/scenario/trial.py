@@ -73,6 +73,7 @@ class Trial:
         self.late_periods, late_us = divmod(self.latency.total_us, build.plan.period_us)
         self.late_share = late_us / build.plan.period_us  # of one more period
         self.aims = self._aims()
+        self.slews = set(self.truth.slews if self.truth else self.aims)  # that are not proved
         self.scripted_noise = self._positions(script.noise, states, "script.noise")
         self.scripted_disturbances = self._positions(
             script.disturbance, disturbances, "script.disturbance"
@@ -152,7 +153,7 @@ class Trial:
         last, is_system = (0.0,) * len(names), self.plant_name == "system"
         for number, change in enumerate(self.scenario.setpoints, 1):
             place, period = f"setpoints[{number}]", self.period_at(change.at_s)
-            if not names:
+            if self.truth or not names:
                 remedy = "Use [[targets]]." if self.truth else "Name its values in the mission."
                 raise InputError(self.path, "the mission has no set-point", remedy, place)
             values = self._changed(last, change.to, names, f"{place}.to")

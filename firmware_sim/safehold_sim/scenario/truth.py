@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +19,8 @@ from safehold_sim.rotations import (
     UNTURNED,
     Components,
     Parts,
+    angles_of,
+    apart_deg,
     conjugate,
     cross,
     product,
@@ -68,6 +72,20 @@ class Truth:
     @property
     def limits(self) -> Limits:
         return Limits(self.described)
+
+    @cached_property
+    def frame_rate(self) -> Floats:
+        return tuple(map(float, self.described.orbit_rate))
+
+    @property
+    def slews(self) -> list[int]:
+        """The periods at which a hold gets a new target, or starts beyond its limit."""
+        if not (hold := self.described.hold):
+            return []
+        away = angles_of(product(conjugate(self.targets[0]), self.start[:4]))
+        changes = pairwise(self.targets.items())
+        moved = [period for (_, old), (period, new) in changes if apart_deg(old, new)]
+        return [0, *moved] if max(map(abs, away)) >= hold else moved
 
 
 def truth_of(
@@ -199,6 +217,8 @@ class _Builder:
             self._by_wheel(scenario.start.wheel_speed_rad_s, "start.wheel_speed_rad_s"),
             self._by_wheel(table.torque_error_mNm or errors, "spacecraft.torque_error_mNm"),
             self._by_wheel(table.friction_mNm or (0,), "spacecraft.friction_mNm"),
+            # With `friction_scale`, each bearing has a viscous friction of its own.
+            [float(x.viscous_friction / MILLI) * (not table.friction_scale) for x in wheels],
         )
         craft = Craft(
             inertia,
@@ -207,7 +227,7 @@ class _Builder:
             momentum_torque_mNm=table.momentum_torque_mNm,
             friction_scale=table.friction_scale,
             wheels_differ=table.wheels_differ,
-            compensated=True,
+            compensated=not any(wheel.viscous_friction for wheel in wheels),
         )
         key = "inertia_kg_m2" if table.inertia_kg_m2 else "inertia_scale"
         if not np.allclose(inertia, inertia.T, rtol=0, atol=1e-9 * np.abs(inertia).max()):

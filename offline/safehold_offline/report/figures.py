@@ -37,7 +37,7 @@ def slew_figures(tube: Tube, *, recovers: bool, inertia_percent: int | None) -> 
     craft, design, spare = tube.craft, tube.design, len(tube.craft.wheels) > 3
     moving = any(cone.direction_rate for cone in craft.cones)
     free = {
-        cone.name: _up(Fraction(math.acos(own.slide - 1) - cone.clearance) / DEGREE[0])
+        cone.name: up(Fraction(math.acos(own.slide - 1) - cone.clearance) / DEGREE[0])
         for cone, own in zip(craft.cones, design.cones, strict=True)
     }
     budget = budget_of(craft, design) / MILLI
@@ -45,22 +45,22 @@ def slew_figures(tube: Tube, *, recovers: bool, inertia_percent: int | None) -> 
         top_rate_deg_s=down(NEARLY * design.top_rate / DEGREE[1]),
         top_acceleration_deg_s2=down(design.acceleration / DEGREE[1]),
         braking_deg_s2=down(design.braking / craft.period / DEGREE[1]),
-        lead_s=_up(lead_time(design, craft.period)),
-        tube_deg=_up(tube.margin / DEGREE[0]),
+        lead_s=up(lead_time(design, craft.period)),
+        tube_deg=up(tube.margin / DEGREE[0]),
         free_beyond_deg=free,
         momentum_budget_mNms=float(budget) if craft.momentum_budget else down(budget),
         null_momentum_mNms=down(design.null_arming / MILLI) if spare else None,
         latch_lasts_s=down(int(design.oldest) * craft.period) if moving else None,
         largest_inertia_error=inertia_percent and inertia_percent / 100,
         recovery_from_deg_s=down(design.recovery_rate / DEGREE[1]) if recovers else None,
-        recovery_within_s=_up(Recovery(tube).seconds) if recovers else None,
+        recovery_within_s=up(Recovery(tube).seconds) if recovers else None,
         recovery_null_mNms=down(Recovery(tube).first_null / MILLI * Fraction(999, 1000))
         if recovers and spare
         else None,
     )
 
 
-def _up(x: Fraction) -> float:
+def up(x: Fraction) -> float:
     return float(_UP.divide(x.numerator, x.denominator))
 
 

@@ -7,7 +7,7 @@ from fractions import Fraction
 from safehold_offline.check.claims.claim import Assumption
 from safehold_offline.model.hold import HoldDesign
 from safehold_offline.model.spacecraft import MILLI, Spacecraft
-from safehold_offline.report.figures import down
+from safehold_offline.report.figures import down, up
 from safehold_offline.report.spacecraft import LIVE, degrees, described, each
 
 
@@ -27,7 +27,7 @@ def hold_figures(craft: Spacecraft, design: HoldDesign, inertia_percent: int | N
     slews = zip(design.slew_angle, *design.gains[:2], strict=True)
     stated = craft.momentum_budget
     return HoldFigures(
-        rate_deg_s=_rounded(design.hard.rate),
+        rate_deg_s=list(map(up, design.hard.rate)),
         policy_torque_mNm=_rounded(design.network_limit),
         fallback_torque_mNm=_rounded(design.fallback_limit),
         slew_rate_deg_s=_rounded(angle * kp / kd for angle, kp, kd in slews),

@@ -157,7 +157,8 @@ class Front:
         craft, design = self.craft, self.design
         budget = craft.momentum_budget or hold.budget
         yield Inequality("budget", self.least_alarm(budget), design.momentum_alarm)
-        fastest = self._sensed.reads(craft.rate_limit + self.geometry.rate_error)
+        rate = length(exact(hold.hard.rate)) * UNIT + self.geometry.frame_rate
+        fastest = self._sensed.reads(rate + self.geometry.rate_error)
         yield Inequality("rate-alarm", fastest, design.watch.slow)
         yield from self.watched(hold).inequalities()
 

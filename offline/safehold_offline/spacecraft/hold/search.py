@@ -10,8 +10,16 @@ import numpy as np
 
 from safehold_offline.check.spacecraft.checked import require
 from safehold_offline.check.spacecraft.design import WatchDesign, decode, encode
+from safehold_offline.check.spacecraft.geometry import geometry_of
 from safehold_offline.check.spacecraft.hold_front import WIDEST_ERROR, Front, FrontDesign
-from safehold_offline.check.spacecraft.hold_plant import Coupling, limits, motor, plant, slip
+from safehold_offline.check.spacecraft.hold_plant import (
+    Coupling,
+    limits,
+    motor,
+    plant,
+    slip,
+    uncompensated,
+)
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.barrier import Frame
 from safehold_offline.model.hold import UNIT, Envelope, HoldDesign, authority
@@ -92,9 +100,23 @@ def front_design(craft: Spacecraft, design: HoldDesign) -> bytes:
     return encode(chosen)
 
 
+def _fastest(craft: Spacecraft) -> float:
+    """The rate limit, or more than any loop could use. A higher one only blurs the momentum."""
+    geometry: Any = in_floats(geometry_of(uncompensated(craft)))
+    angle, torque = _widest(craft), float(max(wheel.max_torque for wheel in craft.wheels))
+    useful = min(
+        1.2 * angle / float(craft.period), 3 * math.sqrt(angle * torque / geometry.least_nominal)
+    )
+    return float(min(craft.rate_limit, useful + 2 * geometry.frame_rate))
+
+
+def _widest(craft: Spacecraft) -> float:
+    return float(min(craft.hold or 0, WIDEST_ERROR / 2)) / ROOM
+
+
 def _any_front(craft: Spacecraft) -> Front:
     """Its noise, and its error of momentum, are those of every design."""
-    slow = ROOM * float(craft.rate_limit + craft.rate_error)
+    slow = ROOM * (_fastest(craft) + float(craft.rate_error))
     design = FrontDesign(Fraction(1), filled(WatchDesign, 1e-3, slow=slow))
     return Front(craft, decode(FrontDesign, encode(design)))
 
@@ -126,14 +148,16 @@ class _Search:
             raise ValueError("a wheel's friction takes all of its motor's torque")
         unseen = float(front.least_alarm(Fraction(0)) + front.momentum - 1)
         held = 0.85 * min(self.capacity / geometry.shares)
-        stated = craft.momentum_budget
+        stated, fastest = craft.momentum_budget, _fastest(exact_craft)
+        least = min(held / 20, geometry.most_inertia * fastest / 2)
         noise = ROOM * float(front.angle_noise), ROOM * float(front.rate_noise)
         self.problem = Problem(
             craft,
             coupling,
             noise,
-            widest=min(craft.hold / ROOM, float(WIDEST_ERROR) / 2) / _DEGREE,
-            budgets=(stated, stated) if stated else (held / 20, held),
+            widest=_widest(exact_craft) / _DEGREE,
+            fastest=(fastest - geometry.frame_rate) / _DEGREE,
+            budgets=(stated, stated) if stated else (least, held),
             unseen_momentum=ROOM * max(unseen, 0) + 1e-6 * held,
             loads=abs(self.shares) * _MILLI / self.authority / spare[:, None],
             fine=self._fine_limits(choice) if choice else None,
@@ -161,7 +185,7 @@ class _Search:
         )
         null_gains = -null_gain[:, None] * geometry.null_coordinates * self.spins / _MILLI
         numbers: dict[str, Any] = {
-            "budget": budget,
+            "budget": max(budget, TINY),
             "momentum": momentum,
             "angle_noise": problem.noise[0],
             "rate_noise": problem.noise[1],

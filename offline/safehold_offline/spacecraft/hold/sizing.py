@@ -19,13 +19,13 @@ from scipy.optimize import minimize
 
 from safehold_offline.check.spacecraft.hold_plant import slip
 from safehold_offline.jobs import Deadline
-from safehold_offline.model.hold import UNIT, drift, strays
+from safehold_offline.model.hold import drift, strays
 from safehold_offline.model.obligation import Reals
 
 INITIAL = 0.04  # the initial set, as a share of the limits
 ROOM = 1.002  # by which a number clears what the checker will ask of it
 _SPARE = 0.008  # of a period's natural motion: the margin that makes a proof quick
-_BANDWIDTHS = (0.2, 0.07, 0.4, 0.025)  # to start from, in rad a period
+_BANDWIDTHS = (0.2, 0.05)  # to start from, in rad a period
 _ITERATIONS = 80
 _DIFFERENCE = 1e-6
 _BUDGET_WEIGHT = 4.0
@@ -44,6 +44,7 @@ class Problem:
     coupling: Any
     noise: tuple[float, float]
     widest: float  # angle
+    fastest: float  # the length of the rates
     budgets: tuple[float, float]  # the least and the most
     unseen_momentum: float  # the true one can be so far above the budget
     loads: Reals  # by wheel and axis: the share of a motor's spare torque, for each deg/s^2
@@ -53,10 +54,6 @@ class Problem:
     def size(self) -> int:
         """Of a loop's state."""
         return 3 if self.craft.latency else 2
-
-    @property
-    def fastest(self) -> float:
-        return float(self.craft.rate_limit - self.coupling.geometry.frame_rate) / float(UNIT)
 
 
 class Sized(NamedTuple):
