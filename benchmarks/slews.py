@@ -22,6 +22,7 @@ from scipy.spatial.transform import Rotation
 
 from safehold_offline.read.sources import Source
 from safehold_runtime.console import table
+from safehold_runtime.events import Finding
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.slews import (
@@ -168,7 +169,8 @@ def campaign(craft, runs, **options):
     worst, armed, alarms = hostile_flights(
         craft, runs, round(SECONDS / craft.craft.period), 7, **options
     )
-    counts = runs, armed.sum(), np.count_nonzero(alarms), worst.broken.sum()
+    named = f"{np.count_nonzero(alarms)} {Finding(int(np.bitwise_or.reduce(alarms))).name or ''}"
+    counts = runs, armed.sum(), named, worst.broken.sum()
     shares = (f"{one.max():.2%}" for one in (worst.rate, worst.speed, worst.torque))
     return *map(str, counts), f"{np.degrees(worst.clearance.min()):.2f}", *shares
 

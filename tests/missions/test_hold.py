@@ -58,7 +58,7 @@ def test_a_hold_certifies_and_checks_with_no_search_tool(hold_build):
     assert run.code == 0, run.err
     assert {"z.fallback", "hold.plant", "hold.quiet"} <= {one["name"] for one in run.json["claims"]}
     page = (hold_build.out / "report.html").read_text()
-    assert "within 1° of the target" in page and "They stay below 550 rad/s" in page
+    assert "within 1° of the target" in page and "they read below 539 rad/s" in page
     assert set(re.findall(r'href="#(assume-[\w-]+)"', page)) >= {"assume-wheels", "assume-budget"}
 
 

@@ -80,6 +80,14 @@ class Spacecraft:
         return exact(exact(self.inertia) - self.axes * spins @ self.axes.T)
 
     @property
+    def cutoff_speeds(self) -> Exact:
+        """A wheel that reads faster may reach its limit under the commands that are yet to act."""
+        ahead = self.period + self.latency
+        gains = (ahead * (x.max_torque + x.torque_error) / x.inertia for x in self.wheels)
+        pairs = zip(self.wheels, gains, strict=True)
+        return exact(max(x.max_speed - x.speed_error - gain, x.max_speed / 2) for x, gain in pairs)
+
+    @property
     def directions(self) -> tuple[str, ...]:
         """The names of those that come with each sample, in its order."""
         return tuple(dict.fromkeys(x.direction for x in self.cones if isinstance(x.direction, str)))

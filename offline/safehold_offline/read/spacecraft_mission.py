@@ -8,7 +8,7 @@ import numpy as np
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.mission import Group, Mission
-from safehold_offline.model.spacecraft import MILLI, ReactionWheel, Spacecraft
+from safehold_offline.model.spacecraft import MILLI, Spacecraft
 from safehold_offline.read.mission_head import MissionFiles, read_mode_logic, read_timing
 from safehold_offline.read.policy import read_policy
 from safehold_offline.read.sources import Source
@@ -41,9 +41,7 @@ def read_spacecraft_mission(source: Source, content: dict[str, Any]) -> MissionF
         period_us=period_us,
         max_age_us=max_age_us,
         loops=(),
-        wheels=tuple(
-            _flown(source, file, *pair) for pair in zip(craft.wheels, models, strict=True)
-        ),
+        wheels=tuple(_flown(source, file, craft, *pair) for pair in enumerate(models)),
         actuators=Actuators(signals, None, np.zeros(len(signals), np.float32)),
         actuator_limits=Box.about_zero(wheel.max_torque / MILLI for wheel in craft.wheels),
         applied=_reaction(craft),
@@ -64,10 +62,15 @@ def read_spacecraft_mission(source: Source, content: dict[str, Any]) -> MissionF
 
 
 def _flown(
-    source: Source, file: SpacecraftFile, wheel: ReactionWheel, model: Source | None
+    source: Source, file: SpacecraftFile, craft: Spacecraft, index: int, model: Source | None
 ) -> Wheel:
-    """A reading beyond this limit shows that the wheel is beyond its own."""
-    limit = np.nextafter(np.float32(float(wheel.max_speed + wheel.speed_error)), np.float32(np.inf))
+    """A slew guard keeps each wheel below its limit, so only a reading beyond that is a breach.
+
+    A hold does not. It disarms sooner, as a wheel that saturates would fail unseen.
+    """
+    wheel = craft.wheels[index]
+    most = craft.cutoff_speeds[index] if craft.hold else wheel.max_speed + wheel.speed_error
+    limit = np.nextafter(np.float32(float(most)), np.float32(np.inf))
     if model is None:
         return Wheel(wheel.name, float(limit), 1, None)
     from safehold_offline.read.mission_wheels import read_model

@@ -1,5 +1,6 @@
 """The report's words on a spacecraft that holds an attitude, in the units of its mission's file."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -56,11 +57,11 @@ def findings(figures: HoldFigures) -> Iterator[str]:
     """What the user did not state, and needs to know."""
     yield (
         f"About x, y and z, the policy gets up to {_listed(figures.policy_torque_mNm)} mNm, and "
-        f"the guard keeps the rates below {_listed(figures.rate_deg_s)}°/s."
+        f"the guard keeps the rates in the frame below {_listed(figures.rate_deg_s)}°/s."
     )
     budget = f"The momentum budget is {figures.momentum_budget_mNms:g} mNms."
     if largest := figures.largest_inertia_error:
-        budget += f" An inertia error of up to {largest:.0%} would also prove Hard."
+        budget += f" An inertia error of up to {largest:.0%} would prove Hard too, if certified so."
     yield budget
 
 
@@ -70,11 +71,18 @@ def assumptions(craft: Spacecraft, figures: HoldFigures | None) -> list[Assumpti
         watched = "No. It disarms once it sees an axis leave its outer set."
         found[name] = found[name]._replace(watched=watched)
     text = found["wheels"].text
-    text += f" They stay below {each((x.max_speed for x in craft.wheels), Fraction(1))} rad/s."
+    speeds = (Fraction(math.floor(x)) if x > 10 else x for x in craft.cutoff_speeds)
+    text += f" To stay armed, they read below {each(speeds, Fraction(1))} rad/s."
     if any(viscous := [wheel.viscous_friction for wheel in craft.wheels]):
         text += f" Their viscous friction is {each(viscous, MILLI)} mNm s/rad."
-    found["wheels"] = Assumption("wheels", text, "For power and speed, yes: it disarms.")
-    more = [("set-point", "The target does not change.", "Yes: it disarms, slews and arms again.")]
+    found["wheels"] = Assumption("wheels", text, "For power, yes. For speed, before it saturates.")
+    more = [
+        (
+            "set-point",
+            "The target is valid, and does not change.",
+            "Yes: it disarms, slews and arms again.",
+        )
+    ]
     if fine := craft.fine:
         text = (
             f"For Fine, outside torque is at most {float(fine.outside_torque / MILLI):g} mNm, and "

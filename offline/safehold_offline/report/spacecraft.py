@@ -46,7 +46,7 @@ def findings(figures: SlewFigures) -> Iterator[str]:
         )
     budget = f"The momentum budget is {figures.momentum_budget_mNms:g} mNms."
     if largest := figures.largest_inertia_error:
-        budget += f" An inertia error of up to {largest:.0%} would also prove."
+        budget += f" An inertia error of up to {largest:.0%} would prove too, if certified so."
     yield budget
 
 
@@ -62,7 +62,11 @@ def described(craft: Spacecraft) -> list[Assumption]:
         craft.orbit_rate
     )
     found = [
-        ("sample", f"A sample comes every {float(craft.period):g} s.", "Yes: it disarms."),
+        (
+            "sample",
+            f"A sample comes every {float(craft.period):g} s. All of these hold from power-on.",
+            "Yes: it disarms.",
+        ),
         ("latency", f"A command acts {late}.", "In part: it disarms on a sample that is too old."),
         (
             "sensors",
@@ -73,7 +77,8 @@ def described(craft: Spacecraft) -> list[Assumption]:
         ),
         (
             "inertia",
-            f"The inertia is within {float(100 * craft.inertia_error):g}% of the stated one.",
+            f"The inertia is within {float(100 * craft.inertia_error):g}% of the stated one, and "
+            "each wheel's is exact.",
             "No. It disarms once it sees the body leave its tube.",
         ),
         (

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from safehold_offline.check.spacecraft.design import ConeDesign, Inequality, SlewDesign, WatchDesign
-from safehold_offline.check.spacecraft.guard import cutoff_speeds
 from safehold_offline.check.spacecraft.recovery import Recovery
 from safehold_offline.check.spacecraft.response import MAX_HORIZON, Response, summed, transition
 from safehold_offline.check.spacecraft.tube import Tube
@@ -248,7 +247,7 @@ class Setting:
         )
         speeds = tube.wheel_speeds(budget, body, tube.design.recovery_null, recovery.fastest)
         errors = [wheel.speed_error for wheel in self.craft.wheels]
-        return bool((speeds + errors < cutoff_speeds(self.craft)).all() and recovery.fastest < 40)
+        return bool((speeds + errors < self.craft.cutoff_speeds).all() and recovery.fastest < 40)
 
 
 def _with(tube: Any, **changes: Any) -> Any:

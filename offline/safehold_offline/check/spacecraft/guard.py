@@ -65,18 +65,6 @@ def motor_limits_mNm(craft: Spacecraft) -> Exact:
     return exact(map(Fraction, below.tolist()))
 
 
-def cutoff_speeds(craft: Spacecraft) -> Exact:
-    """While disarmed, a wheel that reads faster is not sped up. Two commands may yet act."""
-    ahead = craft.period + craft.latency
-    return exact(
-        max(
-            x.max_speed - x.speed_error - ahead * (x.max_torque + x.torque_error) / x.inertia,
-            x.max_speed / 2,
-        )
-        for x in craft.wheels
-    )
-
-
 def slew_shield(craft: Spacecraft, design: SlewDesign) -> tuple[Shield, Built]:
     guard = _Guard(craft, design)
     built = guard.builder.finish()
@@ -138,7 +126,7 @@ class _Guard:
         self.views = [self._view(n, directions) for n in range(len(craft.cones))]
         self._steer_null_space()
         slider = Slider(builder, design, craft.period, self.start_rate, self.views)
-        retreat, _ = slider.along_cones(exact([0, 0, 0]), design.exit_rate)
+        retreat = slider.along_cones(exact([0, 0, 0]), design.exit_rate)
         level, own = self._with_policy(wanted_mNm, acted, slider)
         stop = self._with_fallback(slider.within_reach(retreat, "stop"), retreat)
         self._recover(retreat)
@@ -240,7 +228,11 @@ class _Guard:
                 "bernstein", [first, middle, middle + gain * (slope + gain * bend)]
             )
             (mean,) = builder.name("mean", [builder.root(builder.greatest(first * last, 0))])
-            excesses += (first, last, middle - mean)
+            # Were an arc to end at the limit, the fallback's steady error could hold the body just
+            # inside it, where nothing passes. So it ends beyond the soft limit, or leads away.
+            further = limit - builder.greatest(view.cosine, view.design.soft - 1)
+            ends = last if own else last + builder.greatest(further, 0)
+            excesses += (first, ends, middle - mean)
         return rate, builder.greatest(*excesses)
 
     def _acceleration(self, end_rate: Scalars) -> Scalars:
@@ -280,10 +272,9 @@ class _Guard:
             builder, craft, self.geometry, design, wanted_mNm, self.gyroscopic
         )
         own_rate, own = self._test(self.start_rate + craft.period * builder.lets(asked), own=True)
-        aim, changed = slider.along_cones(own_rate, NEARLY * design.top_rate)
-        bent_rate, slide = self._test(slider.within_reach(aim, "slide"), own=False)
+        bent_rate, slide = self._test(slider.slide(own_rate), own=False)
         # Sliding takes over as soon as it differs. To wait for the test would make the two chatter.
-        unbent = builder.greatest(own, builder.least(changed, -slide))
+        unbent = builder.greatest(own, builder.least(slider.objection(own_rate), -slide))
         rate = builder.name("end_rate", builder.select(unbent, own_rate, bent_rate))
         acceleration = self._acceleration(rate)
         motors, sent = self._accelerate(
@@ -356,7 +347,7 @@ class _Guard:
         shared = steering.among_the_powered(builder, self.craft, self.geometry, torque, now.powered)
         dead = len(self.limits) - sum(now.powered)
         motors = builder.select(dead, self._motors(torque, "damping_motors"), shared)
-        over = builder.lets(now.speeds - builder.clip(now.speeds, cutoff_speeds(self.craft)))
+        over = builder.lets(now.speeds - builder.clip(now.speeds, self.craft.cutoff_speeds))
         motors = np.array(
             [builder.if_at_most(u * x, 0, u, 0) for u, x in zip(motors, over, strict=True)]
         )

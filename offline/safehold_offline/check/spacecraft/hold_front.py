@@ -123,9 +123,9 @@ class Front:
 
     @cached_property
     def momentum(self) -> Fraction:
-        """Lemma "momentum": the true one, for a period from a sample with no alarm."""
+        """Lemma "momentum": the true one, from a sample with no alarm until its command ends."""
         sampled = self._sensed.at_most(self.design.momentum_alarm) + self._sensed.momentum_error
-        return sampled + self.craft.period * self.craft.outside_torque
+        return sampled + (self.craft.period + self.craft.latency) * self.craft.outside_torque
 
     def least_alarm(self, budget: Fraction) -> Fraction:
         return self._sensed.reads(budget + self._sensed.momentum_error)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from safehold_offline.check.spacecraft.design import Inequality
 from safehold_offline.check.spacecraft.geometry import HALF_ULP
-from safehold_offline.check.spacecraft.guard import budget_of, cutoff_speeds
+from safehold_offline.check.spacecraft.guard import budget_of
 from safehold_offline.check.spacecraft.steering import NEARLY
 from safehold_offline.check.spacecraft.tube import Tube
 from safehold_offline.check.spacecraft.watch import FASTEST
@@ -83,7 +83,7 @@ class Recovery:
         )
         yield from tube.null_kept(design.recovery_null, self.fastest)
         for wheel, torque, speed, cutoff in zip(
-            craft.wheels, torques, speeds, cutoff_speeds(craft), strict=True
+            craft.wheels, torques, speeds, craft.cutoff_speeds, strict=True
         ):
             yield Inequality("recovery-torque", torque, wheel.max_torque * (1 - 2 * HALF_ULP))
             yield Inequality(

@@ -19,6 +19,7 @@ _NUDGE = Fraction(
 # Seconds in which a slide takes up an excess of rate. Any faster, it would pass the attitude's
 # noise on to the motors.
 _SETTLING = Fraction(1, 2)
+_WISHED = Fraction(3, 4)  # the share of a slide's acceleration that may go the policy's way
 _SINGULAR = Fraction(1, 10**4)  # keeps the allocation finite when too few wheels are left
 
 
@@ -83,24 +84,34 @@ class Slider:
             aside = cross(
                 view.axis, exact(np.eye(3, dtype=int).tolist())[np.argmin(abs(view.axis))]
             )
-            aside = unit(
-                aside + cross(view.axis, aside) * Fraction(3, 4)
-            )  # in no plane of symmetry
+            # In no plane of symmetry.
+            aside = unit(aside + cross(view.axis, aside) * Fraction(3, 4))
             normal = builder.lets(view.inward + _NUDGE * aside)
             bend = (view.avoided @ rate) * (view.axis @ rate) - view.cosine * (rate @ rate)
             room = ((view.design.slide - 1) - view.cosine) / seconds
             allowed = room - seconds * (builder.greatest(bend, 0) * Fraction(1, 2))
-            most = builder.let(share * allowed + (1 - share) * (rate @ normal))
+            # Half-way through the hysteresis, it gives up being gentle.
+            firm = ((view.design.soft + view.design.hard) / 2 - 1 - view.cosine) / seconds
+            most = builder.least(share * allowed + (1 - share) * (rate @ normal), firm)
             self._walls.append((normal, most, builder.greatest(normal @ normal, _NUDGE**2)))
 
-    def along_cones(self, wanted: Scalars, fastest: Fraction) -> tuple[Scalars, Scalar]:
-        """And a value that is above 0 if it had to be changed."""
-        builder, pushes = self._builder, []
+    def objection(self, wanted: Scalars) -> Scalar:
+        """Above 0 if a slide would change this rate."""
+        excesses = (wanted @ normal - most for normal, most, _ in self._walls)
+        return self._builder.greatest(*excesses, self._builder.length(wanted) - NEARLY * self._top)
+
+    def slide(self, wanted: Scalars) -> Scalars:
+        """The wish is cut down first, so that it cannot crowd out the push from a cone."""
+        builder = self._builder
+        modest = builder.lets(self._rate + builder.trim(wanted - self._rate, _WISHED * self._reach))
+        return self.within_reach(self.along_cones(modest, NEARLY * self._top), "slide")
+
+    def along_cones(self, wanted: Scalars, fastest: Fraction) -> Scalars:
+        builder = self._builder
         for normal, most, square in self._walls:
-            pushes.append(push := builder.greatest(wanted @ normal - most, 0) / square)
+            push = builder.greatest(wanted @ normal - most, 0) / square
             wanted = builder.lets(wanted - builder.least(push, self._top / _NUDGE) * normal)
-        changed = builder.greatest(*pushes, builder.length(wanted) - fastest)
-        return builder.lets(builder.trim(wanted, fastest)), changed
+        return builder.lets(builder.trim(wanted, fastest))
 
     def within_reach(self, wanted: Scalars, name: str) -> Scalars:
         """The rate at the period's end, on the way to the one wanted."""
