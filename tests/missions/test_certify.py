@@ -83,7 +83,7 @@ def test_an_unsafe_set_is_reported_and_judged_like_a_hard_limit(mission, pendulu
     edit(mission.parent / "pendulum.toml", "[derivative]", claim)
     out, start = tmp_path / "out", tmp_path / "start.toml"
     assert certify(mission, pendulum_build, out)[0].code == 0
-    assert "never <code>angle + rate &gt; 1.5</code>" in (out / "report.html").read_text()
+    assert "and never angle + rate &gt; 1.5" in (out / "report.html").read_text()
     start.write_text("format = 1\nduration_s = 0.02\nstart = { angle = 0.3, rate = 1.9 }")
     run = safehold("hil", out, start, "--trust", pendulum_build.public_key)
     assert run.code == 1 and "first by the unsafe set of pendulum" in run.out

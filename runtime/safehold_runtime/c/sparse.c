@@ -14,50 +14,50 @@ static inline float second_of(const float *values, uint32_t word) {
     return *(const float *)(const void *)((const uint8_t *)values + (word >> 16));
 }
 
+/* These two move `code` past the words that they read. */
+static inline float sum_of(uint32_t head, const uint32_t **code, const float *values) {
+    float sum = 0.0f;
+    for (uint32_t left = (uint8_t)(head >> 8); left > 0; left--) {
+        const uint32_t word = *(*code)++;
+        sum += first_of(values, word) * second_of(values, word);
+    }
+    for (uint32_t left = head >> 16; left > 0; left--) {
+        const uint32_t word = *(*code)++;
+        sum -= first_of(values, word) * second_of(values, word);
+    }
+    return sum;
+}
+
+static inline float other_of(uint32_t head, const uint32_t **code, const float *values) {
+    uint32_t word = *(*code)++;
+    const float a = first_of(values, word);
+    const float b = second_of(values, word);
+    switch ((uint8_t)head) {
+    case SH_SPARSE_OP_DIV:
+        return a / b;
+    case SH_SPARSE_OP_SQRT:
+        return a < 0.0f ? SH_NAN : sh_sqrt(a);
+    case SH_SPARSE_OP_MIN:
+        return a < b ? a : b;
+    case SH_SPARSE_OP_MAX:
+        return a > b ? a : b;
+    case SH_SPARSE_OP_CLIP:
+        return sh_clip(a, -b, b);
+    default:
+        word = *(*code)++;
+        return a <= b ? first_of(values, word) : second_of(values, word);
+    }
+}
+
 bool sh_evaluate_sparse(const sh_sparse *graph, float *values) {
     const uint32_t *code = graph->code.items;
     const uint32_t *const end = code + graph->code.count;
-    float *out = values;
+    float *out = sh_copy(values, graph->constants.items, graph->constants.count) + graph->inputs;
     float poison = 0.0f;
-    for (uint32_t i = 0; i < graph->constants.count; i++) {
-        *out++ = graph->constants.items[i];
-    }
-    for (out += graph->inputs; code != end;) {
+    while (code != end) {
         const uint32_t head = *code++;
-        float value = 0.0f;
-        if ((uint8_t)head == SH_SPARSE_OP_SUM) {
-            for (uint32_t left = (uint8_t)(head >> 8); left > 0; left--) {
-                const uint32_t word = *code++;
-                value += first_of(values, word) * second_of(values, word);
-            }
-            for (uint32_t left = head >> 16; left > 0; left--) {
-                const uint32_t word = *code++;
-                value -= first_of(values, word) * second_of(values, word);
-            }
-        } else {
-            const float a = first_of(values, *code);
-            const float b = second_of(values, *code++);
-            switch ((uint8_t)head) {
-            case SH_SPARSE_OP_DIV:
-                value = a / b;
-                break;
-            case SH_SPARSE_OP_SQRT:
-                value = a < 0.0f ? SH_NAN : sh_sqrt(a);
-                break;
-            case SH_SPARSE_OP_MIN:
-                value = a < b ? a : b;
-                break;
-            case SH_SPARSE_OP_MAX:
-                value = a > b ? a : b;
-                break;
-            case SH_SPARSE_OP_CLIP:
-                value = sh_clip(a, -b, b);
-                break;
-            default:
-                value = a <= b ? first_of(values, *code) : second_of(values, *code);
-                code++;
-            }
-        }
+        const bool is_sum = (uint8_t)head == SH_SPARSE_OP_SUM;
+        const float value = is_sum ? sum_of(head, &code, values) : other_of(head, &code, values);
         *out++ = value;
         poison *= value; /* zero times infinity is NaN */
     }
