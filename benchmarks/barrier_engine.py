@@ -26,7 +26,7 @@ from safehold_offline.check.stochastic.stepwise_rule import check_table
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.system import System
 from safehold_offline.read.sources import Source
-from safehold_offline.read.system import read_system
+from safehold_offline.read.system_claim import read_system
 
 TRAINING_SECONDS = 20
 

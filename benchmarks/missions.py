@@ -21,7 +21,7 @@ from safehold_offline.model.builder import Builder
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.networks.export import to_onnx
 from safehold_offline.read.sources import Source
-from safehold_offline.read.system import read_system
+from safehold_offline.read.system_claim import read_system
 from safehold_runtime.graph import Op
 
 FINE = 0.25  # of the hard limits

@@ -28,12 +28,15 @@ from safehold_offline.read.certificates import encode_certificates
 from safehold_offline.read.onnx import read_onnx
 from safehold_offline.read.sources import Source
 from safehold_offline.read.system import SystemFile
+from safehold_offline.read.system_claim import with_claim
 from safehold_offline.report.output.proofs import optional_proof_folder
+from safehold_offline.report.reach_plots import plot_sets
 from safehold_offline.report.system_plots import plot_system
 from safehold_runtime.errors import InputError
 from safehold_runtime.verdict import Word
 
 _PLOT_SECONDS = 6.0
+_SETS_SECONDS = 15.0  # for carrying boxes again, to draw them
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +59,18 @@ class Answer:
         return rounded_up(self.findings.bounds.upper)
 
     @property
+    def statistical(self) -> float | None:
+        """Like `lower`, but no proof."""
+        return rounded_down(self.findings.bounds.likely) or None
+
+    @property
     def rule(self) -> str | None:
         """The one that settled the verdict, or else gave the best lower bound."""
         best = self.findings.best
         if not best or self.findings.refuted_by_run(self.system):
             return None
+        if self.verdict is Word.LIKELY:
+            return "statistical"
         refuted = self.verdict is Word.REFUTED
         return rule_of(self.findings.refuting if refuted else best[0].certificate)
 
@@ -79,7 +89,7 @@ def decide_system(
     """With a margin, the evidence is for the largest scale that was proved."""
     source, variant = Source.at(path), Variant(start or {})
     file = SystemFile(source)
-    as_written = in_onnxruntime(file.system())
+    as_written = in_onnxruntime(with_claim(file, source))
     request.require_fit(as_written, path)
     _require_names(path, "--start", variant.start, as_written.states)
     _require_names(path, "--margin", [margin] if margin else [], scalable(as_written))
@@ -96,7 +106,7 @@ def decide_system(
         shown = answer = Answer(system, findings)
         if margin:
             known = Margin(margin).after(Fraction(1), answer.verdict, answer.findings)
-            quickly = replace(request, tighten=False)
+            quickly = replace(request, tighten=False, statistical=False)
             known = find_margin(as_written, variant, known, quickly, workers, searching, seed)
             answer = replace(answer, margin=known)
             if known.findings and known.proved is not None:
@@ -104,10 +114,19 @@ def decide_system(
                 shown = Answer(variant.of(as_written), known.findings)
         if folder:
             plotting = partial(plot_system, shown.system, shown.findings, seed)
+            if _is_about_sets(shown):
+                patience = deadline.share(0.5).within(_SETS_SECONDS)
+                plotting = partial(plot_sets, shown.system, shown.findings, seed, patience)
             (plots,) = workers.map([plotting], deadline)
             files = _exports(shown) | ({} if isinstance(plots, Unknown) else plots)
             folder.write(_evidence(source, variant, shown), files)
     return answer
+
+
+def _is_about_sets(answer: Answer) -> bool:
+    system, findings = answer.system, answer.findings
+    undecided = findings.growth and not findings.best
+    return bool(system.goal or system.exact or answer.rule == "reach" or undecided)
 
 
 def _require_names(path: Path, option: str, given: Iterable[str], known: Sequence[str]) -> None:

@@ -13,6 +13,7 @@ from safehold_runtime.files import unwritable
 from safehold_runtime.verdict import Word
 
 EXIT_CODES = {Word.PROVED: 0, Word.PASSED: 0, Word.REFUTED: 1, Word.FAILED: 1, Word.UNKNOWN: 3}
+EXIT_CODES[Word.LIKELY] = 0
 EXIT_BAD_INPUT = 2
 EXIT_BUG = 70
 EXIT_INTERRUPTED = 130

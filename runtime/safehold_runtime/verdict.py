@@ -5,6 +5,7 @@ from enum import StrEnum, auto
 
 class Word(StrEnum):
     PROVED = auto()
+    LIKELY = auto()  # by a statistical bound
     REFUTED = auto()
     UNKNOWN = auto()
     PASSED = auto()

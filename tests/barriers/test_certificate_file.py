@@ -11,7 +11,7 @@ from safehold_offline.check.stochastic.barrier import certified_bounds, check_ce
 from safehold_offline.model.verdict import Damaged
 from safehold_offline.read.certificates import decode_certificates, encode_certificates
 from safehold_offline.read.sources import Source
-from safehold_offline.read.system import read_system
+from safehold_offline.read.system_claim import read_system
 
 FOLDER = Path(__file__).parent / "format_1"
 SYSTEM = read_system(Source.at(FOLDER / "system.toml"))

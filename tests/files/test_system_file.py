@@ -4,7 +4,7 @@ import pytest
 
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.read.sources import Source
-from safehold_offline.read.system import read_system
+from safehold_offline.read.system_claim import read_system
 from safehold_runtime.errors import InputError
 
 DECAY = """format = 1

@@ -27,7 +27,7 @@ from safehold_offline.read.certificates import encode_certificates
 from safehold_offline.read.onnx import read_onnx
 from safehold_offline.read.onnx_operators import operators
 from safehold_offline.read.sources import Source
-from safehold_offline.read.system import read_system
+from safehold_offline.read.system_claim import read_system
 from safehold_offline.search.split import prove
 from safehold_runtime.errors import InputError
 from support.networks import in_memory, model, node, perceptron, random_layers, save, vnnlib

@@ -9,7 +9,7 @@ from safehold_offline.model.barrier import Barrier, Frame
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.certificates import Drift, even_cuts
 from safehold_offline.read.sources import Source
-from safehold_offline.read.system import read_system
+from safehold_offline.read.system_claim import read_system
 from safehold_runtime.graph import Op
 
 

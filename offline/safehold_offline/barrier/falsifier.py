@@ -1,7 +1,5 @@
 """Looks for a run that fails, by simulating many under extreme and lasting pushes."""
 
-import csv
-import io
 import logging
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,14 +15,13 @@ from safehold_offline.model.box import Box
 from safehold_offline.model.ideal import evaluate_as_flown, evaluate_ideal
 from safehold_offline.model.obligation import Reals
 from safehold_offline.model.words import point_in_words
-from safehold_runtime.console import table
+from safehold_offline.search.run import Run
 from safehold_runtime.graph import Graph
 
 _log = logging.getLogger("safehold")
 
 _RUNS = 512
 _STEPS = 400
-_SHOWN_STEPS = 12  # at each end of a long run
 _CLEARLY = 1e-9  # past a limit by less, a run is not worth a replay
 _HOPELESS = 1000  # how loosely a state is bounded, in widths of the domain
 
@@ -46,43 +43,6 @@ class Subject:
     @cached_property
     def enclosers(self) -> tuple[Encloser, Encloser]:
         return Encloser(self.period.graph), Encloser(self.danger)
-
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    """A failing run. The last row has only the states."""
-
-    failure: str
-    columns: tuple[str, ...]
-    rows: list[list[float]]
-
-    @property
-    def fails_at_start(self) -> bool:
-        return len(self.rows) == 1
-
-    def text(self) -> str:
-        varied = [
-            index
-            for index in range(len(self.columns))
-            if index < len(self.rows[-1]) or any(row[index] for row in self.rows[:-1])
-        ]
-        lines = [
-            (str(step), *(f"{row[i]:.4g}" if i < len(row) else "" for i in varied))
-            for step, row in enumerate(self.rows)
-        ]
-        if len(lines) > 2 * _SHOWN_STEPS + 1:
-            lines[_SHOWN_STEPS:-_SHOWN_STEPS] = [("...", *[""] * len(varied))]
-        header = ("step", *(self.columns[i] for i in varied))
-        when = (
-            "In the initial set itself" if self.fails_at_start else f"At step {len(self.rows) - 1}"
-        )
-        return f"{when}, {self.failure}:\n{table([header, *lines])}"
-
-    def csv(self) -> bytes:
-        text = io.StringIO()
-        rows = ([step, *row] for step, row in enumerate(self.rows))
-        csv.writer(text, lineterminator="\n").writerows([("step", *self.columns), *rows])
-        return text.getvalue().encode()
 
 
 def falsify(

@@ -62,4 +62,4 @@ class ProbabilityProver(Prover[Probability]):
 
 
 def _cascade(system: System, deadline: Deadline, seed: int) -> Findings:
-    return run_cascade(system, Request(), deadline, seed, report=lambda _: None)
+    return run_cascade(system, Request(statistical=False), deadline, seed, report=lambda _: None)

@@ -14,8 +14,7 @@ from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Value, call, graph_of
 from safehold_offline.model.mission import Limits, MissionLoop
 from safehold_offline.model.system import System
-
-_UNSAFE = "the state is unsafe"
+from safehold_offline.search.run import UNSAFE, columns_of, edges
 
 
 def system_subject(system: System) -> Subject:
@@ -34,9 +33,9 @@ def system_subject(system: System) -> Subject:
         rounding=np.where(allowed, drawn.outer()[1], 0.0),
         spread=np.zeros(size),
         danger=danger_graph(system.domain, lambda s: [call(unsafe, s)] if unsafe else []),
-        dangers=(*_edges(system.states, system.domain, "the domain's end"), _UNSAFE),
+        dangers=(*edges(system.states, system.domain, "the domain's end"), UNSAFE),
         command=command,
-        columns=_columns(system),
+        columns=columns_of(system),
     )
 
 
@@ -56,9 +55,9 @@ def loop_subject(loop: MissionLoop, limits: Limits) -> Subject:
 
     limited = tuple(system.states[index] for index in limits.limited)
     dangers = (
-        *_edges(system.states, system.domain, "the domain's end"),
-        *_edges(limited, limits.box, "the hard limit" if hard else "the fine limit"),
-        _UNSAFE,
+        *edges(system.states, system.domain, "the domain's end"),
+        *edges(limited, limits.box, "the hard limit" if hard else "the fine limit"),
+        UNSAFE,
     )
     driver = "the fallback" if hard else "the network"
     # The tachometer may as well be right. With latency, the error is a sensor's noise too.
@@ -79,7 +78,7 @@ def loop_subject(loop: MissionLoop, limits: Limits) -> Subject:
         danger=danger_graph(system.domain, broken),
         dangers=tuple(f"with {driver} driving, {one}" for one in dangers),
         command=graph_of(command, size, size, len(period.drawn) - size),
-        columns=(*_columns(system), *(f"{name} rounding" for name in system.commands)),
+        columns=(*columns_of(system), *(f"{name} rounding" for name in system.commands)),
     )
 
 
@@ -101,17 +100,3 @@ def pending_count(loop: MissionLoop) -> int:
 def _without(drawn: Box, allowances: list[bool]) -> Box:
     zero = Fraction(0), Fraction(0)
     return Box.of(zero if is_one else x for x, is_one in zip(drawn.ranges, allowances, strict=True))
-
-
-def _columns(system: System) -> tuple[str, ...]:
-    noises = (f"{name} noise" for name in system.states)
-    return *system.states, *system.commands, *noises, *system.disturbances
-
-
-def _edges(names: tuple[str, ...], box: Box, what: str) -> tuple[str, ...]:
-    """Words for each value of `beyond(box, ...)`."""
-    return tuple(
-        f"{name} is {side} {what} {float(end):g}"
-        for side, ends in (("above", box.upper), ("below", box.lower))
-        for name, end in zip(names, ends, strict=True)
-    )

@@ -41,6 +41,7 @@ class Schedule:
     def __init__(self, workers: Workers, cache: Cache, deadline: Deadline, seed: int) -> None:
         self._workers, self._cache, self._deadline, self._seed = workers, cache, deadline, seed
         self._answers: dict[Claim, tuple[Prover[Any], _Answer]] = {}
+        self._followers: dict[Prover[Any], Parts | None] = {}  # and what each was last given
 
     def parts(self, claim: Claim) -> Parts:
         return Demanded(self._answers[claim][1].found.parts)
@@ -65,6 +66,15 @@ class Schedule:
             self.run(again)
 
     def run(self, provers: Sequence[Prover[Any]]) -> None:
+        """Searches that build on a claim follow it, and again whenever its evidence changes."""
+        self._followers |= {one: None for one in provers if one.builds_on()}
+        self._run([one for one in provers if not one.builds_on()])
+        found = {claim.name: answer.found.parts for claim, (_, answer) in self._answers.items()}
+        now = {one: found[one.builds_on() or ""] for one in self._followers}
+        self._run([replace(x, given=now[x]) for x, was in self._followers.items() if was != now[x]])
+        self._followers |= now
+
+    def _run(self, provers: Sequence[Prover[Any]]) -> None:
         # A search that runs out of time gets to say how far it came, before it would be killed.
         patience, workers = self._deadline.share(0.95), self._workers
         keys = {one: key_of(type(one).__name__, one.content(), self._seed) for one in provers}

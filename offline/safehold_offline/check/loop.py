@@ -1,14 +1,15 @@
 """A mission's loop as its claims see it: one period, and the ranges of what is drawn in it."""
 
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 
 from safehold_offline.check.engine.statement import Period, clipped, sensed
 from safehold_offline.model.box import Box
-from safehold_offline.model.builder import Builder, call
-from safehold_offline.model.mission import MissionLoop
-from safehold_offline.model.system import support
+from safehold_offline.model.builder import Builder, call, graph_of
+from safehold_offline.model.mission import Chance, MissionLoop
+from safehold_offline.model.system import Noise, System, support
 from safehold_runtime.plan import Controller, Wheel
 from safehold_runtime.signals import Ranges
 
@@ -20,6 +21,22 @@ def controlled_period(loop: MissionLoop, controller: Controller, *, fault: bool)
     builder, (s, n, d, error) = Builder.with_parts(len(loop.states), *map(len, drawn))
     u = clipped(call(controller.graph, sensed(s, n)), controller.limits) + error
     return Period(builder.finish(call(loop.system.plant, s, u, d)), drawn[0] * drawn[1] * drawn[2])
+
+
+def as_driven(loop: MissionLoop, chance: Chance, *, fault: bool) -> System:
+    """The claim's system, with the board's clip and the actuator stage's error."""
+    system, y, u = chance.system, len(loop.states), len(loop.commands)
+    driver = loop.network if chance.controller == "network" else loop.fallback
+    errors = zip(system.commands, command_error(loop, fault=fault).ranges, strict=True)
+    # No name in a file has a space.
+    drawn = {f"error in {name}": Noise("range", *ends, allowance=True) for name, ends in errors}
+    sizes = y, u, len(system.disturbances), u
+    return replace(
+        system,
+        controller=graph_of(lambda y: clipped(call(driver.graph, y), driver.limits), y),
+        plant=graph_of(lambda s, u, d, error: call(system.plant, s, u + error, d), *sizes),
+        disturbances={**system.disturbances, **drawn},
+    )
 
 
 def network_commands(loop: MissionLoop, *, fault: bool) -> Box:

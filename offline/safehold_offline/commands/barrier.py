@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from safehold_offline.commands.options import evidence_option, search_options
+from safehold_offline.commands.options import evidence_option, scheduler_option, search_options
 from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
 from safehold_runtime.verdict import Word
 
 _RULES = (
     "auto invariant k-step-invariant infinite-lower k-step-lower linear-lower exponential-lower "
-    "discounted-upper k-step-upper linear-upper exponential-upper stepwise"
+    "discounted-upper k-step-upper linear-upper exponential-upper stepwise reach statistical"
 )
 
 
@@ -66,6 +66,7 @@ def _start(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
     "or of all `sensor_noise`.",
 )
 @evidence_option
+@scheduler_option
 @search_options(default_timeout_s=290)
 @console.json_option
 def barrier(
@@ -96,6 +97,10 @@ def barrier(
     words = explain(answer.system, answer.findings)
     text = f"{answer.verdict}: {words}"
     fields: dict[str, object] = {"lower": answer.lower, "upper": answer.upper, "rule": answer.rule}
+    if answer.statistical:
+        fields["statistical"] = answer.statistical
+    if (growth := answer.findings.growth) and answer.verdict is Word.UNKNOWN:
+        fields["growth"] = {"step": growth.step, "state": growth.state}
     if answer.verdict is not Word.PROVED:
         fields["reason"] = words.partition(":\n")[0]
     if (run := answer.findings.run) and answer.findings.refuted_by_run(answer.system):

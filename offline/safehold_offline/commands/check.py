@@ -17,6 +17,7 @@ _JUNIT = "Write the verdicts here, as JUnit XML."
 _NOT_PASSED = {
     Word.FAILED: "do not rely on this folder",
     Word.REFUTED: "a claim does not hold",
+    Word.LIKELY: "a claim rests on a statistical bound, which is no proof",
     Word.UNKNOWN: "a claim is undecided",
 }
 

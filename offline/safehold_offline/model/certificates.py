@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,7 +79,29 @@ class Pinned:
     certificate: Table | Drift
 
 
-Certificate = Invariant | Table | Drift | Pinned
+class Effort(NamedTuple):
+    generators: int  # the most that a zonotope keeps
+    substeps: int  # of an exact flow, in a period
+
+
+@dataclass(frozen=True, eq=False)
+class Reach:
+    """How to cut the initial set, so that each part can be carried through the horizon."""
+
+    cuts: Bytes
+    efforts: Counts  # by leaf
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    """As `Reach`, for so many runs of noise. The checker draws them, and counts those that pass."""
+
+    cuts: Bytes
+    efforts: Counts
+    runs: int
+
+
+Certificate = Invariant | Table | Drift | Pinned | Reach | Sampled
 
 
 def rule_of(certificate: Certificate) -> str:
@@ -92,6 +114,10 @@ def rule_of(certificate: Certificate) -> str:
             return rule
         case Pinned(certificate=inner):
             return rule_of(inner)
+        case Reach():
+            return "reach"
+        case Sampled():
+            return "statistical"
 
 
 @dataclass(frozen=True)
@@ -102,10 +128,13 @@ class Bounds:
     upper: Fraction = Fraction(1)  # from every start
     least_upper: Fraction = Fraction(1)  # from `worst_start`
     worst_start: tuple[Fraction, ...] | None = None
+    likely: Fraction = Fraction(0)  # like `lower`, but statistical, and so never a proof
 
     def __and__(self, other: "Bounds") -> "Bounds":
         worst = min(self, other, key=lambda bounds: bounds.least_upper)
         lower, upper = max(self.lower, other.lower), min(self.upper, other.upper)
         if lower > min(upper, worst.least_upper):
             raise RuntimeError("a certified lower bound is above a certified upper bound")
-        return Bounds(lower, upper, worst.least_upper, worst.worst_start)
+        return Bounds(
+            lower, upper, worst.least_upper, worst.worst_start, max(self.likely, other.likely)
+        )

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Shape = Literal["auto", "quadratic", "relu", "mixed"]
 # Hard is always required. These are the groups of claims that a mission may also require.
-Group = Literal["fine", "regions", "properties", "probability", "recovery"]
+Group = Literal["fine", "regions", "properties", "probability", "recovery", "arrival"]
 # The share of a command's greatest size by which an actuator stage may miss it.
 ROUNDING = Fraction(1, 2**16)
 
@@ -40,6 +40,15 @@ class Chance:
     name: str
     controller: Literal["network", "fallback"]
     system: System  # the loop's, with the claim's noise, unsafe set, probability and horizon
+
+
+@dataclass(frozen=True, eq=False)
+class Arrival(Chance):
+    """A claim of certainty: the goal holds within `steps`, or from then to a later horizon."""
+
+    goal: Graph | None  # as `System.unsafe`. None: the arm test
+    text: str
+    steps: int
 
 
 @dataclass(frozen=True)
@@ -80,6 +89,7 @@ class MissionLoop:
     rounding: Fraction = ROUNDING  # 0 if the commands are sent as they are
     default: tuple[float, ...] = ()  # what the plant makes of the default command, wheels at rest
     chances: tuple[Chance, ...] = ()
+    arrivals: tuple[Arrival, ...] = ()
     # With latency: the state, the last commands, the commands, the disturbances -> the next state.
     # The controllers then read the last commands too; see `check.loop`.
     delayed_plant: Graph | None = None

@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Literal
 
 from safehold_offline.model.box import Box
+from safehold_offline.model.ode import Integrated
 from safehold_runtime.graph import Graph
 
 
@@ -41,6 +42,17 @@ def support(noises: Iterable[Noise]) -> Box:
 
 
 @dataclass(frozen=True, eq=False)
+class Goal:
+    """A run fails if it is outside the goal at one of the steps from `first` to `last`."""
+
+    margin: Graph  # the state and the sensor noise -> at least 0 inside, at most 0 outside
+    text: str
+    first: int
+    last: int
+    once: bool = False  # only if it is outside at all of them. Arriving then ends the run
+
+
+@dataclass(frozen=True, eq=False)
 class System:
     states: tuple[str, ...]
     domain: Box  # a run that leaves it fails
@@ -54,6 +66,14 @@ class System:
     unsafe_text: str  # as its author wrote it
     probability: Fraction
     horizon: int | None  # None: forever
+    goal: Goal | None = None
+    confidence: Fraction | None = None  # with which a statistical bound is accepted
+    sha256: bytes = b""  # of its files, from which such a bound draws its noise
+
+    @property
+    def exact(self) -> bool:
+        """The claim is about an ODE itself, at every instant."""
+        return isinstance(self.plant, Integrated) and self.plant.method == "exact"
 
     @property
     def noises(self) -> tuple[Noise, ...]:

@@ -26,6 +26,12 @@ class Proved(Generic[P_co]):
 
 
 @dataclass(frozen=True)
+class Likely:
+    why: str  # a statistical bound
+    word: ClassVar[Word] = Word.LIKELY
+
+
+@dataclass(frozen=True)
 class Refuted(Generic[C_co]):
     counterexample: C_co  # replayed on the original model
     word: ClassVar[Word] = Word.REFUTED
@@ -39,7 +45,7 @@ class Unknown:
 
 def overall(words: Iterable[Word]) -> Word:
     """The verdict on a conjunction of claims."""
-    worst_first = Word.FAILED, Word.REFUTED, Word.UNKNOWN, Word.PROVED
+    worst_first = Word.FAILED, Word.REFUTED, Word.UNKNOWN, Word.LIKELY, Word.PROVED
     return min(words, key=worst_first.index, default=Word.PROVED)
 
 
@@ -79,7 +85,7 @@ class Checked:
     """A checker's answer on one claim. Sound evidence may itself say refuted, or unknown."""
 
     name: str
-    result: Proved[object] | Refuted[str] | Unknown | Rejected
+    result: Proved[object] | Likely | Refuted[str] | Unknown | Rejected
 
     @property
     def verdict(self) -> Word:
@@ -91,7 +97,7 @@ class Checked:
         match self.result:
             case Proved():
                 return None
-            case Refuted(why) | Unknown(why):
+            case Likely(why) | Refuted(why) | Unknown(why):
                 return why
             case rejection:
                 return str(rejection)

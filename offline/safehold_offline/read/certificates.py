@@ -17,6 +17,8 @@ from safehold_offline.model.certificates import (
     Drift,
     Invariant,
     Pinned,
+    Reach,
+    Sampled,
     Table,
     even_cuts,
 )
@@ -99,11 +101,33 @@ class _Pinned(_Stored):
         return Pinned(self.upper_ends, self.certificate.loaded(size))
 
 
+class _Reach(_Stored):
+    kind: Literal["reach"] = "reach"
+    cuts: _Array
+    efforts: _Array
+
+    def loaded(self, size: int) -> Reach:
+        return Reach(_unpacked(self.cuts, _BYTE).ravel(), _unpacked(self.efforts, _COUNT))
+
+
+class _Sampled(_Stored):
+    kind: Literal["statistical"] = "statistical"
+    cuts: _Array
+    efforts: _Array
+    runs: int
+
+    def loaded(self, size: int) -> Sampled:
+        return Sampled(
+            _unpacked(self.cuts, _BYTE).ravel(), _unpacked(self.efforts, _COUNT), self.runs
+        )
+
+
+_Any = _Invariant | _Table | _Drift | _Pinned | _Reach | _Sampled
+
+
 class _File(_Stored):
     format: Literal[2]
-    certificates: list[
-        Annotated[_Invariant | _Table | _Drift | _Pinned, Field(discriminator="kind")]
-    ] = Field(max_length=8)
+    certificates: list[Annotated[_Any, Field(discriminator="kind")]] = Field(max_length=8)
 
 
 def encode_certificates(certificates: Sequence[Certificate]) -> bytes:
@@ -152,12 +176,20 @@ def _stored(one: Certificate) -> Any:
             case Frame():
                 fields[name] = value.encode()
             case np.ndarray():
-                fields[name] = _packed(value, _COUNT if name == "partitions" else _BYTE)
+                fields[name] = _packed(
+                    value, _COUNT if name in ("partitions", "efforts") else _BYTE
+                )
             case Invariant() | Table() | Drift():
                 fields[name] = _stored(value)
     if isinstance(one, Invariant):
         fields["proofs"] = {name: encode_proof(proof) for name, proof in one.proofs.items()}
-    kinds = {Invariant: _Invariant, Table: _Table, Drift: _Drift, Pinned: _Pinned}
+    kinds: dict[type, type[_Stored]] = {
+        Invariant: _Invariant,
+        Table: _Table,
+        Drift: _Drift,
+        Pinned: _Pinned,
+    }
+    kinds |= {Reach: _Reach, Sampled: _Sampled}
     return kinds[type(one)](**fields)
 
 

@@ -37,6 +37,16 @@ class ChanceTable(Table):
     horizon: int | None = Field(default=None, ge=1, le=MAX_HORIZON, strict=True)
 
 
+class ArrivalTable(Table):
+    controller: Literal["network", "fallback"]
+    start: dict[str, Range] = Field(default_factory=dict)
+    disturbance: dict[str, Range] = Field(default_factory=dict)
+    goal: str | None = None
+    arms: bool = Field(False, strict=True)
+    within_s: Size
+    stays_s: Size = Fraction(0)
+
+
 class Normalisation(Table):
     mean: list[Exact]
     variance: list[Size]
@@ -82,6 +92,7 @@ class LoopTable(Table):
     fine: LimitsTable | None = None
     applied: dict[str, Formula] = Field(default_factory=dict)
     probability: dict[str, ChanceTable] = Field(default_factory=dict)
+    arrival: dict[str, ArrivalTable] = Field(default_factory=dict)
 
 
 class WheelTable(Table):

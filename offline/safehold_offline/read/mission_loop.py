@@ -1,5 +1,6 @@
 """Reads one loop of a mission, with its system file."""
 
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -27,6 +28,11 @@ def read_loop(
     place, system = f"loop.{name}", file.system(under_policy=bool(mission.policy))
     if not system.commands:
         raise InputError(path, "that file has no [controller]", "Add one.", f"{place}.system")
+    if system.exact:
+        remedy = "Use rk4, and a continuous file for what happens between samples."
+        raise InputError(
+            file.path, "a mission's guard cannot use `exact`", remedy, "derivative.method"
+        )
     if not all(noise.bounded for noise in system.noises):
         raise InputError(
             path,
@@ -68,7 +74,7 @@ def read_loop(
 
         within, stated = f"{place}.probability", table.probability.items()
         chances = tuple(read_chance(path, within, key, one, file, system) for key, one in stated)
-    return MissionLoop(
+    loop = MissionLoop(
         name=name,
         system=system,
         states=signals[: len(states)],
@@ -83,6 +89,12 @@ def read_loop(
         chances=chances,
         delayed_plant=plant,
     )
+    for key, one in table.arrival.items():
+        from safehold_offline.read.arrival import read_arrival
+
+        arrival = read_arrival(path, key, one, file, loop, mission.period_s)
+        loop = replace(loop, arrivals=(*loop.arrivals, arrival))
+    return loop
 
 
 def _network(
@@ -94,8 +106,11 @@ def _network(
         if law:
             raise InputError(path, "needs a [policy]", "Scale the outputs in the system file.", key)
         return system.controller
-    if table.fine or any(one.controller == "network" for one in table.probability.values()):
-        problem = "has fine limits or a probability for the network, but a policy gets Hard alone"
+    drivers = [
+        one.controller for kind in (table.probability, table.arrival) for one in kind.values()
+    ]
+    if table.fine or "network" in drivers:
+        problem = "has fine limits or a claim for the network, but a policy gets Hard alone"
         raise InputError(path, problem, "Remove them.", place)
     action = mission.policy.action if mission.policy else []
     scope = Scope(path, Builder(len(action)), exact=False)

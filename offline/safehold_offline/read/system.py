@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from safehold_offline.model.box import Box, as_float
+from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder, Value
+from safehold_offline.model.ode import Integrated, Method, stepped
 from safehold_offline.model.system import NO_NOISE, Noise, System
 from safehold_offline.read.expression import Scope
 from safehold_offline.read.fields import Format, Formula, Probability, Range, Size, for_each
@@ -66,7 +68,7 @@ class _Derivative(Table):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Formula]
     period: Formula
-    method: Annotated[Literal["euler", "rk4"], BeforeValidator(lambda word: str(word).lower())]
+    method: Annotated[Method, BeforeValidator(lambda word: str(word).lower())]
     substeps: int = Field(1, ge=1, le=MAX_SUBSTEPS, strict=True)
 
 
@@ -74,6 +76,9 @@ class _Claim(Table):
     unsafe: str | None = None
     probability: Probability = Fraction(1)
     horizon: int | None = Field(default=None, ge=1, le=MAX_HORIZON, strict=True)
+    goal: str | None = None
+    goal_steps: Range | None = None
+    confidence: Probability | None = None
 
 
 class _File(Table):
@@ -88,10 +93,6 @@ class _File(Table):
     next: dict[str, Formula] | None = None
     derivative: _Derivative | None = None
     claim: _Claim = _Claim()
-
-
-def read_system(source: Source) -> System:
-    return SystemFile(source).system()
 
 
 class SystemFile:
@@ -226,14 +227,9 @@ class SystemFile:
         if file.next is not None or ode is None:
             remedy = "Give the next state under [next], or an ODE under [derivative]."
             raise InputError(self.path, "needs exactly one of [next] and [derivative]", remedy)
-        h, rates = share * self._period(ode) / ode.substeps, ode.model_extra or {}
+        rate = partial(right_side, "derivative", ode.model_extra or {})
+        period, first = share * self._period(ode), state
         for _ in range(ode.substeps):
-            k1 = right_side("derivative", rates, state)
-            if ode.method == "euler":
-                state = state + k1 * as_float(h)
-                continue
-            k2 = right_side("derivative", rates, state + k1 * as_float(h / 2))
-            k3 = right_side("derivative", rates, state + k2 * as_float(h / 2))
-            k4 = right_side("derivative", rates, state + k3 * as_float(h))
-            state = state + (k1 + (k2 + k3) * 2.0 + k4) * as_float(h / 6)
-        return builder.finish(state)
+            state = stepped(rate, state, ode.method, period / ode.substeps)
+        nodes = builder.finish(state).nodes
+        return Integrated(nodes, builder.finish(rate(first)), ode.method, period, ode.substeps)

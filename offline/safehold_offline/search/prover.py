@@ -48,6 +48,12 @@ class Prover(ABC, Generic[C]):
 
     claims: Sequence[C]
     mission: Mission
+    # The evidence of the claim that it builds on.
+    given: Parts = field(default_factory=dict, kw_only=True)
+
+    def builds_on(self) -> str | None:
+        """The name of a claim that has to be searched for first."""
+        return None
 
     @abstractmethod
     def content(self) -> object:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from safehold_offline.barrier.falsifier import Run, replay
+from safehold_offline.barrier.falsifier import replay
 from safehold_offline.barrier.guard.scenario import as_scenario
 from safehold_offline.barrier.guard.search import LoopResult, LoopVerdict, find_guard
 from safehold_offline.barrier.subjects import loop_subject
@@ -24,6 +24,7 @@ from safehold_offline.model.proof_file import encode_proof
 from safehold_offline.model.verdict import Candidate, Damaged, NotShown, Refuted
 from safehold_offline.read.mission_head import MissionFiles
 from safehold_offline.search.prover import Counterexample, Failure, Found, Prover, Untried
+from safehold_offline.search.run import Run
 
 _NOT_FLOWN = Untried("its inner set does not fly, as another claim of Fine is not proved")
 

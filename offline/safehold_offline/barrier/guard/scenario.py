@@ -4,9 +4,9 @@ import json
 import textwrap
 from decimal import Decimal
 
-from safehold_offline.barrier.falsifier import Run
 from safehold_offline.check.claims.guard import GuardClaim
 from safehold_offline.model.mission import Mission, qualified
+from safehold_offline.search.run import Run
 
 # Of the ground commands that the examples and the default mode logic have.
 _BARRING_THE_NETWORK = ("use_fallback", "use_shadow")

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from safehold_offline.barrier.ellipsoid import Ellipsoid, enlarged, fit_ellipsoid
-from safehold_offline.barrier.falsifier import Run, falsify
+from safehold_offline.barrier.falsifier import falsify
 from safehold_offline.barrier.guard.admission import at_rest
 from safehold_offline.barrier.guard.successor import (
     command_test,
@@ -43,6 +43,7 @@ from safehold_offline.model.obligation import Obligation, Reals, SplitProof
 from safehold_offline.model.system import support
 from safehold_offline.model.verdict import Candidate, Refuted, Unknown
 from safehold_offline.search.prover import Untried
+from safehold_offline.search.run import Run
 from safehold_offline.search.split import MAX_LEAVES
 from safehold_runtime.plan import Guard, Levels
 from safehold_runtime.signals import Ranges

@@ -1,4 +1,4 @@
-"""Tries the rules in turn and keeps the best bounds: certain safety, forever, then the horizon.
+"""Tries the rules in turn and keeps the best bounds: certain safety first, then probabilities.
 
 Every bound here is one that the checker has computed, from the certificate as it will be stored.
 """
@@ -7,6 +7,7 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import and_
@@ -14,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from safehold_offline.barrier.falsifier import Run, falsify, undefined_at
+from safehold_offline.barrier.falsifier import falsify, undefined_at
 from safehold_offline.barrier.stochastic.certain import find_core, find_invariant
 from safehold_offline.barrier.stochastic.request import Request
 from safehold_offline.barrier.stochastic.simulation import Simulator
@@ -25,26 +26,32 @@ from safehold_offline.check.stochastic.barrier import check_certificate, verdict
 from safehold_offline.check.stochastic.drift_rules import RULES
 from safehold_offline.check.stochastic.expectation import MAX_DRIFT_STATES
 from safehold_offline.check.stochastic.stepwise_rule import Tabled, check_table
-from safehold_offline.jobs import Deadline
-from safehold_offline.jobs.workers import TIMED_OUT, hand_in
+from safehold_offline.jobs import Deadline, workers_for
+from safehold_offline.jobs.workers import TIMED_OUT, Workers, hand_in
 from safehold_offline.model.certificates import (
     Bounds,
     Certificate,
     Drift,
     Invariant,
     Pinned,
+    Reach,
     Table,
     rule_of,
 )
 from safehold_offline.model.system import System
 from safehold_offline.model.variant import pinned
 from safehold_offline.model.verdict import Rejected, Unknown
+from safehold_offline.reach.bounded import BoundedSearch
+from safehold_offline.reach.growth import Growth
+from safehold_offline.reach.statistical import search_sampled
 from safehold_offline.read.certificates import decode_certificates, encode_certificates
+from safehold_offline.search.run import Run
 from safehold_runtime.verdict import Word
 
 _log = logging.getLogger("safehold")
 
 SIMULATED_RUNS = 256
+_FIRST_SECONDS = 20  # for reachable sets, before barriers have their turn
 _GROWTH = 2.2  # the least by which a table takes longer than the one before
 
 
@@ -57,12 +64,13 @@ class Finding:
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    best: tuple[Finding, ...] = ()  # for the lower bound, the upper and the least upper
+    best: tuple[Finding, ...] = ()  # for the lower, upper, least upper and statistical bounds
     run: Run | None = None  # one that fails
     obstacle: str = TIMED_OUT.reason  # why there is nothing better
     safe_share: float | None = None  # of SIMULATED_RUNS from the worst start
     undefined: bool = False  # the obstacle is in the plant's expressions
     coreless: bool = False  # a core was looked for in vain
+    growth: Growth | None = None  # of a reachable set that did not pass
 
     @property
     def bounds(self) -> Bounds:
@@ -82,7 +90,8 @@ class Findings:
 
     def including(self, new: Finding) -> "Findings":
         known = (*self.best, new)
-        doubts = [(1 - x.bounds.lower, x.bounds.upper, x.bounds.least_upper) for x in known]
+        bounds = (one.bounds for one in known)
+        doubts = [(1 - x.lower, x.upper, x.least_upper, 1 - x.likely) for x in bounds]
         best = (known[each.index(min(each))] for each in zip(*doubts, strict=True) if min(each) < 1)
         return replace(self, best=tuple(dict.fromkeys(best)))
 
@@ -97,8 +106,12 @@ def run_cascade(
 ) -> Findings:
     means = Means(deadline, np.random.default_rng(seed), threads)
     cascade = _Cascade(system, request, means, report)
-    with np.errstate(all="ignore"):
-        cascade.run()
+    address = request.scheduler
+    with (
+        np.errstate(all="ignore"),
+        workers_for(1, address, deadline) if address else nullcontext() as cluster,
+    ):
+        cascade.run(cluster)
     return cascade.findings
 
 
@@ -116,26 +129,63 @@ class _Cascade:
             return True
         return not self.request.tighten and self.findings.verdict(self.system) is not Word.UNKNOWN
 
-    def run(self) -> None:
+    def run(self, cluster: Workers | None) -> None:
         system, request, subject = self.system, self.request, system_subject(self.system)
-        _log.info("Simulating runs under extreme noise")
-        self._note(run=falsify(subject, system.horizon, self.deadline, self.rng))
+        if not system.exact:
+            _log.info("Simulating runs under extreme noise")
+            self._note(run=falsify(subject, system.horizon, self.deadline, self.rng))
         if self.done or (self.findings.run and self.findings.run.fails_at_start):
             return
         if where := undefined_at(subject, self.rng):
             self._note(obstacle=where, undefined=True)
             return
+        alone, certain = request.wants_only_sets(system), system.probability == 1
+        sets = None
+        if request.wants_reach(system) and not self.findings.run:
+            sets = BoundedSearch(system, self.rng, self.means.threads, cluster)
+            brief = self.deadline.share(0.25).within(_FIRST_SECONDS)
+            self._try_sets(sets, self.deadline if alone and certain else brief)
+        if system.confidence or alone:
+            self._try_statistics(self.deadline.share(0.95 if alone else 0.6))
+        if alone or self.done:
+            return
         may_bound = request.wants_bounds(system)
+        resumes = sets is not None and not sets.finished
         if request.wants_invariant and not self.findings.run:
-            share = (0.25 if system.probability < 1 else 0.7) if may_bound else 0.95
+            share = 0.25 if not certain else 0.4 if resumes else 0.7 if may_bound else 0.95
             part = self.means.share(share)
             self._offer(find_invariant(system, request.steps, request.network_shape, part))
             if not self.done:
                 self._note(run=falsify(subject, system.horizon, self.deadline, self.rng, 4))
+        if sets and resumes and certain and not self.done:
+            self._try_sets(sets, self.deadline.share(0.6 if may_bound else 1))
         if may_bound and not self.done:
             self._try_bounds()
         elif self.findings.run:
             self._note(obstacle="some runs fail, so there is no invariant")
+
+    def _try_sets(self, sets: BoundedSearch, deadline: Deadline) -> None:
+        match found := sets.run(deadline):
+            case Run():
+                self._note(run=found, obstacle="some runs fail")
+            case Growth():
+                self._note(growth=found, obstacle=found.text)
+            case Reach() | Unknown():
+                self._offer(found)
+
+    def _try_statistics(self, deadline: Deadline) -> None:
+        if self.done or not self.request.wants_statistics(self.system):
+            return
+        _log.info("Carrying the initial set through runs of noise, for a statistical bound")
+        try:
+            for found in search_sampled(self.system, deadline, self.means.threads):
+                self._offer(found)
+                if self.findings.bounds.likely >= self.system.probability:
+                    break
+        except Rejected as error:
+            self._note(obstacle=str(error))
+        if self.request.wants_only_sets(self.system):
+            self._note(obstacle="no proved bound reaches the claim")
 
     def _try_bounds(self) -> None:
         system, request, simulator = self.system, self.request, self.simulator
@@ -155,7 +205,13 @@ class _Cascade:
         if doubtful and free and request.rule is None:
             self._try_pinned()
         rules = request.rules(system, core is not None, doubtful)
+        # Only to be mentioned, so it may not delay a table's proof, nor wait for a network's.
+        late = request.wants_table(system)
+        if not (system.confidence or late):
+            self._try_statistics(self.deadline.share(0.15).within(2 * _FIRST_SECONDS))
         self._try_certificates(simulator, rules, core, self.means)
+        if late and not system.confidence:
+            self._try_statistics(self.deadline.within(2 * _FIRST_SECONDS))
 
     def _try_pinned(self) -> None:
         """Try to refute the claim with the disturbances held at their worst ends."""
@@ -237,7 +293,8 @@ class _Cascade:
             self._note(obstacle=f"the checker rejected a certificate: {error}")
             return
         self.findings, bounds = self.findings.including(finding), finding.bounds
-        _log.info("  the %s rule gives %.4f to %.4f", rule_of(found), bounds.lower, bounds.upper)
+        lower = max(bounds.lower, bounds.likely)
+        _log.info("  the %s rule gives %.4f to %.4f", rule_of(found), lower, bounds.upper)
         self.report(self.findings)
 
     def _checked(self, found: Certificate) -> Finding:

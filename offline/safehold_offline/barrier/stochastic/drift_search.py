@@ -17,7 +17,8 @@ from safehold_offline.barrier.sampling import DEVIATIONS, to_states, to_z
 from safehold_offline.barrier.stochastic.drift_training import FLOOR, DriftTrainer, Goal
 from safehold_offline.barrier.stochastic.simulation import Simulator
 from safehold_offline.barrier.task import Means
-from safehold_offline.check.stochastic.drift import drift_bounds, halved
+from safehold_offline.check.engine.halving import halved
+from safehold_offline.check.stochastic.drift import drift_bounds
 from safehold_offline.check.stochastic.expectation import Expectation, Expected
 from safehold_offline.check.stochastic.noise_cells import MAX_CELLS, MAX_PARTITION
 from safehold_offline.jobs import Deadline

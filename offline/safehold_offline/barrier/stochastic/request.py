@@ -11,8 +11,9 @@ from safehold_offline.model.system import System
 from safehold_runtime.errors import InputError
 
 _INVARIANTS = ("invariant", "k-step-invariant")
-RULE_NAMES = (*_INVARIANTS, *RULES, "stepwise")
-_FINITE = ("linear-lower", "exponential-lower")
+_BY_SETS = ("reach", "statistical")
+RULE_NAMES = (*_INVARIANTS, *RULES, "stepwise", *_BY_SETS)
+_FINITE = ("linear-lower", "exponential-lower", *_BY_SETS)
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Request:
     shape: Shape | Literal["table"] = "auto"
     tighten: bool = False
     guided: bool = True  # train with the simulation-guided term
+    statistical: bool = True  # seek such a bound, if nothing better is found
+    scheduler: str | None = None  # of a Dask cluster, for reachable sets
 
     def require_fit(self, system: System, path: Path) -> None:
         """Raises InputError if the options contradict each other or the system."""
@@ -43,6 +46,30 @@ class Request:
         if rule in _FINITE and system.horizon is None:
             problem = f"has no horizon, which the {rule} rule needs"
             raise InputError(path, problem, "Set claim.horizon, or use infinite-lower.")
+        if (system.goal or system.exact or rule in _BY_SETS) and not self._suits_sets:
+            problem = "a goal or `exact` needs reachable sets, which take no shape or k"
+            raise InputError(path, problem, "Leave out --rule, --shape and --k.")
+        if rule == "reach" and not all(noise.bounded for noise in system.noises):
+            problem = "has normal noise, which no reachable set can cover"
+            raise InputError(path, problem, "Bound the noise, or use the statistical rule.")
+        if rule == "statistical" and system.probability == 1:
+            problem = "claims certainty, which no statistical bound can show"
+            raise InputError(path, problem, "Set claim.probability below 1.")
+
+    @property
+    def _suits_sets(self) -> bool:
+        return self.rule in (None, *_BY_SETS) and self.shape == "auto" and self.k is None
+
+    def wants_reach(self, system: System) -> bool:
+        bounded = system.horizon is not None and all(noise.bounded for noise in system.noises)
+        return bounded and self._suits_sets and self.rule != "statistical"
+
+    def wants_statistics(self, system: System) -> bool:
+        possible = self.statistical and system.horizon is not None and system.probability < 1
+        return possible and self._suits_sets and self.rule != "reach"
+
+    def wants_only_sets(self, system: System) -> bool:
+        return bool(system.goal or system.exact or self.rule in _BY_SETS)
 
     @property
     def steps(self) -> tuple[int, ...]:

@@ -4,8 +4,13 @@ import scipy
 
 from safehold_offline.barrier.stochastic.cascade import SIMULATED_RUNS, Findings
 from safehold_offline.barrier.stochastic.margin import Margin
-from safehold_offline.check.stochastic.barrier import rounded_down, rounded_up, statements
-from safehold_offline.model.certificates import Pinned, rule_of
+from safehold_offline.check.stochastic.barrier import (
+    rounded_down,
+    rounded_up,
+    statements,
+    statistical_statement,
+)
+from safehold_offline.model.certificates import Pinned, Sampled, rule_of
 from safehold_offline.model.system import System
 from safehold_offline.model.words import point_in_words
 from safehold_runtime.verdict import Word
@@ -16,7 +21,8 @@ def explain(system: System, findings: Findings) -> str:
     verdict, bounds = findings.verdict(system), findings.bounds
     if findings.run and findings.refuted_by_run(system):
         return findings.run.text()
-    rules = " and ".join(dict.fromkeys(rule_of(one.certificate) for one in findings.best))
+    proofs = (one.certificate for one in findings.best if not isinstance(one.certificate, Sampled))
+    rules = " and ".join(dict.fromkeys(map(rule_of, proofs)))
     if bounds.lower == 1:
         return f"{statements(system, bounds)[0]}, by the {rules} rule."
     when = f"within {system.horizon} steps" if system.horizon else "ever"
@@ -27,6 +33,9 @@ def explain(system: System, findings: Findings) -> str:
     claim = f"the claim is {float(system.probability):g}"
     if verdict is Word.PROVED:
         return f"{claim}. {known}"
+    if verdict is Word.LIKELY:
+        sampled = f"{claim}. From every start, {statistical_statement(system, bounds)}."
+        return " ".join([sampled, "That is no proof.", *[known] * bool(rules)])
     if verdict is Word.REFUTED:
         where = point_in_words(system.states, bounds.worst_start or (), digits=6)
         if isinstance(refuting := findings.refuting, Pinned):
@@ -34,12 +43,21 @@ def explain(system: System, findings: Findings) -> str:
             for (name, noise), upper in zip(ranges, refuting.upper_ends, strict=True):
                 where += f", with {name} held at {float(noise.upper if upper else noise.lower):g}"
         return f"{claim}, but from {where} it is at most {rounded_up(bounds.least_upper)}. {known}"
-    return " ".join([f"{findings.obstacle}.", *[known] * bool(rules), _advice(system, findings)])
+    said = [f"{findings.obstacle}.", *[known] * bool(rules)]
+    if (growth := findings.growth) and growth.text != findings.obstacle and system.probability == 1:
+        said.append(f"Also, {growth.text}.")
+    if bounds.likely > bounds.lower:
+        said.append(f"Not proved, but {statistical_statement(system, bounds)}.")
+    return " ".join([*said, _advice(system, findings)])
 
 
 def _advice(system: System, findings: Findings) -> str:
     if findings.undefined:
         return "Mend the expression, or narrow the ranges of its states."
+    if findings.bounds.likely >= system.probability:
+        return "To accept a statistical bound, add `confidence = 0.999999999` to the claim."
+    if (system.goal or system.exact) and system.probability < 1:
+        return "Try a longer --timeout, less noise, or a lower claim."
     if findings.safe_share is not None and system.probability < 1:
         worst, claimed = findings.safe_share, float(system.probability)
         seen = f"In simulation, about {worst:.2f} of the runs from the worst start do not fail."
@@ -51,6 +69,8 @@ def _advice(system: System, findings: Findings) -> str:
         return f"{seen} Try a longer --timeout, a shorter horizon, or a claim below {claimed:g}."
     if not all(noise.bounded for noise in system.noises):
         return "Give the claim a probability below 1 and a horizon, or bound the noise."
+    if system.goal or system.exact:
+        return "Try a longer --timeout, a smaller initial set, less noise or a wider margin."
     return (
         "Try a longer --timeout, another --shape or --k, a smaller initial set, or --margin to "
         "learn how much noise can be proved."

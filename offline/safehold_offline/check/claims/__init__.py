@@ -29,6 +29,7 @@ FAMILIES = (
     Family("allowances", "barrier.allowances", lambda m: m.has_allowances),
     Family("slew", "spacecraft.prover", lambda m: not (m.loops or m.holds)),
     Family("hold", "spacecraft.hold.prover", lambda m: m.holds),
+    Family("arrival", "reach.arrival", lambda m: any(x.arrivals for x in m.loops)),
 )
 
 

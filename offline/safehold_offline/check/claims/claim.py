@@ -23,6 +23,7 @@ GROUPS: dict[Literal["hard"] | Group, str] = {
     "properties": "The mode file's properties",
     "regions": "The wheel classifier's regions",
     "probability": "Probabilities, under other noise",
+    "arrival": "Arrival and recovery, within a time",
 }
 # What a claim about a period of flight assumes, besides a range of disturbances.
 IN_FLIGHT = ("noise", "tachometer", "plant", "sample", "live", "latency", "set-point")

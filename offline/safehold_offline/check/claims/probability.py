@@ -1,15 +1,13 @@
 """A mission's claims of probability: one controller as it flies, under other noise."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from safehold_offline.check.claims.claim import Claim, Parts
 from safehold_offline.check.delay import augmented_with_delay
-from safehold_offline.check.engine.statement import clipped
-from safehold_offline.check.loop import command_error
+from safehold_offline.check.loop import as_driven
 from safehold_offline.check.stochastic.barrier import certified_bounds, rounded_down
 from safehold_offline.model.box import Box
-from safehold_offline.model.builder import call, graph_of
 from safehold_offline.model.mission import Mission
 from safehold_offline.model.system import Noise, System
 from safehold_offline.model.verdict import NotShown
@@ -56,21 +54,8 @@ class Probability(Claim):
         return f"probability ≥ {rounded_down(lower)}"
 
     def system(self, mission: Mission) -> System:
-        """The claim's, with the board's clip and the actuator stage's error."""
         loop = augmented_with_delay(mission.loops[self.loop])
-        chance, y, u = loop.chances[self.chance], len(loop.states), len(loop.commands)
-        system = chance.system
-        driver = loop.network if chance.controller == "network" else loop.fallback
-        errors = zip(system.commands, command_error(loop, fault=False).ranges, strict=True)
-        # No name in a file has a space.
-        drawn = {f"error in {name}": Noise("range", *ends, allowance=True) for name, ends in errors}
-        sizes = y, u, len(system.disturbances), u
-        return replace(
-            system,
-            controller=graph_of(lambda y: clipped(call(driver.graph, y), driver.limits), y),
-            plant=graph_of(lambda s, u, d, error: call(system.plant, s, u + error, d), *sizes),
-            disturbances={**system.disturbances, **drawn},
-        )
+        return as_driven(loop, loop.chances[self.chance], fault=False)
 
 
 def _law(name: str, noise: Noise) -> str:

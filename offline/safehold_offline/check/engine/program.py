@@ -61,6 +61,10 @@ def lower_graph(graph: Graph) -> Program:
     values = [[out.add(Operation(INPUT)) for _ in range(graph.inputs)]]
     for node in graph.nodes[1:]:
         values.append(lower_node(node, [values[operand] for operand in node.operands], out))
+    return program_of(out, list(chain(*values)))
+
+
+def program_of(out: "Lowering", of_value: list[int]) -> Program:
     opcode, operands, weights, *numbers = zip(*out.operations, strict=True)
     bias, relative, absolute, limit = np.array(numbers, np.float64)
     operand, sizes = np.fromiter(chain(*operands), np.int32), list(map(len, operands))
@@ -74,8 +78,8 @@ def lower_graph(graph: Graph) -> Program:
         *(bias, relative, absolute, limit),
         first=np.cumsum([0, *sizes], dtype=np.int32),
         floor=np.where(out.never_negative, 0.0, -np.inf),
-        of_value=np.concatenate(values, dtype=np.int32),
-        inputs=graph.inputs,
+        of_value=np.array(of_value, np.int32),
+        inputs=opcode.count(INPUT),
         slack=float(longest_sum * 2.0**-50),
     )
 

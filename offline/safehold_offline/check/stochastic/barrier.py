@@ -6,19 +6,31 @@ from fractions import Fraction
 
 from pydantic import PositiveInt, TypeAdapter, ValidationError
 
+from safehold_offline.check.reach.rule import check_reach
+from safehold_offline.check.reach.statistical import USUAL_CONFIDENCE, check_sampled
 from safehold_offline.check.stochastic.drift import check_drift
 from safehold_offline.check.stochastic.invariant_rule import check_certain_safety
 from safehold_offline.check.stochastic.loop import in_onnxruntime
 from safehold_offline.check.stochastic.stepwise_rule import check_table
-from safehold_offline.model.certificates import Bounds, Certificate, Drift, Invariant, Pinned, Table
+from safehold_offline.model.certificates import (
+    Bounds,
+    Certificate,
+    Drift,
+    Invariant,
+    Pinned,
+    Reach,
+    Sampled,
+    Table,
+)
 from safehold_offline.model.cores import cores
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.stated import as_stated
-from safehold_offline.model.system import System
+from safehold_offline.model.system import Goal, System
 from safehold_offline.model.variant import Variant, pinned, scalable
 from safehold_offline.model.verdict import (
     Checked,
     Damaged,
+    Likely,
     Mismatched,
     NotShown,
     Proved,
@@ -26,7 +38,7 @@ from safehold_offline.model.verdict import (
 )
 from safehold_offline.read.certificates import decode_certificates
 from safehold_offline.read.evidence import proof_file, subjects
-from safehold_offline.read.system import read_system
+from safehold_offline.read.system_claim import read_system
 from safehold_runtime.verdict import Word
 
 CERTIFICATES = "certificates.json"
@@ -55,6 +67,8 @@ def check_barrier(evidence: Evidence) -> list[Checked]:
         raise NotShown(
             f"the certificates do not show that the system's claim is {evidence.stated()}"
         )
+    if verdict is Word.LIKELY:
+        return [*shown, Checked(name, Likely(statistical_statement(system, bounds)))]
     return shown
 
 
@@ -68,7 +82,14 @@ def certified_bounds(system: System, stored: bytes, *, with_upper: bool = True) 
 def check_certificate(
     system: System, certificate: Certificate, threads: int = 1, *, with_upper: bool = True
 ) -> Bounds:
+    if (system.goal or system.exact) and not isinstance(certificate, Reach | Sampled):
+        raise Mismatched("only reachable sets can speak of a goal, or of an exact flow")
     match certificate:
+        case Reach():
+            check_reach(system, certificate, threads)
+            return Bounds(lower=Fraction(1))
+        case Sampled():
+            return Bounds(likely=check_sampled(system, certificate, threads))
         case Invariant():
             check_certain_safety(system, certificate)
             return Bounds(lower=Fraction(1))
@@ -84,16 +105,34 @@ def check_certificate(
 def verdict_of(system: System, bounds: Bounds) -> Word:
     if bounds.lower >= system.probability:
         return Word.PROVED
-    return Word.REFUTED if bounds.least_upper < system.probability else Word.UNKNOWN
+    if bounds.least_upper < system.probability:
+        return Word.REFUTED
+    accepted = system.confidence and bounds.likely >= system.probability
+    return Word.LIKELY if accepted else Word.UNKNOWN
+
+
+def statistical_statement(system: System, bounds: Bounds) -> str:
+    risk = float(1 - (system.confidence or USUAL_CONFIDENCE))
+    return (
+        f"statistically, P(no failure within {system.horizon} steps) >= "
+        f"{rounded_down(bounds.likely)}, with a chance of at most {risk:g} that this is wrong"
+    )
 
 
 def statements(system: System, bounds: Bounds) -> list[str]:
     when = f"within {system.horizon} steps" if system.horizon else "ever"
     if bounds.lower == 1:
+        when += ", at any instant" * system.exact
+        when += f"; {goal_in_words(system.goal)}" if system.goal else ""
         return [f"no run fails {when}" if system.horizon else "no run ever fails"]
     said = [f"P(no failure {when}) >= {rounded_down(bounds.lower)}"] * (bounds.lower > 0)
     said += [f"P(no failure {when}) <= {rounded_up(bounds.upper)}"] * (bounds.upper < 1)
     return said
+
+
+def goal_in_words(goal: Goal) -> str:
+    steps = f"every step from {goal.first} to" if goal.first < goal.last else "step"
+    return f"at {steps} {goal.last}, {goal.text}"
 
 
 def rounded_down(bound: Fraction) -> float:

@@ -1,0 +1,1 @@
+"""Reachable sets: what a loop can do in bounded time. `docs/reach.md` has the lemmas."""

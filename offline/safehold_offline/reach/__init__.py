@@ -1,0 +1,1 @@
+"""Searches with reachable sets, for claims about a bounded time."""

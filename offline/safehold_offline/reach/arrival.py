@@ -1,0 +1,52 @@
+"""Proves a mission's claims of arrival and recovery."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from safehold_offline.check.claims.arrival import ArrivalClaim
+from safehold_offline.jobs import Deadline
+from safehold_offline.model.certificates import Reach
+from safehold_offline.model.verdict import Refuted, Unknown
+from safehold_offline.reach.bounded import BoundedSearch
+from safehold_offline.reach.growth import Growth
+from safehold_offline.read.certificates import encode_certificates
+from safehold_offline.read.mission_head import MissionFiles
+from safehold_offline.search.prover import Counterexample, Failure, Found, Prover, Untried
+from safehold_offline.search.run import Run
+
+_ADVICE = "Try a longer time, a smaller start, narrower disturbances or a wider goal"
+
+
+def provers(claims: Sequence[ArrivalClaim], files: MissionFiles) -> Iterator["ArrivalProver"]:
+    return (ArrivalProver([claim], files.mission) for claim in claims)
+
+
+class ArrivalProver(Prover[ArrivalClaim]):
+    def builds_on(self) -> str | None:
+        (claim,) = self.claims
+        loop = self.mission.loops[claim.loop]
+        return None if loop.arrivals[claim.number].goal else f"{loop.name}.arm"
+
+    def content(self) -> object:
+        return self._can_start and self.claims[0].system(self.mission, self.given)
+
+    def search(self, deadline: Deadline, seed: int) -> Found | Failure:
+        if not self._can_start:
+            return Untried("there is no arm test, as the loop's guard was not found")
+        system = self.claims[0].system(self.mission, self.given)
+        with np.errstate(all="ignore"):
+            found = BoundedSearch(system, np.random.default_rng(seed)).run(deadline)
+        match found:
+            case Reach():
+                guard = {key: part for key, part in self.given.items() if key in ("guard", "fine")}
+                return Found({**guard, "proof": encode_certificates([found])})
+            case Run():
+                return Refuted(Counterexample(found.text(), {".csv": found.csv()}))
+            case Growth():
+                return Unknown(f"{found.text}. {_ADVICE}")
+        return found
+
+    @property
+    def _can_start(self) -> bool:
+        return not self.builds_on() or "guard" in self.given
