@@ -1,6 +1,6 @@
-"""Draws the manual's pictures into docs/figures: each Graphviz file there, and two of real runs.
+"""Draws the manual's pictures into docs/figures: each Graphviz file there, and those of real runs.
 
-Usage: figures.py [diagrams] [sets] [wheel]     (all by default; `diagrams` needs Graphviz)
+Usage: figures.py [diagrams] [sets] [reach] [wheel]     (all by default; `diagrams` needs Graphviz)
 
 continuous.svg and tube.svg are written by hand, and cactus.svg comes from circuits.py.
 """
@@ -15,6 +15,7 @@ from PIL import Image
 
 from safehold_models.examples import copy_example
 from safehold_offline.certify import certify_mission
+from safehold_offline.decide import decide_system
 from safehold_offline.jobs import Deadline
 from safehold_offline.report.sets import plot_sets
 
@@ -31,6 +32,14 @@ def diagrams(_: Path) -> None:
     for source in FIGURES.glob("*.dot"):
         styled = source.read_bytes().replace(b"{", STYLE.encode(), 1)
         subprocess.run(["dot", "-Tsvg", "-o", source.with_suffix(".svg")], input=styled, check=True)
+
+
+def reach(scratch: Path) -> None:
+    """The sets of the system in docs/reach.md."""
+    example = (FIGURES.parent / "reach.md").read_text().split("```toml")[1].split("```")[0]
+    (scratch / "system.toml").write_text(example)
+    decide_system(scratch / "system.toml", Deadline.after(600), out=scratch / "out")
+    save("reach.png", (scratch / "out/plots/sets.png").read_bytes())
 
 
 def sets(scratch: Path) -> None:
@@ -59,7 +68,7 @@ def save(name: str, png: bytes) -> None:
 
 
 if __name__ == "__main__":
-    stages = {stage.__name__: stage for stage in (diagrams, sets, wheel)}
+    stages = {stage.__name__: stage for stage in (diagrams, sets, reach, wheel)}
     if set(sys.argv[1:]) - set(stages):
         sys.exit(__doc__)
     for name in sys.argv[1:] or stages:

@@ -13,12 +13,15 @@ import pytest
 from safehold_models.train_wheel import FOLDER
 from safehold_offline.certify import certify_mission
 from safehold_offline.check.claims.guard import guard_parts
+from safehold_offline.check.reach.carry import PASSED
+from safehold_offline.check.reach.rule import check_reach
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.jobs import cluster as adapter
 from safehold_offline.jobs import workers as jobs
 from safehold_offline.jobs.cluster import Cluster
 from safehold_offline.jobs.workers import TIMED_OUT
-from safehold_offline.model.verdict import Refuted
+from safehold_offline.model.verdict import NotShown, Refuted, Unknown
+from safehold_offline.reach.search import ReachSearch
 from safehold_offline.search.prover import Counterexample, Found
 from safehold_offline.wheel.export import write_series
 from safehold_offline.wheel.robustness.sweep import Sweep, robustness
@@ -35,6 +38,7 @@ from support.clusters import (
     wait_for,
 )
 from support.command import safehold
+from support.systems import one_state, system_of
 from support.wheels import finished_jobs, no_regions
 
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -181,3 +185,24 @@ def test_no_scheduler_is_bad_input():
         address = f"tcp://127.0.0.1:{unanswered.getsockname()[1]}"
         with pytest.raises(InputError, match="no Dask scheduler answers"):
             Cluster(address, Workers(1), Deadline.after(0.3)).__enter__()
+
+
+def test_reachable_sets_are_shared_out_and_checked_here(cluster, tmp_path):
+    text = one_state(
+        "3.9 * x * (1 - x)", initial=(0.1, 0.9), claim="horizon = 6\ngoal = 'x < 0.98'"
+    )
+    system = system_of(tmp_path, text)
+    alone = ReachSearch(system).run(Deadline())
+    with connect(cluster) as workers:
+        results = []
+        tampering(workers, lambda outcomes: results.append(outcomes) or outcomes)
+        assert (
+            ReachSearch(system, cluster=workers).run(Deadline()).cuts.tolist()
+            == alone.cuts.tolist()
+        )
+        assert results and not any(isinstance(one, Unknown) for one in results)
+        tampering(workers, lambda outcomes: [one._replace(code=PASSED) for one in outcomes])
+        with pytest.raises(NotShown):
+            check_reach(system, ReachSearch(system, cluster=workers).run(Deadline()))
+    run = safehold("barrier", tmp_path / "system.toml", "--scheduler", cluster.address)
+    assert run.code == 0 and "Using the cluster" in run.err

@@ -15,7 +15,7 @@ from safehold_runtime.verdict import Word
 
 ROOT = Path(__file__).parents[2]
 OFFLINE = ROOT / "offline/safehold_offline"
-MOST_TRUSTED_LINES = 7500
+MOST_TRUSTED_LINES = 9200
 
 LOADED = """
 import atexit, json, runpy, sys
@@ -82,5 +82,5 @@ def test_the_manual_counts_the_lines_that_check_loads(pendulum_build):
     assert sum(parts) == stated == round(total, -2)
     assert total <= MOST_TRUSTED_LINES
     assert {path.stem for path in paths if path.parent.name == "claims"} == {
-        *("__init__", "claim", "guard", "motor", "modes", "properties")
+        *("__init__", "claim", "guard", "motor", "modes", "properties", "arrival")
     }

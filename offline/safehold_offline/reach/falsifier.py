@@ -97,7 +97,10 @@ def _certain_failure(system: System, seen: Reals, instants: int) -> tuple[int, s
             if goal.once and not outside:
                 return None
             if outside and (step == goal.last or not goal.once):
-                return number, f"{goal.text} {'has yet to hold' if goal.once else 'does not hold'}"
+                return (
+                    number,
+                    f"the goal ({goal.text}) {'has never held' if goal.once else 'fails'}",
+                )
     return None
 
 

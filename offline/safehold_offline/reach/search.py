@@ -1,7 +1,6 @@
 """Halves the initial set until each part passes, a level at a time, on threads or a cluster."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -16,12 +15,13 @@ from safehold_offline.model.certificates import Effort, Reach
 from safehold_offline.model.obligation import Reals
 from safehold_offline.model.system import System
 from safehold_offline.model.verdict import TooLarge, Unknown
-from safehold_offline.reach.moves import Move, Part, halting, harder
+from safehold_offline.reach.moves import Part, halting, harder
 
 _log = logging.getLogger("safehold")
 
 _GENERATORS_A_STATE = 24
 _NEIGHBOURS = 16  # open parts that follow the move which was best for one of them
+_LEAST_GAIN = 0.05
 _PATIENCE = 6  # doublings of the effort, for a single start
 
 
@@ -68,7 +68,7 @@ class ReachSearch:
                     self._worst = worst.start, worst.effort
                 if self.leaves + len(failed) > MAX_LEAVES:
                     raise TooLarge(f"the initial set would need more than {MAX_LEAVES:,} boxes")
-                if pause.passed or deadline.passed:
+                if pause.passed or deadline.passed or len(self._outcomes) < len(failed):
                     return Stalled(*self._worst, False)
                 if stalled := self._probe(worst):
                     return stalled
@@ -79,15 +79,17 @@ class ReachSearch:
 
     def _probe(self, part: Part) -> Stalled | None:
         """Whether even its centre fails. If that takes more effort, the part is given it."""
-        effort = part.effort
+        efforts = [part.effort]
         for _ in range(_PATIENCE):
-            (outcome,) = self._examine([(part.centre, effort)])
+            outcomes = self._examine([(part.centre, one) for one in efforts])
+            effort, outcome = max(
+                zip(efforts, outcomes, strict=True), key=lambda x: self._progress(x[1])
+            )
             if outcome.code in (PASSED, HALTED):
                 part.effort = effort
                 return None
             if not (efforts := harder(self.system, effort)):
                 break
-            effort = efforts[self._best([(part.centre, one) for one in efforts])[0]]
         return Stalled(part.centre, effort, True)
 
     def _refine(self) -> None:
@@ -98,22 +100,22 @@ class ReachSearch:
         trials = [
             x.trial(move) for x, moves in zip(leaders, choices, strict=True) for move in moves
         ]
-        best = self._best(trials, [len(moves) for moves in choices])
-        if self._deadline.passed:
+        outcomes = iter(self._examine(trials))
+        if self.carrier.halt[0] or self._deadline.passed:
             return
-        self.waiting, self._outcomes = [], {}
-        for group, leader, moves, choice in zip(groups, leaders, choices, best, strict=True):
+        self.waiting = []
+        for group, leader, moves in zip(groups, leaders, choices, strict=True):
+            scores = [self._progress(next(outcomes)) for _ in moves]
+            step, closeness = self._progress(self._outcomes[leader])
+            # Chasing small gains could halve one side for ever, so the widest then has its turn.
+            gains = max(scores) > (step, closeness * (1 - _LEAST_GAIN))
+            move = moves[scores.index(max(scores)) if gains else 0]
             for part in group:
-                self.waiting += part.make(_like(moves[choice], leader, part, system))
-        self.leaves += len(self.waiting) - len(parts)
+                open_to_it = part.moves(system)
+                self.waiting += part.make(move if move in open_to_it else open_to_it[0])
+        self.leaves, self._outcomes = self.leaves + len(self.waiting) - len(parts), {}
         if len(self.waiting) > 64:
             _log.info("  %d of %d boxes are open", len(self.waiting), self.leaves)
-
-    def _best(self, trials: list[tuple[Reals, Effort]], sizes: Sequence[int] = ()) -> list[int]:
-        """In each run of trials, the place of the one that gets furthest."""
-        scores = iter(map(self._progress, self._examine(trials)))
-        runs = [[next(scores) for _ in range(size)] for size in sizes or [len(trials)]]
-        return [run.index(max(run)) for run in runs]
 
     def _progress(self, outcome: Outcome) -> tuple[float, float]:
         if outcome.code == PASSED:
@@ -140,14 +142,6 @@ class ReachSearch:
         return list(
             chain(*(self.carrier.each(x) if isinstance(y, Unknown) else y for x, y in answers))
         )
-
-
-def _like(move: Move, leader: Part, part: Part, system: System) -> Move:
-    """The leader's move, or the nearest that is open to the part."""
-    moves = part.moves(system)
-    if isinstance(move, Effort) and part.effort != leader.effort:
-        return moves[0]
-    return move if move in moves else moves[0]
 
 
 def _carried(system: System, jobs: list[Job]) -> list[Outcome]:

@@ -224,6 +224,6 @@ def _telling_states(shown: _Shown, around: Reals) -> list[int]:
     for row, (states, others) in enumerate((rng.uniform(*system.domain.inner(), near.shape), near)):
         before = _regions(system, states)
         for state, moved in enumerate(np.eye(size, dtype=np.bool_)):
-            after = _regions(system, np.where(moved, others, states))
+            after = _regions(system, states + moved * (others - states))
             turns[row, state] = sum((before[name] != after[name]).sum() for name in before)
     return sorted(np.lexsort(-turns)[:2].tolist())

@@ -17,6 +17,7 @@ _TITLES = {
     "properties": "The mode file's properties",
     "regions": "The wheel classifier's regions",
     "probability": "Probabilities",
+    "arrival": "Arrival and recovery",
     "slew": "The slew guard",
     "hold": "From the loops to the described spacecraft",
 }

@@ -67,7 +67,13 @@ def fine_limits(result: Certification) -> list[str]:
 def findings(result: Certification) -> list[str]:
     if result.hold:
         return list(hold.findings(result.hold))
-    return list(spacecraft.findings(result.slew)) if result.slew else []
+    if result.slew:
+        return list(spacecraft.findings(result.slew))
+    return [one.claim.sentence(result.mission) for one in _arrivals(result)]
+
+
+def _arrivals(result: Certification) -> list[Outcome]:
+    return [x for x in result.outcomes if x.claim.group == "arrival" and x.verdict is Word.PROVED]
 
 
 def not_covered(result: Certification) -> list[str]:
@@ -87,10 +93,10 @@ def not_covered(result: Certification) -> list[str]:
 
 
 def _not_covered_in_loops(result: Certification) -> list[str]:
-    mission = result.mission
+    mission, beyond = result.mission, ", beyond the claims of arrival" * bool(_arrivals(result))
     said = [
-        "Any time at which the board is disarmed. The fallback, or the default command, is then a "
-        "best effort.",
+        f"Any time at which the board is disarmed{beyond}. The fallback, or the default command, "
+        "is then a best effort.",
         "Whatever the real plant, sensors and actuators do that their files leave out.",
         "How well the fallback controls, and that the network ever drives again after a trip.",
     ]

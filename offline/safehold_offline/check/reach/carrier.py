@@ -72,8 +72,8 @@ class Carrier:
             return outcomes
 
         share = np.clip(len(jobs) // (8 * self.threads), 1, 64)
-        parts = in_shares(run, np.ones(len(jobs), np.int64), share, min(self.threads, len(jobs)))
-        return list(chain(*parts))
+        threads = self.threads if len(jobs) > 1 else 1
+        return list(chain(*in_shares(run, np.ones(len(jobs), np.int64), share, threads)))
 
     def _prepared(self, effort: Effort) -> tuple[Course, Memory]:
         system, (generators, substeps) = self.system, effort
