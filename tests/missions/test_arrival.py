@@ -12,6 +12,8 @@ from safehold_offline.check.claims import mission_claims
 from safehold_offline.check.claims.claim import check_claim
 from safehold_offline.check.claims.guard import guard_parts
 from safehold_offline.jobs import Deadline
+from safehold_offline.jobs.cache import Cache, Entry
+from safehold_offline.model.certificates import LEAF, Reach
 from safehold_offline.model.verdict import Damaged, NotShown, Proved, Refuted
 from safehold_offline.read.certificates import encode_certificates
 from safehold_offline.read.mission import read_mission
@@ -49,7 +51,7 @@ def test_the_pendulum_proves_that_it_recovers_from_a_shove(pendulum_build):
     claims = in_process("check", pendulum_build.out, "--json").json["claims"]
     assert {"name": SHOVE, "verdict": "proved"} in claims
     page = (pendulum_build.out / "report.html").read_text()
-    assert "the arm test passes at some sample within 0.5 s" in page
+    assert "arm test passes at some sample within 0.5 s" in page
 
 
 def test_a_board_that_is_shoved_so_hard_arms_in_time(pendulum_build, tmp_path, no_plots):
@@ -75,7 +77,7 @@ def test_too_short_a_time_is_refuted_and_nothing_is_signed(pendulum_build, missi
     edit(mission, "within_s = 0.5", "within_s = 0.04")
     outcome = certify(mission, pendulum_build)[SHOVE]
     assert outcome.verdict is Word.REFUTED
-    assert "At step 2, the goal (the arm test passes) has never held" in outcome.detail
+    assert "At step 2, the goal (the loop's arm test passes) has never held" in outcome.detail
     assert not (mission.parent / "out/payload.bin").exists()
     assert list((mission.parent / "out/counterexamples").glob("*shove.csv"))
 
@@ -89,6 +91,33 @@ def test_the_claim_follows_a_guard_that_is_found_again_for_hard_alone(pendulum_b
     edit(mission, "period_s", 'require = ["arrival"]\nperiod_s')
     assert certify(mission, pendulum_build)[SHOVE].verdict is Word.PROVED
     assert in_process("check", mission.parent / "out").code == 0
+
+
+def test_a_cache_cannot_bring_its_own_arm_test(pendulum_build, mission, monkeypatch):
+    """With no bundle, no check against the guard that flies would follow."""
+    edit(mission, "within_s = 0.5", "within_s = 0.04")
+    mission.write_text(mission.read_text() + SETTLES.replace("< 0.03", "< 0.001"))
+    guard = decode_plan((pendulum_build.out / "payload.bin").read_bytes()).loops[0].guard
+    lax = guard_parts(replace(guard, levels=replace(guard.levels, arm=1e6)), fine=True)
+    proof = encode_certificates([Reach(np.uint8([LEAF]), np.uint16([[48, 1]]))])
+    forged, load = Entry(parts={**lax, "proof": proof}, seconds=1), Cache.load
+    read = read_mission(Source.at(mission))
+    (claim,) = (one for one in mission_claims(read) if one.name == SHOVE)
+    assert isinstance(check_claim(claim, read, forged.parts).result, Proved)
+    monkeypatch.setattr(Cache, "load", lambda self, key: load(self, key) or forged)
+    assert certify(mission, pendulum_build)[SHOVE].verdict is Word.REFUTED
+
+
+def test_with_a_continuous_file_the_report_says_which_plant_is_meant(three_axis_by_hand, tmp_path):
+    shutil.copytree(three_axis_by_hand.folder, tmp_path, dirs_exist_ok=True)
+    path = tmp_path / "mission.toml"
+    name = read_mission(Source.at(path)).loops[0].name
+    table = f"\n[loop.{name}.arrival.back]\ncontroller = 'fallback'\narms = true\nwithin_s = 9"
+    path.write_text(path.read_text() + table)
+    read = read_mission(Source.at(path))
+    (claim,) = (one for one in mission_claims(read) if one.group == "arrival")
+    (assumed,) = claim.own_assumptions(read)
+    assert "system file" in assumed.text and assumed.name in claim.assumes()
 
 
 def test_the_arm_test_is_the_bundles(pendulum_build):

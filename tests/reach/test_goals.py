@@ -20,7 +20,9 @@ from support.systems import one_state, search, system_of
 COUNTING = "x + 1"
 # One box is too wide for this.
 SWINGING = one_state(
-    "0.5 * sin(3 * x)", initial=(0.01, 1), claim="horizon = 16\ngoal = 'abs(x - 0.5) < 0.03'"
+    "x * x - x**2 + (x + 1) * (x - 1) + 1 - x * x + 0.5 * sin(3 * x)",
+    initial=(0.01, 1.03),
+    claim="horizon = 16\ngoal = 'abs(x - 0.5) < 0.03'",
 )
 
 
@@ -179,7 +181,7 @@ def test_broken_evidence_is_rejected(swinging, change, rejection):
     [
         ("< 0.03", "< 0.001"),
         ("horizon = 16", "horizon = 2"),
-        ("[0.01, 1]", "[0, 1]"),
+        ("[0.01, 1.03]", "[0, 1.03]"),
         ("[-2, 2]", "[0.010000000000000000001, 2]"),
         ("sin(3 * x)'\n[disturbance]", "sin(3 * x) + r'\n[disturbance]\nr.normal = 1e-9"),
         ("sin(3 * x)'\n[disturbance]", "sin(3 * x) + r'\n[disturbance]\nr.range = [0, 0.04]"),

@@ -55,6 +55,7 @@ def test_a_missed_goal_and_a_tie_are_told_and_drawn(tmp_path, claim, code):
         assert len(run.json["counterexample"]["rows"]) == 11
     else:
         assert run.json["growth"] == {"step": 10, "state": "x"}
+        assert "--timeout" not in run.json["reason"]
 
 
 def test_a_statistical_bound_is_likely_and_never_proved(tmp_path):
@@ -90,6 +91,7 @@ def test_without_a_confidence_it_is_only_mentioned(tmp_path):
         ("[40, 50]", "[-1, 5]", ["claim.goal_steps"]),
         ("[40, 50]", "[50, 40]", ["claim.goal_steps", "empty"]),
         ("[40, 50]", "50", ["claim.goal_steps", "range"]),
+        ("period = 0.1", "period = '1e29**3'", ["derivative.period", "below 1e30"]),
         ("goal =", "# goal =", ["claim.goal", "missing"]),
         ("<= 0.1", "", ["claim.goal", "condition"]),
         ("abs(height - 1)", "gust", ["claim.goal", "'gust' is not known"]),

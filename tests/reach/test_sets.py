@@ -112,6 +112,19 @@ def test_a_flow_across_a_kink_or_a_jump_is_enclosed(tmp_path, rate, start, end):
     assert high - low < (2 if "sign" in rate else 0.05)
 
 
+@pytest.mark.parametrize(
+    "rate, ends",
+    [
+        ("1 - sqrt(max(x, 0))", [0.4876, 0.4876]),
+        ("sqrt(abs(x))", [0, 0.25]),
+    ],  # the last has many runs
+)
+def test_a_flow_from_the_foot_of_a_root_is_enclosed(tmp_path, rate, ends):
+    outcome = carried(system_of(tmp_path, ode(rate, (0, 0), 1)), substeps=64)
+    low, high = outcome.seen[-1, :, 0]
+    assert outcome.code == PASSED and low <= ends[0] + 1e-4 and ends[1] - 1e-4 <= high < 0.6
+
+
 def test_a_flow_that_escapes_in_finite_time_has_no_tube(tmp_path):
     system = system_of(tmp_path, ode("x**2", (1, 1), 1.01))
     assert all(carried(system, substeps=n).code != PASSED for n in (1, 16, 1024))

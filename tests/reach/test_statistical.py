@@ -7,8 +7,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from safehold_offline.barrier.stochastic.wording import explain
 from safehold_offline.check.reach.statistical import RUNS, check_sampled, clopper_pearson, draws
 from safehold_offline.model.certificates import LEAF, Sampled
+from safehold_offline.model.verdict import TooLarge
+from safehold_offline.read.sources import Source
+from safehold_offline.read.system_claim import read_system
 from safehold_runtime.verdict import Word
 from support.systems import one_state, search, system_of
 
@@ -53,6 +57,25 @@ def test_the_draws_depend_on_the_files_alone(tmp_path):
     # Stored evidence is checked with the same draws by every release.
     fixed = draws(replace(first, sha256=bytes(32)), 1, [0])[0, 0, 0, 1]
     assert fixed == pytest.approx(-0.6512108883, abs=1e-9)
+
+
+def test_a_file_that_nothing_reads_cannot_choose_the_draws(tmp_path):
+    system = one_step(tmp_path, "r", "r.uniform = 1", 0.5)
+    kept = {"other name": (tmp_path / "system.toml").read_bytes(), "spare": b"17"}
+    assert read_system(Source("other name", None, kept)).sha256 == system.sha256
+
+
+@pytest.mark.parametrize("horizon", [200_000_000, 1_000_000])
+def test_too_long_a_horizon_is_refused_before_any_noise_is_drawn(tmp_path, horizon):
+    system = one_step(tmp_path, "a + b", "a.uniform = 1\nb.uniform = 1", 0.5)
+    with pytest.raises(TooLarge):
+        check_sampled(replace(system, horizon=horizon), ONE_BOX)
+
+
+def test_a_goal_that_no_run_meets_is_told_so(tmp_path):
+    claim = "horizon = 1\ngoal = 'x > 1.5'\nprobability = 0.9"
+    system = system_of(tmp_path, one_state("r", noise="r.uniform = 1", claim=claim))
+    assert "0.00 of the runs pass" in explain(system, search(system))
 
 
 def test_the_bound_is_wrong_no_more_often_than_it_says(tmp_path):

@@ -44,7 +44,8 @@ class Schedule:
         self._followers: dict[Prover[Any], Parts | None] = {}  # and what each was last given
 
     def parts(self, claim: Claim) -> Parts:
-        return Demanded(self._answers[claim][1].found.parts)
+        prover, answer = self._answers[claim]
+        return Demanded(prover.completed(answer.found.parts))
 
     def failure(self, claim: Claim) -> Failure | None:
         return self._answers[claim][1].found.failures.get(claim.part)
@@ -159,7 +160,7 @@ def _entry(answer: _Answer) -> Entry:
 
 def _sift(prover: Prover[Any], entry: Entry) -> _Answer | None:
     """The answer, if each of its proofs passes and each of its counterexamples replays."""
-    parts = entry.parts
+    parts, whole = entry.parts, prover.completed(entry.parts)
     failures: dict[str, Failure] = {}
     for claim in prover.claims:
         try:
@@ -169,7 +170,7 @@ def _sift(prover: Prover[Any], entry: Entry) -> _Answer | None:
                 failures[claim.part] = Untried(why.decode(errors="backslashreplace"))
             elif (why := parts.get(f"{claim.part} unknown")) is not None:
                 failures[claim.part] = Unknown(why.decode(errors="backslashreplace"))
-            elif isinstance(result := check_claim(claim, prover.mission, parts).result, Rejected):
+            elif isinstance(result := check_claim(claim, prover.mission, whole).result, Rejected):
                 raise result
         except Rejected as error:
             _log.warning("%s: what was found elsewhere is rejected (%s)", claim.name, error)

@@ -15,8 +15,6 @@ from safehold_offline.read.mission_head import MissionFiles
 from safehold_offline.search.prover import Counterexample, Failure, Found, Prover, Untried
 from safehold_offline.search.run import Run
 
-_ADVICE = "Try a longer time, a smaller start, narrower disturbances or a wider goal"
-
 
 def provers(claims: Sequence[ArrivalClaim], files: MissionFiles) -> Iterator["ArrivalProver"]:
     return (ArrivalProver([claim], files.mission) for claim in claims)
@@ -39,12 +37,11 @@ class ArrivalProver(Prover[ArrivalClaim]):
             found = BoundedSearch(system, np.random.default_rng(seed)).run(deadline)
         match found:
             case Reach():
-                guard = {key: part for key, part in self.given.items() if key in ("guard", "fine")}
-                return Found({**guard, "proof": encode_certificates([found])})
+                return Found({"proof": encode_certificates([found])})
             case Run():
                 return Refuted(Counterexample(found.text(), {".csv": found.csv()}))
             case Growth():
-                return Unknown(f"{found.text}. {_ADVICE}")
+                return Unknown(f"{found.text}. {found.advice}")
         return found
 
     @property

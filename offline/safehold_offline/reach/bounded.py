@@ -1,7 +1,6 @@
 """Settles a claim of certainty about a bounded time: a proof, a run that fails, or why not."""
 
 import logging
-from contextlib import suppress
 
 from numpy.random import Generator
 
@@ -28,15 +27,18 @@ class BoundedSearch:
         self, system: System, rng: Generator, threads: int = 1, cluster: Workers | None = None
     ) -> None:
         self.system, self.rng, self.finished = system, rng, False
-        self.search = ReachSearch(system, threads, cluster)
-        with suppress(Rejected):  # `run` tells of it
+        self._refusal: Unknown | None = None
+        try:
+            self.search = ReachSearch(system, threads, cluster)
             self.search.compile()
+        except Rejected as error:
+            self.finished, self._refusal = True, Unknown(str(error))
 
     def run(self, deadline: Deadline) -> Reach | Run | Growth | Unknown:
         """Leaves time to check a proof, which takes less than it did to find."""
         _log.info("Carrying the initial set through %d steps", self.system.horizon)
         try:
-            return self._run(deadline)
+            return self._refusal or self._run(deadline)
         except Rejected as error:
             self.finished = True
             return Unknown(str(error))

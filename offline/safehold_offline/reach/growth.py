@@ -26,6 +26,7 @@ class Growth:
     step: int
     state: str
     text: str  # a clause, and then sentences
+    advice: str
     stalled: Stalled
 
 
@@ -53,6 +54,11 @@ def growth_of(
         state = int(excess[step].argmax())
         how = f"It outgrew the simulated runs at step {step}, in {system.states[state]}: "
         how += f"{widths[step, state]:.3g} wide, against {spreads[step][state]:.3g}."
+    elif end.code not in (OUTSIDE, UNSAFE, ASTRAY):
+        step, state = len(widths) - 1, int((widths[-1] / (upper - lower)).argmax())
+        how = (
+            f"Until then it was close to the simulated runs, and widest in {system.states[state]}."
+        )
     else:
         step, state = len(widths) - 1, int(((widths[-1] - widths[0]) / (upper - lower)).argmax())
         how = f"It grew most in {system.states[state]}, to {widths[step, state]:.3g} wide at step "
@@ -68,4 +74,12 @@ def growth_of(
     where = point_in_words(system.states, stalled.start.mean(axis=0))
     origin = f"the single start {where}" if stalled.hopeless else f"the starts near {where}"
     text = f"the set that is reachable from {origin} {doubt} at step {end.step}. {how}"
-    return Growth(step, system.states[state], text.removesuffix("."), stalled)
+    remedies = ["a longer --timeout", "a smaller initial set"] * (not stalled.hopeless)
+    remedies += ["less noise"] * any(noise.lower < noise.upper for noise in system.noises)
+    remedies += {
+        OUTSIDE: [f"a wider range for {nearest} in [state]"],
+        UNSAFE: ["more room to the unsafe set"],
+        ASTRAY: ["a wider or later goal"],
+    }.get(end.code, ["expressions that are defined all around the runs"])
+    advice = f"Try {', '.join(remedies[:-1])}{' or ' * (len(remedies) > 1)}{remedies[-1]}"
+    return Growth(step, system.states[state], text.removesuffix("."), advice, stalled)

@@ -30,8 +30,10 @@ class _Leaf:
     failed: _Numbers  # the runs that it does not pass
 
 
-def search_sampled(system: System, deadline: Deadline, threads: int) -> Iterator[Sampled]:
-    """Each that should meet the claim; or else the best, once more work would not help.
+def search_sampled(
+    system: System, deadline: Deadline, threads: int
+) -> Iterator[tuple[Sampled, float]]:
+    """Each that should meet the claim, or else the best, and the least share of runs that pass.
 
     Half of the time is left for checking.
     """
@@ -62,7 +64,8 @@ def search_sampled(system: System, deadline: Deadline, threads: int) -> Iterator
             while not patience.passed:
                 worst = max(leaves, key=lambda leaf: len(leaf.failed))
                 passed = runs - len(worst.failed)
-                best, bound = Sampled(*root.laid_out(), runs), likely_bound(system, passed, runs)
+                best = Sampled(*root.laid_out(), runs), passed / runs
+                bound = likely_bound(system, passed, runs)
                 _log.info("  %d of %d runs pass from all starts of the worst box", passed, runs)
                 # Twice the runs cost no more than twice the boxes.
                 soon = likely_bound(system, 2 * passed, 2 * runs) >= system.probability

@@ -52,5 +52,5 @@ def read_arrival(
     )
     goal = file.condition(path, f"{place}.goal", table.goal) if table.goal is not None else None
     return Arrival(
-        name, table.controller, changed, goal, table.goal or "the arm test passes", steps
+        name, table.controller, changed, goal, table.goal or "the loop's arm test passes", steps
     )

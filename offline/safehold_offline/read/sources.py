@@ -15,6 +15,7 @@ class Source:
     name: str  # relative to `folder`
     folder: Path | None  # None: only `kept` can be read, as when checking evidence
     kept: dict[str, bytes] = field(default_factory=dict)  # shared with every file beside it
+    used: set[str] = field(default_factory=set)  # likewise: the names of those that were read
 
     @classmethod
     def at(cls, path: Path | str) -> "Source":
@@ -23,7 +24,7 @@ class Source:
     def beside(self, reference: str) -> "Source":
         """The file that this one names."""
         name = posixpath.join(posixpath.dirname(self.name), reference.replace("\\", "/"))
-        return Source(name, self.folder, self.kept)
+        return Source(name, self.folder, self.kept, self.used)
 
     @property
     def path(self) -> Path:
@@ -35,6 +36,7 @@ class Source:
             if self.folder is None:
                 raise InputError(self.name, "is not in the evidence")
             self.kept[self.name] = read_limited(self.path, limit_bytes)
+        self.used.add(self.name)
         return self.kept[self.name]
 
     def text(self, limit_bytes: int) -> str:

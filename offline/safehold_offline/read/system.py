@@ -12,7 +12,7 @@ from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder, Value
 from safehold_offline.model.ode import Integrated, Method, stepped
 from safehold_offline.model.system import NO_NOISE, Noise, System
-from safehold_offline.read.expression import Scope
+from safehold_offline.read.expression import MAX_MAGNITUDE, Scope
 from safehold_offline.read.fields import Format, Formula, Probability, Range, Size, for_each
 from safehold_offline.read.onnx import read_onnx
 from safehold_offline.read.sources import Source
@@ -159,9 +159,11 @@ class SystemFile:
 
     def _period(self, ode: _Derivative) -> Fraction:
         period = self._constants().term(ode.period, "derivative.period")
-        if not (isinstance(period, Fraction) and period > 0):
+        if not (isinstance(period, Fraction) and 0 < period < MAX_MAGNITUDE):
             remedy = "Give a number, or arithmetic on constants."
-            raise InputError(self.path, "must be a positive constant", remedy, "derivative.period")
+            raise InputError(
+                self.path, "must be a positive constant, below 1e30", remedy, "derivative.period"
+            )
         return period
 
     def _constant(self, name: str) -> Fraction | None:

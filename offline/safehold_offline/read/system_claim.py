@@ -46,5 +46,6 @@ def with_claim(file: SystemFile, source: Source) -> System:
     if claim.confidence and claim.probability == 1:
         problem = "no statistical bound can show certainty"
         raise refuse("confidence", problem, "Give the claim a probability below 1.")
-    digest = sha256(b"".join(data for _, data in sorted(source.kept.items()))).digest()
+    # Evidence may hold other files, which must not get to choose the noise.
+    digest = sha256(b"".join(sorted(source.kept[name] for name in source.used))).digest()
     return replace(system, goal=goal, confidence=claim.confidence, sha256=digest)

@@ -1,5 +1,6 @@
 """Plots reachable sets over time, with simulated runs and the unsafe and goal sets."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -96,16 +97,7 @@ def _shown(system: System, findings: Findings, rng: Generator, deadline: Deadlin
     edges = np.linspace(0, runs.horizon, times + 1)
     if not system.exact:
         edges = np.unique(np.linspace(0, runs.horizon + 1, _MOST_TIMES + 1).round()) - 0.5
-    carrier, sets = Carrier(system, cores()), []
-    order = rng.permutation(len(boxes))[:_MOST_BOXES]
-    with halting(carrier, deadline):
-        for first in range(0, len(order), _BOXES_AT_ONCE):
-            some = (boxes[n] for n in order[first : first + _BOXES_AT_ONCE])
-            jobs = [Job(start, effort, any_noise(system)) for start, effort in some]
-            for job, outcome in zip(jobs, carrier.each(jobs, whole=True), strict=True):
-                if outcome.code != HALTED:
-                    substeps = job.effort.substeps if system.exact else 0
-                    sets.append(_hulls(outcome.seen[..., :size], substeps, edges))
+    sets = list(_carried(system, [boxes[n] for n in rng.permutation(len(boxes))], edges, deadline))
     label += f", for {len(sets)} of {len(boxes)} parts" * (len(sets) < len(boxes))
     run = findings.run
     failing = (
@@ -120,6 +112,23 @@ def _shown(system: System, findings: Findings, rng: Generator, deadline: Deadlin
         states,
         np.array(failing).reshape(-1, 1 + size),
     )
+
+
+def _carried(
+    system: System, boxes: list[tuple[Reals, Effort]], edges: Reals, deadline: Deadline
+) -> Iterator[Reals]:
+    """The hulls of as many as there is time for."""
+    if not boxes:
+        return
+    carrier, drawn = Carrier(system, cores()), any_noise(system)
+    with halting(carrier, deadline):
+        for first in range(0, min(len(boxes), _MOST_BOXES), _BOXES_AT_ONCE):
+            jobs = [
+                Job(start, effort, drawn) for start, effort in boxes[first : first + _BOXES_AT_ONCE]
+            ]
+            for job, outcome in zip(jobs, carrier.each(jobs, whole=True), strict=True):
+                if outcome.code != HALTED:
+                    yield _hulls(outcome.seen[..., :-2], job.effort.substeps * system.exact, edges)
 
 
 def _hulls(seen: Reals, substeps: int, edges: Reals) -> Reals:

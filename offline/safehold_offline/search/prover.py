@@ -55,6 +55,13 @@ class Prover(ABC, Generic[C]):
         """The name of a claim that has to be searched for first."""
         return None
 
+    def completed(self, parts: Parts) -> Parts:
+        """What it builds on is never taken from a cache's or a cluster's word for it."""
+        if not self.builds_on():
+            return parts
+        own = {part for claim in self.claims for part in claim.files()}
+        return {**self.given, **{part: parts[part] for part in own & parts.keys()}}
+
     @abstractmethod
     def content(self) -> object:
         """What the search depends on. A mistake here costs time, and never soundness."""

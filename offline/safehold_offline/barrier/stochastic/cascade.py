@@ -178,12 +178,15 @@ class _Cascade:
             return
         _log.info("Carrying the initial set through runs of noise, for a statistical bound")
         try:
-            for found in search_sampled(self.system, deadline, self.means.threads):
+            for found, share in search_sampled(self.system, deadline, self.means.threads):
+                if self.findings.safe_share is None or self.request.wants_only_sets(self.system):
+                    self._note(safe_share=share)
                 self._offer(found)
                 if self.findings.bounds.likely >= self.system.probability:
                     break
         except Rejected as error:
             self._note(obstacle=str(error))
+            return
         if self.request.wants_only_sets(self.system):
             self._note(obstacle="no proved bound reaches the claim")
 

@@ -7,6 +7,7 @@ from safehold_offline.barrier.stochastic.margin import Margin
 from safehold_offline.check.stochastic.barrier import (
     rounded_down,
     rounded_up,
+    span_in_words,
     statements,
     statistical_statement,
 )
@@ -25,7 +26,7 @@ def explain(system: System, findings: Findings) -> str:
     rules = " and ".join(dict.fromkeys(map(rule_of, proofs)))
     if bounds.lower == 1:
         return f"{statements(system, bounds)[0]}, by the {rules} rule."
-    when = f"within {system.horizon} steps" if system.horizon else "ever"
+    when = span_in_words(system)
     between = f"between {rounded_down(bounds.lower)} and {rounded_up(bounds.upper)}"
     known = (
         f"From every start, the probability of no failure {when} is {between}, by the {rules} rule."
@@ -56,8 +57,17 @@ def _advice(system: System, findings: Findings) -> str:
         return "Mend the expression, or narrow the ranges of its states."
     if findings.bounds.likely >= system.probability:
         return "To accept a statistical bound, add `confidence = 0.999999999` to the claim."
-    if (system.goal or system.exact) and system.probability < 1:
-        return "Try a longer --timeout, less noise, or a lower claim."
+    if (system.goal or system.exact) and system.probability < 1 and findings.safe_share is not None:
+        seen = f"{findings.safe_share:.2f} of the runs pass from the worst part of the initial set."
+        if findings.safe_share <= system.probability:
+            return f"{seen} The claim may well be false, but no bound can refute one of this kind."
+        return f"{seen} Try a longer --timeout, less noise, or a lower claim."
+    if findings.growth and (
+        system.goal or system.exact or findings.growth.text == findings.obstacle
+    ):
+        return f"{findings.growth.advice}."
+    if system.goal or system.exact:
+        return "Try a longer --timeout, or a shorter horizon."
     if findings.safe_share is not None and system.probability < 1:
         worst, claimed = findings.safe_share, float(system.probability)
         seen = f"In simulation, about {worst:.2f} of the runs from the worst start do not fail."
@@ -69,8 +79,6 @@ def _advice(system: System, findings: Findings) -> str:
         return f"{seen} Try a longer --timeout, a shorter horizon, or a claim below {claimed:g}."
     if not all(noise.bounded for noise in system.noises):
         return "Give the claim a probability below 1 and a horizon, or bound the noise."
-    if system.goal or system.exact:
-        return "Try a longer --timeout, a smaller initial set, less noise or a wider margin."
     return (
         "Try a longer --timeout, another --shape or --k, a smaller initial set, or --margin to "
         "learn how much noise can be proved."

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from safehold_offline.check.claims.claim import IN_FLIGHT, Claim, Parts
+from safehold_offline.check.claims.claim import AS_SAMPLED, IN_FLIGHT, Assumption, Claim, Parts
 from safehold_offline.check.claims.guard import guard_parts, guards_fine
 from safehold_offline.check.engine.statement import next_float32, sensed
 from safehold_offline.check.loop import as_driven
@@ -46,14 +46,19 @@ class ArrivalClaim(Claim):
         pushes = ranges_in_words(names, support(system.disturbances.values()))
         first, last = (float(n * mission.period_s) for n in (one.steps, system.horizon or 0))
         when = f"every sample from {first:g} to" if last > first else "some sample within"
+        given = f", with {pushes}" * bool(pushes)
+        given += ", once a command is on its way, whichever it is" * bool(loop.delayed_plant)
         return (
-            f"From {ranges_in_words(loop.states, system.initial)}{pushes and f', with {pushes}'}: "
+            f"From {ranges_in_words(loop.states, system.initial)}{given}: "
             f"if the {one.controller} drives throughout, {one.text} at {when} {last:g} s. Until "
             "then no sample is unsafe, outside the domain or beyond the sensors' range."
         )
 
     def assumes(self) -> Sequence[str]:
-        return IN_FLIGHT
+        return *IN_FLIGHT, AS_SAMPLED.name
+
+    def own_assumptions(self, mission: Mission) -> Sequence[Assumption]:
+        return [AS_SAMPLED] * bool(mission.continuous)
 
     def flown(self, aboard: Synthesized) -> Parts:
         return guard_parts(aboard.guards[self.loop], fine=aboard.fine)

@@ -35,6 +35,14 @@ class Assumption(NamedTuple):
     watched: str  # by the board?
 
 
+AS_SAMPLED = Assumption(
+    "as sampled",
+    "For claims of probability and arrival, the loop moves as its system file says. That is shown "
+    "to cover the continuous plant and the tachometers' errors only within the certified sets.",
+    "No.",
+)
+
+
 @dataclass(frozen=True)
 class Claim(ABC):
     name: str

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from safehold_offline.check.claims.claim import Claim, Parts
+from safehold_offline.check.claims.claim import AS_SAMPLED, Assumption, Claim, Parts
 from safehold_offline.check.delay import augmented_with_delay
 from safehold_offline.check.loop import as_driven
 from safehold_offline.check.stochastic.barrier import certified_bounds, rounded_down
@@ -43,7 +43,10 @@ class Probability(Claim):
         )
 
     def assumes(self) -> Sequence[str]:
-        return "tachometer", "plant", "sample", "latency"
+        return "tachometer", "plant", "sample", "latency", AS_SAMPLED.name
+
+    def own_assumptions(self, mission: Mission) -> Sequence[Assumption]:
+        return [AS_SAMPLED] * bool(mission.continuous)
 
     def check(self, mission: Mission, parts: Parts) -> str:
         """The proof is the certificates of `system`."""

@@ -1,13 +1,14 @@
 """Lays out a system's stages and their memory, and carries boxes through them."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import lru_cache, partial
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from safehold_offline.check.engine.lines import in_shares
+from safehold_offline.check.engine.program import SQRT
 from safehold_offline.check.engine.splits import reference
 from safehold_offline.check.engine.statement import sensed
 from safehold_offline.check.reach.affine import Forms, Zonotope
@@ -52,16 +53,17 @@ class Carrier:
     def __init__(self, system: System, threads: int = 1) -> None:
         if system.horizon is None:
             raise Mismatched("reachable sets need a horizon")
+        _require_few_steps(system.horizon)
         self.system, self.horizon, self.threads = system, system.horizon, threads
         self.halt = np.zeros(1, np.bool_)  # once raised, no box passes
         self._judge, self._control = _judge(system), _control(system)
-        self._substep = cache(partial(_substep, system))
+        self._substep = lru_cache(8)(partial(_substeps, system))
 
     def each(self, jobs: Sequence[Job], *, whole: bool = False) -> list[Outcome]:
         """With what each saw last; or with all of it, past any failure, while there is a set."""
 
         def run(part: slice) -> list[Outcome]:
-            prepared, outcomes = cache(self._prepared), []
+            prepared, outcomes = lru_cache(1)(self._prepared), []
             for start, effort, drawn in jobs[part]:
                 course, memory = prepared(effort)
                 instants = 1 + course.horizon * (2 * course.substeps if course.exact else 1)
@@ -84,9 +86,8 @@ class Carrier:
             raise Damaged("a certificate asks for too many generators or substeps, or too few")
         if not system.exact:
             substeps = own_substeps(system)
-        if self.horizon * substeps > MAX_STEPS:
-            raise TooLarge(f"reachable sets are carried for at most {MAX_STEPS:,} substeps in all")
-        goal, stages = system.goal, (self._judge, self._control, self._substep(substeps))
+        _require_few_steps(self.horizon * substeps)
+        goal, stages = system.goal, (self._judge, self._control, *self._substep(substeps))
         course = Course(
             *stages,
             system.exact,
@@ -111,6 +112,11 @@ class Carrier:
             np.zeros((2, 1 + size)),
             self.halt,
         )
+
+
+def _require_few_steps(count: int) -> None:
+    if count > MAX_STEPS:
+        raise TooLarge(f"reachable sets are carried for at most {MAX_STEPS:,} substeps in all")
 
 
 def _inputs(system: System, out: StageBuilder, *drawn: int) -> list[list[int]]:
@@ -140,7 +146,14 @@ def _control(system: System) -> Stage:
     return out.finish(state + commands + disturbances)
 
 
-def _substep(system: System, substeps: int) -> Stage:
+def _substeps(system: System, substeps: int) -> tuple[Stage, Stage]:
+    """As `Course.substep` and `Course.rough`."""
+    stage = _substep(system, substeps)
+    has_root = system.exact and SQRT in stage.program.opcode
+    return stage, _substep(system, substeps, rough=True) if has_root else stage
+
+
+def _substep(system: System, substeps: int, *, rough: bool = False) -> Stage:
     out, size, plant = StageBuilder(), len(system.states), system.plant
     if not isinstance(plant, Integrated):
         state, held = _inputs(system, out)
@@ -150,7 +163,7 @@ def _substep(system: System, substeps: int) -> Stage:
         from safehold_offline.check.reach.flow import flow
 
         state, held, (instant,), stray = _inputs(system, out, 1, size)
-        after, tube, strays = flow(out, plant.derivative, h, state, held, instant, stray)
+        after, tube, strays = flow(out, plant.derivative, h, state, held, instant, stray, rough)
         return out.finish(after + held, tube + _margins(system, out, tube, []) + strays)
 
     def one(x: Value, held: Value) -> Value:

@@ -21,7 +21,7 @@ from safehold_offline.model.obligation import Flags, Reals
 
 # How a box ends. All but the first only say what could not be ruled out.
 PASSED, OUTSIDE, UNSAFE, ASTRAY, UNDEFINED, NO_TUBE, HALTED = range(7)
-_PICARD_ROUNDS = 8
+_PICARD_ROUNDS = 12
 
 
 class Course(NamedTuple):
@@ -34,6 +34,7 @@ class Course(NamedTuple):
     # If exact, it draws an instant and the strays. It watches what is seen in the tube, and then
     # how fast runs stray.
     substep: Stage
+    rough: Stage  # the same to first order, for where a root has no derivative
     exact: bool
     substeps: int
     horizon: int
@@ -90,6 +91,10 @@ def carry(
             if part and course.exact:
                 longest = _picard(stage, memory, size)
                 if not longest:
+                    stage = course.rough
+                    _forget_strays(memory.tube)
+                    longest = _picard(stage, memory, size)
+                if not longest:
                     return NO_TUBE, step + 1, count
                 found = _judged(course, stage, forms, seen[min(count, len(seen) - 1)], True)
                 outcome, count = outcome or found, count + 1
@@ -115,9 +120,14 @@ def _begin(memory: Memory, start: Reals) -> None:
         for k in range(size):
             generators[j, k] = radius if j == k else 0.0
     memory.zonotope.used[0] = size
-    memory.tube[0, 0], memory.tube[1, 0] = 0.0, 1.0
-    for j in range(1, 1 + size):
-        memory.tube[0, j], memory.tube[1, j] = -TINY, TINY
+    _forget_strays(memory.tube)
+
+
+@subroutine
+def _forget_strays(tube: Reals) -> None:
+    tube[0, 0], tube[1, 0] = 0.0, 1.0
+    for j in range(1, tube.shape[1]):
+        tube[0, j], tube[1, j] = -TINY, TINY
 
 
 @subroutine

@@ -32,6 +32,7 @@ def flow(
     held: list[int],
     instant: int,
     stray: list[int],
+    rough: bool,
 ) -> tuple[list[int], list[int], list[int]]:
     """The state after a time h; the tube; and how fast a run in the tube strays, times h.
 
@@ -49,7 +50,7 @@ def flow(
         out.linear([there, here], [as_float(h), -as_float(h)])
         for there, here in zip(in_tube.derivative(1), tangent, strict=True)
     ]
-    order = min(at_start.order, in_tube.order)
+    order = 1 if rough else min(at_start.order, in_tube.order)
     terms = [*map(at_start.derivative, range(order)), in_tube.derivative(order)]
     weights = [as_float(h**k / math.factorial(k)) for k in range(order + 1)]
     return [out.linear(list(each), weights) for each in zip(*terms, strict=True)], tube, strays

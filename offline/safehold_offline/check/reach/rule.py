@@ -12,6 +12,8 @@ from safehold_offline.model.verdict import Damaged, NotShown, TooLarge
 from safehold_offline.model.words import point_in_words
 
 MAX_LEAVES = 1 << 20
+_MAX_WORK = 1 << 32  # substeps, over all boxes and runs
+_AT_ONCE = 512
 
 
 def check_reach(system: System, reach: Reach, threads: int = 1) -> None:
@@ -20,10 +22,13 @@ def check_reach(system: System, reach: Reach, threads: int = 1) -> None:
         raise NotShown("normal noise has no bound, so no reachable set can cover it")
     drawn = any_noise(system)
     jobs = [Job(start, effort, drawn) for start, effort in parts(system, reach)]
-    for job, outcome in zip(jobs, Carrier(system, threads).each(jobs), strict=True):
-        if outcome.code != PASSED:
-            where = point_in_words(system.states, job.start.mean(axis=0))
-            raise NotShown(f"from near {where}, failure is not ruled out at step {outcome.step}")
+    carrier = Carrier(system, threads)
+    for first in range(0, len(jobs), _AT_ONCE):
+        some = jobs[first : first + _AT_ONCE]
+        for job, (code, step, _) in zip(some, carrier.each(some), strict=True):
+            if code != PASSED:
+                where = point_in_words(system.states, job.start.mean(axis=0))
+                raise NotShown(f"from near {where}, failure is not ruled out at step {step}")
 
 
 def any_noise(system: System) -> Reals:
@@ -38,4 +43,10 @@ def parts(system: System, certificate: Reach | Sampled) -> list[tuple[Reals, Eff
     starts = np.stack(leaves(system.initial, certificate.cuts), axis=1)
     if certificate.efforts.shape != (len(starts), 2):
         raise Damaged("a certificate does not say how to carry each of its boxes")
+    runs = certificate.runs if isinstance(certificate, Sampled) else 1
+    if (
+        runs * (system.horizon or 0) * int(certificate.efforts[:, 1].sum(dtype=np.int64))
+        > _MAX_WORK
+    ):
+        raise TooLarge(f"a certificate would take more than {_MAX_WORK:,} substeps to check")
     return list(zip(starts, map(Effort._make, certificate.efforts.tolist()), strict=True))

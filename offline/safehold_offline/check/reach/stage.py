@@ -16,10 +16,12 @@ from safehold_offline.check.engine.program import (
     program_of,
 )
 from safehold_offline.model.obligation import Flags, Indices
+from safehold_offline.model.verdict import TooLarge
 from safehold_runtime.graph import Graph, Op
 
 # The first operand, which is known to be the greater, or the lesser, of the other two.
 GREATER, LESSER = TANH + 1, TANH + 2
+_MAX_OPERATIONS = 500_000
 
 
 class Stage(NamedTuple):
@@ -35,6 +37,11 @@ class StageBuilder(Lowering):
     def __init__(self) -> None:
         super().__init__()
         self._made: dict[tuple[int, ...], int] = {}
+
+    def add(self, new: Operation) -> int:
+        if len(self.operations) >= _MAX_OPERATIONS:
+            raise TooLarge("the controller or the plant is too large for reachable sets")
+        return super().add(new)
 
     def inputs(self, *counts: int) -> list[list[int]]:
         return [[self.add(Operation(INPUT)) for _ in range(count)] for count in counts]

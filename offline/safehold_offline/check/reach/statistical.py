@@ -18,7 +18,7 @@ from safehold_offline.check.reach.rule import parts
 from safehold_offline.model.certificates import Effort, Sampled
 from safehold_offline.model.obligation import Flags, Reals
 from safehold_offline.model.system import System
-from safehold_offline.model.verdict import Damaged
+from safehold_offline.model.verdict import Damaged, TooLarge
 
 # A search may stop at any of these, so each gets an equal share of the risk.
 RUNS = tuple(1250 << n for n in range(10))
@@ -42,7 +42,9 @@ def likely_bound(system: System, passed: int, runs: int) -> Fraction:
 
 def passes(carrier: Carrier, start: Reals, effort: Effort, runs: Sequence[int]) -> Flags:
     system, found = carrier.system, []
-    batch = max(carrier.threads, _NUMBERS_AT_ONCE // ((carrier.horizon + 1) * len(system.noises)))
+    batch = _NUMBERS_AT_ONCE // ((carrier.horizon + 1) * len(system.noises))
+    if not batch:
+        raise TooLarge(f"a run of a statistical bound has at most {_NUMBERS_AT_ONCE:,} draws")
     for first in range(0, len(runs), batch):
         drawn = draws(system, carrier.horizon + 1, runs[first : first + batch])
         outcomes = carrier.each([Job(start, effort, one) for one in drawn])

@@ -112,22 +112,29 @@ def verdict_of(system: System, bounds: Bounds) -> Word:
 
 
 def statistical_statement(system: System, bounds: Bounds) -> str:
+    goal = f", and {goal_in_words(system.goal)}" if system.goal else ""
     risk = float(1 - (system.confidence or USUAL_CONFIDENCE))
     return (
-        f"statistically, P(no failure within {system.horizon} steps) >= "
+        f"statistically, P(no failure {span_in_words(system)}{goal}) >= "
         f"{rounded_down(bounds.likely)}, with a chance of at most {risk:g} that this is wrong"
     )
 
 
 def statements(system: System, bounds: Bounds) -> list[str]:
-    when = f"within {system.horizon} steps" if system.horizon else "ever"
+    when = span_in_words(system)
     if bounds.lower == 1:
-        when += ", at any instant" * system.exact
         when += f"; {goal_in_words(system.goal)}" if system.goal else ""
         return [f"no run fails {when}" if system.horizon else "no run ever fails"]
     said = [f"P(no failure {when}) >= {rounded_down(bounds.lower)}"] * (bounds.lower > 0)
     said += [f"P(no failure {when}) <= {rounded_up(bounds.upper)}"] * (bounds.upper < 1)
     return said
+
+
+def span_in_words(system: System) -> str:
+    if system.horizon is None:
+        return "ever"
+    steps = f"{system.horizon} steps" if system.horizon > 1 else "1 step"
+    return f"within {steps}{', at any instant' * system.exact}"
 
 
 def goal_in_words(goal: Goal) -> str:
