@@ -37,6 +37,21 @@ def plain_wheel(jumps=(), noise=0.05, seed=0):
     return speed, dry + 0.02 * speed + random.normal(0, noise, len(time))
 
 
+def driven_wheel(count=700, middle=180.0, swing=130.0, dry=3.0, period=60, seed=0):
+    """Speed, friction and motor torque at 1 Hz, for 0.015 mNm s/rad and 0.003 kg m²."""
+    random, angle = np.random.default_rng(seed), np.arange(count) / period
+    speed = middle + swing * np.sin(angle)
+    friction = dry * np.sign(speed) + 0.015 * speed + random.normal(0, 0.04, count)
+    return speed, friction, friction + 3 * swing / period * np.cos(angle)
+
+
+def measured(path, *options):
+    """What `friction` gives for one file: its dry and viscous parts, and all its words."""
+    (result,) = run("friction", path, *options, "--json").json["results"]
+    words = "\n".join([result["reason"], *result["notes"]])
+    return (result["dry_mNm"], result["viscous_mNm_s_per_rad"]), words
+
+
 def write_csv(path, **columns):
     pl.DataFrame(columns, nan_to_null=True).write_csv(path)
     return path

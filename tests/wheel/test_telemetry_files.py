@@ -41,6 +41,12 @@ def text(header, pattern, end="\n"):
 
 PLAIN = rows("{s},{w},{f}")
 DATED = "Time,Speed (rpm),Friction (mNm)"
+INFLUX = (
+    "#group,false,false,false,false,false\n"
+    "#datatype,string,long,dateTime:RFC3339,double,double\n"
+    "#default,_result,,,,\n"
+    ",result,table,_time,"
+)
 
 
 @pytest.fixture
@@ -146,6 +152,25 @@ EXPORTS = {
     "prefix as a word": (text("time_s,speed_rpm,friction_milli_Nm", "{s},{rpm},{f}"), {}),
     "prefixed speed": (text("time_s,speed_kilo_rpm,friction_mNm", "{s},{rpm}e-3,{f}"), {}),
     "one named wheel": (text("wheel," + CLEAN, "RW2,{s},{w},{f}").replace("RW2", " rw2", 20), {}),
+    "no header, from 1": (
+        "\n".join(rows("1,{s},{rpm},{f}")),
+        {"time": "2", "speed": "3", "friction": "4", "time_unit": "s", **STATED},
+    ),
+    "influxdb": (
+        text(INFLUX + "speed_rpm,friction_mNm", ",mean,0,{at:%FT%T}Z,{rpm},{f}", "\r\n"), {},
+    ),
+    "influxdb long form": (
+        text(INFLUX + "_value,_field", ",,0,{at:%FT%T}Z,{f},friction_mNm") + "\n\n"
+        + text(INFLUX + "_value,_field", ",,1,{at:%FT%T}Z,{rpm},speed_rpm"),
+        {},
+    ),
+    "RPMs in a heading": (text("time_s,RPMs,friction_mNm", "{s},{rpm},{f}"), {}),
+    "RPMs in cells": (text("time_s,speed,friction_mNm", "{s},{rpm} RPMs,{f}"), {}),
+    "Ncm": (text("time_s,speed [min^-1],friction_Ncm", "{s},{rpm},{f}e-1"), {}),
+    "per minute": (text("time_s,speed_min^-1,friction [N·cm]", "{s},{rpm},{f}e-1"), {}),
+    "per minute below": (text("time,speed,friction\ns,1/min,mNm", "{s},{rpm},{f}"), {}),
+    "per minute raised": (text("time_s,speed / min⁻¹,friction_mNm", "{s},{rpm},{f}"), {}),
+    "compact date and time apart": (text("Date," + DATED, "{at:%Y%m%d,%H%M%S},{rpm},{f}"), {}),
     "newest first": ("\n".join([CLEAN, *PLAIN[::-1]]), {}),
     "overlapping exports": ("\n".join([CLEAN, *PLAIN[:30], "", ",,", CLEAN, *PLAIN[20:]]), {}),
     "friction opposes speed": (
@@ -161,12 +186,42 @@ def test_each_export_gives_the_same_samples(read, name):
 
 
 @pytest.mark.parametrize(
+    "form",
+    [
+        "%Y%m%dT%H%M%S",
+        "%Y%m%dT%H%M%S.000Z",
+        "%Y%m%dT%H%M%S+0000",
+        "%Y%m%d%H%M%S",
+        "%Y%m%d%H%M%S000",
+        "%Y%m%d%H%M%S.0",
+        "%Y%m%d_%H%M%S",
+        "%Y%m%d-%H%M%S",
+        "%Y%jT%H%M%S",
+        "%Y-%m-%d_%H-%M-%S",
+        "%Y-%m-%dT%H%M%SZ",
+    ],
+)
+def test_compact_stamps(read, form):
+    recording = read(text(DATED, "{at:" + form + "},{rpm},{f}"))
+    assert_same(recording)
+    assert recording.time_s[0] == START.timestamp()
+
+
+@pytest.mark.parametrize(("name", "unit"), [("time_us", None), ("time", "us")])
+def test_a_count_with_a_unit_is_no_compact_stamp(read, name, unit):
+    lines = [f"{20240131120000 + n},1,2" for n in range(40)]
+    recording = read("\n".join([f"{name},speed_rpm,friction_mNm", *lines]), time_unit=unit)
+    assert recording.period_s == pytest.approx(1e-6, rel=0.01)
+
+
+@pytest.mark.parametrize(
     "time",
     [
         pl.Series("time_s", SECONDS),
         pl.Series("time", [timedelta(seconds=s) for s in SECONDS]),
         pl.Series("time", [START + timedelta(seconds=s) for s in SECONDS]),
         pl.Series("time", rows("{at:%F %T}")),
+        pl.Series("time", rows("{at:%Y%m%d%H%M%S}")).cast(pl.Int64),
     ],
 )
 def test_parquet(tmp_path, time):
@@ -238,7 +293,7 @@ def test_stale_values_count_as_missing(read):
         (text(CLEAN, "{s},1,"), {}, "'friction_mNm': it has no value"),
         (CLEAN, {}, "no rows of data"),
         ("", {}, "is empty"),
-        (CLEAN.encode("utf-16"), {}, "neither UTF-8 text nor Parquet"),
+        (np.random.default_rng(0).bytes(3000), {}, "is not text, a workbook or Parquet"),
         (b"PAR1 cut short", {}, "is not a whole table"),
         ("a," * 5000 + "time\n1", {}, "more than 4,096 columns"),
     ],
@@ -250,19 +305,20 @@ def test_bad_telemetry_names_the_file_and_the_cause(read, content, options, mess
     caught.match(message)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "cp437", "mac_roman"])
+@pytest.mark.parametrize("encoding", ["cp1252", "mac_roman", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize(
-    ("content", "line"),
+    "content",
     [
-        (text("time_s,speed_rpm,friction_µNm", "{s},{rpm},{f}"), 1),
-        (text("time,speed,friction\ns,rpm,µNm", "{s},{rpm},{f}"), 2),
-        (text(DATED, "{at:%F %T},{rpm},{f}") + " µNm", 41),
+        text("time_s,speed_rpm,friction_µNm", "{s},{rpm},{f}e3"),
+        text("time,speed,friction\ns,rpm,µNm", "{s},{rpm},{f}e3"),
+        text(DATED, "{at:%F %T},{rpm},{f}") + "e3 µNm",
     ],
     ids=["heading", "row of units", "cell"],
 )
-def test_no_byte_is_replaced_in_decoding(read, encoding, content, line):
-    with pytest.raises(InputError, match=f"line {line}: is not UTF-8 text"):
-        read(content.encode(encoding))
+def test_decoding_loses_no_prefix(read, encoding, content):
+    assert_same(read(content.encode(encoding)))
+    with pytest.raises(InputError, match="æNm"):
+        read(content.encode("cp437"))
 
 
 @pytest.mark.parametrize("micro", ["\u00b5", "\u03bc", "u", "\u00b5_", "micro "])
@@ -376,6 +432,13 @@ def test_damaged_text_is_read_or_refused(tmp_path_factory, edits):
         ("1 mNm/rpm", Kind.VISCOUS, 30 / np.pi),
         ("4e4 g cm^2", Kind.INERTIA, 0.004),
         ("0.004 kg·m²", Kind.INERTIA, 0.004),
+        ("30 min^-1", Kind.SPEED, np.pi),
+        ("30 rpm/s", Kind.ACCELERATION, np.pi),
+        ("25 mNm/A", Kind.TORQUE_CONSTANT, 25),
+        ("0.025 N·m / A", Kind.TORQUE_CONSTANT, 25),
+        ("2.5 Ncm per amp", Kind.TORQUE_CONSTANT, 25),
+        ("25 µNm mA^-1", Kind.TORQUE_CONSTANT, 25),
+        ("1 oz-in/A", Kind.TORQUE_CONSTANT, 7.061552),
         ("1.5 h", Kind.TIME, 5400),
     ],
 )

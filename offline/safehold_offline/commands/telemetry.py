@@ -15,9 +15,14 @@ _OPTIONS = (
     click.option("--speed", metavar="COLUMN", help="The wheel speed column."),
     click.option("--friction", metavar="COLUMN", help="The friction torque column."),
     click.option("--motor-torque", metavar="COLUMN", help="Derive friction from this column."),
+    click.option("--motor-current", metavar="COLUMN", help="Or from this, with --torque-constant."),
+    click.option("--wheel", metavar="TAG", help="Read only the rows with this tag, such as RW2."),
+    click.option("--sheet", metavar="NAME", help="Of a workbook that has several."),
     click.option("--time-unit", metavar="UNIT", help="Of numeric times, such as s or ms."),
     click.option("--speed-unit", metavar="UNIT", help="Such as rpm, rad/s or deg/s."),
     click.option("--torque-unit", metavar="UNIT", help="Such as mNm or Nm."),
+    click.option("--current-unit", metavar="UNIT", help="Such as A or mA."),
+    click.option("--torque-constant", metavar="AMOUNT", help="The motor's, such as '25 mNm/A'."),
     click.option("--inertia", metavar="AMOUNT", help="The wheel's, such as '0.004 kg m^2'."),
     click.option("--coast-down", is_flag=True, help="Derive friction from an unpowered fall."),
     click.option("--filled-down", is_flag=True, help="A repeated value is not a new sample."),
@@ -40,7 +45,8 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def gathered(**arguments: Any) -> None:
-        reading = Reading(**{one.name: arguments.pop(one.name) for one in fields(Reading)})
+        names = [one.name for one in fields(Reading) if one.name in arguments]
+        reading = Reading(**{name: arguments.pop(name) for name in names})
         command(reading=reading, **arguments)
 
     result: Callable[..., None] = gathered

@@ -54,6 +54,9 @@ def classify(
 @_files
 @click.option("--window", metavar="TIME", help="Of each row of the trend, such as '2 h'.")
 @click.option("--dead-band", metavar="SPEED", help="Skip slower samples, such as '80 rpm'.")
+@click.option(
+    "--steady-state", is_flag=True, help="Each row is at a constant speed, as on a bench."
+)
 @_plot
 @_trend
 @reading_options
@@ -85,6 +88,8 @@ def friction(
     )
     # The fit does not depend on the unit of time, so that is asked for only where it matters.
     timed = window is not None
+    if timed and reading.steady_state:
+        raise click.UsageError("--steady-state has no trend, so it takes no --window.")
     found = survey(files, reading, analyse, plot, trend, labelled=False, needs_clock=timed)
     text = "\n".join(map(as_text, found))
     console.finish(as_json, Word.PASSED, text, {"results": list(map(as_fields, found))})

@@ -5,10 +5,21 @@ from functools import partial
 
 import numpy as np
 
-from safehold_offline.wheel.analysis import LEAPT, Analysis, Answer, Stretch, shortest, stretches
+from safehold_offline.model.obligation import Reals
+from safehold_offline.wheel.analysis import (
+    LEAPT,
+    Analysis,
+    Answer,
+    Stretch,
+    shortest,
+    stretches,
+    turning_speeds,
+    why_no_friction,
+)
 from safehold_offline.wheel.guess import LEAST_SAMPLES, changed, unlabelled_settings
 from safehold_offline.wheel.recording import Recording
 from safehold_offline.wheel.series import Series, UntrainableError
+from safehold_offline.wheel.steady import LEAST_POINTS, Fit, fit_line, turning
 from safehold_runtime.errors import InputError
 from safehold_runtime.friction import Features, Settings
 from safehold_runtime.functions import Floats
@@ -25,10 +36,14 @@ def measure(
     recording: Recording, window_s: float | None = None, dead_band_rad_s: float | None = None
 ) -> Analysis:
     """The answer is for all of the recording; `window_s` only divides its trend."""
+    if recording.steady:
+        return _measure_steady(recording, dead_band_rad_s)
     name, notes, count = recording.name, recording.notes, len(recording.time_s)
     if count <= LEAST_SAMPLES:
         reason = f"too much data is missing: only {count} samples have a speed and a friction"
-        return Analysis(name, Answer(notes[0] if notes and not count else reason))
+        if notes and not count:
+            return Analysis(name, Answer(notes[0]), notes=notes[1:])
+        return Analysis(name, Answer(reason), notes=notes)
     periods = int(min(np.ptp(recording.time_s) / recording.period_s, 2.0**40)) + 2
     length = math.ceil(periods / np.clip(count // _TREND_SAMPLES, 1, _TREND_WINDOWS))
     if window_s is not None:
@@ -71,23 +86,51 @@ def _answer(settings: Settings, features: Features, speed_rad_s: Floats) -> Answ
         return Answer(LEAPT)
     if features.samples < LEAST_SAMPLES:
         return Answer(f"too much data is missing: {features.samples} usable samples")
-    speed = np.abs(speed_rad_s)
-    speed = speed[speed > settings.dead_band_rad_s]
-    # Medians of blocks, so that a noisy tachometer does not pass for a varied speed.
-    size = int(np.clip(len(speed) // 32, 1, 63))
-    slow = np.median(speed[: len(speed) // size * size].reshape(-1, size), axis=1)
-    if not len(slow) or np.ptp(slow) < _LEAST_RANGE * slow.max():
+    fit = Fit(
+        shortest(features.dry_mNm),
+        shortest(features.viscous_mNm_s_rad),
+        float(features.dry_error_mNm),
+        float(features.noise_mNm),
+        features.samples,
+    )
+    return _judged(fit, turning_speeds(speed_rad_s, float(settings.dead_band_rad_s)), "samples")
+
+
+def _measure_steady(recording: Recording, dead_band_rad_s: float | None) -> Analysis:
+    speed, friction = turning(recording.speed_rad_s, recording.friction_mNm, dead_band_rad_s)
+    notes = recording.notes
+    if len(speed) < LEAST_POINTS:
+        reason = f"too few rows have a speed and a friction: {len(speed)} of {LEAST_POINTS} needed"
+        return Analysis(recording.name, Answer(reason), notes=notes)
+    if np.ptp(speed) < _LEAST_RANGE * speed.max():
+        return Analysis(recording.name, Answer(_STEADY), notes=notes)
+    fit, kept = fit_line(speed, friction)
+    if not kept.all():
+        notes += (f"rows far off the line of the others are left out: {(~kept).sum():,}",)
+    return Analysis(recording.name, _judged(fit, speed[kept], "steady states"), notes=notes)
+
+
+def _judged(fit: Fit, speeds: Floats | Reals, noun: str) -> Answer:
+    if not len(speeds) or np.ptp(speeds) < _LEAST_RANGE * speeds.max():
         return Answer(_STEADY)
-    dry, viscous = shortest(features.dry_mNm), shortest(features.viscous_mNm_s_rad)
-    friction = dry + viscous * float(slow.mean())
-    if not math.isfinite(friction + float(features.noise_mNm)):
+    dry, viscous, error = fit.dry_mNm, fit.viscous_mNm_s_rad, fit.dry_error_mNm
+    friction = dry + viscous * float(speeds.mean())
+    if not math.isfinite(friction + fit.noise_mNm):
         return Answer("the values are too large to compute with")
-    if not features.dry_error_mNm <= _MOST_ERROR * abs(friction):
-        return Answer(f"{_STEADY}, with noise of {features.noise_mNm:.2g} mNm")
+    if reason := why_no_friction(dry, viscous, speeds, error):
+        return Answer(reason)
+    span = f"from {speeds.min():.3g} to {speeds.max():.3g} rad/s"
+    if not error <= _MOST_ERROR * friction:
+        return Answer(
+            f"the dry part is uncertain by {error:.2g} mNm, for a friction of {friction:.2g} mNm: "
+            f"the noise is {fit.noise_mNm:.2g} mNm, and the speed varied only {span}"
+        )
     if friction <= 0 or dry < -_MOST_ERROR * friction:
-        return Answer(f"the torque does not behave like friction: the fit's dry part is {dry:.3g}")
-    fit = f"fitted to {features.samples:,} samples from {slow.min():.3g} to {slow.max():.3g} rad/s"
-    return Answer(fit, dry, viscous)
+        return Answer(
+            f"the torque does not behave like dry and viscous friction: fitted {span}, "
+            f"its line meets zero speed at {dry:.3g} mNm"
+        )
+    return Answer(f"fitted to {fit.samples:,} {noun} {span}", dry, viscous)
 
 
 def _pooled(parts: list[Stretch]) -> Answer:

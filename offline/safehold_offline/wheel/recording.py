@@ -1,8 +1,9 @@
 """Exported telemetry as the monitor needs it: speed and friction together, evenly sampled."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -12,10 +13,13 @@ from numpy.typing import NDArray
 from safehold_offline.model.obligation import Flags, Reals
 from safehold_offline.wheel.derive import from_coast_down, from_motor, usual_step, values_at
 from safehold_offline.wheel.series import Series
-from safehold_offline.wheel.telemetry.channels import Channel, read_channels
+from safehold_offline.wheel.signs import require_signed_motor, signed_friction
+from safehold_offline.wheel.telemetry.channels import Channel, Channels, read_channels
+from safehold_offline.wheel.telemetry.headings import CURRENT, FRICTION
 from safehold_offline.wheel.telemetry.labels import Labelled
 from safehold_offline.wheel.telemetry.options import AS_WRITTEN, Reading
 from safehold_offline.wheel.telemetry.units import Kind, quantity
+from safehold_runtime.console import printable
 from safehold_runtime.errors import InputError
 from safehold_runtime.friction import GLITCH_RUN
 from safehold_runtime.functions import Floats
@@ -37,6 +41,7 @@ class Recording:
     period_s: float
     clock: str = "seconds"  # as in `Channels`
     notes: tuple[str, ...] = ()  # what was done to the samples
+    steady: bool = False  # as in `Channels`
 
     def stamp(self, time_s: float) -> str | float:
         """A time as the file gave it: a date, or a number."""
@@ -82,31 +87,35 @@ class Recording:
         return both[0], both[1]
 
 
+@dataclass(frozen=True)
+class _Motor:
+    """What the options say of the wheel."""
+
+    inertia_kg_m2: float | None
+    torque_constant_mNm_A: float | None
+
+
 def read_recording(
     paths: Sequence[Path], reading: Reading = AS_WRITTEN, needs_clock: bool = True, name: str = ""
 ) -> Recording:
     """One wheel's telemetry, from one file or from a file for each channel."""
     name = name or "+".join(map(str, paths))
-    inertia = quantity(reading.inertia, Kind.INERTIA, "--inertia") if reading.inertia else None
-    if reading.coast_down and (reading.friction or reading.motor_torque):
-        raise InputError("--coast-down", "uses no torque column", "Drop one of the options.")
-    channels = read_channels(paths, reading, needs_clock or inertia is not None)
-    speeds, torques = channels.speed, channels.torque
-    if reading.filled_down:
+    motor = _motor(reading)
+    timed = reading.coast_down or (motor.inertia_kg_m2 is not None and not reading.steady_state)
+    channels = read_channels(paths, reading, needs_clock or timed)
+    _require_derivable(name, channels, motor, reading)
+    speeds, torques, notes = channels.speed, channels.torque, list(channels.notes)
+    if reading.filled_down and not channels.steady:
         speeds, torques = _changes(speeds), torques and _changes(torques)
-    if inertia is None and (torques is None or channels.torque_is_motor):
-        source = "a coast-down" if torques is None else "motor torque"
-        raise InputError(
-            name,
-            f"has no friction column, and to derive friction from {source} takes the inertia",
-            "Give it, as in --inertia '0.004 kg m^2', or choose a column with --friction.",
-        )
+    if reading.torque_constant and channels.source is not CURRENT:
+        notes.append("--torque-constant is not used, since the torque is not from a current")
     with np.errstate(all="ignore"):
         if (outlying := _out_of_range(speeds.values)).any():
             speeds = Channel(speeds.time_s[~outlying], speeds.values[~outlying])
-        time_s, speed, friction, notes = _samples(
-            speeds, torques, channels.torque_is_motor, inertia
+        time_s, speed, friction, done = _samples(
+            name, replace(channels, speed=speeds, torque=torques), motor, reading.steady_state
         )
+        notes = [*done, *notes]
         if outlying.any():
             notes.append(f"{outlying.sum():,} speeds far beyond the wheel's range count as missing")
         speed32, friction32 = speed.astype(np.float32), friction.astype(np.float32)
@@ -116,31 +125,79 @@ def read_recording(
     period_s = usual_step(time_s)
     if not keep.all():
         time_s, speed32, friction32 = time_s[keep], speed32[keep], friction32[keep]
-    return Recording(name, time_s, speed32, friction32, period_s, channels.clock, tuple(notes))
+    steady = channels.steady or reading.steady_state
+    return Recording(
+        name, time_s, speed32, friction32, period_s, channels.clock, tuple(notes), steady
+    )
+
+
+def _motor(reading: Reading) -> _Motor:
+    columns = reading.friction, reading.motor_torque, reading.motor_current
+    if reading.coast_down and (any(columns) or reading.steady_state):
+        raise InputError("--coast-down", "uses no torque column", "Drop one of the options.")
+    if reading.motor_current and (reading.friction or reading.motor_torque):
+        problem = "takes the place of --friction and --motor-torque"
+        raise InputError("--motor-current", problem, "Drop one of the options.")
+    inertia, constant = reading.inertia, reading.torque_constant
+    return _Motor(
+        quantity(inertia, Kind.INERTIA, "--inertia") if inertia else None,
+        quantity(constant, Kind.TORQUE_CONSTANT, "--torque-constant") if constant else None,
+    )
+
+
+def _require_derivable(name: str, channels: Channels, motor: _Motor, reading: Reading) -> None:
+    if reading.steady_state or (channels.torque and channels.source is FRICTION):
+        return
+    if channels.steady:
+        raise InputError(
+            name,
+            f"has no time column, and {channels.source.name} shows friction only at a steady speed",
+            "If each row is at one, give --steady-state. Otherwise choose a column with --time.",
+        )
+    if motor.inertia_kg_m2 is None:
+        source = channels.source.name if channels.torque else "a coast-down"
+        raise InputError(
+            name,
+            f"has no friction column, and to derive friction from {source} takes the inertia",
+            "Give it, as in --inertia '0.004 kg m^2', or choose a column with --friction.",
+        )
 
 
 def _samples(
-    speeds: Channel, torques: Channel | None, is_motor: bool, inertia: float | None
+    name: str, channels: Channels, motor: _Motor, steady_state: bool
 ) -> tuple[Reals, Reals, Reals, list[str]]:
+    speeds, torques, inertia = channels.speed, channels.torque, motor.inertia_kg_m2 or 0.0
     if torques is None:
-        if (coast := from_coast_down(speeds, inertia or 0.0)) is None:
+        if (coast := from_coast_down(speeds, inertia)) is None:
             return np.zeros(0), np.zeros(0), np.zeros(0), ["the speed has no long, steady fall"]
         time_s, speed, friction = coast
         fall = f"{abs(speed[0]):.3g} to {abs(speed[-1]):.3g} rad/s in {np.ptp(time_s):.3g} s"
         return time_s, speed, friction, [f"friction is from the coast-down, {fall}"]
-    time_s, speed, friction = torques.time_s, values_at(speeds, torques.time_s), torques.values
+    time_s, speed, recorded = torques.time_s, values_at(speeds, torques.time_s), torques.values
     notes = []
-    if (stale := _stale(speed, friction)).any():
+    if (stale := _stale(speed, recorded)).any():
         speed = np.where(stale, np.nan, speed)
         notes.append(f"{stale.sum():,} stale repeats of one sample count as missing")
-    if is_motor:
-        friction, side = from_motor(time_s, speed, friction, inertia or 0.0)
-        notes.append(f"friction is motor torque less inertia times the acceleration {side} it")
-    elif np.count_nonzero(speed * friction < 0) > 4 * np.count_nonzero(speed * friction > 0):
-        # Friction always opposes motion, so this can only be the other convention for its sign.
-        friction = -friction
-        notes.append("friction was recorded with the opposite sign to speed, and is negated")
+    source = channels.source
+    constant = (motor.torque_constant_mNm_A or 1.0) if source is CURRENT else 1.0
+    if source is CURRENT:
+        notes.append(f"motor torque is the current times {constant:.4g} mNm/A")
+    if source is FRICTION or steady_state:
+        if source is not FRICTION:
+            notes.append("friction is the motor torque that holds each speed")
+        speed, friction, signs = signed_friction(name, speed, constant * recorded)
+        return time_s, speed, friction, notes + signs
+    require_signed_motor(name, source.name, time_s, speed, constant * recorded, inertia)
+    friction, side = _derived(time_s, speed, recorded, constant, inertia)
+    notes.append(f"friction is motor torque less inertia times the acceleration {side} it")
     return time_s, speed, friction, notes
+
+
+def _derived(
+    time_s: Reals, speed: Reals, drive: Reals, mNm_per_unit: float, inertia: float
+) -> tuple[Reals, str]:
+    """`drive` is a current in A with its torque constant, or else a torque in mNm with 1."""
+    return from_motor(time_s, speed, mNm_per_unit * drive, inertia)
 
 
 def _changes(channel: Channel) -> Channel:
@@ -179,6 +236,7 @@ def read_series(
     """The series in order, and their period: by default, that of the typical file."""
     logging.getLogger("safehold").info("Reading %d series", len(files))
     recordings = [read_recording(one.paths, reading) for one in files]
+    _log_notes(recordings)
     if period_s is None:
         period_s = float(
             f"{np.quantile([r.period_s for r in recordings], 0.5, method='lower'):.6g}"
@@ -186,3 +244,14 @@ def read_series(
     # Each recording is let go as its series is made, so that memory holds the samples only once.
     recordings.reverse()
     return [recordings.pop().series(period_s, one.label) for one in files], period_s
+
+
+def _log_notes(recordings: Sequence[Recording]) -> None:
+    """Each kind of note once, since a fleet's files are much alike."""
+    kinds: dict[str, list[tuple[str, str]]] = {}
+    for recording in recordings:
+        for note in recording.notes:
+            kinds.setdefault(re.sub(r"\d[\d,.]*", "", note), []).append((recording.name, note))
+    for (name, note), *others in kinds.values():
+        more = f" (and the like in {len(others):,} more)" if others else ""
+        logging.getLogger("safehold").info("%s: %s%s", printable(name), note, more)

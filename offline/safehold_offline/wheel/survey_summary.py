@@ -52,11 +52,16 @@ def trend_csv(analyses: Sequence[Analysis]) -> bytes:
     rows: list[dict[str, object]] = []
     for one in analyses:
         own = [_row(window, one.labelled) for window in one.windows]
-        rows += ({"file": one.name, **row} for row in own or [{"reason": one.answer.reason}])
+        rows += ({"file": one.name, **row} for row in own or [_whole(one.answer)])
     verdict_columns = ("label", "certified") if analyses[0].labelled else ()
     return to_csv(
         ("file", "start", "end", *_COUNTS, *_FIT_COLUMNS, *verdict_columns, "reason"), rows
     )
+
+
+def _whole(answer: Answer) -> dict[str, object]:
+    fit = {"dry_mNm": answer.dry_mNm, "viscous_mNm_s_per_rad": answer.viscous_mNm_s_per_rad}
+    return {**fit, "reason": answer.reason}
 
 
 def _row(window: Stretch, labelled: bool) -> dict[str, object]:

@@ -1,43 +1,31 @@
 """A wheel's channels, from one export or from several that each hold some of them."""
 
-import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
-from safehold_offline.wheel.telemetry import headings
-from safehold_offline.wheel.telemetry.cells import Array, decimal_mark, first_unit, numbers
-from safehold_offline.wheel.telemetry.headings import (
-    FRICTION,
-    MOTOR,
-    ROLES,
-    SPEED,
-    TIME,
-    Role,
-    heading,
-)
+from safehold_offline.wheel.telemetry import headings, tags
+from safehold_offline.wheel.telemetry.amounts import amounts_of, mark_of, times_of
+from safehold_offline.wheel.telemetry.cells import Array, first_unit, numbers
+from safehold_offline.wheel.telemetry.clock import Times, in_order, mended
+from safehold_offline.wheel.telemetry.headings import CURRENT, FRICTION, MOTOR, SPEED, Role
 from safehold_offline.wheel.telemetry.options import Reading
-from safehold_offline.wheel.telemetry.stamps import looks_dated, stamps
-from safehold_offline.wheel.telemetry.table import Column, read_table
-from safehold_offline.wheel.telemetry.units import Kind, factor, is_usual
+from safehold_offline.wheel.telemetry.sheets import Sheet, read_columns, sheets_of
+from safehold_offline.wheel.telemetry.table import Column
+from safehold_offline.wheel.telemetry.units import Kind, factor
 from safehold_runtime.errors import InputError
 
-_MOST_CLASHES = 0.05  # the share of times that may have two different values
-_LONGEST_S = 1e12
-_WHICH_WHEEL = re.compile(r"(reaction )?(wheel|rw)( (id|name|no|number|index))?")
 _MOTIONS = Kind.SPEED, Kind.ACCELERATION
 _FIND_TORQUE = (
-    "Choose one with --friction or --motor-torque, join the file that has it "
+    "Choose one with --friction, --motor-torque or --motor-current, join the file that has it "
     "(SPEED.csv+FRICTION.csv), or give --coast-down and --inertia."
 )
 
 
 class NoTorqueError(InputError):
-    """Each column's cells state its unit, and none is a torque: no option could find one."""
+    """The file is in order, but has no torque that shows friction: no option could find one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,21 +33,17 @@ class Channel:
     """Finite values, at strictly increasing times."""
 
     time_s: Array
-    values: Array  # rad/s or mNm
+    values: Array  # rad/s, mNm or A
 
 
 @dataclass(frozen=True, eq=False)
 class Channels:
     speed: Channel
     torque: Channel | None  # None in a coast-down
-    torque_is_motor: bool  # or else it is friction
+    source: Role  # what `torque` is: FRICTION, MOTOR, or the motor's CURRENT in A
     clock: str  # "date": since 1970; "seconds": since any moment; "unstated": in the file's unit
-
-
-@dataclass(frozen=True, eq=False)
-class _Sheet:
-    time: Column
-    values: list[Column]
+    steady: bool  # each row is a steady state, and its number stands in for a time
+    notes: tuple[str, ...]
 
 
 def paths_of(name: str, folder: Path = Path()) -> list[Path]:
@@ -73,138 +57,122 @@ def paths_of(name: str, folder: Path = Path()) -> list[Path]:
 
 
 def read_channels(paths: Sequence[Path], reading: Reading, needs_clock: bool = True) -> Channels:
-    """Without `needs_clock`, numeric times with no unit are passed on as they are."""
-    tables = [_tidy(read_table(path, lambda name: _is_wanted(name, reading))) for path in paths]
-    sheets = [sheet for table in tables for sheet in _sheets(table, reading)]
-    values = [column for sheet in sheets for column in sheet.values]
+    """Without `needs_clock`, times need no unit, and a single file needs no times."""
+    needs_clock = needs_clock or len(paths) > 1
+    tables = [read_columns(path, reading) for path in paths]
+    sheets = [sheet for table in tables for sheet in sheets_of(table, reading, needs_clock)]
     # A column's number counts the time column too.
-    listed = tables[0] if len(sheets) == 1 else values
+    listed = tables[0] if len(sheets) == 1 else [one for sheet in sheets for one in sheet.values]
+    chosen = _choose(sheets, listed, reading)
+    steady = sheets[0].time is None or (reading.steady_state and len(sheets) == 1)
+    notes = [note for table in tables for note in table[0].notes]
+    found: dict[Role, Channel] = {}
+    clocks: list[Times] = []
+    for sheet in sheets:
+        if own := {role: one for role, one in chosen.items() if one in sheet.values}:
+            others = [one for one in sheet.values + sheet.tags if one not in own.values()]
+            time = None if steady else sheet.time
+            if reading.wheel:
+                rows = tags.rows_of(reading.wheel, others, sheet.values[0])
+                own = {role: one.keep(rows) for role, one in own.items()}
+                others, time = [one.keep(rows) for one in others], time and time.keep(rows)
+            channels, times = _read_sheet(time, own, others, reading, needs_clock)
+            found |= channels
+            clocks.append(times)
+            notes += times.notes
+    if len({one.clock for one in clocks}) > 1:
+        raise InputError(paths[-1], "has dates where the other file has numbers, or the reverse")
+    if len({one.added_s for one in clocks}) > 1:
+        problem = "the clock wraps or is put back more often in one channel than in the other"
+        remedy = "Export the same stretch of time for both, in UTC."
+        raise InputError(headings.files_of(listed), problem, remedy)
+    source = next((role for role in chosen if role is not SPEED), FRICTION)
+    once = tuple(dict.fromkeys(notes))
+    return Channels(found[SPEED], found.get(source), source, clocks[0].clock, steady, once)
 
-    def find(role: Role, chosen: str | None) -> Column | None:
-        return headings.find(listed if chosen else values, role, chosen) or _only(sheets, role)
 
-    role, torque = FRICTION, None
+def _choose(sheets: list[Sheet], listed: list[Column], reading: Reading) -> dict[Role, Column]:
+    """The speed's column, and that of whatever shows the torque."""
+    values = [column for sheet in sheets for column in sheet.values]
+
+    def find(role: Role, named: str | None) -> Column | None:
+        return headings.find(listed if named else values, role, named) or _only(sheets, role)
+
+    torque: dict[Role, Column] = {}
     if not reading.coast_down:
         _require_possible_torque(sheets, reading)
-        if not reading.motor_torque:
-            torque = find(FRICTION, reading.friction)
-        if torque is None:
-            role, torque = MOTOR, find(MOTOR, reading.motor_torque)
-        if torque is None:
+        options = {MOTOR: reading.motor_torque, CURRENT: reading.motor_current}
+        motor = (CURRENT, MOTOR) if reading.torque_constant else (MOTOR, CURRENT)
+        roles = [role for role in motor if options[role]] or [FRICTION, *motor]
+        for role in roles:
+            if column := find(role, options.get(role, reading.friction)):
+                torque = {_true_role(column, role, reading): column}
+                break
+        else:
             raise headings.absent(values, "has no friction column", _FIND_TORQUE)
     if (speed := find(SPEED, reading.speed)) is None:
         raise headings.absent(listed, "has no speed column", "Choose one with --speed.")
-    chosen = [(speed, SPEED, reading.speed_unit)]
-    chosen += [(torque, role, reading.torque_unit)] if torque else []
-    if speed is torque or any(column not in values for column, _, _ in chosen):
+    if speed in torque.values() or any(one not in values for one in (speed, *torque.values())):
         raise headings.absent(listed, "one column is chosen twice", "Check the column options.")
-
-    found: dict[Role, Channel] = {}
-    clocks = set()
-    for sheet in sheets:
-        if own := [one for one in chosen if one[0] in sheet.values]:
-            mark = reading.decimal_mark or _mark([sheet.time, *(one[0] for one in own)])
-            times, clock = _times(sheet.time, reading, mark, needs_clock or len(paths) > 1)
-            clocks.add(clock)
-            for column, its_role, unit in own:
-                found[its_role] = _channel(column, times, _amounts(column, its_role, unit, mark))
-    if len(clocks) > 1:
-        raise InputError(paths[-1], "has dates where the other file has numbers, or the reverse")
-    return Channels(found[SPEED], found.get(role), role is MOTOR, clocks.pop())
+    return {SPEED: speed, **torque}
 
 
-def _is_wanted(name: str, reading: Reading) -> bool:
-    chosen = (reading.time, reading.speed, reading.friction, reading.motor_torque)
-    return any(
-        headings.is_named(name, one)
-        if one and not one.isdecimal()
-        else headings.rank(name, role) is not None and not name[0].isdigit()
-        for role, one in zip(ROLES, chosen, strict=True)
-    )
+def _true_role(column: Column, role: Role, reading: Reading) -> Role:
+    """A column that was taken for a torque may be a current, whatever --torque-unit says."""
+    if role is not CURRENT and not (headings.is_current(column) or _current_unit(reading, role)):
+        return role
+    constant = "the motor's torque constant, as in --torque-constant '25 mNm/A'"
+    if role is FRICTION:
+        remedy = f"Choose it with --motor-current instead, and give {constant}."
+        raise column.error("it is a current, and not a friction torque", remedy)
+    if not reading.torque_constant:
+        raise column.error("it is a current, and not a torque", f"Give {constant}.")
+    return CURRENT
 
 
-def _tidy(table: list[Column]) -> list[Column]:
-    """A row of units joins the headings. Headers of appended exports, and comments, go."""
-    if not table or not len(table[0].cells):
-        raise headings.absent(table, "has no rows of data", "Export a longer stretch of time.")
-    if any(one.cells.dtype != pl.String for one in table):
-        return table
-    first = table[0].cells
-    again = (first == table[0].name) | (first == f"# {table[0].name}")
-    for one in table[1:] if again.any() else ():
-        remedy = "Keep exports with other columns or units in files of their own."
-        differs = again & (one.cells.str.strip_chars() != one.name) & (one.cells != "")
-        one.refuse(differs, "is not this column's first heading", remedy)
-    drop = (again | first.str.starts_with("# ") | first.str.starts_with("%")).fill_null(False)
-    units = [(one.cells[0] or "").strip(" []()") for one in table]
-    if any(map(is_usual, units)) and not any(unit[:1].isdigit() for unit in units):
-        drop[0] = True
-        table = [_with_unit(one, unit) for one, unit in zip(table, units, strict=True)]
-    return [one.keep(~drop) for one in table] if drop.any() else table
+def _current_unit(reading: Reading, role: Role) -> str | None:
+    if reading.torque_unit and factor(reading.torque_unit, Kind.CURRENT):
+        return reading.torque_unit
+    return None if role is FRICTION else reading.current_unit
 
 
-def _with_unit(column: Column, unit: str) -> Column:
-    """If its heading has another unit, neither counts: the column is refused when it is read."""
-    own = heading(column.name).unit
-    if unit and own:
-        sizes = [(factor(own, kind), factor(unit, kind)) for kind in Kind]
-        differs = any(one and other and not math.isclose(one, other) for one, other in sizes)
-        unclear = not any(other for _, other in sizes) and (
-            not unit.isascii() or headings.STRANGE.search(unit)
-        )
-        unit = f"{own} or {unit}" if differs or unclear else ""
-    return replace(column, name=f"{column.name} [{unit}]") if unit else column
+def _read_sheet(
+    time: Column | None,
+    own: dict[Role, Column],
+    others: list[Column],
+    reading: Reading,
+    needs_clock: bool,
+) -> tuple[dict[Role, Channel], Times]:
+    """The channels in these columns. The times come with all that there is to note."""
+    mark = mark_of([one for one in (time, *own.values()) if one], reading)
+    units = {SPEED: reading.speed_unit, CURRENT: _current_unit(reading, CURRENT)}
+    values = {
+        role: amounts_of(column, role, units.get(role, reading.torque_unit), mark)
+        for role, column in own.items()
+    }
+    lead, *rest = values.values()
+    if time is None:
+        tags.require_one_wheel(others, lead, rest, timed=False)
+        if not len(rows := np.flatnonzero(np.isfinite([lead, *rest]).all(axis=0))):
+            raise headings.absent([*own.values()], "has no row with both values", "Check it.")
+        places = rows.astype(np.float64) + 1
+        channels = {role: Channel(places, one[rows]) for role, one in values.items()}
+        return channels, Times(places, "unstated")
+    times = mended(time, *times_of(time, reading, mark, needs_clock), lead)
+    tags.require_one_wheel(others, times.seconds, [lead, *rest])
+    channels, notes = {}, times.notes
+    for role, column in own.items():
+        time_s, ordered, dropped = in_order(time, times, column, values[role])
+        if role in (SPEED, FRICTION):  # a motor may well be driven to and fro
+            tags.require_one_series(column, ordered, anywhere=role is SPEED)
+        channels[role], notes = Channel(time_s, ordered), notes + dropped
+    return channels, replace(times, notes=notes)
 
 
-def _sheets(table: list[Column], reading: Reading) -> list[_Sheet]:
-    if (time := headings.find(table, TIME, reading.time)) is None:
-        raise headings.absent(table, "has no time column", "Choose one with --time.")
-    values = [one for one in table if one is not time]
-    if not values:
-        raise headings.absent(table, "has no column but time", "Export speed and friction too.")
-    by_name = {heading(one.name).name: one for one in values}
-    for name, column in by_name.items():
-        if _WHICH_WHEEL.fullmatch(" ".join(name)) and not (
-            headings.has_unit_of(column, Kind.SPEED) or column.name == reading.speed
-        ):
-            _require_one_wheel(column)
-    date = by_name.get(("date",))
-    if date and time.cells.dtype == pl.String and _is_time_of_day(time):
-        time = replace(time, cells=date.cells.cast(pl.String) + " " + time.cells)
-    series, value = by_name.get(("series",)), by_name.get(("value",))
-    if not (series and value and series.cells.dtype == pl.String):
-        return [_Sheet(time, values)]
-    # Grafana's long form has one row for each value.
-    cells = series.cells.str.strip_chars()
-    names = cells.drop_nulls().unique(maintain_order=True).head(256)
-    masks = {name: (cells == name).fill_null(False) for name in names}
-    return [
-        _Sheet(time.keep(rows), [replace(value.keep(rows), name=name)])
-        for name, rows in masks.items()
-    ] or [_Sheet(time, values)]
-
-
-def _require_one_wheel(column: Column) -> None:
-    """A value that few rows have is a stray cell or a measurement, and not a wheel's name."""
-    kind = column.cells.dtype
-    if not (kind.is_numeric() or kind in (pl.String, pl.Categorical, pl.Enum)):
-        return
-    cells = column.cells.cast(pl.String).str.strip_chars().str.to_lowercase()
-    names = cells.filter(cells != "")
-    usual = names.unique_counts() > max(10, len(names) / 20)
-    if len(wheels := names.unique(maintain_order=True).filter(usual)) > 1:
-        remedy = "Export each wheel to a file of its own."
-        column.refuse(cells == wheels[1], "names a second wheel", remedy)
-
-
-def _is_time_of_day(column: Column) -> bool:
-    return bool(column.cells.head(20).str.contains(r"^\s*[0-9]{1,2}:").any())
-
-
-def _only(sheets: list[_Sheet], role: Role) -> Column | None:
+def _only(sheets: list[Sheet], role: Role) -> Column | None:
     """With no telling heading: the value column of a file named for the role, or of its unit."""
     for sheet in sheets:
-        named = headings.rank(sheet.time.path.stem, role) is not None
+        named = headings.rank(sheet.values[0].path.stem, role) is not None
         if len(sheets) > 1 and named and _is_anonymous(sheet.values[0]):
             return headings.find(sheet.values, role, None) or _one_of(sheet.values, role)
     if role is not SPEED:
@@ -224,7 +192,7 @@ def _one_of(columns: list[Column], role: Role) -> Column:
     return columns[0]
 
 
-def _require_possible_torque(sheets: list[_Sheet], reading: Reading) -> None:
+def _require_possible_torque(sheets: list[Sheet], reading: Reading) -> None:
     """Raises NoTorqueError, but only for files that are otherwise in order."""
     values = [column for sheet in sheets for column in sheet.values]
     nouns: dict[str, str] = {}
@@ -235,8 +203,8 @@ def _require_possible_torque(sheets: list[_Sheet], reading: Reading) -> None:
         nouns[unit] = kind.noun
     count = 0
     for sheet in sheets:
-        mark = reading.decimal_mark or _mark([sheet.time, *sheet.values])
-        times, _ = _times(sheet.time, reading, mark, needs_clock=False)
+        mark = mark_of([one for one in (sheet.time, *sheet.values) if one], reading)
+        times = times_of(sheet.time, reading, mark, needs_clock=False)[0] if sheet.time else 0.0
         count += sum(np.isfinite(times + numbers(one, mark).values).sum() for one in sheet.values)
     held = " or ".join(dict.fromkeys(nouns.values()))
     raise NoTorqueError(
@@ -244,87 +212,3 @@ def _require_possible_torque(sheets: list[_Sheet], reading: Reading) -> None:
         f"each column is {held} ({count:,} values in {', '.join(nouns)}), and none is a torque",
         "Export friction or motor torque as well.",
     )
-
-
-def _mark(columns: list[Column]) -> str:
-    commas = any(
-        one.cells.dtype == pl.String
-        and one.cells.str.contains(",", literal=True).any()
-        and not looks_dated(one)
-        for one in columns
-    )
-    remedy = "Say which mark is the decimal one: --decimal-mark comma or --decimal-mark point."
-    return decimal_mark([one for one in columns if not looks_dated(one)], remedy) if commas else "."
-
-
-def _times(column: Column, reading: Reading, mark: str, needs_clock: bool) -> tuple[Array, str]:
-    if isinstance(column.cells.dtype, pl.Duration):
-        return (column.cells.dt.total_microseconds() / 1e6).to_numpy(), "seconds"
-    if looks_dated(column):
-        clock = "seconds" if column.cells.dtype == pl.String and _is_time_of_day(column) else "date"
-        return stamps(column, reading.date_order), clock
-    if not (needs_clock or reading.time_unit or heading(column.name).unit or first_unit(column)):
-        found = numbers(column, mark)
-        if found.units is None:
-            return found.values, "unstated"
-    times = _amounts(column, TIME, reading.time_unit, mark)
-    column.refuse(pl.Series(np.abs(times) > _LONGEST_S), "is too late a time", "Check its unit.")
-    return times, "seconds"
-
-
-def _amounts(column: Column, role: Role, given: str | None, mark: str) -> Array:
-    """In safehold's own unit. An option states a unit where the file does not."""
-    kind, found = role.kind, numbers(column, mark)
-    wrong = f"is not the unit of {kind.noun}"
-    remedy = f"Put a unit such as {kind.examples} in the heading, or give {role.unit_option}."
-    size = factor(given, kind) if given else None
-    if given and size is None:
-        raise InputError(role.unit_option, f"{given!r} {wrong}", f"Use {kind.examples}.")
-    unit = heading(column.name).unit
-    stated = factor(unit, kind) if unit else None
-    # A heading's brackets may hold something else, such as the wheel's name.
-    if unit and stated is None and (is_usual(unit) or not (size or found.units is not None)):
-        raise column.error(f"{unit!r} {wrong}", remedy)
-    if stated and size and stated != size:
-        raise column.error(f"it is in {unit}, but {role.unit_option} says {given}", "Drop one.")
-    size = stated or size
-    with np.errstate(over="ignore"):
-        if found.units is None:
-            if size is None and np.isfinite(found.values).any():
-                raise column.error("its unit is not stated", remedy)
-            return found.values * (size or 1.0)
-        # Grafana scales each cell by itself, so one column may have both mNm and Nm.
-        written = found.units.drop_nulls().unique(maintain_order=True).head(16)
-        known = {one: value for one in written if (value := factor(one, kind))}
-        sizes = found.units.replace_strict(known, default=None, return_dtype=pl.Float64)
-        problem = f"is not {kind.noun}"
-        column.refuse(found.units.is_not_null() & sizes.is_null(), problem, "Check the column.")
-        if size is None:
-            bare = np.isfinite(found.values) & (found.values != 0)
-            column.refuse(sizes.is_null() & pl.Series(bare), "has no unit", remedy)
-        return np.asarray(found.values * sizes.fill_null(size or 1.0).to_numpy())
-
-
-def _channel(column: Column, times: Array, values: Array) -> Channel:
-    present = np.isfinite(times) & np.isfinite(values)
-    if not present.any():
-        raise column.error("it has no value with a time", "Check the export.")
-    if not present.all():
-        times, values = times[present], values[present]
-    if (times[1:] > times[:-1]).all():
-        return Channel(times, values)
-    order = np.argsort(times, kind="stable")
-    times, values = times[order], values[order]
-    again = np.concatenate(([False], times[1:] == times[:-1]))
-    clashes = np.flatnonzero(again & (values != np.roll(values, 1)))
-    if len(clashes) > max(1, _MOST_CLASHES * len(times)):
-        raise column.error(
-            f"{len(clashes):,} rows give a second, different value for one time",
-            "Export one wheel to a column, with times that are precise enough, in UTC.",
-            int(np.flatnonzero(present)[order[clashes[0]]]),
-        )
-    # Neither of two different values for one time is believed.
-    keep = ~again & ~np.isin(times, times[clashes])
-    if not keep.any():
-        raise column.error("its only time has two different values", "Check the export.")
-    return Channel(times[keep], values[keep])

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from safehold_offline.wheel.telemetry.cells import first_unit
 from safehold_offline.wheel.telemetry.table import Column
-from safehold_offline.wheel.telemetry.units import Kind, factor, is_usual
+from safehold_offline.wheel.telemetry.units import PER_MINUTE, Kind, factor, is_usual
 from safehold_runtime.errors import InputError
 
 
@@ -24,12 +24,14 @@ class Role:
 
 
 TIME = Role("time", Kind.TIME, "--time-unit", ("time", "timestamp", "datetime", "utc", "date", "t"))
-SPEED = Role("speed", Kind.SPEED, "--speed-unit", ("speed", "speeds", "omega", "rpm"))
+SPEED = Role("speed", Kind.SPEED, "--speed-unit", ("speed", "speeds", "omega", "rpm", "rpms"))
 FRICTION = Role("friction", Kind.TORQUE, "--torque-unit", ("friction",))
 MOTOR = Role("motor torque", Kind.TORQUE, "--torque-unit", ("motor", "torque"))
-ROLES = (TIME, SPEED, FRICTION, MOTOR)
+CURRENT = Role("motor current", Kind.CURRENT, "--current-unit", ("current", "curr", "iq", "amps"))
+ROLES = (TIME, SPEED, FRICTION, MOTOR, CURRENT)
 
 _BRACKETED = re.compile(r"(.*?)\s*[\[({]([^\[\](){}]*)[\])}]")
+_ENDS_PER_MINUTE = re.compile(rf"(.*?)[\s_,:/]+({PER_MINUTE})")
 _SCALE = re.compile(r"nano|micro|milli|centi|deci|kilo|mega|k|x?10{2,}|x10|x?1?e\d+")
 _WORD = re.compile(r"[^\W_]+|°")
 _PUNCTUATION = r"\s_.,:;=+·⋅*/|'\"\[\](){}\-\u2013\u2014"
@@ -49,6 +51,7 @@ _MAY_BE_PREFIX = re.compile(
 )
 # Beside a value, Yamcs exports its raw counts and its limit state, and operators its command.
 _COMPANIONS = {"raw", "monitoring", "limits", "cmd", "command", "commanded", "setpoint", "target"}
+_OF_THE_MOTOR = {*CURRENT.words, "torque", "q", "measured", "actual"}
 
 
 @dataclass(frozen=True)
@@ -72,21 +75,29 @@ def heading(text: str) -> Heading:
     """What may belong to the unit stays with it as written, so that it is read or refused."""
     text = _spaced(text[:200])
     words, starts = _words(text), [word.start() for word in _WORD.finditer(text)]
-    if match := _BRACKETED.fullmatch(text):
+    if match := _BRACKETED.fullmatch(text) or _ENDS_PER_MINUTE.fullmatch(text):
         unit = match[2].strip()
-        if is_usual(unit) and (prefix := _MAY_BE_PREFIX.search(match[1])):
+        if _is_unit(unit, words) and (prefix := _MAY_BE_PREFIX.search(match[1])):
             return Heading(words, _words(text[: prefix.start()]), text[prefix.start() :])
         return _with_scale(words, _words(match[1]), unit)
     for count in (3, 2, 1):
-        if len(words) >= count and is_usual(unit := " ".join(words[-count:])):
+        if len(words) >= count and _is_unit(unit := " ".join(words[-count:]), words):
             if (start := _unclear_from(text, starts[-count])) is not None:
                 return Heading(words, _words(text[:start]), text[start:])
             if words[-count - 1 : -count] in (("m",), ("u",)):
                 return Heading(words, words[: -count - 1], f"{words[-count - 1]} {unit}")
-            return _with_scale(words, words[:-count], unit)
+            # In lower case, pint would take the ampere for a year.
+            return _with_scale(words, words[:-count], "A" if unit == "a" else unit)
     if len(words) > 1 and is_usual(re.sub(r"^[^ -~]+", "", words[-1])):
         return Heading(words, words[:-1], text[starts[-1] :])
     return Heading(words, words, None)
+
+
+def _is_unit(unit: str, words: tuple[str, ...]) -> bool:
+    """A lone A names a wheel, unless the heading is that of a current."""
+    if unit in ("a", "A"):
+        return bool({*CURRENT.words, "i"} & set(words)) or words[-2:] == ("motor", "a")
+    return is_usual(unit)
 
 
 def _unclear_from(text: str, start: int) -> int | None:
@@ -96,14 +107,14 @@ def _unclear_from(text: str, start: int) -> int | None:
         return prefix.start()
     # Tools that make identifiers write _ for µ, as they do for a space and for each bracket.
     spare = name.endswith("___" if unit.endswith("_") else "__")
-    if spare and _words(unit) in (("nm",), ("n", "m"), ("s",)):
+    if spare and _words(unit) in (("nm",), ("n", "m"), ("s",), ("a",)):
         return start - 1
     return start if STRANGE.search(unit.replace("^", "")) else None
 
 
 def _with_scale(words: tuple[str, ...], name: tuple[str, ...], unit: str) -> Heading:
     """A scale before a unit is part of it, so that it is read or refused, but never dropped."""
-    if name and is_usual(unit) and _SCALE.fullmatch(name[-1]):
+    if name and _is_unit(unit, words) and _SCALE.fullmatch(name[-1]):
         return Heading(words, name[:-1], f"{name[-1]} {unit}")
     return Heading(words, name, unit or None)
 
@@ -122,6 +133,8 @@ def rank(text: str, role: Role) -> tuple[int, ...] | None:
         return None
     if role is MOTOR and ("torque" not in found.words or "friction" in found.words):
         return None
+    if role is CURRENT and not set(found.name) <= _OF_THE_MOTOR and "motor" not in found.name:
+        return None  # a supply's current is not in proportion to the torque
     for place, word in enumerate(role.words):
         if found.name == (word,) or (len(word) > 1 and word in found.words):
             late = "received" in found.words or "reception" in found.words
@@ -155,6 +168,18 @@ def find(columns: Sequence[Column], role: Role, chosen: str | None) -> Column | 
 def has_unit_of(column: Column, kind: Kind) -> bool:
     unit = first_unit(column) or heading(column.name).unit
     return unit is not None and factor(unit, kind) is not None
+
+
+def is_current(column: Column) -> bool:
+    """By its unit if it has one, or else by its name, as "torque current" is."""
+    found = heading(column.name)
+    if unit := first_unit(column) or found.unit:
+        if factor(unit, Kind.CURRENT):
+            return True
+        if factor(unit, Kind.TORQUE):
+            return False
+    telling = [word for word in found.words if word in (*CURRENT.words, "torque", "friction")]
+    return bool(telling) and telling[-1] in CURRENT.words
 
 
 def files_of(columns: Sequence[Column]) -> str:

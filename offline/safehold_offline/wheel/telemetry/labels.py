@@ -24,7 +24,10 @@ class Labelled:
 def read_labels(path: Path) -> list[Labelled]:
     """File names are relative to this table. A file that is listed twice counts once."""
     table = read_table(
-        path, lambda name: any(_fits(name, role) for role in _NAMES), MAX_LABELS_BYTES
+        path,
+        lambda name: any(_fits(name, role) for role in _NAMES),
+        MAX_LABELS_BYTES,
+        every_row=True,
     )
     files, labels = (_column(table, role) for role in _NAMES)
     rows: dict[tuple[Path, ...], Labelled] = {}

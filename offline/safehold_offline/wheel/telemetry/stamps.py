@@ -1,6 +1,7 @@
 """Dates and times of day, as seconds since 1970. A stamp with no zone is taken as it stands."""
 
 import re
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import polars as pl
@@ -14,6 +15,15 @@ _STAMP = (
     r" *(?:Z|UTC|GMT)? *(?:(?<ahead>[-+][0-9]{2}):?(?<ahead_minutes>[0-9]{2})?)?$"
 )
 _DATED = re.compile(r"\d:\d|\d([-/])\d+\1\d|\d\.\d\d?\.\d")
+# ISO 8601's basic format, and its relatives that are fit for the name of a file.
+_MONTH_DAY = r"(?:0[1-9]|1[0-2])-?(?:0[1-9]|[12][0-9]|3[01])"
+_COMPACT = (
+    rf"^(?<year>(?:19|20)[0-9]{{2}})-?(?:(?<day>{_MONTH_DAY})[T_ -]?|(?<ordinal>[0-9]{{3}})T)"
+    r"(?<hour>[01][0-9]|2[0-3])[-_.]?(?<minute>[0-5][0-9])"
+    r"(?:[-_.]?(?<second>[0-5][0-9]|60)(?:[.,_](?<part>[0-9]+)|(?<run_on>[0-9]{3}|[0-9]{6}))?)?"
+    r" ?(?<zone>Z|UTC|[-+][0-9]{2}:?(?:[0-9]{2})?)?$"
+)
+_ZONED = re.compile(r"(?i)(Z|UTC|GMT|\d ?[-+]\d\d:?\d\d|:\d\d(\.\d+)? ?[-+]\d\d)\W*$")
 # With each run of punctuation as one space.
 _CLEAR = ("%Y %m %d", "%Y %j", "%Y%m%d", "%d %b %Y", "%b %d %Y", "%d %B %Y", "%B %d %Y", "%d %b %y")
 _ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
@@ -22,16 +32,57 @@ _REMEDY = "Write times like 2025-01-31 14:05:09, or as numbers with a unit."
 
 
 def looks_dated(column: Column) -> bool:
+    if _is_compact(column):
+        return True
     if column.cells.dtype != pl.String:
         return isinstance(column.cells.dtype, pl.Datetime | pl.Date)
     return any(map(_DATED.search, column.cells.drop_nulls().head(20).to_list()))
 
 
+def _is_compact(column: Column) -> bool:
+    """Digits alone could be a count, but no count is a valid date in row after row."""
+    if not (column.cells.dtype == pl.String or column.cells.dtype.is_integer()):
+        return False
+    head = column.cells.drop_nulls()
+    head = head.gather_every(1 + len(head) // 100)
+    text = text_of(replace(column, cells=head)).drop_nulls()
+    dated = text.str.contains(_COMPACT)
+    if dated.any() and not text.filter(dated).str.contains(r"^[0-9.,]+$").any():
+        return True
+    unit = re.search(r"(?i)(?<![a-z])[mnuµ]?s(ec)?\W*$", column.name)
+    return not unit and dated.sum() > 0.9 * len(text)
+
+
+def _spelled_out(text: pl.Series) -> pl.Series:
+    """Compact stamps with the usual punctuation. Other cells stay as they are."""
+    parts = text.str.extract_groups(_COMPACT).struct.unnest()
+    day = pl.col("day").str.replace("-", "", literal=True)
+    full = pl.format(
+        "{}-{}T{}:{}:{}.{}{}",
+        "year",
+        pl.coalesce(day.str.head(2) + "-" + day.str.tail(2), "ordinal"),
+        "hour",
+        "minute",
+        pl.col("second").fill_null("00"),
+        pl.coalesce("part", "run_on", pl.lit("0")),
+        pl.col("zone").fill_null(""),
+    )
+    return parts.select(pl.coalesce(full, pl.lit(text))).to_series()
+
+
+def has_zone(column: Column, row: int) -> bool:
+    """Whether this row's stamp says how far it is from UTC."""
+    if isinstance(column.cells.dtype, pl.Datetime):
+        return column.cells.dtype.time_zone is not None
+    return bool(_ZONED.search(str(column.cells[row]))) or "utc" in column.name.casefold()
+
+
 def stamps(column: Column, order: str | None) -> Array:
     """NaN where a cell is empty. `order` is dmy, mdy, ymd or, to find it from the dates, None."""
-    if column.cells.dtype != pl.String:
+    compact = _is_compact(column)
+    if column.cells.dtype != pl.String and not compact:
         return (column.cells.dt.epoch("us") / 1e6).to_numpy()
-    text = text_of(column)
+    text = _spelled_out(text_of(column)) if compact else text_of(column)
     parts = text.str.extract_groups(_STAMP).struct.unnest()
     column.refuse(
         text.is_not_null() & parts["hour"].is_null(), "is not a date with a time of day", _REMEDY

@@ -18,6 +18,8 @@ class Kind(Enum):
     ACCELERATION = "an angular acceleration", "radian/second**2", "rad/s^2 or rpm/s"
     VISCOUS = "viscous friction", "millinewton*meter*second/radian", "mNm s/rad or mNm/rpm"
     INERTIA = "a moment of inertia", "kilogram*meter**2", "kg m^2 or g cm^2"
+    CURRENT = "a current", "ampere", "A or mA"
+    TORQUE_CONSTANT = "a torque constant", "millinewton*meter/ampere", "mNm/A or Nm/A"
 
     def __init__(self, noun: str, unit: str, examples: str) -> None:
         self.noun, self.unit, self.examples = noun, unit, examples
@@ -38,13 +40,14 @@ _SPELLINGS = {
         "radian/second": "rads radsec radps radpers radpersec radianspersecond",
         "milliradian/second": "mrads mradsec millirads",
         "degree/second": "degs degsec degps dps degpers degpersec °s degreespersecond",
-        "revolution/minute": "rpm revmin rmin revpermin",
+        "revolution/minute": "rpm revmin rmin revpermin umin trmin",
         "kilorevolution/minute": "krpm kilorpm",
         "revolution/second": "rps revs revsec",
         "revolution/minute/second": "rpms",
         "radian/second**2": "rads2 rads²",
         "newton*meter": "nm",
         "millinewton*meter": "mnm nmm millinm",
+        "newton*centimeter": "ncm",
         "micronewton*meter": "unm μnm micronm",
         "millinewton*meter*second/radian": "mnmsrad",
         "newton*meter*second/radian": "nmsrad",
@@ -54,9 +57,16 @@ _SPELLINGS = {
         "kilogram*meter**2": "kgm2 kgm²",
         "kilogram*millimeter**2": "kgmm2 kgmm²",
         "gram*centimeter**2": "gcm2 gcm²",
+        # A lone A is not here, since in a heading it may as well name a wheel.
+        "ampere": "amp amps ampere amperes",
+        "milliampere": "ma milliamp milliamps",
+        "microampere": "ua μa",
     }.items()
     for spelling in spellings.split()
 }
+# Data sheets count turns in this way. Unlike Hz, it is never used of radians.
+PER_MINUTE = r"(?i:min(?:\^|\*\*)?[({]?[-\u2212⁻][1¹][)}]?|1 ?/ ?min)"
+_PER_CURRENT = re.compile(r"(.+?)(?: ?/ ?| per )(\w+)|(.+)[ ·*](\w+)(?:\^-1|⁻¹)")
 # Names and small powers only, since pint would work out any arithmetic.
 _PRODUCT = re.compile(r"(?:[^\W\d]+(?:(?:\^|\*\*)-?\d)?(?:[ */·]+|$)){1,5}")
 _QUANTITY = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(.*?)\s*", re.DOTALL)
@@ -68,6 +78,9 @@ def is_usual(unit: str) -> bool:
 
 
 def _spelled(unit: str) -> str | None:
+    # Only punctuation tells RPMs from rpm/s.
+    if unit.strip().casefold() == "rpms" or re.fullmatch(PER_MINUTE, unit.strip()):
+        return "revolution/minute"
     key = re.sub(r"[\s_.·⋅*^/-]", "", unit.casefold())
     if re.match(r"\s*[_.·⋅*^/-]", unit):
         return None  # it may stand for a prefix that an earlier tool could not write
@@ -87,7 +100,11 @@ def _registry() -> Any:
 @cache
 def factor(unit: str, kind: Kind) -> float | None:
     """What turns this unit into safehold's own. None if it is no unit of that kind."""
+    if kind is Kind.TORQUE_CONSTANT:
+        return _per_current(unit)
     expression = _spelled(unit) or unit.strip()
+    if kind is Kind.CURRENT and expression in ("A", "a"):
+        return 1.0
     if any(expression == one.unit for one in Kind):
         return 1.0 if expression == kind.unit else None
     if len(expression) > 40 or not _PRODUCT.fullmatch(expression):
@@ -101,6 +118,14 @@ def factor(unit: str, kind: Kind) -> float | None:
     own_size, own_root = _registry().get_root_units(kind.unit)
     # Root units keep the radian, so Hz, which may count turns or radians, is no speed.
     return float(size / own_size) if root == own_root else None
+
+
+def _per_current(unit: str) -> float | None:
+    if not (match := _PER_CURRENT.fullmatch(unit.strip())):
+        return None
+    torque = factor(match[1] or match[3], Kind.TORQUE)
+    current = factor(match[2] or match[4], Kind.CURRENT)
+    return torque / current if torque and current else None
 
 
 def quantity(text: str, kind: Kind, option: str) -> float:
