@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import safehold_models
-from safehold_offline.check.claims.regions import region_obligation
+from safehold_offline.check.network.regions import region_obligation
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.model.verdict import Proved
 from safehold_offline.networks.marabou import second_opinion

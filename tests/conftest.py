@@ -30,6 +30,7 @@ from support.builds import (  # noqa: E402, F401
 )
 from support.flights import no_plots, skip_ahead  # noqa: E402, F401
 from support.holds import hold_build  # noqa: E402, F401
+from support.monitors import watching_build  # noqa: E402, F401
 from support.rigs import key, key_files, rig, signed  # noqa: E402, F401
 
 # The longest tests start early, the bench's once the examples have had time to be certified, and

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from safehold_offline.model.mission import Mission, qualified
 from safehold_offline.model.verdict import Mismatched
+from safehold_runtime import layout
 from safehold_runtime.bundle import load_bundle
 from safehold_runtime.errors import InputError
 from safehold_runtime.files import read_limited
 from safehold_runtime.image import MAX_BUNDLE_BYTES, read_public_key
-from safehold_runtime.plan import Plan
+from safehold_runtime.plan import Plan, Reading
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +48,23 @@ class Build:
     @cached_property
     def sensor_names(self) -> list[str]:
         read = ("speed", "friction") if self.reads_friction else ("speed",)
-        return self.sample_names + [f"{x.name}.{what}" for what in read for x in self.plan.wheels]
+        of_wheels = [f"{x.name}.{what}" for what in read for x in self.plan.wheels]
+        return self.sample_names + of_wheels + self.channel_names
 
-    @property
+    @cached_property
+    def channel_names(self) -> list[str]:
+        return [signal.name for signal in self.plan.channels]
+
+    @cached_property
     def reads_friction(self) -> bool:
-        return not self.mission.spacecraft or any(wheel.model for wheel in self.plan.wheels)
+        plan, others = self.plan, len(layout.states(self.plan)) + len(self.plan.wheels)
+        classified = not all(one.reads_within(others) for one in plan.classifiers)
+        return not self.mission.spacecraft or classified or any(x.model for x in plan.wheels)
+
+    @cached_property
+    def mNm_per_reading(self) -> list[float]:
+        """For each wheel, of what a Tick gives as its friction."""
+        return [x.gain * x.every if x.reading is Reading.CURRENT else 1 for x in self.plan.wheels]
 
     def time_s(self, period: int) -> float:
         return period * self.plan.period_us / 1e6
@@ -75,7 +88,8 @@ def _interface(build: Build) -> dict[str, object]:
     craft = mission.spacecraft
     return {
         "spacecraft or its limits": craft and replace(craft, policy_every=1, momentum_budget=None),
-        "wheels' monitors": build.reads_friction,
+        "wheels' monitors": (build.reads_friction, [x.reading for x in plan.wheels]),
+        "channels or monitors": (plan.channels, [(x.name, x.classes) for x in plan.classifiers]),
         "period or latency": (plan.period_us, mission.latency),
         "loops": [(loop.name, loop.states, loop.commands) for loop in plan.loops],
         "hard limits": [(x.hard.limited, list(x.hard.box.ranges)) for x in mission.loops],

@@ -15,7 +15,7 @@ import yamcs.pymdb as mdb
 from safehold_runtime import layout, link
 from safehold_runtime.console import printable
 from safehold_runtime.events import ANOMALIES, Driver, EventKind, Finding, Restart
-from safehold_runtime.plan import Plan
+from safehold_runtime.plan import Plan, Reading, Wheel
 from safehold_runtime.refusal import Refusal
 from safehold_runtime.signals import Signal
 
@@ -65,18 +65,21 @@ def _header(apid: int | None = None) -> list[_Field]:
 def _fields(plan: Plan, kind: type[link.Message], prefix: str) -> list[_Field]:
     """A Report's events and a Chunk's data vary in number, so these end at their counts."""
     setpoint = () if plan.shield else plan.setpoint
-    states = layout.states(plan)[: -len(setpoint) or None]
+    states = layout.states(plan)[: -len(setpoint + plan.channels) or None]
     wheels = [wheel.name for wheel in plan.wheels]
     lists: dict[str, list[list[_Field]]] = {
-        "states": _reals("state_", states) + _reals("setpoint_", setpoint),
+        "states": _reals("state_", states)
+        + _reals("setpoint_", setpoint)
+        + _reals("channel_", plan.channels),
         "proposed": _reals("proposed_", layout.commands(plan)),
         "wheel_speeds": _reals("speed_", (Signal(name, "rad/s") for name in wheels)),
-        "wheel_frictions": _reals("friction_", (Signal(name, "mNm") for name in wheels)),
+        "wheel_frictions": _reals("", map(_reading, plan.wheels)),
         "wheels_powered": [[_Field(f"powered_{name}", 8)] for name in wheels],
         "actuators": _reals("actuator_", plan.actuators.signals),
         "outer": _reals("outer_" if plan.loops else "", layout.gauges(plan)),
         "inner": _reals("inner_", (Signal(loop.name) for loop in plan.loops)),
-        "wheels": [_verdict(f"verdict_{name}") for name in wheels],
+        "wheels": [_verdict(f"verdict_{name}") for name in wheels]
+        + [_own_verdict(f"verdict_{one.name}", one.classes) for one in plan.classifiers],
     }
     choices = {
         "command": tuple(enumerate(map(printable, plan.modes.command_names))),
@@ -114,6 +117,16 @@ def _verdict(name: str) -> list[_Field]:
         _Field(f"{name}_urgency", 2),
         _Field(f"{name}_anomaly", 3, choices=tuple(enumerate(ANOMALIES))),
     ]
+
+
+def _own_verdict(name: str, classes: tuple[str, ...]) -> list[_Field]:
+    choices = tuple(enumerate(map(printable, classes)))
+    return [*_verdict(name)[:3], _Field(f"{name}_class", 5, choices=choices)]
+
+
+def _reading(wheel: Wheel) -> Signal:
+    unit = "A" if wheel.reading is Reading.CURRENT else "mNm"
+    return Signal(f"{wheel.reading.name.lower()}_{wheel.name}", unit)
 
 
 def _findings(bits: int) -> list[_Field]:
@@ -166,7 +179,7 @@ class _Telemetry:
                     self._add_endings(container)
 
     def _add_endings(self, report: mdb.Container) -> None:
-        for count in range(_EVENTS_OF_NO_WHEEL + len(self._plan.wheels) + 1):
+        for count in range(_EVENTS_OF_NO_WHEEL + len(layout.verdicts(self._plan)) + 1):
             events = [field for number in range(1, count + 1) for field in _event(number)]
             mdb.Container(
                 self._system,

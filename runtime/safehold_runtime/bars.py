@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from safehold_runtime.events import WheelStatus
+from safehold_runtime.events import CLASS_BITS, OWN_CLASS, WheelStatus
 from safehold_runtime.kept import (
     BAR_NAMES,
     KEPT_BARS,
@@ -35,7 +35,7 @@ NO_SAMPLE = (False,) * _COMMAND
 class Inputs(NamedTuple):
     tests: Sequence[bool] = NO_SAMPLE  # the board's signals before `command`
     command: int = 0
-    wheels: Sequence[int] = ()  # each wheel's signals, as the bits of one number
+    wheels: Sequence[int] = ()  # each wheel's and classifier's signals, as the bits of one number
 
     @property
     def told(self) -> bool:
@@ -54,8 +54,9 @@ def start(plan: Plan, kept: Kept) -> Modes:
         kept = replace(kept, held=(1 << len(kept.bars)) - 1, latches=0)
     if kept.wheels != _wheel_names(plan):
         # Any of these wheels may be the worn one. A plan with none passes the verdict on.
-        worst = max(kept.verdicts, key=lambda byte: WheelStatus.from_byte(byte).urgency)
-        kept = _with_verdicts(plan, kept, [worst] * max(len(plan.wheels), 1))
+        ours = (0 if byte & OWN_CLASS else byte for byte in kept.verdicts)
+        worst = max(ours, key=lambda byte: WheelStatus.from_byte(byte).urgency)
+        kept = _with_verdicts(plan, kept, [worst] * max(len(plan.wheels), not plan.classifiers))
     latches = restored(plan, kept)
     own = _own(plan, latches) if plan.bars else _guessed(plan, kept.latches)
     if plan.bars:
@@ -159,13 +160,14 @@ def _noted(plan: Plan, kept: Kept, own: int, latches: int, lifted: int = 0) -> K
 
 def _with_verdicts(plan: Plan, kept: Kept, statuses: Sequence[int]) -> Kept:
     """Only anomalies are kept, so that a healthy wheel costs the flash nothing."""
-    verdicts = bytes(byte if WheelStatus.from_byte(byte).anomaly else 0 for byte in statuses)
+    verdicts = bytes(byte if byte & CLASS_BITS else 0 for byte in statuses)
     wheels = _wheel_names(plan) if any(verdicts) else 0
     return replace(kept, wheels=wheels, verdicts=verdicts.ljust(KEPT_VERDICTS, b"\0"))
 
 
 def _wheel_names(plan: Plan) -> int:
-    return fold(_key(wheel.name) for wheel in plan.wheels)
+    own = (name for one in plan.classifiers for name in (one.name, *one.classes))
+    return fold(map(_key, (*(wheel.name for wheel in plan.wheels), *own)))
 
 
 def _lifts(plan: Plan) -> Sequence[Sequence[int]]:
@@ -200,7 +202,7 @@ def _lasting(plan: Plan, latches: Latches) -> int:
 
 def _next(plan: Plan, latches: Latches, inputs: Inputs) -> Latches:
     bits = [*inputs.tests, *_spread(inputs.command, BOARD_SIGNALS["command"])]
-    for wheel in inputs.wheels or (0,) * len(plan.wheels):
+    for wheel in inputs.wheels or (0,) * (len(plan.wheels) + len(plan.classifiers)):
         bits += _spread(wheel, _WHEEL_BITS)
     return plan.modes.circuit.step(latches, bits)
 

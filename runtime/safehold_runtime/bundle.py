@@ -5,6 +5,7 @@ The checkers read their plan through the same code, so what is proved is what fl
 """
 
 from dataclasses import astuple
+from typing import TYPE_CHECKING
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
@@ -26,6 +27,7 @@ from safehold_runtime.packed import (
 )
 from safehold_runtime.plan import (
     MAX_BARS,
+    NO_ACTUATORS,
     Actuators,
     Bars,
     Controller,
@@ -38,7 +40,10 @@ from safehold_runtime.plan import (
 )
 from safehold_runtime.refusal import BundleRefused, Refusal, require
 from safehold_runtime.sections import Reader, Writer
-from safehold_runtime.signals import BOARD_SIGNALS, MAX_SIGNALS, signal_widths
+from safehold_runtime.signals import BOARD_SIGNALS, MAX_SIGNALS, WHEEL_SIGNALS
+
+if TYPE_CHECKING:
+    from safehold_runtime.classifier import Classifier
 
 __all__ = ["BundleRefused", "Refusal", "decode_plan", "encode_plan", "load_bundle"]
 __all__ += ["open_image", "read_public_key"]
@@ -51,17 +56,22 @@ MAX_MODES = 256
 LIFT_WORDS = 8  # for each bar: a bit for each command
 
 # The header's flags. A board refuses any that it does not know, so a later feature can add its
-# sections at the end under a flag of its own, and bundles without it keep their bytes.
+# sections under a flag of its own, and bundles without it keep their bytes.
 FLAG_FINE = 1
 FLAG_DELAYED = 2
 FLAG_TESTS_COMMAND = 4
 FLAG_BARS = 8
 FLAG_SHIELD = 16
 FLAG_WATCH = 32
+FLAG_SENSING = 64
+FLAG_CLASSIFIERS = 128
 # Two bytes of the flags are counts: of the set-point's values, and of a policy's action's.
 SETPOINT_SHIFT = 8
 ACTION_SHIFT = 16
-KNOWN_FLAGS = 0x00FFFF3F
+FLAG_CHANNELS = 1 << 24
+KNOWN_FLAGS = 0x01FFFFFF
+_OF_LOOPS = FLAG_WATCH | 0xFF << SETPOINT_SHIFT
+_OF_CONTROL = _OF_LOOPS | FLAG_FINE | 0xFF << ACTION_SHIFT
 
 
 def load_bundle(
@@ -84,6 +94,8 @@ def encode_plan(plan: Plan) -> bytes:
     flags |= FLAG_TESTS_COMMAND * plan.tests_command | len(plan.setpoint) << SETPOINT_SHIFT
     flags |= (plan.policy.outputs if plan.policy else 0) << ACTION_SHIFT
     flags |= FLAG_SHIELD * bool(plan.shield) | FLAG_WATCH * bool(plan.watch)
+    flags |= FLAG_SENSING * any(wheel.every > 1 or wheel.reading for wheel in plan.wheels)
+    flags |= FLAG_CLASSIFIERS * bool(plan.classifiers) | FLAG_CHANNELS * bool(plan.channels)
     out.words((plan.counter, plan.period_us, plan.max_age_us, flags, *counts))
     out.texts((plan.name,))
     out.texts(plan.claims)
@@ -91,13 +103,23 @@ def encode_plan(plan: Plan) -> bytes:
     for loop in plan.loops:
         _write_loop(out, loop)
     if plan.wheels:
-        from safehold_runtime.packed_wheels import write_wheels
+        from safehold_runtime.packed_wheels import write_sensing, write_wheels
 
         write_wheels(out, plan.wheels)
-    write_signals(out, plan.actuators.signals)
-    if plan.actuators.graph:
-        write_graph(out, plan.actuators.graph)
-    out.floats(plan.actuators.default)
+        write_sensing(out, plan.wheels if flags & FLAG_SENSING else ())
+    if plan.channels:
+        write_signals(out, plan.channels)
+    if plan.classifiers:
+        from safehold_runtime.packed_classifiers import write_classifier
+
+        out.words((len(plan.classifiers),))
+        for classifier in plan.classifiers:
+            write_classifier(out, classifier)
+    if plan.controls:
+        write_signals(out, plan.actuators.signals)
+        if plan.actuators.graph:
+            write_graph(out, plan.actuators.graph)
+        out.floats(plan.actuators.default)
     _write_modes(out, plan.modes)
     write_circuit(out, plan.invariant)
     if plan.setpoint:
@@ -122,25 +144,33 @@ def decode_plan(payload: bytes | memoryview) -> Plan:
     source = Reader(payload)
     counter, period_us, max_age_us, flags, loop_count, wheel_count = source.words(6)
     require(not flags & ~KNOWN_FLAGS, Refusal.UNKNOWN_FORMAT, "it needs a later board")
-    shielded = flags & (FLAG_SHIELD | FLAG_WATCH | 0xFF << SETPOINT_SHIFT) == FLAG_SHIELD
-    require(period_us > 0 and (loop_count or shielded), Refusal.BAD_VALUE, "the plan's header")
+    controls = loop_count or flags & FLAG_SHIELD
+    needless = 0 if loop_count else _OF_LOOPS if controls else _OF_CONTROL
+    busy = controls or wheel_count or flags & FLAG_CLASSIFIERS
+    require(period_us > 0 and busy and not flags & needless, Refusal.BAD_VALUE, "the plan's header")
     require(loop_count <= MAX_LOOPS, Refusal.TOO_LARGE, f"more than {MAX_LOOPS} loops")
     require(wheel_count <= MAX_WHEELS, Refusal.TOO_LARGE, f"more than {MAX_WHEELS} wheels")
-    setpoints, actions = flags >> SETPOINT_SHIFT & 0xFF, flags >> ACTION_SHIFT
+    setpoints, actions = flags >> SETPOINT_SHIFT & 0xFF, flags >> ACTION_SHIFT & 0xFF
     fits = max(setpoints, actions) <= MAX_SIGNALS
     require(fits, Refusal.TOO_LARGE, f"more than {MAX_SIGNALS} signals")
     (name,), claims, evidence_sha256 = source.texts(1), source.texts(), source.raw(32)
     loops = tuple(_read_loop(source, flags) for _ in range(loop_count))
     wheels: tuple[Wheel, ...] = ()
     if wheel_count:
-        from safehold_runtime.packed_wheels import read_wheels
+        from safehold_runtime.packed_wheels import read_sensing, read_wheels
 
         wheels = read_wheels(source, wheel_count)
+        wheels = tuple(read_sensing(source, wheels)) if flags & FLAG_SENSING else wheels
+    channels = read_signals(source) if flags & FLAG_CHANNELS else ()
+    classifiers = _read_classifiers(source, wheels) if flags & FLAG_CLASSIFIERS else ()
     require_distinct([loop.name for loop in loops])
-    require_distinct([wheel.name for wheel in wheels])
+    require_distinct([x.name for x in wheels] + [x.name for x in classifiers])
     states, commands = sum(len(x.states) for x in loops), sum(len(x.commands) for x in loops)
-    actuators = _read_actuators(source, commands and commands + len(wheels))
-    modes = _read_modes(source, sum(signal_widths([wheel.name for wheel in wheels]).values()))
+    actuators = NO_ACTUATORS
+    if controls:
+        actuators = _read_actuators(source, commands and commands + len(wheels))
+    verdict_bits = (len(wheels) + len(classifiers)) * sum(WHEEL_SIGNALS.values())
+    modes = _read_modes(source, sum(BOARD_SIGNALS.values()) + verdict_bits)
     invariant = read_invariant(source, modes.circuit)
     setpoint = read_signals(source) if setpoints else ()
     require(len(setpoint) == setpoints, Refusal.BAD_VALUE, "the set-point")
@@ -155,6 +185,11 @@ def decode_plan(payload: bytes | memoryview) -> Plan:
     policy = read_graph(source, "policy", seen + actions, actions) if actions else None
     bars = read_bars(source, modes) if flags & FLAG_BARS else None
     watch = _read_watch(source, states + commands) if flags & FLAG_WATCH else None
+    sample = (len(shield.states) if shield else states + setpoints) + len(channels)
+    for one in classifiers:
+        require(
+            one.reads_within(sample + 2 * len(wheels)), Refusal.BAD_VALUE, f"{one.name}: its inputs"
+        )
     source.finish()
     return Plan(
         name=name,
@@ -176,7 +211,19 @@ def decode_plan(payload: bytes | memoryview) -> Plan:
         bars=bars,
         shield=shield,
         watch=watch,
+        channels=channels,
+        classifiers=classifiers,
     )
+
+
+def _read_classifiers(source: Reader, wheels: tuple[Wheel, ...]) -> "tuple[Classifier, ...]":
+    from safehold_runtime.packed_classifiers import read_classifier
+
+    (count,) = source.words(1)
+    require(count > 0, Refusal.BAD_VALUE, "the number of classifiers")
+    few = count <= MAX_WHEELS - len(wheels)
+    require(few, Refusal.TOO_LARGE, f"more than {MAX_WHEELS} wheels and classifiers")
+    return tuple(read_classifier(source, wheels) for _ in range(count))
 
 
 def _read_watch(source: Reader, seen: int) -> Graph:
@@ -225,7 +272,7 @@ def _read_loop(source: Reader, flags: int) -> Loop:
             read_graph(source, f"{name}.{role}", inputs, len(commands)),
             read_ranges(source, len(commands)),
         )
-        for role, inputs in (("network", flags >> ACTION_SHIFT or y), ("fallback", y))
+        for role, inputs in (("network", flags >> ACTION_SHIFT & 0xFF or y), ("fallback", y))
     )
     guard = read_guard(source, name, y, len(commands), bool(flags & FLAG_TESTS_COMMAND))
     return Loop(name, states, commands, sensor_range, network, fallback, guard)

@@ -14,6 +14,7 @@ from safehold_runtime import (
     friction,
     graph,
     link,
+    plan,
     refusal,
     sections,
     signals,
@@ -30,21 +31,23 @@ _NUMBERS = {  # by module
     "sections": "FORMAT MAX_TEXT_BYTES",
     "bundle": "MAX_LOOPS MAX_WHEELS MAX_MODE_BITS MAX_MODES FLAG_FINE"
     " FLAG_DELAYED FLAG_TESTS_COMMAND SETPOINT_SHIFT ACTION_SHIFT KNOWN_FLAGS FLAG_BARS LIFT_WORDS"
-    " FLAG_SHIELD FLAG_WATCH",
-    "plan": "MAX_BARS",
-    "signals": "MAX_SIGNALS",
+    " FLAG_SHIELD FLAG_WATCH FLAG_SENSING FLAG_CLASSIFIERS FLAG_CHANNELS",
+    "plan": "MAX_BARS MAX_EVERY",
+    "classifier": "MAX_INPUTS NO_WHEEL FEATURE_COUNT",
+    "signals": "MAX_SIGNALS MAX_CLASSES",
     "packed_wheels": "NO_MODEL",
     "sparse": "MAX_SPARSE_VALUES MAX_SPARSE_WORDS MAX_TERMS SPARSE_PROBES",
     "shield": "MAX_CARRIED MAX_GAUGES ALARM_FINDINGS OUTCOMES",
     "kept": "KEPT_BARS BAR_NAMES KEPT_LATCHES KEPT_VERDICTS KEPT_BYTES",
     "board": "RETRY_PERIODS",
     "packed": "MAX_NODES MAX_VALUES MAX_OPERAND_VALUES MAX_VARIABLES",
-    "events": "ALARMS UNUSABLE BREACH LEVEL_TEST_FAILED TRIP DISARMING",
+    "events": "ALARMS UNUSABLE BREACH LEVEL_TEST_FAILED TRIP DISARMING OWN_CLASS CLASS_BITS",
     "friction": "BINS MAX_SPAN OPEN_RISES",
     "wheel": "CLASSES SETTING_COUNT MAX_WINDOW_SAMPLES",
     "flash": "SECTOR_BYTES",
     "store": "STORE_MAGIC STORE_FORMAT",
-    "needs": "LOOP_BYTES WHEEL_BYTES CORTEX_SLOT_BYTES CORTEX_STATE_BYTES CORTEX_SCRATCH_BYTES",
+    "needs": "LOOP_BYTES WHEEL_BYTES CLASSIFIER_BYTES CORTEX_SLOT_BYTES CORTEX_STATE_BYTES"
+    " CORTEX_SCRATCH_BYTES",
 }
 _ENUMS: tuple[type[IntEnum | IntFlag], ...] = (
     refusal.Refusal,
@@ -56,6 +59,7 @@ _ENUMS: tuple[type[IntEnum | IntFlag], ...] = (
     sparse.SparseOp,
     sections.Kind,
     wheel.Reason,
+    plan.Reading,
 )
 # By `struct` code: the C declaration, and the codec's name for it.
 _TYPES = {

@@ -41,6 +41,7 @@ def contents_of(data: bytes, trusted_key: Ed25519PublicKey | None = None) -> dic
         ],
         "states": [state.name for state in layout.states(plan)],
         "wheels": [wheel.name for wheel in plan.wheels],
+        "monitors": {one.name: list(one.classes) for one in plan.classifiers},
         "actuators": [signal.name for signal in plan.actuators.signals],
         "modes": list(plan.modes.mode_names),
         "commands": list(plan.modes.command_names[1:]),

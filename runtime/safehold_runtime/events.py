@@ -3,10 +3,13 @@
 from enum import IntEnum, IntFlag
 from typing import NamedTuple, assert_never
 
+from safehold_runtime import layout
 from safehold_runtime.plan import Plan
 
 NO_GUARANTEE = "no guarantee holds"
 ANOMALIES = "NABCD"
+# In a status, this bit says that the bits of anomaly and urgency together number a user's class.
+OWN_CLASS, CLASS_BITS = 0x80, 0x1F
 # A reading that has jittered for so many periods, and then stays the same for so many, is stuck.
 JITTERS, REPEATS = 30, 15
 
@@ -141,6 +144,14 @@ class WheelStatus(NamedTuple):
         return f"{ANOMALIES[self.anomaly]}{self.urgency or ''}" if self.known else None
 
 
+def label_of(plan: Plan, position: int, status: int) -> str | None:
+    """Of a Report's `wheels`. None: it cannot tell. Raises IndexError for what names no class."""
+    if position < len(plan.wheels):
+        return WheelStatus.from_byte(status).label
+    classes = plan.classifiers[position - len(plan.wheels)].classes
+    return classes[status & CLASS_BITS] if WheelStatus.from_byte(status).known else None
+
+
 class EventKind(IntEnum):
     STARTED = 1  # value: a `Restart`
     ARMED = 2
@@ -148,7 +159,7 @@ class EventKind(IntEnum):
     GUARD_TRIPPED = 4  # value: likewise
     NETWORK_TOOK_OVER = 5
     MODE_CHANGED = 6  # value: the new mode
-    WHEEL_VERDICT = 7  # subject: the wheel; value: a `WheelStatus`
+    WHEEL_VERDICT = 7  # subject: a position in `layout.verdicts`; value: its status
     MODE_RESET = 8
     DEFAULT_SENT = 9  # value: the findings of the first such period in a row
     ALARM = 10  # value: the alarms, whenever they change
@@ -191,7 +202,8 @@ def describe(event: Event, plan: Plan) -> str:
     because = f"because {causes}" if causes else "by the mode logic"
     match event.kind:
         case EventKind.STARTED:
-            return f"{_RESTARTS[Restart(event.value)]}: {NO_GUARANTEE} until the board arms"
+            unarmed = f": {NO_GUARANTEE} until the board arms" * plan.controls
+            return _RESTARTS[Restart(event.value)] + unarmed
         case EventKind.ARMED:
             return "armed: the Hard guarantee holds"
         case EventKind.DISARMED:
@@ -203,10 +215,13 @@ def describe(event: Event, plan: Plan) -> str:
         case EventKind.MODE_CHANGED:
             return f"the mode is now {mode_name(plan, event.value)}"
         case EventKind.WHEEL_VERDICT:
-            status = WheelStatus.from_byte(event.value)
+            status, label = (
+                WheelStatus.from_byte(event.value),
+                label_of(plan, event.subject, event.value),
+            )
             certified = "certified" if status.certified else "not certified"
-            verdict = f"{status.label} ({certified})" if status.known else "cannot tell"
-            return f"verdict on {plan.wheels[event.subject].name}: {verdict}"
+            verdict = f"{label} ({certified})" if label else "cannot tell"
+            return f"verdict on {layout.verdicts(plan)[event.subject]}: {verdict}"
         case EventKind.MODE_RESET:
             return _FINDINGS[Finding.MODE_STATE_BROKEN]
         case EventKind.DEFAULT_SENT:

@@ -10,16 +10,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from safehold_runtime import bars, events, layout
-from safehold_runtime.events import Driver, Event, EventKind, Finding, Restart, WheelStatus
+from safehold_runtime.events import Driver, Event, EventKind, Finding, Restart
 from safehold_runtime.functions import Floats, clip
 from safehold_runtime.graph import Graph, evaluate
 from safehold_runtime.kept import NOTHING_KEPT, Kept
 from safehold_runtime.link import Report, Tick
+from safehold_runtime.monitoring import Monitoring
 from safehold_runtime.plan import Plan
 from safehold_runtime.shield import Drive
 from safehold_runtime.shielding import Assessment, Shielding
 from safehold_runtime.signals import Ranges
-from safehold_runtime.wheel import Monitor
 
 _NOTHING = Finding(0)
 _END_OF_TIME = 2**64 - 1
@@ -46,18 +46,12 @@ class _Period:
 
 
 @dataclass(eq=False)
-class _Watch:
-    monitor: Monitor | None
-    status: WheelStatus
-    too_fast: int = 0  # samples in a row
-
-
-@dataclass(eq=False)
 class State:
     plan: Plan
     latches: tuple[bool, ...]
     complement: tuple[bool, ...]
-    wheels: list[_Watch]
+    monitoring: Monitoring
+    too_fast: list[int]  # by wheel: samples in a row
     cause: Restart
     kept: Kept  # for the next `start`. The network is barred while it has any `bars`
     lift_from_us: int  # an earlier Tick lifts no bar
@@ -83,16 +77,14 @@ class State:
 def start(plan: Plan, cause: Restart = Restart.POWER_ON, kept: Kept = NOTHING_KEPT) -> State:
     """The state after a reset, which is disarmed. The plan comes from `decode_plan`."""
     modes = bars.start(plan, kept)
-    wheels = [
-        _Watch(Monitor(one.model) if one.model else None, WheelStatus.from_byte(byte))
-        for one, byte in zip(plan.wheels, modes.kept.verdicts, strict=False)
-    ]
+    monitoring = Monitoring(plan, len(layout.states(plan)), modes.kept.verdicts)
+    wheels = monitoring, [0] * len(plan.wheels)
     # The first Tick may be a repeat of one from before the restart.
     lift_from_us = _END_OF_TIME if kept.bars else 0
     latches = modes.latches, _complement(modes.latches)
     watched = plan.watch.outputs - 1 if plan.watch else 0
     carried = Shielding(plan, plan.shield) if plan.shield else None, _zeros(watched)
-    return State(plan, *latches, wheels, cause, modes.kept, lift_from_us, *carried)
+    return State(plan, *latches, *wheels, cause, modes.kept, lift_from_us, *carried)
 
 
 def step(state: State, sample: Tick, keep: Callable[[Kept], bool] = lambda _: True) -> Report:
@@ -104,12 +96,13 @@ def step(state: State, sample: Tick, keep: Callable[[Kept], bool] = lambda _: Tr
     findings = _admit(state, sample) | (Finding.DEADLINE_MISSED if state.late else _NOTHING)
     fresh, stale = not findings & events.UNUSABLE, Finding.STALE_SAMPLE in findings
     now = _Period(findings, [math.nan] * len(layout.gauges(plan)), [math.nan] * len(plan.loops))
-    if fresh:
-        with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
+        if fresh:
             _take_in(state, now, sample)
+        on_time = Finding.MISSED_PERIOD not in findings
+        verdicts = state.monitoring.feed(sample if fresh else None, on_time)
     if now.findings & events.ALARMS:
         now.findings |= Finding.OUTSIDE_BOX
-    verdicts = _feed_monitors(state, sample if fresh else None)
     may_lift = sample.now_us >= state.lift_from_us and not stale
     inputs = _inputs(state, now, _command(state, sample, stale, may_lift), verdicts)
     state.lift_from_us = min(sample.now_us + 1, _END_OF_TIME)
@@ -125,7 +118,7 @@ def step(state: State, sample: Tick, keep: Callable[[Kept], bool] = lambda _: Tr
     outcome = _outcome(plan, state.latches, now)
     if state.shielding:
         state.shielding.end_period(outcome)
-    return _report(state, now, verdicts, outcome[-len(plan.actuators.signals) :])
+    return _report(state, now, verdicts, outcome[len(outcome) - len(plan.actuators.signals) :])
 
 
 def _admit(state: State, sample: Tick) -> Finding:
@@ -159,6 +152,7 @@ def _take_in(state: State, now: _Period, sample: Tick) -> None:
     plan = state.plan
     states, speeds = (np.array(one, np.float32) for one in (sample.states, sample.wheel_speeds))
     now.findings |= _watch_wheels(state, speeds, sample.wheels_powered)
+    states = states[: len(states) - len(plan.channels)]
     if shielding := state.shielding:
         on_time = not now.findings & (Finding.MISSED_PERIOD | Finding.DEADLINE_MISSED)
         found = shielding.assess(states, speeds, sample.wheels_powered, on_time)
@@ -171,7 +165,7 @@ def _take_in(state: State, now: _Period, sample: Tick) -> None:
     *sensed, setpoint = _by_loop(plan, states)
     now.setpoint = setpoint.tolist()
     now.findings |= _screen(plan, sensed, (speeds, setpoint))
-    if not now.findings & events.UNUSABLE:
+    if plan.loops and not now.findings & events.UNUSABLE:
         _guard(state, now, sensed, speeds)
 
 
@@ -203,10 +197,10 @@ def _screen(plan: Plan, measured: list[Floats], others: tuple[Floats, ...]) -> F
 
 def _watch_wheels(state: State, speeds: Floats, powered: bytes) -> Finding:
     findings = _NOTHING if all(one == 1 for one in powered) else Finding.WHEEL_NOT_POWERED
-    for one, watch, speed in zip(state.plan.wheels, state.wheels, speeds.tolist(), strict=True):
+    for n, (one, speed) in enumerate(zip(state.plan.wheels, speeds.tolist(), strict=True)):
         slow = abs(speed) <= one.speed_limit_rad_s
-        watch.too_fast = 0 if slow else min(watch.too_fast + 1, one.debounce)
-        if watch.too_fast == one.debounce:
+        state.too_fast[n] = 0 if slow else min(state.too_fast[n] + 1, one.debounce)
+        if state.too_fast[n] == one.debounce:
             findings |= Finding.WHEEL_TOO_FAST
     return findings
 
@@ -292,22 +286,6 @@ def _within(values: Floats, ranges: Ranges) -> bool:
     return all(lower <= value <= upper for lower, value, upper in rows)
 
 
-def _feed_monitors(state: State, sample: Tick | None) -> list[bool]:
-    """For each wheel, whether a window ended."""
-    ended = []
-    for index, watch in enumerate(state.wheels):
-        verdict = None
-        if watch.monitor:
-            speed = sample.wheel_speeds[index] if sample else math.nan
-            friction = sample.wheel_frictions[index] if sample else math.nan
-            verdict = watch.monitor.feed(speed, friction)
-        if verdict is not None:
-            known = verdict.label is not None
-            watch.status = WheelStatus(verdict.anomaly, verdict.urgency, verdict.certified, known)
-        ended.append(verdict is not None)
-    return ended
-
-
 def _step_modes(
     state: State, now: _Period, inputs: bars.Inputs, may_lift: bool
 ) -> tuple[bars.Modes, bool]:
@@ -341,8 +319,8 @@ def _inputs(state: State, now: _Period, command: int, verdicts: list[bool]) -> b
         usable and not findings & events.LEVEL_TEST_FAILED,
         usable and not findings & Finding.NOT_A_SUCCESSOR,
     )
-    wheels = zip(state.wheels, verdicts, strict=True)
-    return bars.Inputs(tests, command, [watch.status.byte << 1 | ended for watch, ended in wheels])
+    wheels = zip(state.monitoring.statuses, verdicts, strict=True)
+    return bars.Inputs(tests, command, [status << 1 | ended for status, ended in wheels])
 
 
 def _complement(latches: tuple[bool, ...]) -> tuple[bool, ...]:
@@ -365,7 +343,7 @@ def _outcome(plan: Plan, latches: tuple[bool, ...], now: _Period) -> Floats:
 def _report(state: State, now: _Period, verdicts: list[bool], actuators: Floats) -> Report:
     plan, driver, findings = state.plan, now.driver, now.findings
     armed, mode = state.latches[plan.modes.armed], bars.mode_of(plan, state.latches)
-    statuses = bytes(watch.status.byte for watch in state.wheels)
+    statuses = bytes(state.monitoring.statuses)
     told = [Event(EventKind.STARTED, state.cause)] if state.steps == 0 else []
     told += (Event(EventKind.WHEEL_VERDICT, x, n) for n, x in enumerate(statuses) if verdicts[n])
     if findings & events.ALARMS != state.alarms:
@@ -381,7 +359,7 @@ def _report(state: State, now: _Period, verdicts: list[bool], actuators: Floats)
         told.append(Event(EventKind.DISARMED, findings & events.DISARMING))
     if driver is Driver.NETWORK and state.driver is not Driver.NETWORK:
         told.append(Event(EventKind.NETWORK_TOOK_OVER))
-    if driver is Driver.DEFAULT and state.driver is not Driver.DEFAULT:
+    if driver is Driver.DEFAULT and state.driver is not Driver.DEFAULT and plan.controls:
         told.append(Event(EventKind.DEFAULT_SENT, findings & events.DISARMING))
     if mode != state.mode:
         told.append(Event(EventKind.MODE_CHANGED, mode))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 KEPT_BARS = 8
 BAR_NAMES = 4
 KEPT_LATCHES = 256
-KEPT_VERDICTS = 16  # as many as a plan may have wheels
+KEPT_VERDICTS = 16  # as many as a plan may have wheels and classifiers
 
 Bar = tuple[int, ...]  # the `fold` of each name, and then zeros
 NAMELESS: Bar = (0,) * BAR_NAMES

@@ -9,8 +9,9 @@ from safehold_runtime.signals import Signal
 def states(plan: Plan) -> tuple[Signal, ...]:
     """A Tick's."""
     if plan.shield:
-        return plan.shield.states
-    return (*(x for loop in plan.loops for x in _of(loop, loop.states)), *plan.setpoint)
+        return *plan.shield.states, *plan.channels
+    of_loops = (x for loop in plan.loops for x in _of(loop, loop.states))
+    return *of_loops, *plan.setpoint, *plan.channels
 
 
 def commands(plan: Plan) -> tuple[Signal, ...]:
@@ -25,6 +26,11 @@ def gauges(plan: Plan) -> tuple[Signal, ...]:
     if plan.shield and plan.shield.drive:
         return plan.shield.drive.gauges
     return tuple(Signal(loop.name) for loop in plan.loops)
+
+
+def verdicts(plan: Plan) -> tuple[str, ...]:
+    """Whose statuses a Report's `wheels` holds."""
+    return *(wheel.name for wheel in plan.wheels), *(one.name for one in plan.classifiers)
 
 
 def _of(loop: Loop, signals: Iterable[Signal]) -> Iterable[Signal]:

@@ -98,7 +98,7 @@ class Rehearse:
 
 @dataclass(frozen=True)
 class Tick:
-    """One period. With no `states` it says that the sensors gave nothing."""
+    """One period. With all its lists empty, it says that the sensors gave nothing."""
 
     now_us: U64
     command: U8
@@ -172,7 +172,7 @@ class Report:
     actuators: Reals
     outer: Reals  # each loop's barrier values; NaN with no usable sample
     inner: Reals
-    wheels: Octets  # each wheel's latest `WheelStatus`
+    wheels: Octets  # each wheel's latest `WheelStatus`, and then each classifier's
     proposed: Reals  # every loop's clipped network commands, whoever drives; NaN if there are none
     events: Words  # each an `Event`
 

@@ -7,12 +7,13 @@ from safehold_runtime import layout
 from safehold_runtime.flash import SECTOR_BYTES
 from safehold_runtime.graph import Graph, Op
 from safehold_runtime.image import ENVELOPE_BYTES
-from safehold_runtime.plan import Plan, Wheel
+from safehold_runtime.plan import Plan
 from safehold_runtime.sparse import SparseOp
 
 # Set aside in the state, whatever the size of a pointer.
 LOOP_BYTES = 384
 WHEEL_BYTES = 1792
+CLASSIFIER_BYTES = 1280
 # What the Cortex-M4 firmware has room for.
 CORTEX_SLOT_BYTES = 1 << 20
 CORTEX_STATE_BYTES = 12 << 10
@@ -56,29 +57,28 @@ def needs_of(plan: Plan, payload_bytes: int) -> Needs:
     words = measured + 2 * commands + len(plan.setpoint) + -(-bundle_bytes // SECTOR_BYTES)
     words += plan.policy.outputs if plan.policy else 0
     words += plan.watch.outputs - 1 if plan.watch else 0
+    words += sum(1 + one.network.inputs * (one.wheel is None) for one in plan.classifiers)
     passing, sparse = measured + commands, None
     if shield := plan.shield:
         sparse = shield.graph
         words += shield.remembered(len(plan.actuators.signals))
         passing += sum(map(len, shield.drive.outcomes)) if shield.drive else len(shield.measured)
     state_bytes = len(plan.loops) * LOOP_BYTES + len(plan.wheels) * WHEEL_BYTES
-    state_bytes += 4 * words + 2 * latches
+    state_bytes += len(plan.classifiers) * CLASSIFIER_BYTES + 4 * words + 2 * latches
 
     each_period = list(filter(None, [plan.actuators.graph] * 2 + [plan.policy, plan.watch]))
     for loop in plan.loops:
         guard = loop.guard
         each_period += (loop.network.graph, loop.fallback.graph)
         each_period += (guard.outer, guard.inner, guard.successor)
-    stored = [graph for wheel in plan.wheels for choices in _stages(wheel) for graph in choices]
-    values_bytes = 4 * max(graph.offsets[-1] for graph in (*each_period, *stored))
+    stored = [graph for choices in _stages(plan) for graph in choices]
+    values_bytes = 4 * max((graph.offsets[-1] for graph in (*each_period, *stored)), default=0)
     values_bytes = max(values_bytes, 4 * sparse.size if sparse else 0)
     nodes = sparse.nodes if sparse else ()
     sums = [len(node.operands) // 2 for node in nodes if node.op is SparseOp.SUM]
     circuits = [plan.modes.circuit, plan.invariant, *([plan.bars.circuit] if plan.bars else [])]
     circuit_bytes = max(circuit.variables for circuit in circuits)
-    worst = each_period + [
-        max(choices, key=_multiply_adds) for wheel in plan.wheels for choices in _stages(wheel)
-    ]
+    worst = each_period + [max(choices, key=_multiply_adds) for choices in _stages(plan)]
     return Needs(
         bundle_bytes,
         state_bytes,
@@ -89,11 +89,14 @@ def needs_of(plan: Plan, payload_bytes: int) -> Needs:
     )
 
 
-def _stages(wheel: Wheel) -> Iterator[list[Graph]]:
-    """A verdict evaluates at most one graph of each list."""
-    if wheel.model is None:
-        return
-    for network, regions in zip(wheel.model.networks, wheel.model.regions, strict=True):
+def _stages(plan: Plan) -> Iterator[list[Graph]]:
+    """The verdicts evaluate at most one graph of each list."""
+    models = (wheel.model for wheel in plan.wheels if wheel.model)
+    judges = [pair for x in models for pair in zip(x.networks, x.regions, strict=True)]
+    judges += [
+        (x.network, tuple(r.graph if r else None for r in x.regions)) for x in plan.classifiers
+    ]
+    for network, regions in judges:
         yield [network]
         if present := [region for region in regions if region is not None]:
             yield present

@@ -1,11 +1,12 @@
 """Wheels and their models as sections of a payload."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from safehold_runtime.friction import BINS
 from safehold_runtime.graph import Graph
 from safehold_runtime.packed import read_graph, write_graph
-from safehold_runtime.plan import Wheel
+from safehold_runtime.plan import MAX_EVERY, Reading, Wheel
 from safehold_runtime.refusal import BundleRefused, Refusal, require
 from safehold_runtime.sections import Reader, Writer, written
 from safehold_runtime.wheel import CLASSES, WheelModel
@@ -41,6 +42,20 @@ def read_wheels(source: Reader, count: int) -> tuple[Wheel, ...]:
             model = wheels[owner[0]].model
         wheels.append(Wheel(name, float(speed_limit), debounce, model))
     return tuple(wheels)
+
+
+def write_sensing(out: Writer, wheels: Sequence[Wheel]) -> None:
+    for wheel in wheels:
+        out.words((wheel.every, wheel.reading))
+        out.floats((wheel.gain, wheel.inertia))
+
+
+def read_sensing(source: Reader, wheels: Sequence[Wheel]) -> Iterator[Wheel]:
+    for wheel in wheels:
+        (every, reading), (gain, inertia) = source.words(2), source.floats(2).tolist()
+        sound = 0 < every <= MAX_EVERY and reading <= max(Reading)
+        require(sound, Refusal.BAD_VALUE, f"{wheel.name}: how it is read")
+        yield replace(wheel, every=every, reading=Reading(reading), gain=gain, inertia=inertia)
 
 
 def write_wheel_model(out: Writer, model: WheelModel) -> None:

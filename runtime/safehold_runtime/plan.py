@@ -1,7 +1,10 @@
 """The flight plan: all that differs between missions. A bundle is a plan, encoded and signed."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from safehold_runtime.circuit import Circuit
 from safehold_runtime.functions import Floats
@@ -9,10 +12,12 @@ from safehold_runtime.graph import Graph
 from safehold_runtime.signals import Ranges, Signal
 
 if TYPE_CHECKING:
+    from safehold_runtime.classifier import Classifier
     from safehold_runtime.shield import Shield
     from safehold_runtime.wheel import WheelModel
 
 MAX_BARS = 32
+MAX_EVERY = 1 << 19  # periods between two samples of a monitor
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +56,25 @@ class Loop:
     guard: Guard
 
 
+class Reading(IntEnum):
+    """What a Tick's `wheel_frictions` holds. The last two are means since the sample before."""
+
+    FRICTION = 0  # mNm
+    TORQUE = 1  # of the motor, mNm
+    CURRENT = 2  # A
+
+
 @dataclass(frozen=True, eq=False)
 class Wheel:
     name: str
     speed_limit_rad_s: float
     debounce: int  # this many samples in a row beyond the limit are a breach
     model: "WheelModel | None"  # None: it is not monitored
+    every: int = 1  # periods from one of its monitor's samples to the next
+    reading: Reading = Reading.FRICTION
+    # Float32s that turn the sum of those periods' readings, and the change in speed, into mNm.
+    gain: float = 0.0
+    inertia: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +91,12 @@ class Actuators:
         return self.graph
 
 
+NO_ACTUATORS = Actuators((), None, np.zeros(0, np.float32))
+
+
 @dataclass(frozen=True)
 class ModeLogic:
-    """The circuit's inputs are `signal_widths(wheels)`. The board reads latches after a step."""
+    """The circuit's inputs are `signal_widths(...)`. The board reads latches after a step."""
 
     circuit: Circuit
     armed: int  # latch: the Hard guarantee holds
@@ -122,3 +143,10 @@ class Plan:
     # What it carried, all loops' measured states, all their last commands, and 1 if those are known
     # -> what it carries, and then a value that is above 0 if a sensor is stuck.
     watch: Graph | None = None
+    channels: tuple[Signal, ...] = ()  # last in a sample. Only classifiers read them
+    classifiers: "tuple[Classifier, ...]" = ()
+
+    @property
+    def controls(self) -> bool:
+        """If not, it only monitors: it has no actuator, and never arms."""
+        return bool(self.loops or self.shield)

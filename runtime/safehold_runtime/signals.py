@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from safehold_runtime.functions import Floats
 
 MAX_SIGNALS = 32  # a sample's or a loop's states, a loop's commands, or the actuators
+MAX_CLASSES = 16  # of a user's classifier
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,10 @@ WHEEL_SIGNALS = {
     "urgency": 2,
     "certified": 1,
 }
+# And then as many bits for each of the user's classifiers.
+CLASSIFIER_SIGNALS = {"verdict": 1, "class": 5, "certified": 1}
 
 
-def signal_widths(wheels: Sequence[str]) -> dict[str, int]:
-    return BOARD_SIGNALS | {
-        f"{wheel}_{name}": bits for wheel in wheels for name, bits in WHEEL_SIGNALS.items()
-    }
+def signal_widths(wheels: Sequence[str], classifiers: Sequence[str] = ()) -> dict[str, int]:
+    owners = [(x, WHEEL_SIGNALS) for x in wheels] + [(x, CLASSIFIER_SIGNALS) for x in classifiers]
+    return BOARD_SIGNALS | {f"{x}_{name}": bits for x, own in owners for name, bits in own.items()}

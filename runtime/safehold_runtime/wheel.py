@@ -128,6 +128,17 @@ class Monitor:
         return decide(self._model, features)
 
 
+def friction_factors(
+    every: int, period_s: float, inertia_kg_m2: float, mNm_per_reading: float
+) -> tuple[float, float]:
+    """As `Wheel.gain` and `Wheel.inertia`."""
+    with np.errstate(over="ignore"):
+        gain, inertia = np.array(
+            [mNm_per_reading / every, 1000 * inertia_kg_m2 / (every * period_s)], np.float32
+        )
+    return float(gain), float(inertia)
+
+
 def decide(model: WheelModel, features: Features) -> WheelVerdict:
     settings = model.named
     if (doubt := why_undecidable(settings, features)) is not None:

@@ -81,6 +81,7 @@ def test_a_reviewer_is_told_what_is_assumed_and_what_is_not_claimed(
 def test_an_unsafe_set_is_reported_and_judged_like_a_hard_limit(mission, pendulum_build, tmp_path):
     claim = "[claim]\nunsafe = 'angle + rate > 1.5'\n[derivative]"
     edit(mission.parent / "pendulum.toml", "[derivative]", claim)
+    edit(mission, "rate = [-2.5, 2.5] }\narms", "rate = [-1, 1] }\narms")  # no shove into it
     out, start = tmp_path / "out", tmp_path / "start.toml"
     assert certify(mission, pendulum_build, out)[0].code == 0
     assert "and never angle + rate &gt; 1.5" in (out / "report.html").read_text()

@@ -12,7 +12,7 @@ from safehold_offline.dar.modes import find_invariant
 from safehold_offline.dar.properties import PropertyProver
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.verdict import Candidate, Refuted, Rejected
-from safehold_offline.read.modes import default_flight_modes, read_flight_modes
+from safehold_offline.read.modes import default_modes, read_flight_modes
 from safehold_offline.read.sources import Source
 from safehold_runtime.circuit import FALSE, Circuit
 from safehold_runtime.errors import InputError
@@ -22,6 +22,10 @@ from support.circuits import holds
 POINTING = files("safehold_models").joinpath("pointing/modes.toml").read_text()
 PENDULUM = files("safehold_models").joinpath("pendulum/modes.toml").read_text()
 WELL = {"usable": 1, "arm_test": 1, "entry_test": 1, "level_test": 1, "successor_test": 1}
+
+
+def default_flight_modes(wheels):
+    return read_flight_modes(default_modes(), wheels)
 
 
 def search_property(modes, index):

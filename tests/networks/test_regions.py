@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import safehold_models
-from safehold_offline.check.claims.regions import region_obligation
 from safehold_offline.check.engine.splits import check_split_proof
+from safehold_offline.check.network.regions import region_obligation
 from safehold_offline.jobs import Deadline
 from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.proof_file import encode_proof

@@ -7,7 +7,7 @@ from importlib.resources import files
 from safehold_offline.dar.bars import find_bars
 from safehold_offline.dar.modes import find_invariant
 from safehold_offline.jobs import Deadline
-from safehold_offline.read.modes import default_flight_modes, read_flight_modes
+from safehold_offline.read.modes import default_modes, read_flight_modes
 from safehold_offline.read.sources import Source
 from support.plans import make_plan
 from support.random_plans import short_windows
@@ -101,7 +101,11 @@ def proved(modes):
 @cache
 def barring_plan(name, stated=True):
     """Unless `stated`, the bundle does not say what its bars are."""
-    modes = default_flight_modes(["wheel0"]) if name == "default" else flight_modes(FILES[name])
+    modes = (
+        read_flight_modes(default_modes(), ["wheel0"])
+        if name == "default"
+        else flight_modes(FILES[name])
+    )
     invariant, bars = proved(modes)
     plan = short_windows(make_plan(modes=modes.logic, invariant=invariant), WINDOW)
     return replace(plan, bars=bars if stated else None)

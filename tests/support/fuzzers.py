@@ -11,6 +11,7 @@ from safehold_runtime import link
 from safehold_runtime.bundle import encode_plan
 from support.firmware import PROGRAMS, core_objects, link_for_host
 from support.plans import make_plan, tick
+from support.random_monitors import random_monitoring
 from support.random_plans import random_plan, short_windows
 from support.random_shields import KINDS, random_shielded
 
@@ -44,6 +45,8 @@ def loader_inputs():
     plans += (random_plan(np.random.default_rng(n), 1, 0, n) for n in (0, 1, 2, 4, 8, 15))
     for plan in (random_shielded(np.random.default_rng(1), kind) for kind in KINDS):
         plans.append(replace(plan, wheels=tuple(replace(x, model=None) for x in plan.wheels)))
+    plans += (random_monitoring(np.random.default_rng(n), "alone", wheels=0) for n in (0, 1))
+    plans.append(random_monitoring(np.random.default_rng(2), "loops", wheels=1))
     return [as_if_signed(plan) for plan in plans[:3]] + [as_sections(encode_plan(p)) for p in plans]
 
 

@@ -167,7 +167,7 @@ def random_plan(rng, loops=None, wheels=None, features=None):
 
 
 def random_ticks(rng, plan, count):
-    setpoints = 0 if plan.shield else len(plan.setpoint)
+    setpoints = 0 if plan.shield or plan.channels else len(plan.setpoint)
     states, wheels = len(layout.states(plan)) - setpoints, len(plan.wheels)
     taken = int(rng.choice([0, 2**32 - 3 * PERIOD_US])) if rng.random() < 0.8 else 2**64 - 10**7
     viscous, dry = rng.choice([0.0, 0.02, 0.02, 0.03], wheels), np.full(wheels, 3.5)

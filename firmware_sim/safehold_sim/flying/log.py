@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from safehold_offline.model.mission import qualified
 from safehold_runtime import layout
-from safehold_runtime.events import Driver, Event, Finding, WheelStatus, describe, mode_name
+from safehold_runtime.events import Driver, Event, Finding, describe, label_of, mode_name
 from safehold_runtime.link import Report
 from safehold_runtime.plan import Plan
 from safehold_sim.flying.record import Period
@@ -57,6 +57,8 @@ def heading(trial: Trial) -> dict[str, object]:
         "commands": commands or [signal.name for signal in layout.commands(plan)],
         "actuators": [signal.name for signal in plan.actuators.signals],
         "wheels": [wheel.name for wheel in plan.wheels],
+        "channels": trial.build.channel_names,
+        "monitors": [one.name for one in plan.classifiers],
     }
 
 
@@ -95,7 +97,7 @@ def answer(plan: Plan, report: Report) -> dict[str, object]:
         "proposed": _numbers(report.proposed),
         "outer": _numbers(report.outer),
         "inner": _numbers(report.inner),
-        "verdicts": [WheelStatus.from_byte(byte).label for byte in report.wheels],
+        "verdicts": [label_of(plan, *pair) for pair in enumerate(report.wheels)],
         "events": [describe(Event.from_word(word), plan) for word in report.events],
     }
 

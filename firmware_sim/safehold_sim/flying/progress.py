@@ -4,7 +4,8 @@ import logging
 import math
 import time
 
-from safehold_runtime.events import Event, EventKind, WheelStatus, describe, mode_name
+from safehold_runtime import layout
+from safehold_runtime.events import Event, EventKind, describe, label_of, mode_name
 from safehold_runtime.link import Report
 from safehold_sim.scenario.trial import Trial
 
@@ -34,9 +35,9 @@ class Progress:
     def _status(self, report: Report) -> str:
         plan = self._trial.build.plan
         verdicts = [
-            f"{wheel.name} {WheelStatus.from_byte(byte).label or '?'}"
-            for wheel, byte in zip(plan.wheels, report.wheels, strict=True)
-            if wheel.model or not self._trial.truth
+            f"{name} {label_of(plan, n, report.wheels[n]) or '?'}"
+            for n, name in enumerate(layout.verdicts(plan))
+            if n >= len(plan.wheels) or plan.wheels[n].model
         ]
         return ", ".join(
             [f"mode {mode_name(plan, report.mode)}", *self._margins(report), *verdicts]

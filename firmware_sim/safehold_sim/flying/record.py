@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from safehold_runtime.events import Driver, Event, EventKind, Finding, WheelStatus
+from safehold_runtime import layout
+from safehold_runtime.events import Driver, Event, EventKind, Finding, label_of
 from safehold_runtime.link import Report, Tick
 from safehold_runtime.refusal import Refusal
 from safehold_sim.flying.pace import Timing
@@ -80,7 +81,7 @@ class Run:
 
     @property
     def never_armed(self) -> bool:
-        return bool(self.periods) and not self.armed.any()
+        return bool(self.periods) and self.trial.build.plan.controls and not self.armed.any()
 
     def driven_by(self, *drivers: Driver) -> Flags:
         return np.array([one.report and one.report.driver in drivers for one in self.periods], bool)
@@ -112,17 +113,20 @@ class Run:
             # Once begun, the count goes on through any trip or disarming.
             armed_for += bool(armed_for or armed)
             settled.append(armed_for > SETTLING_PERIODS)
+        if not self.trial.build.plan.controls:
+            return None, None
         whole, part = (float(x.mean()) if len(x) else None for x in (driving, driving[settled]))
         return whole, part
 
     @cached_property
     def verdicts(self) -> dict[str, list[str]]:
-        wheels = self.trial.build.plan.wheels
-        given: dict[str, list[str]] = {wheel.name: [] for wheel in wheels}
+        plan = self.trial.build.plan
+        names = layout.verdicts(plan)
+        given: dict[str, list[str]] = {name: [] for name in names}
         for _, event in self.events:
             if event.kind is EventKind.WHEEL_VERDICT:
-                label = WheelStatus.from_byte(event.value).label
-                given[wheels[event.subject].name].append(label or CANNOT_TELL)
+                label = label_of(plan, event.subject, event.value)
+                given[names[event.subject]].append(label or CANNOT_TELL)
         return given
 
     @cached_property
@@ -138,5 +142,5 @@ def digest(reports: Iterable[Report]) -> str:
 
 def digested(report: Report) -> bytes:
     """What a run's digest takes in of each period: commands, mode and wheel verdicts."""
-    layout = f">{len(report.actuators)}fH"
-    return struct.pack(layout, *report.actuators, report.mode) + report.wheels
+    form = f">{len(report.actuators)}fH"
+    return struct.pack(form, *report.actuators, report.mode) + report.wheels

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import BinaryIO, cast
 
 from safehold_runtime import layout
-from safehold_runtime.events import ANOMALIES, Driver, Event, WheelStatus, describe
+from safehold_runtime.events import Driver, Event, describe, label_of
 from safehold_runtime.ground import Ground, LinkError
 from safehold_runtime.link import Report, Tick
 from safehold_runtime.plan import Plan
@@ -140,10 +140,11 @@ def _fits(report: Report, plan: Plan) -> bool:
         Driver(report.driver)
         for word in report.events:
             describe(Event.from_word(word), plan)
-    except (ValueError, IndexError):  # a number that names no driver, event or wheel
+        for position, status in enumerate(report.wheels):
+            label_of(plan, position, status)
+    except (ValueError, IndexError):  # a number that names no driver, event, wheel or class
         return False
     commands, gauges = len(layout.commands(plan)), len(layout.gauges(plan))
-    widths = len(plan.actuators.signals), len(plan.wheels), gauges, len(plan.loops)
+    widths = len(plan.actuators.signals), len(layout.verdicts(plan)), gauges, len(plan.loops)
     parts = report.actuators, report.wheels, report.outer, report.inner, report.proposed
-    named = all(WheelStatus.from_byte(byte).anomaly < len(ANOMALIES) for byte in report.wheels)
-    return named and tuple(map(len, parts)) == (*widths, commands)
+    return tuple(map(len, parts)) == (*widths, commands)

@@ -1,6 +1,7 @@
 """A run with no board, which shows what the guard is worth."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -27,7 +28,9 @@ def fly_unguarded(trial: Trial) -> Track:
         else _NetworkAlone(plan, trial.truth)
     )
     for _ in range(trial.periods):
-        world.advance(network.answer(world.sense()))
+        tick = world.sense()
+        read = tick.states[: len(tick.states) - len(plan.channels)]
+        world.advance(network.answer(replace(tick, states=read)))
     return world.track(trial.periods)
 
 

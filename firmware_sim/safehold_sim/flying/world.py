@@ -11,6 +11,7 @@ from safehold_runtime.link import Tick
 from safehold_sim.flying.motion import TARGET, MotionRecorder, loop_states
 from safehold_sim.flying.sensors import Sensors
 from safehold_sim.flying.track import Array, Track
+from safehold_sim.plants.own import OwnPlant
 from safehold_sim.plants.registry import make_plant
 from safehold_sim.plants.spacecraft import AttitudePlant
 from safehold_sim.plants.system import SystemPlant
@@ -34,7 +35,8 @@ class World:
         self._start_period()
 
     def sense(self) -> Tick:
-        return self._sensors.read(self._period, self.states, self.wheels)
+        channels = self._plant.channels if isinstance(self._plant, OwnPlant) else ()
+        return self._sensors.read(self._period, self.states, self.wheels, channels)
 
     def advance(self, sent: Sequence[float]) -> None:
         period, track = self._period, self._track

@@ -33,7 +33,7 @@ class Departure:
 
 def departures(run: Run) -> list[Departure]:
     """The first for each assumption, earliest first. "nominal" counts only under the network."""
-    if not run.periods:
+    if not (run.periods and run.trial.build.plan.controls):
         return []
     audit, truth, motion = _Audit(run), run.trial.truth, run.track.motion
     driving = run.driven_by(Driver.NETWORK) & run.trial.build.plan.fine

@@ -40,8 +40,9 @@ class DescriptionAudit:
         craft, true, speeds = self._craft, self._motion.samples[:-1], self._run.track.speeds[:-1]
         age_us, ticks = self._run.trial.latency.sensing_us, [x.tick for x in self._run.periods]
         blank = (math.nan,) * (true.shape[1] + speeds.shape[1])
+        count = len(self._run.trial.build.sample_names)
         fresh = (t if t.states and t.now_us - t.taken_us == age_us else None for t in ticks)
-        read = np.array([t.states + t.wheel_speeds if t else blank for t in fresh])
+        read = np.array([t.states[:count] + t.wheel_speeds if t else blank for t in fresh])
         angles = apart_deg(read[:, ATTITUDE].T, true[:, ATTITUDE].T) - _ANGLE_ROUNDING_DEG
         rates = _length(read[:, RATE] - true[:, RATE]) - FLOAT32_ROUNDING * _length(read[:, RATE])
         errors = {

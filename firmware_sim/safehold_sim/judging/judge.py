@@ -24,6 +24,14 @@ _MOST_LISTED = 12
 def failures(run: Run, left: list[Departure]) -> list[str]:
     if run.cut_short is not None:
         return [f"after {len(run.periods):,} steps, {run.cut_short}"]
+    if not run.trial.build.plan.controls:
+        return [
+            *_monitoring(run),
+            *without_effect(run),
+            *_amounts(run),
+            *_sequences(run),
+            *_events(run),
+        ]
     checks = (
         _limits,
         _arming,
@@ -119,6 +127,11 @@ def _honesty(run: Run, left: list[Departure]) -> Iterator[str]:
                 f"a hard limit was broken at {time_s:g} s, with the board armed and no assumption "
                 "seen to be left: this contradicts the certificate"
             )
+
+
+def _monitoring(run: Run) -> Iterator[str]:
+    if run.armed.any():
+        yield "the board claimed to be armed, with nothing to control"
 
 
 def _assumptions(run: Run, left: list[Departure]) -> Iterator[str]:
@@ -252,7 +265,8 @@ def _sequences(run: Run) -> Iterator[str]:
     if expect.final_mode not in (None, *seen[-1:]):
         yield f"the final mode was {_listed(seen[-1:])}, but expected {expect.final_mode}"
     for wheel, labels in expect.verdicts.items():
-        if (given := run.verdicts[wheel]) != list(labels):
+        given = run.verdicts[wheel]
+        if list(map(str.lower, given)) != list(map(str.lower, labels)):
             yield f"the verdicts on {wheel} were {_listed(given)}, but expected {_listed(labels)}"
 
 
@@ -287,6 +301,10 @@ def percent(share: float | None) -> str:
 def summary(run: Run, left: list[Departure]) -> str:
     if not run.periods:
         return ""
+    verdicts = [f"{name} {labels[-1]}" for name, labels in run.verdicts.items() if labels]
+    timing = [run.timing.text()] if run.timing else []
+    if not run.trial.build.plan.controls:
+        return ", ".join((verdicts or ["no window ended"]) + timing)
     build, (share, settled) = run.trial.build, map(percent, run.network_shares)
     limits = "hard limits " + ("broken" if hard_limits_broken(run) else "held")
     if run.trial.truth and hard_limits_broken(run):
@@ -311,9 +329,7 @@ def summary(run: Run, left: list[Departure]) -> str:
     for word, kind in (("trip", EventKind.GUARD_TRIPPED), ("disarm", EventKind.DISARMED)):
         if count := run.count(kind):
             parts.append(f"{count} {word}{'s' if count > 1 else ''}")
-    parts += (f"{wheel} {labels[-1]}" for wheel, labels in run.verdicts.items() if labels)
-    if run.timing:
-        parts.append(run.timing.text())
+    parts += verdicts + timing
     if beyond := [one.assumption for one in left if one.assumption != "nominal"]:
         parts.append(f"outside the proof's assumptions ({', '.join(beyond)})")
     return ", ".join(parts)

@@ -55,15 +55,17 @@ class _Schedule:
 
 
 class Wheel:
-    def __init__(self, craft: Craft, built: TrueWheel, faults: Faults, random: Generator) -> None:
+    def __init__(
+        self, built: TrueWheel, faults: Faults, random: Generator, scale: float, unlike: bool
+    ) -> None:
         wear, manoeuvres = random.spawn(2)
         self.built, own = built, (None, built.name)
         self.bearing = Bearing(
             [one for one in faults.anomaly if one.wheel in own],
             [one for one in faults.friction if one.wheel in own],
             wear,
-            unlike=craft.wheels_differ,
-            scale=craft.friction_scale,
+            unlike=unlike,
+            scale=scale,
             lasting_mNm=built.friction_mNm,
             lasting_mNm_s_rad=built.viscous_mNm_s_rad,
         )
@@ -86,7 +88,8 @@ class Hardware:
         first_command: Sequence[float] | None = None,
     ) -> None:
         self.craft, self.kicks = craft, faults.kick
-        self.wheels = [Wheel(craft, built, faults, random) for built in craft.wheels]
+        wear = craft.friction_scale, craft.wheels_differ
+        self.wheels = [Wheel(built, faults, random, *wear) for built in craft.wheels]
         self._axes = [wheel.axis for wheel in craft.wheels]
         self._columns = list(zip(*self._axes, strict=True))
         self._pushes = [(one, _about_each(one, craft.axis_names)) for one in faults.torque]

@@ -46,8 +46,8 @@ def load_maker(reference: str) -> Callable[[Setup], Plant]:
 class OwnPlant:
     """Whatever the user's code raises or gets wrong becomes a `PlantError`."""
 
-    def __init__(self, reference: str, setup: Setup, wheels: int) -> None:
-        self._widths = len(setup.start), wheels
+    def __init__(self, reference: str, setup: Setup, wheels: int, channels: int) -> None:
+        self._widths = len(setup.start), wheels, channels
         maker = load_maker(reference)
         with _users_code():
             self._plant = maker(setup)
@@ -66,9 +66,11 @@ class OwnPlant:
         return path or [self.states]
 
     def _look(self, path: list[list[float]]) -> None:
-        states, wheels = self._widths
+        states, wheels, channels = self._widths
         with _users_code():
-            self.states = list(map(float, self._plant.states))
+            self.states = list(map(float, self._plant.states if states else ()))
+            own = getattr(self._plant, "channels", ()) if channels else ()
+            self.channels = list(map(float, own))
             self.wheels = [
                 WheelState(float(one.speed_rad_s), float(one.friction_mNm), bool(one.powered))
                 for one in (self._plant.wheels if wheels else ())
@@ -76,6 +78,8 @@ class OwnPlant:
         for row in (self.states, *path):
             if len(row) != states:
                 raise PlantError(f"the plant gave {len(row)} states, but the mission has {states}")
+        if (given := len(self.channels)) not in (0, channels):
+            raise PlantError(f"the plant gave {given} channels, but the mission has {channels}")
         if len(self.wheels) != wheels:
             raise PlantError(f"the plant has {len(self.wheels)} wheels, but the mission {wheels}")
 

@@ -11,13 +11,14 @@ from matplotlib.figure import Figure
 
 from safehold_offline.report.picture import picture
 from safehold_runtime.console import printable
-from safehold_runtime.events import EventKind, WheelStatus, mode_name
+from safehold_runtime.events import EventKind, WheelStatus, label_of, mode_name
 from safehold_sim.flying.record import Run
 from safehold_sim.flying.track import Array, limits_of
 from safehold_sim.results.motion_plot import draw_motion, panel_count
 from safehold_sim.results.style import STYLE
 from safehold_sim.scenario.schema import CANNOT_TELL
 
+_READINGS = ("friction [mNm]", "motor [mNm]", "motor [A]")
 _MARKS = {
     EventKind.GUARD_TRIPPED: ("guard tripped", "tab:orange"),
     EventKind.DISARMED: ("disarmed", "tab:purple"),
@@ -29,7 +30,8 @@ def plot_run(run: Run, verdict: str) -> bytes:
     trial, plan = run.trial, run.trial.build.plan
     truth, motion = trial.truth, run.track.motion
     watched = [n for n, wheel in enumerate(plan.wheels) if wheel.model or not truth]
-    rows = len(trial.start) + (panel_count(run, truth) if truth else 1) + 2 * len(watched) + 1
+    rows = len(trial.start) + (panel_count(run, truth) if truth else plan.controls) + 1
+    rows += 2 * len(watched) + len(plan.channels) + len(plan.classifiers)
     times = trial.build.time_s(1) * np.arange(len(run.periods), dtype=np.float64)
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(10, (1.3 if truth else 1.6) * rows + 0.6), layout="constrained")
@@ -40,10 +42,14 @@ def plot_run(run: Run, verdict: str) -> bytes:
         rest = iter(panels[len(trial.start) :])
         if truth and motion:
             draw_motion(rest, times, run, truth, motion)
-        else:
+        elif plan.controls:
             _actuators(next(rest), times, run)
         for index in watched:
             _wheel(next(rest), next(rest), times, run, index)
+        for index in range(len(plan.channels)):
+            _channel(next(rest), times, run, index)
+        for index in range(len(plan.classifiers)):
+            _classes(next(rest), times, run, index)
         _modes(panels[-1], times, run)
         _shade_slews(panels, run)
         for panel in panels:
@@ -99,15 +105,33 @@ def _actuators(panel: Axes, times: Array, run: Run) -> None:
 def _wheel(speed: Axes, friction: Axes, times: Array, run: Run, index: int) -> None:
     ticks = [period.tick for period in run.periods]
     speed.set_ylabel(f"{run.trial.build.plan.wheels[index].name} [rad/s]")
-    speed.plot(times, [t.wheel_speeds[index] if t.states else math.nan for t in ticks])
-    friction.set_ylabel("friction [mNm]")
-    friction.plot(times, [t.wheel_frictions[index] if t.states else math.nan for t in ticks])
+    speed.plot(times, [t.wheel_speeds[index] if t.wheel_speeds else math.nan for t in ticks])
+    friction.set_ylabel(_READINGS[run.trial.build.plan.wheels[index].reading])
+    friction.plot(
+        times, [t.wheel_frictions[index] if t.wheel_frictions else math.nan for t in ticks]
+    )
     for period, event in run.events:
         if event.kind is EventKind.WHEEL_VERDICT and event.subject == index:
             label = WheelStatus.from_byte(event.value).label or CANNOT_TELL
             friction.axvline(times[period], color="black")
             place = friction.get_xaxis_transform()
             friction.text(times[period], 1.03, label, transform=place, ha="center")
+
+
+def _channel(panel: Axes, times: Array, run: Run, index: int) -> None:
+    channels, samples = run.trial.build.plan.channels, (one.tick.states for one in run.periods)
+    panel.set_ylabel(channels[index].name)
+    panel.plot(times, _drawable(x[index - len(channels)] if x else math.nan for x in samples))
+
+
+def _classes(panel: Axes, times: Array, run: Run, index: int) -> None:
+    plan = run.trial.build.plan
+    one, position = plan.classifiers[index], len(plan.wheels) + index
+    labels = [label_of(plan, position, x.wheels[position]) for x in run.reports.values()]
+    shown = [label for label in (None, *one.classes) if label in labels]
+    panel.step(times[list(run.reports)], list(map(shown.index, labels)), where="post")
+    panel.set_yticks(range(len(shown)), [label or CANNOT_TELL for label in shown])
+    panel.set(ylabel=one.name, ylim=(-0.5, len(shown) - 0.5))
 
 
 def _modes(panel: Axes, times: Array, run: Run) -> None:

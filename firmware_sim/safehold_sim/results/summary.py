@@ -49,6 +49,7 @@ def _page(
         name=build.plan.name,
         verdict="incomplete" if stopped else verdict_of(outcomes),
         stopped=stopped,
+        controls=build.plan.controls,
         percent=percent,
         cautions=cautions(outcomes),
         slewed=any(one.slews for one in outcomes),

@@ -9,16 +9,22 @@ from typing import cast
 from safehold_offline.read.sources import Source
 from safehold_offline.read.syntax import suggest
 from safehold_offline.read.toml import parse_toml, validated
+from safehold_runtime import layout
 from safehold_runtime.errors import InputError
 from safehold_runtime.plan import Plan
+from safehold_runtime.wheel import LABELS
 from safehold_sim.build import Build
 from safehold_sim.scenario.described import DescribedScenario
 from safehold_sim.scenario.dispersion import Draw
-from safehold_sim.scenario.schema import Scenario, Timed
+from safehold_sim.scenario.schema import CANNOT_TELL, Scenario, Timed, WatchScenario
 from safehold_sim.scenario.trial import BASILISK, BUILT_IN, Trial, chances
 
 MAX_PERIODS = 1_000_000
-_SPACECRAFT_FAULTS = ("friction", "anomaly", "power", "torque", "kick")
+_WHEEL_FAULTS = ("friction", "anomaly", "power")
+_SPACECRAFT_FAULTS = (*_WHEEL_FAULTS, "torque", "kick")
+_WITH_NO_LOOP = (
+    *("verdicts", "events", "modes", "final_mode", "missed_deadlines", "may_have_no_effect"),
+)
 _OF_SLEWS = ("arrives_in_s", "slower_than_unguarded", "slew_network_share", "arrival_deg")
 _OF_LIMITS = ("broken", "unguarded_broken")
 _UNGUARDED = ("unguarded_hard_limits", "unguarded_fine_limits")
@@ -40,12 +46,14 @@ def read_trials(
     seed = content.get("seed", 0)
     if type(seed) is not int or seed < 0:
         raise InputError(path, "this must be a whole number from 0", "Correct it.", "seed")
-    schema = DescribedScenario if build.mission.spacecraft else Scenario
+    of_loops = Scenario if build.plan.controls else WatchScenario
+    schema = DescribedScenario if build.mission.spacecraft else of_loops
     for run in runs:
         draw = Draw(path, chances(seed, run).dispersion)
         try:
             scenario = cast(
-                Scenario | DescribedScenario, validated(source, draw.settle(content), schema)
+                Scenario | DescribedScenario | WatchScenario,
+                validated(source, draw.settle(content), schema),
             )
             trial = Trial(path, run, build, scenario, draw.drawn, simulator)
             for mistake in chain(_in_plant(trial), _in_times(trial), _in_expectations(trial)):
@@ -68,12 +76,17 @@ def _in_plant(trial: Trial) -> _Mistakes:
     if faults["tracker"] and not trial.truth:
         problem = "this is for a mission with a [spacecraft] table"
         yield problem, "Use faults.bias on a state.", "faults.tracker"
+    if scenario.latency and not trial.build.plan.controls and scenario.latency.command_s:
+        yield "the mission sends no commands", "Remove it.", "latency.command_s"
     if trial.is_own:
         remedy = "Model the fault in the plant, and set it under [parameters]."
         yield from (("your own plant cannot be given this", remedy, place) for place in needs)
         return
     if scenario.parameters:
         yield "these are for a plant of your own", "Give --plant FILE.py:NAME.", "parameters"
+    if isinstance(scenario, WatchScenario):
+        yield from _in_wheel_stand(trial, scenario, needs)
+        return
     for place, plant in (needs | {"spacecraft": scenario.spacecraft and "spacecraft"}).items():
         if plant not in (None, scenario.plant):
             way = f'set plant = "{plant}"'
@@ -94,6 +107,20 @@ def _in_plant(trial: Trial) -> _Mistakes:
     elif trial.simulator == BASILISK:
         remedy = 'Set plant = "spacecraft", or leave --plant out.'
         yield "Basilisk simulates only spacecraft", remedy, "plant"
+
+
+def _in_wheel_stand(trial: Trial, scenario: WatchScenario, needed: Iterable[str]) -> _Mistakes:
+    for place in needed:
+        if place.removeprefix("faults.") not in _WHEEL_FAULTS:
+            yield "a mission with no loop has no body for this to act on", "Remove it.", place
+        elif not trial.build.plan.wheels:
+            yield "the mission has no wheel", "Remove it.", place
+    if trial.simulator == BASILISK:
+        yield "Basilisk simulates only spacecraft", "Leave --plant out.", "plant"
+    if (given := len(scenario.wheels.speed_rad_s)) not in (1, n := len(trial.build.plan.wheels)):
+        remedy = f"Give one value, or one for each of the mission's {n} wheels."
+        yield f"has {given} values", remedy, "wheels.speed_rad_s"
+    yield from _in_hardware_faults(trial, ())
 
 
 def _is_spacecraft(plan: Plan) -> bool:
@@ -188,8 +215,18 @@ def _in_expectations(trial: Trial) -> _Mistakes:
         trial.position(mode, plan.modes.mode_names, "expect.modes")
     if expect.final_mode is not None:
         trial.position(expect.final_mode, plan.modes.mode_names, "expect.final_mode")
-    for wheel in expect.verdicts:
-        trial.position(wheel, [one.name for one in plan.wheels], "expect.verdicts")
+    classes = [LABELS for _ in plan.wheels] + [one.classes for one in plan.classifiers]
+    for name, labels in expect.verdicts.items():
+        known = [
+            *classes[trial.position(name, layout.verdicts(plan), "expect.verdicts")],
+            CANNOT_TELL,
+        ]
+        for label in labels:
+            if label.lower() not in map(str.lower, known):
+                yield f"{label!r} is not known", suggest(label, known), f"expect.verdicts.{name}"
+    if not plan.controls:
+        for key in sorted(expect.model_fields_set - {*_WITH_NO_LOOP}):
+            yield "a mission with no loop controls nothing", "Remove it.", f"expect.{key}"
     if trial.truth:
         for key in _OF_LIMITS:
             for name in getattr(expect, key):

@@ -253,6 +253,21 @@ class WheelNoise(Table):
     friction_mNm: Size = 0.05
 
 
+class WheelStand(Table):
+    """For a mission that only monitors."""
+
+    speed_rad_s: Numbers = (150,)  # at the start: one for each wheel, or one for all
+    inertia_kg_m2: Positive = 0.01  # of a rotor, which tells how it coasts
+    friction_scale: Positive = 1
+    differ: bool = False
+
+
+class Channel(Table):
+    values: Numbers  # one a period, round and round
+    slope_per_s: Number = 0
+    noise: Size = 0  # a standard deviation
+
+
 class ExpectedEvent(Table):
     event: Annotated[str, one_of(*(kind.name.lower() for kind in EventKind))]
     cause: Annotated[str, one_of(*_CAUSES)] | None = None
@@ -277,9 +292,7 @@ class Expect(Table):
     final_mode: str | None = None
     ends: Annotated[str, one_of("armed", "disarmed", "either", "never armed")] | None = None
     may_have_no_effect: Names = ()
-    verdicts: dict[str, tuple[Annotated[str, one_of(*LABELS, CANNOT_TELL)], ...]] = Field(
-        default_factory=dict
-    )
+    verdicts: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     events: tuple[ExpectedEvent, ...] = ()
     # Of a described spacecraft.
     broken: Names = ()
@@ -308,6 +321,7 @@ class AnyScenario(Table):
     parameters: dict[str, Number] = Field(default_factory=dict)  # for a user's own plant
     faults: Faults = Faults()
     script: Script = Script()
+    channels: dict[str, Channel] = Field(default_factory=dict)
     commands: tuple[Command, ...] = ()
     setpoints: tuple[Setpoint, ...] = ()
     update: Update | None = None
@@ -320,4 +334,12 @@ class Scenario(AnyScenario):
     plant: Annotated[str, one_of("system", "spacecraft")] = "system"
     start: ByName = Field(default_factory=dict)
     spacecraft: Spacecraft | None = None
+    wheel_noise: WheelNoise = WheelNoise()
+
+
+class WatchScenario(AnyScenario):
+    """For a mission with no loop."""
+
+    plant: Annotated[str, one_of("wheels")] = "wheels"
+    wheels: WheelStand = WheelStand()
     wheel_noise: WheelNoise = WheelNoise()

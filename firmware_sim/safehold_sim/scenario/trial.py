@@ -14,7 +14,13 @@ from safehold_offline.read.syntax import suggest
 from safehold_runtime.errors import InputError
 from safehold_sim.build import Build
 from safehold_sim.scenario.described import DescribedScenario
-from safehold_sim.scenario.schema import BiasFault, DisturbanceFault, Scenario, Spacecraft
+from safehold_sim.scenario.schema import (
+    BiasFault,
+    DisturbanceFault,
+    Scenario,
+    Spacecraft,
+    WatchScenario,
+)
 from safehold_sim.scenario.truth import Truth, truth_of
 
 BUILT_IN, BASILISK = "built-in", "basilisk"
@@ -36,7 +42,7 @@ class Trial:
     path: Path
     run: int | None  # its number in a campaign
     build: Build
-    scenario: Scenario | DescribedScenario
+    scenario: Scenario | DescribedScenario | WatchScenario
     drawn: dict[str, object]
     simulator: str
 
@@ -51,13 +57,13 @@ class Trial:
         middle = [float(low + high) / 2 for low, high in initial]
         self.craft: Spacecraft | None = None  # as a scenario for loops states it
         self.truth: Truth | None = None  # of a spacecraft that the mission describes
+        self.start = tuple(middle)
         if isinstance(scenario, Scenario):
             self.craft = None if self.is_own else scenario.spacecraft
             self.start = self._changed(middle, scenario.start, states, "start")
-        elif described := build.mission.spacecraft:
+        elif isinstance(scenario, DescribedScenario) and (described := build.mission.spacecraft):
             random = chances(scenario.seed, self.run).truth
             self.truth = truth_of(self.path, described, scenario, random, self.period_at)
-            self.start = tuple(middle)
         self.commands = self._commands()
         self.board_faults = {self.period_at(one.at_s): one.does for one in scenario.faults.board}
         if len(self.board_faults) < len(scenario.faults.board):
@@ -74,6 +80,7 @@ class Trial:
         self.late_share = late_us / build.plan.period_us  # of one more period
         self.aims = self._aims()
         self.slews = set(self.truth.slews if self.truth else self.aims)  # that are not proved
+        self.channels = self._positions(scenario.channels, build.channel_names, "channels")
         self.scripted_noise = self._positions(script.noise, states, "script.noise")
         self.scripted_disturbances = self._positions(
             script.disturbance, disturbances, "script.disturbance"
@@ -114,7 +121,7 @@ class Trial:
         """Among the sensors' values. A name such as `rate` stands for all that start with it."""
         names, states = self.build.sensor_names, len(self.build.sample_names)
         if named is None:
-            whole = range(len(names) if self.truth else states)
+            whole = range(len(names) if self.truth or not states else states)
             return [n for n in whole if not (self.truth and names[n].startswith("target."))]
         groups = [name.partition(".")[0] for name in names]
         for name in named:

@@ -234,9 +234,9 @@ class _Run:
                 tried = not isinstance(why, Untried)
                 return Outcome(claim, why.word, reason, cached=cached, tried=tried)
         asked = claim, self.mission, parts, self.workers, self.cache, self.deadline
-        return replace(
-            self.proved[claim], cached=cached, opinion=marabou_on(*asked) if plan else ""
-        )
+        opinion = marabou_on(*asked) if plan else ""
+        note = parts.get("note", b"").decode(errors="backslashreplace")
+        return replace(self.proved[claim], cached=cached, opinion=opinion, note=note)
 
     def _guard(self, claim: GuardClaim) -> FoundGuard:
         parts = self.schedule.parts(claim)
@@ -277,7 +277,7 @@ def _result_for(claim: Claim, answer: list[Checked] | Unknown) -> Proved[Any] | 
 
 
 def _require_flyable(path: Path, files: MissionFiles) -> None:
-    for network in files.networks:
+    for network in (*files.networks, *(one.network for one in files.monitors)):
         require_agreement(network, read_onnx(network))
     mission = files.mission
     graphs: list[Graph] = [mission.actuators.stage] if mission.loops else []
@@ -285,6 +285,7 @@ def _require_flyable(path: Path, files: MissionFiles) -> None:
         require_agreement(policy.source, policy.network, output=policy.output)
     graphs += [mission.policy] if mission.policy else []
     graphs += [one.graph for loop in mission.loops for one in (loop.network, loop.fallback)]
+    graphs += [one.network for one in mission.classifiers]
     for graph in graphs:
         try:
             read_graph(Reader(written(write_graph, graph)), "a controller", graph.inputs, None)

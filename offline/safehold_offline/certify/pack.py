@@ -21,7 +21,7 @@ def pack(mission: Mission, made: Mapping[Claim, Parts], inputs: Evidence) -> tup
     for claim, parts in made.items():
         proofs |= {name: parts[part] for part, name in claim.files().items()}
         claim.stow(mission, parts, aboard)
-    if not mission.spacecraft:  # whose shield watches the sensors
+    if mission.loops and not mission.spacecraft:  # whose shield watches the sensors
         aboard.watch = stuck_watch(mission)
     return bind(assemble(mission, aboard), replace(inputs, proofs=proofs))
 

@@ -74,5 +74,5 @@ def _as_flown(mission: Mission, plan: Plan) -> Mission:
         replace(stated, network=x.network, fallback=x.fallback, sensor_range=x.sensor_range)
         for stated, x in zip(mission.loops, plan.loops, strict=True)
     )
-    flown = replace(mission, loops=loops, wheels=plan.wheels)
+    flown = replace(mission, loops=loops, wheels=plan.wheels, classifiers=plan.classifiers)
     return replace(flown, actuators=plan.actuators, modes=plan.modes)

@@ -105,6 +105,7 @@ def as_fields(result: "Certification") -> dict[str, object]:
         | {"required": one.claim.required}
         | ({explanation[one.verdict]: one.detail} if one.detail else {})
         | ({"margin": one.margin} if one.margin is not None else {})
+        | ({"note": one.note} if one.note else {})
         | ({"marabou": one.opinion} if one.opinion else {})
         for one in result.outcomes
     ]

@@ -97,7 +97,9 @@ def _provisos(review: "Review") -> Iterator[str]:
         plan = decode_plan(review.payload)
         if not plan.bars:
             yield "The bars are not proved, so a board guesses them. Certify again to prove them."
-        if not plan.fine:
+        if not plan.controls:
+            yield "The bundle only monitors, and guarantees nothing about the spacecraft's motion."
+        elif not plan.fine:
             yield "The bundle claims Hard, and not Fine."
         if plan.modes.property_names and plan.modes.circuit.constraints:
             yield "The mode file's properties hold only for as long as its [assumptions] do."

@@ -23,6 +23,7 @@ from safehold_runtime.verdict import Word
     metavar="DIR",
     help="For the tables and plots. A sweep that was interrupted there resumes.",
 )
+@click.option("--monitor", metavar="NAME", help="Sweep this classifier of the mission MODEL.")
 @click.option(
     "--perturbation",
     "perturbations",
@@ -55,6 +56,7 @@ def robustness(
     labels: Path,
     *,
     out: Path,
+    monitor: str | None,
     perturbations: tuple[str, ...],
     strengths: int,
     fresh: int,
@@ -77,7 +79,9 @@ def robustness(
     chosen = tuple(name for name in PERTURBATIONS if name in (perturbations or PERTURBATIONS))
     settings = sweep.Sweep(chosen, strengths, fresh, seed)
     with workers_for(jobs, scheduler, deadline) as workers:
-        results = sweep.robustness(model, labels, out, workers, deadline, settings, reading)
+        results = sweep.robustness(
+            model, labels, out, workers, deadline, settings, reading, monitor
+        )
     if isinstance(results, Unknown):
         text = f"unknown: {results.reason}. Run the same command again to resume."
         console.finish(as_json, results.word, text, {"reason": results.reason})

@@ -24,6 +24,11 @@ _OPTIONS = (
     click.option("--current-unit", metavar="UNIT", help="Such as A or mA."),
     click.option("--torque-constant", metavar="AMOUNT", help="The motor's, such as '25 mNm/A'."),
     click.option("--inertia", metavar="AMOUNT", help="The wheel's, such as '0.004 kg m^2'."),
+    click.option(
+        "--torque-timing",
+        type=click.Choice(["before", "after", "around"], case_sensitive=False),
+        help="When a motor's torque acts, from its time stamp. A board's is before.",
+    ),
     click.option("--coast-down", is_flag=True, help="Derive friction from an unpowered fall."),
     click.option("--filled-down", is_flag=True, help="A repeated value is not a new sample."),
     click.option(

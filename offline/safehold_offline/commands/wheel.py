@@ -44,7 +44,8 @@ def classify(
     from safehold_offline.wheel.survey_summary import as_fields, as_text
 
     loaded = Classifier(model)
-    found = survey(files, reading, partial(label, loaded), plot, trend, labelled=True)
+    analyse, period_s = partial(label, loaded), loaded.model.period_s
+    found = survey(files, reading, analyse, plot, trend, labelled=True, period_s=period_s)
     lines = [*map(as_text, found), *[INJECTED] * loaded.injected]
     fields = {"simulated_labels": loaded.injected, "results": list(map(as_fields, found))}
     console.finish(as_json, Word.PASSED, "\n".join(lines), fields)

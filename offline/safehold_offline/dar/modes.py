@@ -19,6 +19,7 @@ from safehold_offline.model.verdict import Candidate, Proved, Refuted, Rejected,
 from safehold_offline.read.mission_head import MissionFiles
 from safehold_offline.search.prover import Counterexample, Failure, Found, Prover
 from safehold_runtime.circuit import Circuit
+from safehold_runtime.plan import Bars
 
 
 def provers(claims: Sequence[Modes], files: MissionFiles) -> Iterator["ModesProver"]:
@@ -30,12 +31,14 @@ class ModesProver(Prover[Modes]):
     modes: FlightModes
 
     def content(self) -> object:
-        return self.modes.logic
+        return self.modes.logic, self.mission.controls
 
     def search(self, deadline: Deadline, seed: int) -> Found | Failure:
         found = find_invariant(self.modes, deadline, seed)
         if not isinstance(found, Candidate):
             return found
+        if not self.mission.controls:
+            return Found(modes_parts(found.proof, Bars(Circuit(found.proof.inputs), ())))
         try:
             bars = find_bars(self.modes.logic, found.proof, self.modes.counters)
         except Rejected as error:

@@ -11,6 +11,7 @@ from safehold_runtime.graph import Graph
 from safehold_runtime.plan import Bars, Guard, Loop, Plan, Wheel
 
 if TYPE_CHECKING:
+    from safehold_runtime.classifier import Classifier, Region
     from safehold_runtime.shield import Shield
 
 NO_EVIDENCE_YET = bytes(32)
@@ -28,6 +29,7 @@ class Synthesized:
     bars: Bars | None = None
     shield: "Shield | None" = None
     watch: Graph | None = None  # it can only disarm
+    own_regions: "dict[tuple[int, int], Region]" = field(default_factory=dict)  # see `OwnRegion`
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
@@ -39,8 +41,14 @@ class Synthesized:
             for winner, region in enumerate(row)
             if region
         }
-        carrying = plan.shield, plan.watch
-        return cls(plan.fine, plan.claims, guards, regions, plan.invariant, plan.bars, *carrying)
+        own = {
+            (index, winner): region
+            for index, one in enumerate(plan.classifiers)
+            for winner, region in enumerate(one.regions)
+            if region
+        }
+        rest = plan.shield, plan.watch, own
+        return cls(plan.fine, plan.claims, guards, regions, plan.invariant, plan.bars, *rest)
 
     def certified(self, index: int, wheel: Wheel) -> Wheel:
         if wheel.model is None:
@@ -50,6 +58,10 @@ class Synthesized:
             for network, row in enumerate(wheel.model.regions)
         )
         return replace(wheel, model=replace(wheel.model, regions=regions))
+
+    def with_regions(self, index: int, one: "Classifier") -> "Classifier":
+        regions = (self.own_regions.get((index, winner)) for winner in range(len(one.classes)))
+        return replace(one, regions=tuple(regions))
 
 
 def assemble(mission: Mission, found: Synthesized) -> Plan:
@@ -71,13 +83,15 @@ def assemble(mission: Mission, found: Synthesized) -> Plan:
         fine=found.fine,
         claims=found.claims,
         evidence_sha256=NO_EVIDENCE_YET,
-        delayed=mission.latency.total_us > 0,
+        delayed=mission.controls and mission.latency.total_us > 0,
         tests_command=not found.fine,
         setpoint=mission.setpoint,
         policy=mission.policy,
         bars=found.bars,
         shield=found.shield,
         watch=found.watch,
+        channels=mission.channels,
+        classifiers=tuple(found.with_regions(*pair) for pair in enumerate(mission.classifiers)),
     )
 
 

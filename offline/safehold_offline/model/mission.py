@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from safehold_offline.model.continuous import Continuous
     from safehold_offline.model.hold import HoldDesign
     from safehold_offline.model.spacecraft import Spacecraft
+    from safehold_runtime.classifier import Classifier
 
 Shape = Literal["auto", "quadratic", "relu", "mixed"]
 # Hard is always required. These are the groups of claims that a mission may also require.
@@ -144,6 +145,13 @@ class Mission:
     mode_counters: tuple[range, ...] = ()  # see `FlightModes.counters`
     spacecraft: "Spacecraft | None" = None  # unless it holds, the slew guard is designed for it
     hold: "HoldDesign | None" = None  # the loops of a hold are derived from this
+    channels: tuple[Signal, ...] = ()  # see `Plan.channels`
+    classifiers: "tuple[Classifier, ...]" = ()
+
+    @property
+    def controls(self) -> bool:
+        """If not, it only monitors."""
+        return bool(self.loops or self.spacecraft)
 
     @property
     def period_s(self) -> Fraction:
@@ -155,7 +163,7 @@ class Mission:
 
     @property
     def has_allowances(self) -> bool:
-        return bool(self.tachometer or self.latency.total_us)
+        return bool(self.controls and (self.tachometer or self.latency.total_us))
 
 
 def qualified(names: Sequence[tuple[str, str]]) -> list[str]:

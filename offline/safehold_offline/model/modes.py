@@ -10,6 +10,7 @@ from safehold_runtime.plan import ModeLogic
 class FlightModes:
     logic: ModeLogic  # what flies
     design: Design  # the same circuit, with the names of its signals
+    controls: bool = True  # if not, it is for a mission that only monitors
 
     @property
     def counters(self) -> tuple[range, ...]:

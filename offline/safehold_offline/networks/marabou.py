@@ -117,7 +117,9 @@ def _first_subdomains(whole: Question, proof: SplitProof | None) -> list[_Subdom
     leaves = np.ones(2 * len(proof.tree.parent) + 1, int)  # under each node
     for split in reversed(range(len(proof.tree.parent))):
         leaves[proof.tree.parent[split]] = leaves[2 * split + 1] + leaves[2 * split + 2]
-    most = max(_LEAVES_A_QUESTION, proof.leaves // _FIRST_QUESTIONS)
+    # A leaf that took us a linear program is enough for one question.
+    boxes = (proof.tree.value < len(whole.lower)).all()
+    most = max(_LEAVES_A_QUESTION if boxes else 1, proof.leaves // _FIRST_QUESTIONS)
     subdomains, waiting = [], [_Subdomain(whole, 0)]
     while waiting:
         one = waiting.pop()
@@ -154,13 +156,22 @@ def _phases(question: Question, relu: int) -> list[Question]:
 def _halves(one: _Subdomain, proof: SplitProof | None) -> list[_Subdomain]:
     question = one.question
     lower, upper = question.lower, question.upper
-    if (lower < upper).sum() > FEW_INPUTS:
+    splits = np.flatnonzero(proof.tree.parent == one.node).tolist() if proof else []
+    if proof and splits and (value := int(proof.tree.value[split := splits[0]])) >= len(lower):
+        (low, high), at = question.limits.get(value, (-np.inf, np.inf)), proof.tree.threshold[split]
+        parts = (
+            {**question.limits, value: ends}
+            for ends in ((low, min(high, at)), (max(low, at), high))
+        )
+        return [
+            _Subdomain(replace(question, limits=x), 2 * split + n) for n, x in enumerate(parts, 1)
+        ]
+    if question.limits or (lower < upper).sum() > FEW_INPUTS:
         # Halving one of many inputs gains little. ReLUs are held in order, so this is the next.
         relu = len(question.phases)
         if relu < count_relus(question.obligation.graph):
             return [_Subdomain(phase, -1) for phase in _phases(question, relu)]
-    splits = np.flatnonzero(proof.tree.parent == one.node).tolist() if proof else []
-    if proof and splits and proof.tree.value[split := splits[0]] < len(lower):
+    if proof and splits:
         axis, middle = proof.tree.value[split], proof.tree.threshold[split]
         nodes = 2 * split + 1, 2 * split + 2
     else:

@@ -34,6 +34,8 @@ class Question:
     upper: Reals
     # ReLUs held on (True) or off. Each element of a RELU, ABS, MIN or MAX is one, counted in order.
     phases: Mapping[int, bool] = field(default_factory=dict)
+    # The least and the most that values may be, numbered as in `Graph.offsets`.
+    limits: Mapping[int, tuple[float, float]] = field(default_factory=dict)
     margin: float = 0.0  # by this share of each value's spread
 
 
@@ -126,14 +128,24 @@ class _Query:
         self.equations: list[Any] = []
         self.numbers = itertools.count()
         self.relus: dict[int, tuple[int, int]] = {}  # by number, the variables before and after
-        self.held: list[Reals] = []  # forms that the phases keep at 0 or above
+        self.held: list[Reals] = []  # forms that the phases and limits keep at 0 or above
 
     def outputs(self, graph: Graph) -> Reals:
         inputs = self._constant(self.question.lower)
         inputs[:, : graph.inputs] = np.diag(self.question.upper - self.question.lower)
         forms = [inputs]
         for node in graph.nodes[1:]:
-            forms.append(self._node(node, *(forms[operand] for operand in node.operands)))
+            operands = [forms[operand] for operand in node.operands]
+            if node.op is Op.RELU:
+                forms.append(self._relu(operands[0], graph.offsets[node.operands[0]]))
+            else:
+                forms.append(self._node(node, *operands))
+        values, (one,) = np.vstack(forms), self._constant(np.ones(1))
+        for value, ends in self.question.limits.items():
+            sides = zip((1, -1), ends, strict=True)
+            self.held += (
+                sign * (values[value] - end * one) for sign, end in sides if math.isfinite(end)
+            )
         return forms[-1]
 
     def demand(self, form: Reals, margin: float) -> bool:
@@ -181,8 +193,6 @@ class _Query:
                 return a / b[:, -1:]
             case Op.SQRT:
                 return self._constant(np.sqrt(a[:, -1]))
-            case Op.RELU:
-                return self._relu(a)
             case Op.ABS:
                 return 2 * self._relu(a) - a
             case Op.MAX:
@@ -199,10 +209,12 @@ class _Query:
         forms[:, -1] = values
         return forms
 
-    def _relu(self, forms: Reals) -> Reals:
+    def _relu(self, forms: Reals, first_value: int | None = None) -> Reals:
         results = np.zeros(forms.shape)
-        for form, result, relu in zip(forms, results, self.numbers, strict=False):
+        for n, (form, result, relu) in enumerate(zip(forms, results, self.numbers, strict=False)):
             low, high = self._range(form)
+            if first_value is not None and (ends := self.question.limits.get(first_value + n)):
+                low, high = max(low, ends[0]), min(high, ends[1])
             self.finite &= math.isfinite(high - low)
             if (on := self.question.phases.get(relu)) is not None:
                 self.held.append(form if on else -form)

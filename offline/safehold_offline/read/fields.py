@@ -41,6 +41,12 @@ def _positive(given: object) -> Fraction:
     return number
 
 
+def _above_zero(given: object) -> Fraction:
+    if (number := _number(given)) <= 0:
+        raise ValueError("this must be above 0")
+    return number
+
+
 def _probability(given: object) -> Fraction:
     if not 0 < (number := _number(given)) <= 1:
         raise ValueError("this must be above 0 and at most 1, such as 0.99")
@@ -77,6 +83,7 @@ def _format(given: object) -> int:
 
 Exact = Annotated[Fraction, PlainValidator(_number)]
 Size = Annotated[Fraction, PlainValidator(_size)]
+Positive = Annotated[Fraction, PlainValidator(_above_zero)]
 StrictBound = Annotated[Fraction, PlainValidator(_positive)]
 Probability = Annotated[Fraction, PlainValidator(_probability)]
 Range = Annotated[tuple[Fraction, Fraction], PlainValidator(_range)]

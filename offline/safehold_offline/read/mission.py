@@ -7,8 +7,8 @@ from typing import get_args
 
 from safehold_offline.model.mission import Group, Mission, MissionLoop
 from safehold_offline.read.expression import require_name
-from safehold_offline.read.mission_file import MissionFile
-from safehold_offline.read.mission_head import MissionFiles, read_mode_logic, read_timing
+from safehold_offline.read.mission_file import MissionFile, MissionHead
+from safehold_offline.read.mission_head import MissionFiles, monitored, read_mode_logic, read_timing
 from safehold_offline.read.mission_loop import read_loop
 from safehold_offline.read.sources import Source
 from safehold_offline.read.stage import Stage, direct_stage, require_one_stage
@@ -17,6 +17,8 @@ from safehold_offline.read.toml import parse_toml, validated
 from safehold_runtime.errors import InputError
 from safehold_runtime.plan import Actuators
 from safehold_runtime.signals import Signal
+
+_OF_LOOPS = MissionFile.model_fields.keys() - {*MissionHead.model_fields, "wheel", "require"}
 
 
 def read_mission(source: Source) -> Mission:
@@ -29,6 +31,10 @@ def read_mission_files(source: Source) -> MissionFiles:
         from safehold_offline.read.spacecraft_mission import read_spacecraft_mission
 
         return read_spacecraft_mission(source, content)
+    if not content.keys() & _OF_LOOPS:
+        from safehold_offline.read.watch_mission import read_watch_mission
+
+        return read_watch_mission(source, content)
     file, path = validated(source, content, MissionFile), source.path
     _require_names(path, file)
     period_us, max_age_us, latency = read_timing(path, file)
@@ -74,9 +80,10 @@ def read_mission_files(source: Source) -> MissionFiles:
         whole = read_continuous(source.beside(file.continuous), loops, wheels, signals)
         mission = replace(mission, continuous=whole)
     networks = tuple(system.network for system in systems if system.network)
-    models = tuple(source.beside(wheel.model) for wheel in file.wheel.values())
+    models = tuple(source.beside(x.model) if x.model else None for x in file.wheel.values())
     plants = tuple((system, table.period_constant) for (_, table), system in tables)
-    return MissionFiles(mission, modes, modes_path, networks, models, policy, plants)
+    files = MissionFiles(mission, modes, modes_path, networks, models, policy, plants)
+    return monitored(files, source, file)
 
 
 def _staged(

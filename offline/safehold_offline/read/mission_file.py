@@ -6,11 +6,20 @@ from typing import Literal
 from pydantic import Field, StrictInt
 
 from safehold_offline.model.mission import Group, Shape
-from safehold_offline.read.fields import Exact, Format, Formula, Probability, Range, Size, Unit
+from safehold_offline.read.fields import (
+    Exact,
+    Format,
+    Formula,
+    Positive,
+    Probability,
+    Range,
+    Size,
+    Unit,
+)
 from safehold_offline.read.system import MAX_HORIZON, NoiseTable
 from safehold_offline.read.toml import Table
 from safehold_runtime.bundle import MAX_LOOPS, MAX_WHEELS
-from safehold_runtime.signals import MAX_SIGNALS
+from safehold_runtime.signals import MAX_CLASSES, MAX_SIGNALS
 
 MAX_OBSERVATIONS = 256
 
@@ -95,13 +104,37 @@ class LoopTable(Table):
     arrival: dict[str, ArrivalTable] = Field(default_factory=dict)
 
 
-class WheelTable(Table):
-    model: str
+class Monitored(Table):
+    """What any wheel's table may say of its monitor."""
+
+    model: str | None = None
+    reading: Literal["friction", "torque", "current"] = "friction"
+    inertia_kg_m2: Positive | None = None
+    torque_constant_mNm_A: Positive | None = None
+
+
+class WatchedWheelTable(Monitored):
+    speed_limit_rad_s: Size = Fraction(10**29)
+    debounce: int = Field(3, ge=1, le=1000, strict=True)
+
+
+class WheelTable(WatchedWheelTable):
     speed_limit_rad_s: Size
     speed_noise_rad_s: Size | None = None
     acceleration_rad_s2: Size | None = None
-    debounce: int = Field(3, ge=1, le=1000, strict=True)
     axis: list[Exact] = Field(default_factory=list)
+
+
+class MonitorTable(Table):
+    network: str
+    classes: list[str] = Field(min_length=2, max_length=MAX_CLASSES)
+    examples: str
+    wheel: str | None = None
+    features: list[str] = Field(default_factory=list)
+    channels: list[str] = Field(default_factory=list)
+    window: int | None = Field(default=None, ge=1, strict=True)
+    period_s: Positive | None = None
+    layout: Literal["samples first", "channels first"] | None = None
 
 
 class LatencyTable(Table):
@@ -117,6 +150,8 @@ class MissionHead(Table):
     max_age_s: Size | None = None
     modes: str | None = None
     latency: LatencyTable = LatencyTable()
+    channels: list[str] = Field(default_factory=list, max_length=MAX_SIGNALS)
+    monitor: dict[str, MonitorTable] = Field(default_factory=dict)
 
 
 class MissionFile(MissionHead):

@@ -1,19 +1,21 @@
 """Reads what missions of every kind have: their timing and mode logic, beside their own tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from safehold_offline.model.mission import Latency, Mission
 from safehold_offline.model.modes import FlightModes
+from safehold_offline.read.expression import require_name
 from safehold_offline.read.mission_file import MissionHead
-from safehold_offline.read.modes import default_flight_modes, read_flight_modes
+from safehold_offline.read.modes import default_modes, read_flight_modes
 from safehold_offline.read.sources import Source
 from safehold_offline.read.system import SystemFile
 from safehold_runtime.errors import InputError
 
 if TYPE_CHECKING:
+    from safehold_offline.read.monitors import MonitorFiles
     from safehold_offline.read.policy import PolicyFile
 
 MAX_PERIOD_S = 3600
@@ -30,6 +32,7 @@ class MissionFiles:
     wheel_models: tuple[Source | None, ...]  # one a wheel
     policy: "PolicyFile | None"
     plants: tuple[tuple[SystemFile, str | None], ...]  # by loop, with its `period_constant`
+    monitors: "tuple[MonitorFiles, ...]" = ()
 
 
 def read_timing(path: Path, file: MissionHead) -> tuple[int, int, Latency]:
@@ -57,8 +60,27 @@ def read_timing(path: Path, file: MissionHead) -> tuple[int, int, Latency]:
 
 
 def read_mode_logic(
-    source: Source, file: MissionHead, wheels: list[str]
+    source: Source, file: MissionHead, wheels: list[str], *, controls: bool = True
 ) -> tuple[FlightModes, Path]:
-    if file.modes is None:
-        return default_flight_modes(wheels), source.path
-    return read_flight_modes(own := source.beside(file.modes), wheels), own.path
+    for name, table in file.monitor.items():
+        require_name(source.path, name, f"monitor.{name}")
+        for label in table.classes:
+            require_name(source.path, label, f"monitor.{name}.classes")
+        if name in wheels or len(set(table.classes)) < len(table.classes):
+            problem = "is a wheel's name too" if name in wheels else "has a class twice"
+            raise InputError(source.path, problem, "Rename one.", f"monitor.{name}")
+    monitors = {name: tuple(table.classes) for name, table in file.monitor.items()}
+    default = default_modes(controls=controls)
+    own = default if file.modes is None else source.beside(file.modes)
+    modes = read_flight_modes(own, wheels, monitors, controls=controls)
+    return modes, source.path if own is default else own.path
+
+
+def monitored(files: MissionFiles, source: Source, file: MissionHead) -> MissionFiles:
+    """With the user's own classifiers."""
+    if not (file.monitor or file.channels):
+        return files
+    from safehold_offline.read.monitors import with_monitors
+
+    mission, monitors = with_monitors(files.mission, source, file)
+    return replace(files, mission=mission, monitors=monitors)

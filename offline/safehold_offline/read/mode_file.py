@@ -78,6 +78,7 @@ Expression = Annotated[str, BeforeValidator(lambda one: str(one) if isinstance(o
 
 class Board(Table):
     wheels: Names = ()
+    monitors: dict[Name, Names] = Field(default_factory=dict)
 
 
 class Flag(Table):

@@ -1,6 +1,6 @@
 """Reads a mission's mode file, whose inputs are the board's signals."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from safehold_offline.model.circuits import Field
@@ -16,19 +16,30 @@ from safehold_runtime.signals import signal_widths
 
 _NONE = "none"
 _ANOMALIES = (_NONE, "A", "B", "C", "D")
-_BOARD_OUTPUTS = ("armed", "network", "fallback")
+BOARD_OUTPUTS = ("armed", "network", "fallback")
+Classes = Mapping[str, tuple[str, ...]]  # by monitor
 
 
-def read_flight_modes(source: Source, wheels: Sequence[str]) -> FlightModes:
-    return for_flight(source, read_toml(source, ModeFile), wheels)
+def read_flight_modes(
+    source: Source,
+    wheels: Sequence[str],
+    monitors: Mapping[str, tuple[str, ...]] = {},
+    *,
+    controls: bool = True,
+) -> FlightModes:
+    return for_flight(source, read_toml(source, ModeFile), wheels, monitors, controls=controls)
 
 
-def default_flight_modes(wheels: Sequence[str]) -> FlightModes:
+def default_modes(*, controls: bool = True) -> Source:
     """For a mission with no mode file: the network drives whenever the guard and ground allow."""
-    return read_flight_modes(Source.at(Path(__file__).with_name("default_modes.toml")), wheels)
+    return Source.at(
+        Path(__file__).with_name(f"{'default' if controls else 'watching'}_modes.toml")
+    )
 
 
-def for_flight(source: Source, file: ModeFile, wheels: Sequence[str]) -> FlightModes:
+def for_flight(
+    source: Source, file: ModeFile, wheels: Sequence[str], monitors: Classes, *, controls: bool
+) -> FlightModes:
     if file.inputs:
         problem = "a mission's mode logic reads only the board's signals"
         raise InputError(source.path, problem, "Remove this table.", "inputs")
@@ -36,16 +47,28 @@ def for_flight(source: Source, file: ModeFile, wheels: Sequence[str]) -> FlightM
         if wheel not in wheels:
             problem = f"the mission has no wheel {wheel!r}"
             raise InputError(source.path, problem, suggest(wheel, list(wheels)), "board.wheels")
-    for name in _BOARD_OUTPUTS:
+    for name, classes in file.board.monitors.items() if file.board else ():
+        if monitors.get(name) != classes:
+            problem, remedy = (
+                f"the mission has no monitor {name!r} with these classes",
+                "Make them agree.",
+            )
+            raise InputError(source.path, problem, remedy, "board.monitors")
+    if not controls:
+        file = file.model_copy(
+            update={"outputs": dict.fromkeys(BOARD_OUTPUTS, "false") | file.outputs}
+        )
+    for name in BOARD_OUTPUTS:
         if name not in file.outputs:
-            remedy = f"The board reads {', '.join(_BOARD_OUTPUTS)}: define all three."
+            remedy = f"The board reads {', '.join(BOARD_OUTPUTS)}: define all three."
             raise InputError(source.path, "this is missing", remedy, f"outputs.{name}")
 
     commands = commands_of(source, file)
     enums = {"command": commands} | {f"{wheel}_anomaly": _ANOMALIES for wheel in wheels}
+    enums |= {f"{name}_class": classes for name, classes in monitors.items()}
     inputs = side_by_side(
         (name, width, enums.get(name, FLAG if width == 1 else range(2**width)))
-        for name, width in signal_widths(wheels).items()
+        for name, width in signal_widths(wheels, list(monitors)).items()
     )
     design = Compiler(file, inputs, source.path).design()
     latches = {field.name: field.bits for field in design.legend.state}
@@ -59,7 +82,7 @@ def for_flight(source: Source, file: ModeFile, wheels: Sequence[str]) -> FlightM
         command_names=commands,
         property_names=tuple(file.properties),
     )
-    return FlightModes(logic, design)
+    return FlightModes(logic, design, controls)
 
 
 def commands_of(source: Source, file: ModeFile) -> tuple[str, ...]:

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PlainValidator, StrictBool, TypeAdapter, ValidationError
 
-from safehold_offline.read.fields import Exact, Formula, Size
-from safehold_offline.read.mission_file import MissionHead, PolicyTable
+from safehold_offline.read.fields import Exact, Formula, Positive, Size
+from safehold_offline.read.mission_file import MissionHead, Monitored, PolicyTable
 from safehold_offline.read.toml import Table
 
 MAX_SPACECRAFT_WHEELS = 8
@@ -42,32 +42,19 @@ def _matrix(given: object) -> tuple[tuple[Fraction, ...], ...]:
     return tuple(tuple(x * (row == n) for n, x in enumerate(moments)) for row in range(3))
 
 
-def _above_zero(given: object) -> Fraction:
-    try:
-        (number,) = _NUMBERS.validate_python([given])
-    except ValidationError as error:
-        raise ValueError("this must be a number from 1e-30 to 1e30, with no quotes") from error
-    if number <= 0:
-        raise ValueError("this must be above 0")
-    return number
-
-
 Vector = Annotated[tuple[Fraction, ...], PlainValidator(_vector)]
 Axis = Annotated[tuple[Fraction, ...], PlainValidator(_axis)]
-Positive = Annotated[Fraction, PlainValidator(_above_zero)]
 
 
-class WheelFigures(Table):
+class WheelFigures(Monitored):
     """Each wheel's own table fills in, or overrides, those of all wheels."""
 
-    inertia_kg_m2: Positive | None = None
     max_torque_mNm: Positive | None = None
     max_speed_rad_s: Positive | None = None
     torque_error_mNm: Size | None = None
     speed_error_rad_s: Size | None = None
     alignment_error_deg: Size = Fraction(0)
     viscous_friction_mNm_s_rad: Size = Fraction(0)
-    model: str | None = None
 
 
 class OwnWheelTable(WheelFigures):

@@ -9,11 +9,11 @@ from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.mission import Group, Mission
 from safehold_offline.model.spacecraft import MILLI, Spacecraft
-from safehold_offline.read.mission_head import MissionFiles, read_mode_logic, read_timing
+from safehold_offline.read.mission_head import MissionFiles, monitored, read_mode_logic, read_timing
 from safehold_offline.read.policy import read_policy
 from safehold_offline.read.sources import Source
 from safehold_offline.read.spacecraft import read_spacecraft
-from safehold_offline.read.spacecraft_file import SpacecraftFile
+from safehold_offline.read.spacecraft_file import SpacecraftFile, WheelFigures
 from safehold_offline.read.spacecraft_policy import policy_graph
 from safehold_offline.read.toml import validated
 from safehold_runtime.errors import InputError
@@ -32,8 +32,8 @@ def read_spacecraft_mission(source: Source, content: dict[str, Any]) -> MissionF
         raise InputError(path, "has too many values", f"Give {MAX_SIGNALS - 3}.", "policy.action")
     policy = read_policy(source, file.policy)
     modes, modes_path = read_mode_logic(source, file, list(file.wheel))
-    named = (own.model or file.spacecraft.wheels.model for own in file.wheel.values())
-    models = tuple(source.beside(name) if name else None for name in named)
+    tables = [_monitor_table(file, own) for own in file.wheel.values()]
+    models = tuple(source.beside(table.model) if table.model else None for table in tables)
     signals = tuple(Signal(f"motor_{wheel.name}", "mNm") for wheel in craft.wheels)
     mission = Mission(
         name=file.name,
@@ -41,7 +41,7 @@ def read_spacecraft_mission(source: Source, content: dict[str, Any]) -> MissionF
         period_us=period_us,
         max_age_us=max_age_us,
         loops=(),
-        wheels=tuple(_flown(source, file, craft, *pair) for pair in enumerate(models)),
+        wheels=tuple(_flown(source, file, craft, *pair) for pair in enumerate(tables)),
         actuators=Actuators(signals, None, np.zeros(len(signals), np.float32)),
         actuator_limits=Box.about_zero(wheel.max_torque / MILLI for wheel in craft.wheels),
         applied=_reaction(craft),
@@ -58,11 +58,19 @@ def read_spacecraft_mission(source: Source, content: dict[str, Any]) -> MissionF
         mission = as_hold(mission, craft, source, policy, file.policy)
     else:
         mission = replace(mission, policy=policy_graph(policy, craft, file.policy.torque_mNm))
-    return MissionFiles(mission, modes, modes_path, (), models, policy, ())
+    return monitored(MissionFiles(mission, modes, modes_path, (), models, policy, ()), source, file)
+
+
+def _monitor_table(file: SpacecraftFile, own: WheelFigures) -> WheelFigures:
+    """A torque constant for all wheels is only for those that read a current."""
+    shared, changes = file.spacecraft.wheels, {x: getattr(own, x) for x in own.model_fields_set}
+    if changes.get("reading", "current") != "current":
+        changes.setdefault("torque_constant_mNm_A", None)
+    return shared.model_copy(update=changes)
 
 
 def _flown(
-    source: Source, file: SpacecraftFile, craft: Spacecraft, index: int, model: Source | None
+    source: Source, file: SpacecraftFile, craft: Spacecraft, index: int, table: WheelFigures
 ) -> Wheel:
     """A slew guard keeps each wheel below its limit, so only a reading beyond that is a breach.
 
@@ -71,11 +79,12 @@ def _flown(
     wheel = craft.wheels[index]
     most = craft.cutoff_speeds[index] if craft.hold else wheel.max_speed + wheel.speed_error
     limit = np.nextafter(np.float32(float(most)), np.float32(np.inf))
-    if model is None:
-        return Wheel(wheel.name, float(limit), 1, None)
-    from safehold_offline.read.mission_wheels import read_model
+    flown = Wheel(wheel.name, float(limit), 1, None)
+    if not (table.model or table.torque_constant_mNm_A or table.reading != "friction"):
+        return flown
+    from safehold_offline.read.mission_wheels import with_monitor
 
-    return Wheel(wheel.name, float(limit), 1, read_model(source.path, file, wheel.name, model))
+    return with_monitor(flown, source, file, table)
 
 
 def _reaction(craft: Spacecraft) -> Graph:

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import zlib
+from dataclasses import replace
 from decimal import Decimal
 from typing import Literal
 
@@ -39,7 +40,7 @@ class _ModelFile(Table):
 
 def _open(source: Source) -> tuple[Source, _ModelFile]:
     """A model is named by its folder, or by the `model.toml` in it."""
-    inner = Source(posixpath.join(source.name, MODEL_FILE), source.folder, source.kept)
+    inner = replace(source, name=posixpath.join(source.name, MODEL_FILE))
     if inner.name in source.kept or (source.folder and os.path.isdir(source.path)):  # noqa: PTH112
         source = inner
     return source, read_toml(source, _ModelFile)

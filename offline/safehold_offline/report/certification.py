@@ -30,6 +30,7 @@ class Outcome:
     tried: bool = True  # or else another claim failed first
     margin: float | None = None  # see `estimate_margin`
     room: str = ""  # what the checker knows of the margin
+    note: str = ""  # the search's own, which nothing checks
 
 
 class FoundGuard(NamedTuple):

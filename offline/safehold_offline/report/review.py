@@ -18,6 +18,7 @@ _TITLES = {
     "regions": "The wheel classifier's regions",
     "probability": "Probabilities",
     "arrival": "Arrival and recovery",
+    "monitors": "Your classifiers' regions",
     "slew": "The slew guard",
     "hold": "From the loops to the described spacecraft",
 }

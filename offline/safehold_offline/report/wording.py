@@ -39,10 +39,10 @@ def sampled(result: Certification) -> list[str]:
             "That the policy is the one that was trained: it gives the recorded action in all "
             f"{result.recorded_pairs} recorded pairs."
         )
-    if any(wheel.model for wheel in mission.wheels):
+    if mission.classifiers or any(wheel.model for wheel in mission.wheels):
         said.append(
-            "That a wheel's diagnosis is right. A region says that the verdict is stable and its "
-            "input familiar; accuracy is measured only on series. Neither guarantee rests on it."
+            "That a diagnosis is right. A region says that the verdict is stable and its "
+            "input familiar; accuracy is measured only on series. No guarantee rests on it."
         )
     return [*said, "Every flight on the bench. Its results have a page of their own."]
 
@@ -65,6 +65,11 @@ def fine_limits(result: Certification) -> list[str]:
 
 
 def findings(result: Certification) -> list[str]:
+    if not result.mission.controls:
+        return [
+            "A verdict that the board marks as certified lies in a region, all of which is proved "
+            "to get that verdict."
+        ] * (result.verdict_on("regions") is Word.PROVED)
     if result.hold:
         return list(hold.findings(result.hold))
     if result.slew:
@@ -78,7 +83,9 @@ def _arrivals(result: Certification) -> list[Outcome]:
 
 def not_covered(result: Certification) -> list[str]:
     mission = result.mission
-    if mission.holds:
+    if not mission.controls:
+        said = ["Whether a verdict is the right diagnosis, and whatever is done about it."]
+    elif mission.holds:
         said = hold.not_covered(fine=result.verdict_on("fine") is Word.PROVED)
     elif mission.spacecraft:
         said = spacecraft.not_covered(mission.spacecraft, result.slew)
@@ -120,7 +127,7 @@ def assumptions(result: Certification) -> list[Assumption]:
     elif craft:
         shared = spacecraft.assumptions(craft, result.slew)
     else:
-        shared = _shared_assumptions(result.mission)
+        shared = _shared_assumptions(result.mission) if result.mission.loops else []
     return [*shared, _BOARD, *dict.fromkeys(own)]
 
 

@@ -60,7 +60,7 @@ def attack(obligation: Obligation, seed: int, count: int = 8) -> Reals:
             depth, direction = _depth(obligation, values[-1])
             better = depth > best_depth
             best[better], best_depth[better] = points[better], depth[better]
-            slope = np.sign(np.nan_to_num(_gradient(graph, values, direction)))
+            slope = np.sign(np.nan_to_num(input_gradient(graph, values, direction)))
             points = np.clip(points + step * (upper - lower) * slope, lower, upper)
     return best[np.argsort(-best_depth, kind="stable")[:count]]
 
@@ -83,7 +83,8 @@ def _depth(obligation: Obligation, outputs: Reals) -> tuple[Reals, Reals]:
     return depth, direction
 
 
-def _gradient(graph: Graph, values: list[Reals], direction: Reals) -> Reals:
+def input_gradient(graph: Graph, values: list[Reals], direction: Reals) -> Reals:
+    """Of `direction @ outputs`, for each row. `values` are from `node_values`."""
     gradients = [np.zeros(value.shape) for value in values[:-1]] + [direction]
     for index in range(len(graph.nodes) - 1, 0, -1):
         node, gradient = graph.nodes[index], gradients[index]

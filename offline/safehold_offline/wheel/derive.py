@@ -1,18 +1,29 @@
 """Friction that was not recorded: from motor torque and inertia, or from a coast-down."""
 
+from dataclasses import dataclass
+from typing import TypeVar
+
 import numpy as np
+from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
 from safehold_offline.model.obligation import Flags, Reals
 from safehold_offline.wheel.telemetry.channels import Channel
+from safehold_runtime.monitoring import derived_friction
+from safehold_runtime.wheel import friction_factors
 
 _MILLI = 1000.0
 _NEAR = 1.5  # periods; samples further apart have a gap between them
 _LEAP = 4.0  # times the usual friction
+_EVEN = 1e-4  # of a period: times that stray less are taken to be only rounded
+_NOISE_BEFORE = 6  # noise in speed roughens a one-sided difference so much more than a centred one
+_CLEARLY = 1.3
 _COAST_BLOCKS = (120, 60, 30, 20)
 _COAST_SCATTER = 0.25  # between neighbouring blocks, as a share of the mean deceleration
 _COAST_MARGIN = 0.03  # of the fall
 _COAST_END = 0.1  # of the first speed
+
+_Float = TypeVar("_Float", np.float32, np.float64)
 
 
 def usual_step(time_s: Reals) -> float:
@@ -37,30 +48,70 @@ def values_at(channel: Channel, time_s: Reals) -> Reals:
     return np.where(near | (times[after] == time_s), values, np.nan)
 
 
-def from_motor(time_s: Reals, speed: Reals, motor_mNm: Reals, inertia: float) -> tuple[Reals, str]:
-    """Motor torque less inertia times acceleration, and how the two were aligned.
+@dataclass(frozen=True)
+class Drive:
+    """What a motor was given: currents in A with their torque constant, or torques in mNm."""
 
-    A torque may be the one that acts until the next sample, since the last one, or at that moment.
-    The wrong choice leaves a spike at each change of torque, so the smoothest result is taken.
+    time_s: Reals
+    speed_rad_s: Reals
+    readings: Reals
+    mNm_per_reading: float
+    inertia_kg_m2: float
+
+
+def from_motor(drive: Drive, timing: str | None, period_s: float | None) -> tuple[Reals, str]:
+    """Motor torque less inertia times acceleration, and when each torque was taken to act.
+
+    Where `period_s` is several samples, each friction is the mean over that long before it.
     """
-    steps = np.diff(time_s)
-    slopes = np.diff(np.where(_glitches(speed, 0.9), np.nan, speed)) / steps
-    slopes[steps > _NEAR * usual_step(time_s)] = np.nan
+    steps, step_s = np.diff(drive.time_s), usual_step(drive.time_s)
+    slopes = np.diff(np.where(_glitches(drive.speed_rad_s, 0.9), np.nan, drive.speed_rad_s)) / steps
+    slopes[steps > _NEAR * step_s] = np.nan
     after, before = np.append(slopes, np.nan), np.insert(slopes, 0, np.nan)
     choices = {"around": (after + before) / 2, "after": after, "before": before}
-    frictions = {name: motor_mNm - _MILLI * inertia * one for name, one in choices.items()}
+    motor_mNm = drive.mNm_per_reading * drive.readings
+    frictions = {x: motor_mNm - _MILLI * drive.inertia_kg_m2 * choices[x] for x in choices}
+    timing, every = timing or _likeliest(frictions), max(1, round((period_s or step_s) / step_s))
+    if timing == "before":
+        return _as_on_board(drive, step_s, every), timing
+    return _totals(frictions[timing], every) / every, timing
+
+
+def _likeliest(frictions: dict[str, Reals]) -> str:
+    """The wrong timing leaves a spike at each change of torque. A board's stands until one does."""
     # A leap in speed that no motor torque explains has a spike whichever way it is aligned.
     rest = np.fmin(np.abs(frictions["after"][:-1]), np.abs(frictions["before"][1:]))
     usual = np.nanquantile(rest, 0.9) if np.isfinite(rest).any() else np.inf
     leaps = rest > _LEAP * usual
     sound = ~(np.append(leaps, False) | np.insert(leaps, 0, False))
+    changes = {name: np.diff(np.where(sound, one, np.nan)) for name, one in frictions.items()}
+    rough = {name: np.square(one[np.isfinite(one)]).sum() for name, one in changes.items()}
+    if rough["before"] <= _CLEARLY * min(rough["after"], _NOISE_BEFORE * rough["around"]):
+        return "before"
+    return min(("around", "after"), key=rough.__getitem__)
 
-    def roughness(name: str) -> float:
-        changes = np.diff(np.where(sound, frictions[name], np.nan))
-        return float(np.square(changes[np.isfinite(changes)]).sum())
 
-    best = min(frictions, key=roughness)
-    return frictions[best], best
+def _as_on_board(drive: Drive, step_s: float, every: int) -> Reals:
+    """With the board's bits, where the samples are as even as a board's."""
+    time_s, speed = drive.time_s, drive.speed_rad_s.astype(np.float32)
+    friction = np.full(len(time_s), np.nan)
+    if len(time_s) > every:
+        gain, inertia = friction_factors(every, step_s, drive.inertia_kg_m2, drive.mNm_per_reading)
+        stretches = (time_s[every:] - time_s[:-every]) / (every * step_s)
+        inertias = np.where(np.abs(stretches - 1) < _EVEN, inertia, inertia / stretches)
+        totals = _totals(drive.readings.astype(np.float32), every)[every:]
+        friction[every:] = derived_friction(gain, inertias, totals, speed[every:], speed[:-every])
+    gaps = np.diff(time_s, prepend=time_s[:1]) > _NEAR * step_s
+    friction[_totals(gaps.astype(float), every) > 0] = np.nan
+    return friction
+
+
+def _totals(values: NDArray[_Float], count: int) -> NDArray[_Float]:
+    """Of each value and those before it, added oldest first as a board does."""
+    totals = np.full_like(values, np.nan)
+    if (length := len(values) - count + 1) > 0:
+        totals[count - 1 :] = sum(values[n : n + length] for n in range(count))
+    return totals
 
 
 def _glitches(speed: Reals, quantile: float) -> Flags:

@@ -1,6 +1,6 @@
 """Decides, for many envelopes at once, whether all their histograms keep a class."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -71,6 +71,12 @@ def decide_envelopes(
     totals = envelopes.totals[:, : 2 * with_total]
     lower: Reals = np.hstack((envelopes.lower.astype(float), totals))
     upper: Reals = np.hstack((envelopes.upper.astype(float), totals))
+    # A user's classifier takes inputs of any size.
+    ends = (
+        np.minimum(obligation.lower, lower.min(axis=0)),
+        np.maximum(obligation.upper, upper.max(axis=0)),
+    )
+    obligation = replace(obligation, lower=ends[0], upper=ends[1])
     outcome = prove_on_boxes(obligation, lower, upper, refute, deadline)
     if outcome.proof:
         check_forest(obligation, lower[outcome.proved], upper[outcome.proved], outcome.proof)

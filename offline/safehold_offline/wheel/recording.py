@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from safehold_offline.model.obligation import Flags, Reals
-from safehold_offline.wheel.derive import from_coast_down, from_motor, usual_step, values_at
+from safehold_offline.wheel.derive import Drive, from_coast_down, from_motor, usual_step, values_at
 from safehold_offline.wheel.series import Series
 from safehold_offline.wheel.signs import require_signed_motor, signed_friction
 from safehold_offline.wheel.telemetry.channels import Channel, Channels, read_channels
@@ -42,6 +42,7 @@ class Recording:
     clock: str = "seconds"  # as in `Channels`
     notes: tuple[str, ...] = ()  # what was done to the samples
     steady: bool = False  # as in `Channels`
+    origin_s: float | None = None  # where windows are counted from, if not the first sample
 
     def stamp(self, time_s: float) -> str | float:
         """A time as the file gave it: a date, or a number."""
@@ -60,7 +61,7 @@ class Recording:
         for own, its_rows in zip(np.split(slots, edges), np.split(rows, edges), strict=True):
             if len(own):
                 first = own[0] // length * length
-                yield self.time_s[0] + first * period_s, *self._spread(own - first, its_rows)
+                yield self._origin_s + first * period_s, *self._spread(own - first, its_rows)
 
     def series(self, period_s: float, label: str) -> Series:
         """All of it. Gaps longer than all the samples together are cut to that length."""
@@ -71,9 +72,13 @@ class Recording:
             raise InputError(self.name, problem, "Split it, or use a longer period.")
         return Series(*self._spread(slots, rows), label)
 
+    @property
+    def _origin_s(self) -> float:
+        return float(self.time_s[:1].sum()) if self.origin_s is None else self.origin_s
+
     def _slots(self, period_s: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The periods that have a sample, and the row of each one's nearest."""
-        places = ((self.time_s - self.time_s[:1]) / period_s).clip(max=2.0**62)
+        places = ((self.time_s - self._origin_s) / period_s).clip(max=2.0**62)
         slots = np.rint(places).astype(np.int64)
         if (slots[1:] > slots[:-1]).all():
             return slots, np.arange(len(slots))
@@ -93,14 +98,20 @@ class _Motor:
 
     inertia_kg_m2: float | None
     torque_constant_mNm_A: float | None
+    timing: str | None
+    period_s: float | None  # of the monitor
 
 
 def read_recording(
-    paths: Sequence[Path], reading: Reading = AS_WRITTEN, needs_clock: bool = True, name: str = ""
+    paths: Sequence[Path],
+    reading: Reading = AS_WRITTEN,
+    needs_clock: bool = True,
+    name: str = "",
+    monitor_period_s: float | None = None,
 ) -> Recording:
     """One wheel's telemetry, from one file or from a file for each channel."""
     name = name or "+".join(map(str, paths))
-    motor = _motor(reading)
+    motor = _motor(reading, monitor_period_s)
     timed = reading.coast_down or (motor.inertia_kg_m2 is not None and not reading.steady_state)
     channels = read_channels(paths, reading, needs_clock or timed)
     _require_derivable(name, channels, motor, reading)
@@ -123,15 +134,18 @@ def read_recording(
     if len(paths) > 1 and not keep.any():
         raise InputError(name, "speed and torque have no times in common", "Check the time zones.")
     period_s = usual_step(time_s)
+    # A board counts its first sample too, though it can derive no friction from that alone.
+    derived = len(time_s) and channels.torque and channels.source is not FRICTION
+    origin_s = float(time_s[0]) if derived else None
     if not keep.all():
         time_s, speed32, friction32 = time_s[keep], speed32[keep], friction32[keep]
     steady = channels.steady or reading.steady_state
     return Recording(
-        name, time_s, speed32, friction32, period_s, channels.clock, tuple(notes), steady
+        name, time_s, speed32, friction32, period_s, channels.clock, tuple(notes), steady, origin_s
     )
 
 
-def _motor(reading: Reading) -> _Motor:
+def _motor(reading: Reading, period_s: float | None) -> _Motor:
     columns = reading.friction, reading.motor_torque, reading.motor_current
     if reading.coast_down and (any(columns) or reading.steady_state):
         raise InputError("--coast-down", "uses no torque column", "Drop one of the options.")
@@ -142,6 +156,8 @@ def _motor(reading: Reading) -> _Motor:
     return _Motor(
         quantity(inertia, Kind.INERTIA, "--inertia") if inertia else None,
         quantity(constant, Kind.TORQUE_CONSTANT, "--torque-constant") if constant else None,
+        reading.torque_timing,
+        period_s,
     )
 
 
@@ -188,16 +204,10 @@ def _samples(
         speed, friction, signs = signed_friction(name, speed, constant * recorded)
         return time_s, speed, friction, notes + signs
     require_signed_motor(name, source.name, time_s, speed, constant * recorded, inertia)
-    friction, side = _derived(time_s, speed, recorded, constant, inertia)
+    drive = Drive(time_s, speed, recorded, constant, inertia)
+    friction, side = from_motor(drive, motor.timing, motor.period_s)
     notes.append(f"friction is motor torque less inertia times the acceleration {side} it")
     return time_s, speed, friction, notes
-
-
-def _derived(
-    time_s: Reals, speed: Reals, drive: Reals, mNm_per_unit: float, inertia: float
-) -> tuple[Reals, str]:
-    """`drive` is a current in A with its torque constant, or else a torque in mNm with 1."""
-    return from_motor(time_s, speed, mNm_per_unit * drive, inertia)
 
 
 def _changes(channel: Channel) -> Channel:
@@ -235,7 +245,7 @@ def read_series(
 ) -> tuple[list[Series], float]:
     """The series in order, and their period: by default, that of the typical file."""
     logging.getLogger("safehold").info("Reading %d series", len(files))
-    recordings = [read_recording(one.paths, reading) for one in files]
+    recordings = [read_recording(one.paths, reading, monitor_period_s=period_s) for one in files]
     _log_notes(recordings)
     if period_s is None:
         period_s = float(

@@ -16,9 +16,9 @@ import scipy
 from safehold_offline.check.claims.regions import (
     Region,
     check_region,
-    region_obligation,
     region_parts,
 )
+from safehold_offline.check.network.regions import region_obligation
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.obligation import Reals, SplitProof

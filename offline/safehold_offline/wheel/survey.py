@@ -25,6 +25,7 @@ def survey(
     *,
     labelled: bool,
     needs_clock: bool = True,
+    period_s: float | None = None,
 ) -> list[Analysis]:
     """`plot` is an image for one recording, or else a folder. Nothing is written until the end."""
     inputs = [paths_of(name) for name in names]
@@ -33,7 +34,7 @@ def survey(
     analyses, files = [], {}
     for number, (name, paths) in enumerate(zip(names, inputs, strict=True)):
         try:
-            recording = read_recording(paths, reading, needs_clock, name)
+            recording = read_recording(paths, reading, needs_clock, name, period_s)
             analysis = analyse(recording)
         except NoTorqueError as error:
             reason = f"{error.problem}, so friction cannot be observed"

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 from safehold_offline.wheel.analysis import Analysis, Answer, Stretch, shortest
 from safehold_offline.wheel.spreadsheet import to_csv
+from safehold_runtime.classifier import FEATURES, feature_vector
 from safehold_runtime.console import printable
 
 _COUNTS = ("samples", "glitches", "jumps")
 _FIT = ("dry_mNm", "dry_error_mNm", "viscous_mNm_s_rad", "viscous_error_mNm_s_rad", "noise_mNm")
 _FIT_COLUMNS = {name.replace("s_rad", "s_per_rad"): name for name in _FIT}  # and their features
+# The other features that a user's own classifier may read.
+_LAST = tuple(name for name in FEATURES if name not in (*_COUNTS, *_FIT_COLUMNS))
 
 
 def headline(analysis: Analysis) -> str:
@@ -51,12 +54,17 @@ def trend_csv(analyses: Sequence[Analysis]) -> bytes:
     """One row for each window of each recording."""
     rows: list[dict[str, object]] = []
     for one in analyses:
-        own = [_row(window, one.labelled) for window in one.windows]
+        own = [_row(window, one.labelled) | _last_columns(window) for window in one.windows]
         rows += ({"file": one.name, **row} for row in own or [_whole(one.answer)])
     verdict_columns = ("label", "certified") if analyses[0].labelled else ()
     return to_csv(
-        ("file", "start", "end", *_COUNTS, *_FIT_COLUMNS, *verdict_columns, "reason"), rows
+        ("file", "start", "end", *_COUNTS, *_FIT_COLUMNS, *verdict_columns, "reason", *_LAST), rows
     )
+
+
+def _last_columns(window: Stretch) -> dict[str, object]:
+    values = dict(zip(FEATURES, feature_vector(window.features), strict=True))
+    return {name: shortest(values[name]) for name in _LAST}
 
 
 def _whole(answer: Answer) -> dict[str, object]:

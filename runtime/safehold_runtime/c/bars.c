@@ -165,7 +165,7 @@ static void note_verdicts(const sh_plan *plan, sh_kept *kept, const uint8_t *sta
                           uint32_t count) {
     kept->wheels = 0;
     for (uint32_t i = 0; i < SH_KEPT_VERDICTS; i++) {
-        const bool anomaly = i < count && (statuses[i] & SH_STATUS_ANOMALY) != 0;
+        const bool anomaly = i < count && (statuses[i] & SH_CLASS_BITS) != 0;
         kept->verdicts[i] = anomaly ? statuses[i] : 0;
         kept->wheels = anomaly ? plan->wheel_names : kept->wheels;
     }
@@ -174,13 +174,15 @@ static void note_verdicts(const sh_plan *plan, sh_kept *kept, const uint8_t *sta
 
 /* Any of this plan's wheels may be the worn one. A plan with none passes the verdict on. */
 static void spread_worst_verdict(const sh_plan *plan, sh_kept *kept) {
-    uint8_t worst = kept->verdicts[0];
-    for (uint32_t i = 1; i < SH_KEPT_VERDICTS; i++) {
-        const uint8_t other = kept->verdicts[i];
-        worst = (other & SH_STATUS_URGENCY) > (worst & SH_STATUS_URGENCY) ? other : worst;
+    uint8_t worst = 0;
+    for (uint32_t i = 0; i < SH_KEPT_VERDICTS; i++) {
+        const uint8_t other = kept->verdicts[i] & SH_OWN_CLASS ? 0 : kept->verdicts[i];
+        const bool worse = (other & SH_STATUS_URGENCY) > (worst & SH_STATUS_URGENCY);
+        worst = i == 0 || worse ? other : worst;
     }
     memset(kept->verdicts, worst, sizeof kept->verdicts);
-    note_verdicts(plan, kept, kept->verdicts, sh_larger(plan->wheel_count, 1));
+    note_verdicts(plan, kept, kept->verdicts,
+                  sh_larger(plan->wheel_count, plan->classifier_count == 0));
 }
 
 static lasting lasting_in(const sh_kept *kept) {
@@ -200,7 +202,7 @@ static uint8_t *put_bits(uint8_t *out, uint32_t bits, uint32_t count) {
 static uint8_t *put_inputs(sh_logic logic, sh_inputs inputs) {
     uint8_t *out = put_bits(logic.values + 1, inputs.tests, TEST_BITS);
     out = put_bits(out, inputs.command, COMMAND_BITS);
-    for (uint32_t i = 0; i < logic.plan->wheel_count; i++) {
+    for (uint32_t i = 0; i < sh_statuses(logic.plan); i++) {
         out = put_bits(out, inputs.verdicts >> i, 1);
         out = put_bits(out, inputs.wheels ? inputs.wheels[i] : 0, STATUS_BITS);
     }
@@ -389,6 +391,6 @@ void sh_step_modes(sh_logic logic, sh_modes *modes, const uint8_t *before, sh_in
         note(plan, kept, own, state, plan->states_bars ? lifted : lifted | ~kept->held);
     }
     if (inputs.verdicts != 0) {
-        note_verdicts(plan, kept, inputs.wheels, plan->wheel_count);
+        note_verdicts(plan, kept, inputs.wheels, sh_statuses(plan));
     }
 }

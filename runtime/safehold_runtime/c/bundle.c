@@ -98,22 +98,137 @@ static uint32_t read_wheel(sh_reader *reader, uint32_t index, sh_wheel *wheel) {
     return index;
 }
 
-static void read_wheels(sh_reader *reader, sh_plan *plan, sh_wheel *room) {
-    const char *names[SH_MAX_WHEELS] = {0};
+static void read_sensing(sh_reader *reader, sh_wheel *wheel) {
+    const uint32_t *words = sh_take_words(reader, 2).items;
+    const float *factors = sh_take_floats(reader, 2).items;
+    if (sh_ok(reader)) {
+        wheel->every = words[0];
+        wheel->reading = words[1];
+        wheel->gain = factors[0];
+        wheel->inertia = factors[1];
+        const bool paced = wheel->every > 0 && wheel->every <= SH_MAX_EVERY;
+        sh_require(reader, paced && wheel->reading <= SH_READING_CURRENT, SH_REFUSAL_BAD_VALUE);
+    }
+}
+
+/* What is known of the wheels and classifiers as they are read. */
+typedef struct {
+    const char *names[SH_MAX_WHEELS];
+    uint32_t modelled;    /* a bit for each wheel */
+    uint32_t last_source; /* the greatest of any window's */
+    bool unknown_feature; /* some classifier reads one past the last */
+} monitored;
+
+static void read_wheels(sh_reader *reader, uint32_t flags, sh_plan *plan, monitored *known,
+                        sh_wheel *room) {
     sh_wheel passing;
     for (uint32_t i = 0; i < plan->wheel_count && sh_ok(reader); i++) {
-        read_name(reader, names, i);
-        const uint32_t owner = read_wheel(reader, i, room ? room + i : &passing);
-        if (room && owner != i) {
-            room[i].model = room[owner].model;
+        sh_wheel *wheel = room ? room + i : &passing;
+        read_name(reader, known->names, i);
+        const uint32_t owner = read_wheel(reader, i, wheel);
+        if (!sh_ok(reader)) {
+            break;
         }
-        plan->monitors = plan->monitors || (room && sh_has_model(&room[i].model));
+        if (room && owner != i) {
+            wheel->model = room[owner].model;
+        }
+        const bool modelled =
+            owner == i ? sh_has_model(&wheel->model) : known->modelled >> owner & 1u;
+        known->modelled |= (uint32_t)modelled << i;
+        wheel->every = 1;
+        plan->wheel_names = sh_mix(plan->wheel_names, sh_key_of(known->names[i]));
     }
+    for (uint32_t i = 0; i < plan->wheel_count && (flags & SH_FLAG_SENSING); i++) {
+        read_sensing(reader, room ? room + i : &passing);
+    }
+    plan->monitors = known->modelled != 0;
     plan->wheels = room;
-    plan->wheel_names = 0;
-    for (uint32_t i = 0; i < plan->wheel_count && sh_ok(reader); i++) {
-        plan->wheel_names = sh_mix(plan->wheel_names, sh_key_of(names[i]));
+}
+
+/* `room` is NULL if the regions are only checked, since they would take much of the stack. */
+static void read_regions(sh_reader *reader, sh_words present, uint32_t inputs, sh_region *room) {
+    for (uint32_t i = 0; i < present.count && sh_ok(reader); i++) {
+        sh_region region = {0};
+        if (present.items[i]) {
+            const uint8_t *start = sh_position(reader);
+            region.box = read_ranges(reader, inputs);
+            region.graph = sh_read_graph(reader, inputs, SH_ANY_COUNT);
+            region.bytes = sh_seal_between(start, sh_ok(reader) ? sh_position(reader) : start);
+        }
+        if (room) {
+            room[i] = region;
+        }
     }
+}
+
+static void read_classifier(sh_reader *reader, sh_plan *plan, monitored *known,
+                            sh_classifier *room) {
+    const sh_texts classes = sh_take_texts(reader, SH_ANY_COUNT);
+    sh_require(reader, classes.count >= 2 && classes.count <= SH_MAX_CLASSES, SH_REFUSAL_BAD_VALUE);
+    require_distinct(reader, classes);
+    const uint32_t *words = sh_take_words(reader, 3).items;
+    const sh_words present = sh_take_words(reader, classes.count);
+    const uint8_t *start = sh_position(reader);
+    const sh_words sources = sh_take_words(reader, SH_ANY_COUNT);
+    if (!sh_ok(reader)) {
+        return;
+    }
+    const uint32_t wheel = words[0];
+    const uint32_t window = words[1];
+    const uint32_t every = words[2];
+    bool sound = window > 0 && every > 0 && every <= SH_MAX_EVERY && sources.count > 0;
+    const char *name = classes.first;
+    for (uint32_t i = 0; i < classes.count; i++, name = sh_next_text(name)) {
+        plan->wheel_names = sh_mix(plan->wheel_names, sh_key_of(name));
+        sound = sound && present.items[i] <= 1;
+    }
+    if (wheel != SH_NO_WHEEL) {
+        sound = sound && window == 1 && every == 1 && wheel < plan->wheel_count &&
+                (known->modelled >> wheel & 1u);
+    }
+    sh_require(reader, sound, SH_REFUSAL_BAD_VALUE);
+    if (!sh_require(reader, (uint64_t)window * sources.count <= SH_MAX_INPUTS,
+                    SH_REFUSAL_TOO_LARGE)) {
+        return;
+    }
+    for (uint32_t i = 0; i < sources.count; i++) {
+        if (wheel == SH_NO_WHEEL) {
+            known->last_source = sh_larger(known->last_source, sources.items[i]);
+        } else {
+            known->unknown_feature = known->unknown_feature || sources.items[i] >= SH_FEATURE_COUNT;
+        }
+    }
+    const sh_graph network = sh_read_graph(reader, window * sources.count, classes.count);
+    if (room && sh_ok(reader)) {
+        room->classes = classes.count;
+        room->wheel = wheel;
+        room->window = window;
+        room->every = every;
+        room->first = plan->window_values;
+        room->sources = sources;
+        room->network = network;
+        room->bytes = sh_seal_between(start, sh_position(reader));
+    }
+    plan->window_values += wheel == SH_NO_WHEEL ? window * sources.count : 0;
+    read_regions(reader, present, window * sources.count, room ? room->regions : NULL);
+}
+
+static void read_classifiers(sh_reader *reader, sh_plan *plan, monitored *known,
+                             sh_classifier *room) {
+    const uint32_t *count = sh_take_words(reader, 1).items;
+    if (sh_ok(reader) && sh_require(reader, *count > 0, SH_REFUSAL_BAD_VALUE) &&
+        sh_require(reader, *count <= SH_MAX_WHEELS - plan->wheel_count, SH_REFUSAL_TOO_LARGE)) {
+        plan->classifier_count = *count;
+    }
+    for (uint32_t i = 0; i < plan->classifier_count && sh_ok(reader); i++) {
+        read_name(reader, known->names, plan->wheel_count + i);
+        if (sh_ok(reader)) {
+            const char *name = known->names[plan->wheel_count + i];
+            plan->wheel_names = sh_mix(plan->wheel_names, sh_key_of(name));
+            read_classifier(reader, plan, known, room ? room + i : NULL);
+        }
+    }
+    plan->classifiers = room;
 }
 
 static void check_latches(sh_reader *reader, const sh_mode_logic *modes) {
@@ -253,6 +368,15 @@ static void read_watch(sh_reader *reader, sh_plan *plan) {
     }
 }
 
+static void read_actuators(sh_reader *reader, sh_plan *plan) {
+    const uint32_t actuators = read_signals(reader);
+    plan->actuators.outputs = actuators;
+    if (plan->loop_count > 0) {
+        plan->actuators = sh_read_graph(reader, plan->commands + plan->wheel_count, actuators);
+    }
+    plan->default_commands = sh_take_floats(reader, actuators).items;
+}
+
 /* Returns the flags. */
 static uint32_t read_header(sh_reader *reader, sh_plan *plan) {
     const uint32_t *header = sh_take_words(reader, HEADER_WORDS).items;
@@ -261,12 +385,14 @@ static uint32_t read_header(sh_reader *reader, sh_plan *plan) {
     }
     const uint32_t flags = header[FLAGS];
     const uint32_t setpoints = flags >> SH_SETPOINT_SHIFT & 0xFFu;
-    const uint32_t actions = flags >> SH_ACTION_SHIFT;
+    const uint32_t actions = flags >> SH_ACTION_SHIFT & 0xFFu;
     sh_require(reader, (flags & ~SH_KNOWN_FLAGS) == 0, SH_REFUSAL_UNKNOWN_FORMAT);
-    const bool shielded =
-        (flags & (SH_FLAG_SHIELD | SH_FLAG_WATCH)) == SH_FLAG_SHIELD && setpoints == 0;
-    const bool controlled = header[LOOP_COUNT] > 0 || shielded;
-    sh_require(reader, header[PERIOD_US] > 0 && controlled, SH_REFUSAL_BAD_VALUE);
+    const bool controls = header[LOOP_COUNT] > 0 || (flags & SH_FLAG_SHIELD);
+    const bool busy = controls || header[WHEEL_COUNT] > 0 || (flags & SH_FLAG_CLASSIFIERS);
+    const bool of_loops = (flags & SH_FLAG_WATCH) || setpoints > 0;
+    const bool of_control = (flags & SH_FLAG_FINE) || actions > 0;
+    const bool fitting = header[LOOP_COUNT] > 0 || (!of_loops && (controls || !of_control));
+    sh_require(reader, header[PERIOD_US] > 0 && busy && fitting, SH_REFUSAL_BAD_VALUE);
     const bool few = header[LOOP_COUNT] <= SH_MAX_LOOPS && header[WHEEL_COUNT] <= SH_MAX_WHEELS &&
                      sh_larger(setpoints, actions) <= SH_MAX_SIGNALS;
     if (sh_require(reader, few, SH_REFUSAL_TOO_LARGE)) {
@@ -295,15 +421,19 @@ void sh_read_plan(sh_reader *reader, sh_plan *plan, void *room) {
     sh_loop *loops = room;
     read_loops(reader, plan, loops);
     plan->every_period[0] = sh_seal_between(start, sh_position(reader));
-    read_wheels(reader, plan, loops ? (void *)(loops + plan->loop_count) : NULL);
-    start = sh_position(reader);
-    const uint32_t actuators = read_signals(reader);
-    plan->actuators.outputs = actuators;
-    if (plan->loop_count > 0) {
-        plan->actuators = sh_read_graph(reader, plan->commands + plan->wheel_count, actuators);
+    monitored known = {0};
+    sh_wheel *wheels = loops ? (void *)(loops + plan->loop_count) : NULL;
+    read_wheels(reader, flags, plan, &known, wheels);
+    plan->channels = flags & SH_FLAG_CHANNELS ? read_signals(reader) : 0;
+    if (flags & SH_FLAG_CLASSIFIERS) {
+        read_classifiers(reader, plan, &known,
+                         wheels ? (void *)(wheels + plan->wheel_count) : NULL);
     }
-    plan->default_commands = sh_take_floats(reader, actuators).items;
-    read_modes(reader, &plan->modes, SH_BOARD_INPUTS + SH_WHEEL_INPUTS * plan->wheel_count);
+    start = sh_position(reader);
+    if (plan->loop_count > 0 || (flags & SH_FLAG_SHIELD)) {
+        read_actuators(reader, plan);
+    }
+    read_modes(reader, &plan->modes, SH_BOARD_INPUTS + SH_WHEEL_INPUTS * sh_statuses(plan));
     plan->invariant = read_invariant(reader, &plan->modes.circuit);
     if (plan->setpoints > 0) {
         sh_require(reader, read_signals(reader) == plan->setpoints, SH_REFUSAL_BAD_VALUE);
@@ -323,6 +453,11 @@ void sh_read_plan(sh_reader *reader, sh_plan *plan, void *room) {
     if (flags & SH_FLAG_WATCH) {
         read_watch(reader, plan);
     }
+    plan->sample_size = plan->channels + (plan->shield.states > 0 ? plan->shield.states
+                                                                  : plan->states + plan->setpoints);
+    const bool sourced =
+        plan->window_values == 0 || known.last_source < plan->sample_size + 2 * plan->wheel_count;
+    sh_require(reader, sourced && !known.unknown_feature, SH_REFUSAL_BAD_VALUE);
     plan->every_period[1] = sh_seal_between(start, sh_position(reader));
     sh_finish_payload(reader);
 }

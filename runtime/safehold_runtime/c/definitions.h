@@ -25,15 +25,24 @@
 #define SH_FLAG_TESTS_COMMAND 4u
 #define SH_SETPOINT_SHIFT 8u
 #define SH_ACTION_SHIFT 16u
-#define SH_KNOWN_FLAGS 16777023u
+#define SH_KNOWN_FLAGS 33554431u
 #define SH_FLAG_BARS 8u
 #define SH_LIFT_WORDS 8u
 #define SH_FLAG_SHIELD 16u
 #define SH_FLAG_WATCH 32u
+#define SH_FLAG_SENSING 64u
+#define SH_FLAG_CLASSIFIERS 128u
+#define SH_FLAG_CHANNELS 16777216u
 
 #define SH_MAX_BARS 32u
+#define SH_MAX_EVERY 524288u
+
+#define SH_MAX_INPUTS 4096u
+#define SH_NO_WHEEL 4294967295u
+#define SH_FEATURE_COUNT 49u
 
 #define SH_MAX_SIGNALS 32u
+#define SH_MAX_CLASSES 16u
 
 #define SH_NO_MODEL 4294967295u
 
@@ -66,6 +75,8 @@
 #define SH_LEVEL_TEST_FAILED 6144u
 #define SH_TRIP 14336u
 #define SH_DISARMING 16762879u
+#define SH_OWN_CLASS 128u
+#define SH_CLASS_BITS 31u
 
 #define SH_BINS 20u
 #define SH_MAX_SPAN 32u
@@ -82,6 +93,7 @@
 
 #define SH_LOOP_BYTES 384u
 #define SH_WHEEL_BYTES 1792u
+#define SH_CLASSIFIER_BYTES 1280u
 #define SH_CORTEX_SLOT_BYTES 1048576u
 #define SH_CORTEX_STATE_BYTES 12288u
 #define SH_CORTEX_SCRATCH_BYTES 7168u
@@ -223,6 +235,12 @@ typedef enum {
     SH_REASON_OVERFLOW = 7,
     SH_REASON_SPEED_LEAPT = 8,
 } sh_reason;
+
+typedef enum {
+    SH_READING_FRICTION = 0,
+    SH_READING_TORQUE = 1,
+    SH_READING_CURRENT = 2,
+} sh_reading;
 
 typedef struct {
     float period_s;

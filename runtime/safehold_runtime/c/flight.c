@@ -3,23 +3,13 @@
 
 #include "numbers.h"
 
-static bool within(const float *values, sh_ranges ranges, uint32_t count) {
-    bool inside = true;
-    for (uint32_t i = 0; i < count; i++) {
-        inside = inside && ranges.lower[i] <= values[i] && values[i] <= ranges.upper[i];
-    }
-    return inside;
-}
-
 /* Whether there is a fresh sample, one period after the last. */
 static uint32_t admit(sh_flight *flight, const sh_tick *tick) {
     const sh_plan *plan = &flight->loaded.plan;
     const uint64_t last_us = flight->taken_us;
     const bool first = !flight->has_sample;
-    const uint32_t states =
-        plan->shield.states ? plan->shield.states : plan->states + plan->setpoints;
     const uint32_t frictions = tick->wheel_frictions.count;
-    if (tick->states.count != states || tick->wheel_speeds.count != plan->wheel_count ||
+    if (tick->states.count != plan->sample_size || tick->wheel_speeds.count != plan->wheel_count ||
         (frictions != plan->wheel_count && (frictions > 0 || plan->monitors)) ||
         tick->wheels_powered.count != plan->wheel_count) {
         return SH_FINDING_NO_SAMPLE;
@@ -41,7 +31,7 @@ static uint32_t screen(const sh_plan *plan, const sh_tick *tick) {
         return SH_FINDING_SAMPLE_NOT_FINITE;
     }
     for (uint32_t i = 0; i < plan->loop_count; y += plan->loops[i++].states) {
-        if (!within(y, plan->loops[i].sensor_range, plan->loops[i].states)) {
+        if (!sh_within(y, plan->loops[i].sensor_range, plan->loops[i].states)) {
             return SH_FINDING_SAMPLE_OUT_OF_RANGE;
         }
     }
@@ -52,7 +42,7 @@ static uint32_t watch_wheels(const sh_loaded *loaded, const sh_tick *tick) {
     uint32_t findings = 0;
     for (uint32_t i = 0; i < loaded->plan.wheel_count; i++) {
         const sh_wheel *wheel = loaded->plan.wheels + i;
-        sh_watch *watch = loaded->watches + i;
+        sh_watch *watch = loaded->monitoring.watches + i;
         const bool slow = sh_abs(tick->wheel_speeds.items[i]) <= wheel->speed_limit_rad_s;
         watch->too_fast = slow ? 0 : sh_smaller(watch->too_fast, wheel->debounce - 1) + 1;
         findings |= watch->too_fast == wheel->debounce ? SH_FINDING_WHEEL_TOO_FAST : 0u;
@@ -86,7 +76,7 @@ static void test_levels(sh_flight *flight, bool has_last, sh_period *now) {
     now->arm_test = now->entry_test = has_last || !plan->delayed;
     for (uint32_t i = 0; i < plan->loop_count; i++) {
         const sh_loop *loop = plan->loops + i;
-        const bool boxed = within(y, loop->box, loop->measured);
+        const bool boxed = sh_within(y, loop->box, loop->measured);
         sh_copy(values, y, loop->measured);
         const float outer = flight->outer[i] = level(&loop->outer, values);
         /* An evaluation leaves its inputs where they are. */
@@ -241,6 +231,7 @@ static void take_in(sh_flight *flight, sh_tick tick, sh_period *now) {
     const sh_loaded *loaded = &flight->loaded;
     const sh_plan *plan = &loaded->plan;
     now->findings |= watch_wheels(loaded, &tick);
+    tick.states.count -= plan->channels;
     if (plan->shield.states > 0) {
         const sh_shield_room room = {loaded->remembered, loaded->last_action, loaded->values};
         const bool late = now->findings & (SH_FINDING_MISSED_PERIOD | SH_FINDING_DEADLINE_MISSED);
@@ -260,28 +251,9 @@ static void take_in(sh_flight *flight, sh_tick tick, sh_period *now) {
         tick.states = (sh_reals){loaded->results, plan->shield.results.count};
     }
     now->findings |= screen(plan, &tick);
-    if (!(now->findings & SH_UNUSABLE)) {
+    if (plan->loop_count > 0 && !(now->findings & SH_UNUSABLE)) {
         guard(flight, &tick, now);
     }
-}
-
-/* `tick` is NULL without a fresh sample. False if a model is damaged. */
-static bool feed_monitors(sh_flight *flight, const sh_tick *tick, sh_period *now) {
-    const sh_loaded *loaded = &flight->loaded;
-    for (uint32_t i = 0; i < loaded->plan.wheel_count; i++) {
-        if (!sh_has_model(&loaded->plan.wheels[i].model)) {
-            continue;
-        }
-        const sh_fed fed = sh_feed(&loaded->plan.wheels[i].model, &loaded->watches[i].estimator,
-                                   tick ? tick->wheel_speeds.items[i] : SH_NAN,
-                                   tick ? tick->wheel_frictions.items[i] : SH_NAN, loaded->values,
-                                   flight->wheels + i);
-        if (fed == SH_MODEL_DAMAGED) {
-            return false;
-        }
-        now->verdicts |= fed == SH_WINDOW_ENDED ? 1u << i : 0u;
-    }
-    return true;
 }
 
 static uint32_t tests_of(const sh_period *now) {
@@ -369,11 +341,12 @@ static uint32_t list_events(sh_flight *flight, const sh_period *now, const sh_re
     const bool first = flight->steps == 0;
     const bool was_network = flight->driver == SH_DRIVER_NETWORK;
     const bool is_network = report->driver == SH_DRIVER_NETWORK;
+    const bool controls = flight->loaded.plan.actuators.outputs > 0;
     const bool was_default = !first && flight->driver == SH_DRIVER_DEFAULT;
     const uint32_t trip = now->findings & SH_TRIP;
     const uint32_t disarming = now->findings & SH_DISARMING;
     uint32_t *out = add_event(flight->events, first, SH_EVENT_KIND_STARTED, flight->cause);
-    for (uint32_t i = 0; i < flight->loaded.plan.wheel_count; i++) {
+    for (uint32_t i = 0; i < sh_statuses(&flight->loaded.plan); i++) {
         out = add_event(out, now->verdicts >> i & 1u, SH_EVENT_KIND_WHEEL_VERDICT,
                         i << 16 | flight->wheels[i]);
     }
@@ -383,7 +356,7 @@ static uint32_t list_events(sh_flight *flight, const sh_period *now, const sh_re
     out = add_event(out, report->armed && !flight->armed, SH_EVENT_KIND_ARMED, 0);
     out = add_event(out, flight->armed && !report->armed, SH_EVENT_KIND_DISARMED, disarming);
     out = add_event(out, is_network && !was_network, SH_EVENT_KIND_NETWORK_TOOK_OVER, 0);
-    out = add_event(out, report->driver == SH_DRIVER_DEFAULT && !was_default,
+    out = add_event(out, report->driver == SH_DRIVER_DEFAULT && !was_default && controls,
                     SH_EVENT_KIND_DEFAULT_SENT, disarming);
     out = add_event(out, first || report->mode != flight->mode, SH_EVENT_KIND_MODE_CHANGED,
                     report->mode);
@@ -416,7 +389,9 @@ static void send(sh_flight *flight, const sh_period *now, sh_report *report) {
     }
     const sh_reals outcome = outcome_of(loaded, chosen, driver);
     const uint32_t signals = plan->actuators.outputs;
-    sh_copy(flight->actuators, outcome.items + outcome.count - signals, signals);
+    if (signals > 0) {
+        sh_copy(flight->actuators, outcome.items + outcome.count - signals, signals);
+    }
     if (plan->shield.states > 0) {
         sh_end_shield_period(&plan->shield, &flight->shielding, loaded->remembered, outcome);
     }
@@ -432,7 +407,7 @@ static void send(sh_flight *flight, const sh_period *now, sh_report *report) {
         .actuators = {flight->actuators, plan->actuators.outputs},
         .outer = {flight->outer, plan->loop_count + plan->shield.readings.count},
         .inner = {flight->inner, plan->loop_count},
-        .wheels = {flight->wheels, plan->wheel_count},
+        .wheels = {flight->wheels, sh_statuses(plan)},
         .proposed = {loaded->network_commands, plan->commands},
     };
     report->events = (sh_words){flight->events, list_events(flight, now, report)};
@@ -477,9 +452,12 @@ bool sh_decide_period(sh_flight *flight, const sh_tick *tick, sh_period *now) {
         take_in(flight, *tick, now);
     }
     now->findings |= now->findings & SH_ALARMS ? SH_FINDING_OUTSIDE_BOX : 0u;
-    if (!feed_monitors(flight, fresh ? tick : NULL, now)) {
+    sh_feeding fed = {fresh ? tick : NULL, !(now->findings & SH_FINDING_MISSED_PERIOD),
+                      loaded->values, flight->wheels, 0};
+    if (!sh_feed_monitors(&loaded->plan, &loaded->monitoring, &fed)) {
         return false;
     }
+    now->verdicts = fed.ended;
     const bool stale = (now->findings & SH_FINDING_STALE_SAMPLE) != 0;
     const bool may_lift = tick->now_us >= flight->lift_from_us && !stale;
     now->command = command_of(flight, tick, stale, may_lift);

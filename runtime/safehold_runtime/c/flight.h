@@ -3,22 +3,18 @@
 #define SH_FLIGHT_H
 
 #include "bars.h"
+#include "monitoring.h"
 #include "shield.h"
 
 #define SH_MAX_EVENTS (SH_MAX_WHEELS + 9u)
-
-typedef struct {
-    sh_estimator estimator;
-    uint32_t too_fast; /* samples in a row */
-} sh_watch;
 
 /* What a load sets and no step changes. */
 typedef struct {
     sh_plan plan;
     sh_octets bundle;
-    sh_sealed parts; /* the plan's loops and wheels */
+    sh_sealed parts; /* the plan's loops, wheels and classifiers */
     /* In the caller's state memory. */
-    sh_watch *watches;
+    sh_monitoring monitoring;
     float *last_measured;
     float *last_commands;
     float *last_setpoint;
@@ -76,7 +72,7 @@ typedef struct {
 /* A period that is decided, and not yet reported. Its latches are in `sh_loaded.complement`. */
 typedef struct {
     uint32_t findings;
-    uint32_t verdicts; /* a bit for each wheel whose window ended */
+    uint32_t verdicts; /* a bit for each status whose window ended */
     uint8_t command;
     bool arm_test;
     bool entry_test;

@@ -20,6 +20,19 @@ typedef struct {
     uint32_t outputs;
 } sh_graph;
 
+typedef struct {
+    const float *lower;
+    const float *upper;
+} sh_ranges;
+
+static inline bool sh_within(const float *values, sh_ranges ranges, uint32_t count) {
+    bool inside = true;
+    for (uint32_t i = 0; i < count; i++) {
+        inside = inside && ranges.lower[i] <= values[i] && values[i] <= ranges.upper[i];
+    }
+    return inside;
+}
+
 /* Checks the next graph, and its known answers. `outputs` may be SH_ANY_COUNT. */
 sh_graph sh_read_graph(sh_reader *reader, uint32_t inputs, uint32_t outputs);
 

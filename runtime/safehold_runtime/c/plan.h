@@ -3,15 +3,11 @@
 #define SH_PLAN_H
 
 #include "circuit.h"
+#include "classifier.h"
 #include "graph.h"
 #include "seal.h"
 #include "sparse.h"
 #include "wheel.h"
-
-typedef struct {
-    const float *lower;
-    const float *upper;
-} sh_ranges;
 
 typedef struct {
     sh_graph graph;
@@ -42,6 +38,10 @@ typedef struct {
 typedef struct {
     float speed_limit_rad_s;
     uint32_t debounce;
+    uint32_t every;
+    uint32_t reading; /* an sh_reading */
+    float gain;
+    float inertia;
     sh_wheel_model model; /* all zeros if it has none */
 } sh_wheel;
 
@@ -77,10 +77,14 @@ typedef struct {
     uint32_t max_age_us;
     uint32_t loop_count;
     uint32_t wheel_count;
-    uint32_t wheel_names; /* a checksum of them */
-    uint32_t states;      /* of all loops */
-    uint32_t commands;    /* likewise, or of a shield that drives */
-    uint32_t measured;    /* likewise */
+    uint32_t classifier_count;
+    uint32_t wheel_names; /* a checksum of them, and of the classifiers' and their classes' */
+    uint32_t sample_size; /* how many states a Tick has */
+    uint32_t channels;
+    uint32_t window_values; /* of all classifiers */
+    uint32_t states;        /* of all loops */
+    uint32_t commands;      /* likewise, or of a shield that drives */
+    uint32_t measured;      /* likewise */
     uint32_t setpoints;
     uint32_t actions; /* none unless there is a policy */
     bool delayed;
@@ -89,6 +93,7 @@ typedef struct {
     bool monitors; /* some wheel has a model */
     const sh_loop *loops;
     const sh_wheel *wheels;
+    const sh_classifier *classifiers;
     sh_graph actuators;
     const float *default_commands;
     sh_mode_logic modes;
@@ -99,8 +104,13 @@ typedef struct {
     uint32_t watched; /* how many values that carries */
     sh_circuit bars;
     const uint32_t *lifts; /* SH_LIFT_WORDS for each bar: a bit for each command */
-    /* What every period reads: all of the payload before the wheels, and all after them. */
+    /* What every period reads: all of the payload before the wheels, and all after the
+     * classifiers. */
     sh_sealed every_period[2];
 } sh_plan;
+
+static inline uint32_t sh_statuses(const sh_plan *plan) {
+    return plan->wheel_count + plan->classifier_count;
+}
 
 #endif

@@ -7,35 +7,42 @@
 
 _Static_assert(sizeof(sh_loop) <= SH_LOOP_BYTES, "needs.py sets too little aside for a loop");
 _Static_assert(sizeof(sh_wheel) + sizeof(sh_watch) <= SH_WHEEL_BYTES, "and for a wheel");
+_Static_assert(sizeof(sh_classifier) <= SH_CLASSIFIER_BYTES, "and for a classifier");
 
 static bool is_aligned(const void *place, uintptr_t bytes) { return (uintptr_t)place % bytes == 0; }
 
 static bool fits(const sh_plan *plan, const sh_reader *reader, uint32_t bundle_size,
                  const sh_memory *memory) {
     const uint32_t words = plan->measured + 2 * plan->commands + plan->setpoints + plan->actions +
-                           plan->shield.remembered + plan->watched + sh_sectors(bundle_size);
+                           plan->shield.remembered + plan->watched + plan->classifier_count +
+                           plan->window_values + sh_sectors(bundle_size);
     const uint32_t state = plan->loop_count * SH_LOOP_BYTES + plan->wheel_count * SH_WHEEL_BYTES +
-                           4 * words + 2 * plan->modes.circuit.latch_count;
+                           plan->classifier_count * SH_CLASSIFIER_BYTES + 4 * words +
+                           2 * plan->modes.circuit.latch_count;
     const uint32_t passing = plan->measured + plan->commands + plan->shield.results.count;
     const uint32_t scratch = 4 * passing + reader->scratch_needed;
     return state <= memory->state_size && scratch <= memory->scratch_size;
 }
 
-/* The plan's loops and wheels are already at the start of the state. */
+/* The plan's loops, wheels and classifiers are already at the start of the state. */
 static void lay_out(sh_loaded *loaded, const sh_memory *memory) {
     const sh_plan *plan = &loaded->plan;
     sh_loop *loops = memory->state;
     sh_wheel *wheels = (void *)(loops + plan->loop_count);
-    loaded->watches = (void *)(wheels + plan->wheel_count);
-    loaded->parts = sh_seal_between(loops, loaded->watches);
-    loaded->last_measured = (void *)(loaded->watches + plan->wheel_count);
+    sh_classifier *classifiers = (void *)(wheels + plan->wheel_count);
+    sh_monitoring *monitoring = &loaded->monitoring;
+    monitoring->watches = (void *)(classifiers + plan->classifier_count);
+    loaded->parts = sh_seal_between(loops, monitoring->watches);
+    loaded->last_measured = (void *)(monitoring->watches + plan->wheel_count);
     loaded->last_commands = loaded->last_measured + plan->measured;
     loaded->last_setpoint = loaded->last_commands + plan->commands;
     loaded->last_action = loaded->last_setpoint + plan->setpoints;
     loaded->network_commands = loaded->last_action + plan->actions;
     loaded->remembered = loaded->network_commands + plan->commands;
     loaded->watched = loaded->remembered + plan->shield.remembered;
-    loaded->sector_seals = (void *)(loaded->watched + plan->watched);
+    monitoring->samples = loaded->watched + plan->watched;
+    monitoring->elapsed = (void *)(monitoring->samples + plan->window_values);
+    loaded->sector_seals = monitoring->elapsed + plan->classifier_count;
     loaded->latches = (void *)(loaded->sector_seals + sh_sectors(loaded->bundle.count));
     loaded->complement = loaded->latches + plan->modes.circuit.latch_count;
     loaded->measured = memory->scratch;

@@ -41,9 +41,10 @@ uint32_t sh_live_seal(const sh_flight *flight) {
     uint32_t seal = sh_seal_between(loaded->last_measured, loaded->sector_seals).seal;
     for (uint32_t i = 0; i < loaded->plan.wheel_count; i++) {
         /* An estimator is most of the state, and a wheel with no model never reads its own. */
-        const sh_watch *watch = loaded->watches + i;
+        const sh_watch *watch = loaded->monitoring.watches + i;
         const bool monitored = sh_has_model(&loaded->plan.wheels[i].model);
-        seal = sh_mix(seal, monitored ? sh_seal(watch, sizeof *watch) : watch->too_fast);
+        const void *first = monitored ? (const void *)watch : &watch->too_fast;
+        seal = sh_mix(seal, sh_seal_between(first, watch + 1).seal);
     }
     return seal ^ sh_seal_between(&flight->steps, flight->actuators).seal;
 }

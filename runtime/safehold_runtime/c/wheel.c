@@ -94,11 +94,10 @@ static uint8_t verdict(uint32_t anomaly, uint32_t urgency, bool certified) {
                      (certified ? SH_STATUS_CERTIFIED : 0) | SH_STATUS_KNOWN);
 }
 
-/* The first of the highest scores. */
-static uint32_t winner(const float *scores, bool *alone) {
+uint32_t sh_winner(const float *scores, uint32_t count, bool *alone) {
     uint32_t best = 0;
     *alone = true;
-    for (uint32_t i = 1; i < SH_CLASSES; i++) {
+    for (uint32_t i = 1; i < count; i++) {
         if (scores[i] >= scores[best]) {
             *alone = scores[i] > scores[best];
             best = *alone ? i : best;
@@ -129,7 +128,7 @@ static uint8_t decide(const sh_wheel_model *model, const sh_features *features, 
             return CANNOT_TELL;
         }
         bool alone = false;
-        const uint32_t urgency = winner(scores, &alone);
+        const uint32_t urgency = sh_winner(scores, SH_CLASSES, &alone);
         const sh_sealed_graph *region = &model->regions[stage][urgency];
         certified = certified && alone && region->graph.nodes != NULL;
         if (certified && !is_intact(region)) {
@@ -143,15 +142,10 @@ static uint8_t decide(const sh_wheel_model *model, const sh_features *features, 
     return verdict(ANOMALY_A, a, certified);
 }
 
-sh_fed sh_feed(const sh_wheel_model *model, sh_estimator *state, float speed_rad_s,
-               float friction_mNm, float *values, uint8_t *status) {
-    sh_push(&model->settings, state, speed_rad_s, friction_mNm);
-    if (state->time < (int32_t)model->settings.window_samples) {
-        return SH_WINDOW_GOES_ON;
-    }
-    sh_features features;
-    sh_finish(&model->settings, state, &features);
+bool sh_end_window(const sh_wheel_model *model, sh_estimator *state, sh_features *features,
+                   float *values, uint8_t *status) {
+    sh_finish(&model->settings, state, features);
     memset(state, 0, sizeof *state);
-    *status = decide(model, &features, values);
-    return *status == DAMAGED ? SH_MODEL_DAMAGED : SH_WINDOW_ENDED;
+    *status = decide(model, features, values);
+    return *status != DAMAGED;
 }

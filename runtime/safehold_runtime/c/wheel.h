@@ -9,7 +9,6 @@
 #define SH_STAGES 2u /* C, then D */
 
 /* A wheel's status byte, as events.py's `WheelStatus` lays it out. */
-#define SH_STATUS_ANOMALY 0x07u
 #define SH_STATUS_URGENCY 0x18u
 #define SH_STATUS_URGENCY_SHIFT 3u
 #define SH_STATUS_CERTIFIED 0x20u
@@ -27,16 +26,18 @@ typedef struct {
     sh_sealed_graph regions[SH_STAGES][SH_CLASSES];
 } sh_wheel_model;
 
-typedef enum { SH_WINDOW_GOES_ON, SH_WINDOW_ENDED, SH_MODEL_DAMAGED } sh_fed;
-
 static inline bool sh_has_model(const sh_wheel_model *model) {
     return model->networks[0].graph.nodes != NULL;
 }
 
 void sh_read_wheel_model(sh_reader *reader, sh_wheel_model *model);
 
-/* One period. A window's end sets `status`. `values` is room for the model's graphs. */
-sh_fed sh_feed(const sh_wheel_model *model, sh_estimator *state, float speed_rad_s,
-               float friction_mNm, float *values, uint8_t *status);
+/* The first of the highest scores. */
+uint32_t sh_winner(const float *scores, uint32_t count, bool *alone);
+
+/* Gives the window's features and status, and begins the next. False if the model is damaged.
+ * `values` is room for the model's graphs. */
+bool sh_end_window(const sh_wheel_model *model, sh_estimator *state, sh_features *features,
+                   float *values, uint8_t *status);
 
 #endif

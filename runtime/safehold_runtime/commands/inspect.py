@@ -39,19 +39,20 @@ def _describe(contents: dict[str, Any]) -> str:
         "unchecked": "whole, but who made it was not checked; give --trust for that",
         "none": "none",
     }
-    needs = contents["needs"]
+    needs, guarantees = contents["needs"], "Hard and Fine" if contents["fine"] else "Hard"
     rows = [
         ("mission", f"{contents['name']}, version {contents['counter']}"),
         ("signature", signature[contents["signature"]]),
         ("SHA-256", contents["sha256"]),
         ("evidence", contents["evidence_sha256"]),
         ("period", f"{contents['period_s']:g} s"),
-        ("guarantees", "Hard and Fine" if contents["fine"] else "Hard"),
+        ("guarantees", guarantees if contents["actuators"] else "none: it only monitors"),
         *(
             (f"loop {one['name']}", f"{', '.join(one['states'])} -> {', '.join(one['commands'])}")
             for one in contents["loops"]
         ),
         *((key, ", ".join(contents[key]) or "none") for key in _LISTS),
+        *((f"monitor {name}", ", ".join(x)) for name, x in contents["monitors"].items()),
         ("bars", _bars(contents["bars"])),
         ("needs", ", ".join(f"{count:,} {key.replace('_', ' ')}" for key, count in needs.items())),
     ]

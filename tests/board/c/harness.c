@@ -55,7 +55,7 @@ static void flip(uint32_t where, uint32_t byte, uint32_t bit) {
     } else if (where == PARTS) {
         ((uint8_t *)setup.memory.state)[byte % loaded->parts.size] ^= mask;
     } else if (where == LIVE) {
-        uint8_t *start = (uint8_t *)loaded->watches;
+        uint8_t *start = (uint8_t *)loaded->monitoring.watches;
         start[byte % (size_t)((uint8_t *)loaded->sector_seals - start)] ^= mask;
     } else if (where == SCALARS) {
         const size_t size = offsetof(sh_flight, actuators) - offsetof(sh_flight, steps);

@@ -35,7 +35,7 @@ __attribute__((section(".probe"), used)) static const struct {
     &board.flight.loaded,
     sizeof board.flight.loaded,
     &board.flight.loaded.parts,
-    &board.flight.loaded.watches,
+    &board.flight.loaded.monitoring.watches,
     &board.flight.loaded.sector_seals,
 };
 

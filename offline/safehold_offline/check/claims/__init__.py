@@ -27,9 +27,10 @@ FAMILIES = (
     Family("regions", "wheel.regions", lambda m: any(x.model for x in m.wheels)),
     Family("probability", "barrier.probability", lambda m: any(x.chances for x in m.loops)),
     Family("allowances", "barrier.allowances", lambda m: m.has_allowances),
-    Family("slew", "spacecraft.prover", lambda m: not (m.loops or m.holds)),
+    Family("slew", "spacecraft.prover", lambda m: m.spacecraft and not m.holds),
     Family("hold", "spacecraft.hold.prover", lambda m: m.holds),
     Family("arrival", "reach.arrival", lambda m: any(x.arrivals for x in m.loops)),
+    Family("monitors", "wheel.monitors", lambda m: m.classifiers),
 )
 
 

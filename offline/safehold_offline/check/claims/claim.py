@@ -21,7 +21,7 @@ GROUPS: dict[Literal["hard"] | Group, str] = {
     "fine": "For Fine, with all of those for Hard",
     "recovery": "Recovery, while disarmed",
     "properties": "The mode file's properties",
-    "regions": "The wheel classifier's regions",
+    "regions": "Classifiers' regions",
     "probability": "Probabilities, under other noise",
     "arrival": "Arrival and recovery, within a time",
 }

@@ -9,6 +9,7 @@ from safehold_offline.check.circuit.modes import RULES, check_modes
 from safehold_offline.check.claims.claim import Claim, Parts
 from safehold_offline.model.flight_plan import Synthesized
 from safehold_offline.model.mission import Mission
+from safehold_offline.model.verdict import Mismatched
 from safehold_runtime.bundle import read_bars, read_invariant, write_bars
 from safehold_runtime.circuit import Circuit
 from safehold_runtime.packed import write_circuit
@@ -32,6 +33,8 @@ class Modes(Claim):
     checker = "invariant"
 
     def sentence(self, mission: Mission) -> str:
+        if not mission.controls:
+            return "The mode logic stays among the states that the board takes for legal."
         rules = "; ".join((*RULES.values(), BARS_RULE))
         return f"For all inputs, commands and wheel verdicts: {rules}."
 
@@ -41,7 +44,10 @@ class Modes(Claim):
     def check(self, mission: Mission, parts: Parts) -> str:
         invariant, bars = self._decoded(mission, parts)
         check_modes(mission.modes, invariant)
-        if bars:
+        if bars and not mission.controls:
+            if bars.lifts:
+                raise Mismatched("the bundle has bars, and no network to bar")
+        elif bars:
             check_bars(mission.modes, invariant, bars, mission.mode_counters)
         return "exact"
 

@@ -3,15 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from safehold_offline.check.claims.claim import Claim, Parts, SplitClaim
 from safehold_offline.check.engine.splits import check_split_proof
-from safehold_offline.model.builder import Builder
+from safehold_offline.check.network.regions import region_obligation
 from safehold_offline.model.flight_plan import Synthesized
 from safehold_offline.model.mission import Mission
 from safehold_offline.model.obligation import Obligation, SplitProof
-from safehold_offline.model.verdict import Mismatched, Proved
+from safehold_offline.model.verdict import Proved
 from safehold_runtime.graph import Graph
 from safehold_runtime.packed import read_graph, write_graph
 from safehold_runtime.sections import Reader, written
@@ -75,25 +73,3 @@ def check_region(
 ) -> Proved[tuple[Graph, SplitProof]]:
     check_split_proof(region_obligation("the region", network, region, winner), proof)
     return Proved((region, proof))
-
-
-def region_obligation(name: str, network: Graph, region: Graph, winner: int) -> Obligation:
-    """With every bin from 0 to 1 and no output of `region` above 0, `winner` has the top score.
-
-    Both graphs keep their float32 rounding, and a tie counts against the claim.
-    """
-    if region.inputs != network.inputs or not 0 <= winner < network.outputs:
-        raise Mismatched(f"{name} does not fit its network")
-    builder = Builder(network.inputs)
-    sides = builder.embed(region, builder.input)
-    scores = builder.embed(network, builder.input)
-    rivals = [other for other in range(network.outputs) if other != winner]
-    leads = [scores[rival] - scores[winner] for rival in rivals]
-    return Obligation(
-        name=name,
-        graph=builder.finish(builder.join([sides, *leads])),
-        lower=np.zeros(network.inputs),
-        upper=np.ones(network.inputs),
-        premises=tuple(range(region.outputs)),
-        goals=tuple((region.outputs + index,) for index in range(len(rivals))),
-    )

@@ -16,8 +16,8 @@ _UNDRIVEN = (
 
 
 def find_cautions(modes: FlightModes, deadline: Deadline, seed: int) -> list[str]:
-    decision = decide(_someone_drives(modes), deadline, Strategy(seed))
-    undriven = isinstance(decision.verdict, Refuted)
+    decision = modes.controls and decide(_someone_drives(modes), deadline, Strategy(seed)).verdict
+    undriven = isinstance(decision, Refuted)
     notices = find_notices(modes.design, deadline, seed)
     return [_UNDRIVEN] * undriven + [one.message for one in notices if one.kind != "undecided"]
 

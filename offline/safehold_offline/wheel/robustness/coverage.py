@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from safehold_offline.jobs import Deadline
-from safehold_offline.model.obligation import SplitProof
+from safehold_offline.jobs import Deadline, Workers
+from safehold_offline.model.obligation import Obligation, SplitProof
 from safehold_offline.model.verdict import Proved, Unknown
+from safehold_offline.networks.marabou import Witness, second_opinion
+from safehold_offline.networks.marabou_query import curved_operator
 from safehold_offline.wheel.regions import decide_region, find_region, polytope, published_sides
 from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph, evaluate
@@ -15,6 +17,7 @@ from safehold_runtime.wheel import in_region
 
 # The study gave up outlying series of a class until its constraints could be proved.
 _SHARES_KEPT = (1, 0.98, 0.95, 0.9, 0.8, 0.65, 0.5)
+_MARABOU_SECONDS = 30.0  # for each region
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +26,21 @@ class Coverage:
 
     region: Proved[tuple[Graph, SplitProof]] | Unknown
     covered: int
-    published_verdict: Word  # on the constraints of all the training histograms
-    published_covered: int  # by those, proved or not
-    trimmed_to: float | None  # the greatest share of training histograms that could be proved
-    trimmed_covered: int
+    published_verdict: Word | None = None  # on the constraints of all the training histograms
+    published_covered: int = 0  # by those, proved or not
+    trimmed_to: float | None = (
+        None  # the greatest share of training histograms that could be proved
+    )
+    trimmed_covered: int = 0
+
+
+def marabou_on(region: Obligation, proof: SplitProof, workers: Workers, deadline: Deadline) -> str:
+    if curved_operator(region.graph):
+        return ""
+    opinion = second_opinion(region, workers, deadline.within(_MARABOU_SECONDS), proof)
+    if isinstance(opinion, Witness):
+        raise RuntimeError(f"the region of {region.name} was proved, and yet {opinion.text}")
+    return opinion.text
 
 
 def measure_coverage(

@@ -15,12 +15,14 @@ _BY_URGENCY = ("#555555", "#1f6fb2", "#d98a00", "#b3261e")
 _BLUE, _RED, _GREY = _BY_URGENCY[1], _BY_URGENCY[3], "#b8b8b8"
 
 
-def plot_rates(rates: Sequence[Row], column: str, title: str) -> bytes:
+def plot_rates(
+    rates: Sequence[Row], classes: Sequence[tuple[int, int, str]], column: str, title: str
+) -> bytes:
     figure = Figure(figsize=(12, 7), layout="constrained")
     for axes, rows in _panels(figure, rates, "proved"):
-        for stage, winner, name in CLASS_NAMES:
+        for stage, winner, name in classes:
             style = {
-                "color": _BY_URGENCY[winner],
+                "color": _BY_URGENCY[winner] if winner < len(_BY_URGENCY) else f"C{winner}",
                 "linestyle": ("-", "--")[stage],
                 "marker": "os"[stage],
             }
@@ -71,6 +73,8 @@ def plot_coverage(table: Sequence[Row]) -> bytes:
         (-0.2, "coverage", _BLUE, "with cuts, as flown"),
         (0.2, "published_proved_coverage", _GREY, "published constraints alone"),
     ):
+        if column not in table[0]:
+            continue
         shares = [row[column] or 0 for row in table]
         bars = axes.bar(places + shift, shares, 0.4, color=colour, label=label)
         axes.bar_label(

@@ -45,12 +45,12 @@ def packed(trials: Trials) -> Entry:
     return Entry(parts={"trials": data.getvalue()})
 
 
-def unpacked(entry: Entry | None) -> Trials | None:
+def unpacked(entry: Entry | None, kind: np.dtype[np.void] = TRIAL) -> Trials | None:
     """None if the job is still to do, or its entry is damaged."""
     # Damage can raise nearly any error in zipfile, zlib or numpy, and the cure is the same.
     with suppress(Exception):
         if entry:
             archive = zipfile.ZipFile(io.BytesIO(entry.parts["trials"]))
             trials: Trials = np.load(io.BytesIO(archive.open("trials.npy").read(MAX_JOB_BYTES)))
-            return trials if (trials.dtype, trials.ndim) == (TRIAL, 1) else None
+            return trials if (trials.dtype, trials.ndim) == (kind, 1) else None
     return None

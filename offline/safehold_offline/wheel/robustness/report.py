@@ -9,6 +9,7 @@ from safehold_offline.report.output.files import head
 from safehold_offline.wheel.robustness.results import ALL, CAVEAT, SETTING, Results, Row
 from safehold_offline.wheel.spreadsheet import to_csv
 from safehold_runtime.console import table
+from safehold_runtime.wheel import WheelModel
 
 INDEX = "rates.csv"
 _TABLES = INDEX, "end_to_end.csv", "regions.csv", "counterexamples.csv"
@@ -28,23 +29,24 @@ def render(results: Results) -> dict[str, bytes]:
 
     rates, kept, coverage = results.rates(), results.end_to_end(), results.coverage()
     broken = list(results.counterexamples())
-    bin_mNm = float(results.study.model.named.bin_mNm)
+    model, classes = results.study.model, results.study.class_names
     tables = (
         _csv(rates, _RATES_START),
         _csv(kept),
         _csv(coverage),
         _csv(broken, _COUNTEREXAMPLES_START),
     )
+    kept_apart = "Envelopes proved to keep anomaly and none apart"
     pictures = (
-        plots.plot_rates(rates, "rate", "Envelopes proved to keep their class"),
-        plots.plot_rates(
-            rates, "detection_rate", "Envelopes proved to keep anomaly and none apart"
-        ),
+        plots.plot_rates(rates, classes, "rate", "Envelopes proved to keep their class"),
+        plots.plot_rates(rates, classes, "detection_rate", kept_apart),
         plots.plot_end_to_end(kept),
-        plots.plot_counterexamples(broken, bin_mNm),
+        plots.plot_counterexamples(broken, float(model.named.bin_mNm))
+        if isinstance(model, WheelModel)
+        else None,
         plots.plot_coverage(coverage),
     )
-    return dict(zip(FILES, tables + pictures, strict=True))
+    return {name: data for name, data in zip(FILES, tables + pictures, strict=True) if data}
 
 
 def _csv(rows: Sequence[Row], columns_if_empty: Sequence[str] = ()) -> bytes:
@@ -98,11 +100,13 @@ def _sweep_table(results: Results) -> str:
 
 
 def _region_table(results: Results) -> str:
-    rows = [
+    rows = [("region", "verdict", "covers", "published constraints alone", "")]
+    rows += (
         (row["class"], row["verdict"], _percent(row["coverage"]), _published(row), row["note"])
         for row in results.coverage()
-    ]
-    return table([("region", "verdict", "covers", "published constraints alone", ""), *rows])
+    )
+    ours = isinstance(results.study.model, WheelModel)
+    return table([row if ours else row[:3] + row[4:] for row in rows])
 
 
 def _percent(share: float | None) -> str:
@@ -111,7 +115,7 @@ def _percent(share: float | None) -> str:
 
 
 def _published(row: Row) -> str:
-    if row["published_trimmed_to"] is None:
-        return str(row["published_verdict"])
+    if row.get("published_trimmed_to") is None:
+        return str(row.get("published_verdict"))
     trimmed = "" if row["published_trimmed_to"] == 1 else " once trimmed"
     return f"{_percent(row['published_proved_coverage'])}{trimmed}"

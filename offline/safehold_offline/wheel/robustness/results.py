@@ -1,8 +1,11 @@
 """What a sweep found, and the tables that it is reported in."""
 
-from collections.abc import Iterator, Mapping
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +17,10 @@ from safehold_offline.model.obligation import Flags
 from safehold_offline.model.verdict import Proved
 from safehold_offline.wheel.envelopes import PROVED, REFUTED, UNKNOWN
 from safehold_offline.wheel.robustness.coverage import Coverage
-from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS, snr_db
+from safehold_offline.wheel.robustness.own_trials import OwnModel, OwnSubject
+from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS, crest, snr_db
 from safehold_offline.wheel.robustness.trials import NOT_CONSULTED, Subject, Trials
+from safehold_runtime.errors import InputError
 from safehold_runtime.graph import evaluate
 from safehold_runtime.wheel import LABELS, WheelModel
 
@@ -24,7 +29,7 @@ ALL = "all"
 SETTING = ("perturbation", "strength", "snr_db")  # the first columns of most tables
 CAVEAT = (
     "An envelope is the range of ten sampled perturbations: it neither holds every perturbed "
-    "histogram nor only those."
+    "input nor only those."
 )
 
 Row = dict[str, Any]
@@ -45,16 +50,50 @@ def clopper_pearson(successes: int, trials: int) -> float:
 class Study:
     """The inputs of a sweep."""
 
-    model: WheelModel
+    model: WheelModel | OwnModel
     files: list[str]  # by series
     windows: int  # in all of them
-    subjects: list[Subject]
+    subjects: Sequence[Subject | OwnSubject]
     typical_crest: float
 
     @cached_property
     def classes(self) -> NDArray[np.int64]:
         """By subject and network."""
         return np.array([subject.classes for subject in self.subjects])
+
+    @property
+    def labels(self) -> Sequence[str]:
+        return self.model.classifier.classes if isinstance(self.model, OwnModel) else LABELS
+
+    @property
+    def class_names(self) -> list[tuple[int, int, str]]:
+        """As `CLASS_NAMES`."""
+        own = isinstance(self.model, OwnModel)
+        return [(0, *pair) for pair in enumerate(self.labels)] if own else CLASS_NAMES
+
+    @property
+    def allows_gaps(self) -> bool:
+        return not isinstance(self.model, OwnModel) or self.model.wheel is not None
+
+
+def study_of(
+    model: WheelModel | OwnModel,
+    labels: Path,
+    files: Sequence[Sequence[Path]],
+    subjects: Sequence[Subject | OwnSubject],
+    windows: int,
+) -> Study:
+    if not subjects:
+        problem = f"the model gives none of these {windows:,} windows its listed label"
+        own = isinstance(model, OwnModel)
+        remedy = "See what `safehold classify` says of the files."
+        raise InputError(labels, problem, "Check the order of its classes." if own else remedy)
+    logging.getLogger("safehold").info(
+        "%d of %d windows are labelled correctly", len(subjects), windows
+    )
+    names = ["+".join(os.path.relpath(path, labels.parent) for path in one) for one in files]
+    typical_crest = float(np.median([crest(subject.samples) for subject in subjects]))
+    return Study(model, names, windows, subjects, typical_crest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +107,8 @@ class Results:
         rows = []
         for start, trials in self._settings():
             classes = self.study.classes[trials["window"]]
-            groups = {name: (classes == w) & (np.arange(2) == s) for s, w, name in CLASS_NAMES}
+            stages = np.arange(classes.shape[1])
+            groups = {name: (classes == w) & (stages == s) for s, w, name in self.study.class_names}
             for name, chosen in (groups | {ALL: classes != NOT_CONSULTED}).items():
                 if chosen.any():
                     rows.append(start | {"class": name} | _rates(trials, chosen))
@@ -77,7 +117,7 @@ class Results:
     def end_to_end(self) -> list[Row]:
         labels, rows = np.array([subject.label for subject in self.study.subjects]), []
         for start, trials in self._settings():
-            for label in (*LABELS, ALL):
+            for label in (*self.study.labels, ALL):
                 chosen = trials[(labels[trials["window"]] == label) | (label == ALL)]
                 if count := len(chosen) * self.fresh:
                     row = start | {"label": label, "fresh_perturbations": count}
@@ -93,10 +133,11 @@ class Results:
     def counterexamples(self) -> Iterator[Row]:
         for start, trials in self._settings():
             for stage, network in enumerate(self.study.model.networks):
+                names = [name for s, _, name in self.study.class_names if s == stage]
                 broken = trials[trials["verdict"][:, stage] == REFUTED]
                 all_scores = evaluate(network, broken["counterexample"][:, stage])
                 for trial, scores in zip(broken, all_scores, strict=True):
-                    subject, names = self.study.subjects[trial["window"]], REGION_CLASSES[stage]
+                    subject = self.study.subjects[trial["window"]]
                     scores[subject.classes[stage]] = -np.inf
                     yield start | {
                         "file": self.study.files[subject.series],
@@ -111,26 +152,22 @@ class Results:
 
     def coverage(self) -> list[Row]:
         rows = []
-        for stage, winner, name in CLASS_NAMES:
+        for stage, winner, name in self.study.class_names:
             one, opinion = self.regions[name]
             count = int((self.study.classes[:, stage] == winner).sum())
             covered, published, trimmed = (
                 inside / count if count else None
                 for inside in (one.covered, one.published_covered, one.trimmed_covered)
             )
-            rows.append(
-                {
-                    "class": name,
-                    "windows": count,
-                    "verdict": one.region.word,
-                    "coverage": covered,
-                    "note": opinion if isinstance(one.region, Proved) else one.region.reason,
-                    "published_verdict": one.published_verdict,
-                    "published_coverage": published,
-                    "published_trimmed_to": one.trimmed_to,
-                    "published_proved_coverage": trimmed,
-                }
-            )
+            note = opinion if isinstance(one.region, Proved) else one.region.reason
+            row = {"class": name, "windows": count, "verdict": one.region.word, "coverage": covered}
+            of_study = {
+                "published_verdict": one.published_verdict,
+                "published_coverage": published,
+                "published_trimmed_to": one.trimmed_to,
+                "published_proved_coverage": trimmed,
+            }
+            rows.append(row | {"note": note} | (of_study if one.published_verdict else {}))
         return rows
 
     def _settings(self) -> Iterator[tuple[Row, Trials]]:

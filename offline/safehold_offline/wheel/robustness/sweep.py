@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,12 +10,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from safehold_offline.check.claims.regions import region_obligation
+from safehold_offline.check.network.regions import region_obligation
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.jobs.cache import Cache, key_of
 from safehold_offline.jobs.workers import TIMED_OUT, UNLIKE
 from safehold_offline.model.verdict import Proved, Unknown
-from safehold_offline.networks.marabou import Witness, second_opinion
 from safehold_offline.read.sources import Source
 from safehold_offline.read.wheel_model import read_training_histograms, read_wheel_model
 from safehold_offline.report.output.folder import LISTING, claimed
@@ -24,8 +22,10 @@ from safehold_offline.wheel.envelopes import PROVED
 from safehold_offline.wheel.recording import read_series
 from safehold_offline.wheel.regions import checked_region
 from safehold_offline.wheel.robustness import report
-from safehold_offline.wheel.robustness.coverage import Coverage, measure_coverage
-from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS, crest, strengths
+from safehold_offline.wheel.robustness.coverage import Coverage, marabou_on, measure_coverage
+from safehold_offline.wheel.robustness.own_study import own_regions, read_own_study
+from safehold_offline.wheel.robustness.own_trials import OwnModel, run_own_trials
+from safehold_offline.wheel.robustness.perturbations import PERTURBATIONS, strengths
 from safehold_offline.wheel.robustness.progress import (
     FORMAT,
     is_sweep,
@@ -33,7 +33,7 @@ from safehold_offline.wheel.robustness.progress import (
     packed,
     unpacked,
 )
-from safehold_offline.wheel.robustness.results import CLASS_NAMES, Results, Study
+from safehold_offline.wheel.robustness.results import CLASS_NAMES, Results, Study, study_of
 from safehold_offline.wheel.robustness.trials import (
     NOT_CONSULTED,
     TRIAL,
@@ -41,6 +41,7 @@ from safehold_offline.wheel.robustness.trials import (
     Trials,
     find_subjects,
     run_trials,
+    trial_type,
 )
 from safehold_offline.wheel.telemetry.labels import read_labels
 from safehold_offline.wheel.telemetry.options import AS_WRITTEN, Reading
@@ -57,7 +58,6 @@ _MOST_WEAKER = 4
 _AUDITED = [
     name for name in TRIAL.names or () if TRIAL[name].base.kind == "i"
 ]  # counts and verdicts
-_MARABOU_SECONDS = 30.0  # for each region
 
 _log = logging.getLogger("safehold")
 _Training = Sequence[Sequence[Floats]]  # by network and class
@@ -83,19 +83,28 @@ def robustness(
     deadline: Deadline,
     sweep: Sweep = Sweep(),
     reading: Reading = AS_WRITTEN,
+    monitor: str | None = None,
 ) -> Results | Unknown:
-    """Write the tables and plots to `out`. After Unknown or Ctrl-C, the same call resumes."""
+    """Write the tables and plots to `out`. After Unknown or Ctrl-C, the same call resumes.
+
+    With `monitor`, `model` is a mission, and the sweep is of its classifier of that name.
+    """
     with claimed(out, _is_unlisted_result) as folder:
         if not is_sweep(out):
             folder.require_empty()
         folder.require_own(report.FILES)
         try:
-            (read,) = workers.local.map([partial(_read, model, labels, reading)], deadline)
+            reader = partial(read_own_study, model, monitor) if monitor else partial(_read, model)
+            (read,) = workers.local.map([partial(reader, labels, reading)], deadline)
             study, training = _known(read)
             runner = _Runner(study, sweep, open_progress(out), workers, deadline)
-            results = Results(
-                study, sweep.fresh, runner.run(), _regions(study, training, workers, deadline)
-            )
+            trials = runner.run()
+            _log.info("Finding regions")
+            if monitor:
+                regions = own_regions(study, training[0], workers, deadline, sweep.seed)
+            else:
+                regions = _regions(study, training, workers, deadline)
+            results = Results(study, sweep.fresh, trials, regions)
             (files,) = workers.local.map([partial(report.render, results)], deadline)
             folder.replace(_known(files).items(), [report.INDEX], listed=True)
         except _Unfinished as unfinished:
@@ -120,13 +129,7 @@ def _read(model_path: Path, labels: Path, reading: Reading) -> tuple[Study, _Tra
     model, training = read_wheel_model(source), read_training_histograms(source)
     files = read_labels(labels)
     subjects, windows = find_subjects(model, read_series(files, reading, model.period_s)[0])
-    if not subjects:
-        problem = f"the model gives none of these {windows:,} windows its listed label"
-        raise InputError(labels, problem, "See what `safehold classify` says of the files.")
-    _log.info("%d of %d windows are labelled correctly", len(subjects), windows)
-    names = ["+".join(os.path.relpath(path, labels.parent) for path in one.paths) for one in files]
-    typical_crest = float(np.median([crest(subject.samples) for subject in subjects]))
-    return Study(model, names, windows, subjects, typical_crest), training
+    return study_of(model, labels, [one.paths for one in files], subjects, windows), training
 
 
 @dataclass(frozen=True)
@@ -144,7 +147,11 @@ class _Runner:
         wanted = {
             name: strengths(PERTURBATIONS[name], self.study.typical_crest, self.sweep.strengths)
             for name in self.sweep.perturbations
+            if name != "missing" or self.study.allows_gaps
         }
+        if not wanted:
+            problem = "a window with a missing sample always gets 'cannot tell'"
+            raise InputError("--perturbation", problem, "Choose another.")
         parts: dict[str, list[Trials]] = {name: [] for name in wanted}
         for weaker in range(1 + _MOST_WEAKER):
             if not wanted:
@@ -170,14 +177,20 @@ class _Runner:
     def _round(self, wanted: Mapping[str, list[float]]) -> dict[str, Trials]:
         model, subjects, sweep = self.study.model, self.study.subjects, self.sweep
         jobs, keys = {}, {name: list[str]() for name in wanted}
-        for start in range(0, len(subjects), _WINDOWS_A_JOB):
-            some = subjects[start : start + _WINDOWS_A_JOB]
+        run: Callable[..., Trials | Unknown] = (
+            run_own_trials if isinstance(model, OwnModel) else run_trials
+        )
+        kind = trial_type(len(model.networks), model.networks[0].inputs)
+        count = max(1, min(_WINDOWS_A_JOB, _WINDOWS_A_JOB * TRIAL.itemsize // kind.itemsize))
+        for start in range(0, len(subjects), count):
+            some = subjects[start : start + count]
             content = key_of(FORMAT, model, some)
             for name, sizes in wanted.items():
                 draws = Draws(PERTURBATIONS[name], sizes, sweep.fresh, sweep.seed)
                 keys[name].append(key := key_of(content, draws))
-                jobs[key] = partial(run_trials, model, some, draws, self.deadline)
-        done = {key: one for key in jobs if (one := unpacked(self.progress.load(key))) is not None}
+                jobs[key] = partial(run, model, some, draws, self.deadline)
+        stored = {key: unpacked(self.progress.load(key), kind) for key in jobs}
+        done = {key: one for key, one in stored.items() if one is not None}
         if done:
             _log.info("Resuming: %d of %d jobs are already done", len(done), len(jobs))
         left, failure = [key for key in jobs if key not in done], None
@@ -211,7 +224,6 @@ class _Runner:
 def _regions(
     study: Study, training: _Training, workers: Workers, deadline: Deadline
 ) -> dict[str, tuple[Coverage, str]]:
-    _log.info("Finding regions")
     networks = study.model.networks
     histograms = np.array([subject.histograms for subject in study.subjects])
     jobs = []
@@ -228,9 +240,6 @@ def _regions(
             obligation = region_obligation(name, networks[stage], region, winner)
             # The worker that checked it may be another machine's.
             _known(checked_region(networks[stage], winner, region, proof))
-            patience = deadline.share(1 / len(CLASS_NAMES)).within(_MARABOU_SECONDS)
-            opinion = second_opinion(obligation, workers, patience, proof)
-            if isinstance(opinion, Witness):
-                raise RuntimeError(f"the region of {name} was proved, and yet {opinion.text}")
-            regions[name] = one, opinion.text
+            patience = deadline.share(1 / len(CLASS_NAMES))
+            regions[name] = one, marabou_on(obligation, proof, workers, patience)
     return regions

@@ -21,25 +21,31 @@ from safehold_offline.wheel.robustness.perturbations import (
 from safehold_offline.wheel.series import Series, urgency_of
 from safehold_runtime.friction import BINS, Features
 from safehold_runtime.functions import Floats
-from safehold_runtime.wheel import CLASSES, WheelModel, decide
+from safehold_runtime.graph import Graph
+from safehold_runtime.wheel import WheelModel, decide
 
 NOT_CONSULTED = -1
 
-# One record for each window and strength. Pairs are for network C and then D.
-TRIAL = np.dtype(
-    [
-        ("window", "<i4"),
-        ("strength", "<f8"),
-        ("label_kept", "<i4"),  # of the fresh perturbations
-        ("alarm_kept", "<i4"),  # whether there is an anomaly, whichever it is
-        ("verdict", "i1", 2),
-        ("verdict_box_alone", "i1", 2),
-        ("verdict_detection", "i1", 2),
-        ("lower", "<f4", (2, BINS)),
-        ("upper", "<f4", (2, BINS)),
-        ("counterexample", "<f4", (2, BINS)),
-    ]
-)
+
+def trial_type(networks: int, inputs: int) -> np.dtype[np.void]:
+    """One record for each window and strength."""
+    return np.dtype(
+        [
+            ("window", "<i4"),
+            ("strength", "<f8"),
+            ("label_kept", "<i4"),  # of the fresh perturbations
+            ("alarm_kept", "<i4"),  # whether there is an anomaly, whichever it is
+            ("verdict", "i1", (networks,)),
+            ("verdict_box_alone", "i1", (networks,)),
+            ("verdict_detection", "i1", (networks,)),
+            ("lower", "<f4", (networks, inputs)),
+            ("upper", "<f4", (networks, inputs)),
+            ("counterexample", "<f4", (networks, inputs)),
+        ]
+    )
+
+
+TRIAL = trial_type(2, BINS)  # for network C and then D
 Trials = NDArray[Any]
 
 
@@ -71,6 +77,12 @@ class Draws:
     strengths: Sequence[float]
     fresh: int  # perturbations at each strength, after those that make the envelope
     seed: int
+
+    def of(self, number: int, window: Floats, window_samples: int) -> Iterator[Floats]:
+        """For each sample, this window at each strength."""
+        kind, samples = self.perturbation, ENVELOPE_SAMPLES + self.fresh
+        random = np.random.default_rng([self.seed, zlib.crc32(kind.name.encode()), number])
+        return perturbed(kind, window, window_samples, self.strengths, samples, random)
 
 
 def find_subjects(model: WheelModel, series: Iterable[Series]) -> tuple[list[Subject], int]:
@@ -111,16 +123,30 @@ def run_trials(
 ) -> Trials | Unknown:
     trials, histograms = sample_trials(model, subjects, draws)
     classes = np.repeat([subject.classes for subject in subjects], len(draws.strengths), axis=0)
-    for stage, network in enumerate(model.networks):
-        envelopes = Envelopes.around(histograms[:, stage])
+    decide_trials(model.networks, trials, histograms, classes, deadline)
+    return TIMED_OUT if deadline.passed else trials
+
+
+def decide_trials(
+    networks: Sequence[Graph],
+    trials: Trials,
+    inputs: Floats,
+    classes: NDArray[np.int64],
+    deadline: Deadline,
+    *,
+    with_total: bool = True,
+) -> None:
+    """`inputs` are by trial, network and sample, and `classes` by trial and network."""
+    for stage, network in enumerate(networks):
+        envelopes = Envelopes.around(inputs[:, stage])
         trials["lower"][:, stage], trials["upper"][:, stage] = envelopes.lower, envelopes.upper
-        for winner in range(CLASSES):
+        for winner in range(network.outputs):
             rows = np.flatnonzero(classes[:, stage] == winner).astype(np.int32)
             # Each claim follows from the one before, so only what that left is asked again.
             for column, options in (
                 ("verdict_box_alone", {"with_total": False}),
-                ("verdict", {}),
-                ("verdict_detection", {"detection": True}),
+                ("verdict", {"with_total": with_total}),
+                ("verdict_detection", {"with_total": with_total, "detection": True}),
             ):
                 trials[column][classes[:, stage] == winner, stage] = PROVED
                 found = decide_envelopes(network, winner, envelopes.take(rows), deadline, **options)
@@ -128,16 +154,13 @@ def run_trials(
                 if column == "verdict":
                     trials["counterexample"][rows, stage] = found.counterexamples
                 rows = rows[found.verdicts != PROVED]
-    return TIMED_OUT if deadline.passed else trials
 
 
 def _features(
     model: WheelModel, subject: Subject, draws: Draws
 ) -> Iterator[tuple[int, int, Features]]:
     """The sample, the strength's position and what the estimator finds."""
-    kind, samples = draws.perturbation, ENVELOPE_SAMPLES + draws.fresh
-    random = np.random.default_rng([draws.seed, zlib.crc32(kind.name.encode()), subject.number])
-    drawn = perturbed(kind, subject.samples, model.window_samples, draws.strengths, samples, random)
+    drawn = draws.of(subject.number, subject.samples, model.window_samples)
     needs_envelope = subject.classes[0] != NOT_CONSULTED
     for sample, windows in enumerate(drawn):
         if needs_envelope or sample >= ENVELOPE_SAMPLES:

@@ -1,5 +1,6 @@
 """A table of `file,label`: which class each recorded series is of."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +22,7 @@ class Labelled:
     label: str
 
 
-def read_labels(path: Path) -> list[Labelled]:
+def read_labels(path: Path, classes: Sequence[str] = LABELS) -> list[Labelled]:
     """File names are relative to this table. A file that is listed twice counts once."""
     table = read_table(
         path,
@@ -30,18 +31,19 @@ def read_labels(path: Path) -> list[Labelled]:
         every_row=True,
     )
     files, labels = (_column(table, role) for role in _NAMES)
+    known = {name.upper(): name for name in classes} | {name: name for name in classes}
     rows: dict[tuple[Path, ...], Labelled] = {}
     for row, (name, label) in enumerate(zip(_texts(files), _texts(labels), strict=True)):
         if not (name or label):
             continue
-        if label.upper() not in LABELS:
+        if (meant := known.get(label) or known.get(label.upper())) is None:
             problem = f"{label[:40]!r} is not a known label" if label else "the label is missing"
-            raise labels.error(problem, f"Use one of {', '.join(LABELS)}.", row)
+            raise labels.error(problem, f"Use one of {', '.join(classes)}.", row)
         paths = tuple(paths_of(name.replace("\\", "/"), path.parent))
         if not name or not all(map(_exists, paths)):
             raise files.error(f"there is no file {name!r}", "Names start from this file.", row)
-        one = rows.setdefault(tuple(map(Path.resolve, paths)), Labelled(paths, label.upper()))
-        if one.label != label.upper():
+        one = rows.setdefault(tuple(map(Path.resolve, paths)), Labelled(paths, meant))
+        if one.label != meant:
             raise labels.error(f"{name!r} is already labelled {one.label}", "Keep one.", row)
     if not rows:
         raise InputError(path, "lists no series", "Add a row of file,label for each.")

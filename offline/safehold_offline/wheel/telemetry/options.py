@@ -22,6 +22,7 @@ class Reading:
     decimal_mark: str | None = None  # "." or ","
     inertia: str | None = None  # with its unit
     torque_constant: str | None = None  # with its unit
+    torque_timing: str | None = None  # before, after or around its time stamp
     coast_down: bool = False
     steady_state: bool = False
     filled_down: bool = False
