@@ -56,7 +56,9 @@ def start(plan: Plan, kept: Kept) -> Modes:
         # Any of these wheels may be the worn one. A plan with none passes the verdict on.
         ours = (0 if byte & OWN_CLASS else byte for byte in kept.verdicts)
         worst = max(ours, key=lambda byte: WheelStatus.from_byte(byte).urgency)
-        kept = _with_verdicts(plan, kept, [worst] * max(len(plan.wheels), not plan.classifiers))
+        kept = _with_verdicts(
+            plan, kept, [worst] * len(plan.wheels) or [0] * len(plan.classifiers) + [worst]
+        )
     latches = restored(plan, kept)
     own = _own(plan, latches) if plan.bars else _guessed(plan, kept.latches)
     if plan.bars:
@@ -114,7 +116,8 @@ def step(plan: Plan, before: Modes, inputs: Inputs, may_lift: bool) -> Modes:
         dropped = 0 if plan.bars else ~kept.held
         kept = _noted(plan, kept, own, latches, lifted | dropped)
     if any(wheel & 1 for wheel in inputs.wheels):
-        kept = _with_verdicts(plan, kept, [wheel >> 1 for wheel in inputs.wheels])
+        passed_on = b"" if plan.wheels else kept.verdicts[len(inputs.wheels) :]
+        kept = _with_verdicts(plan, kept, [*(wheel >> 1 for wheel in inputs.wheels), *passed_on])
     return Modes(after, kept, sent)
 
 
@@ -160,7 +163,7 @@ def _noted(plan: Plan, kept: Kept, own: int, latches: int, lifted: int = 0) -> K
 
 def _with_verdicts(plan: Plan, kept: Kept, statuses: Sequence[int]) -> Kept:
     """Only anomalies are kept, so that a healthy wheel costs the flash nothing."""
-    verdicts = bytes(byte if byte & CLASS_BITS else 0 for byte in statuses)
+    verdicts = bytes(byte if byte & CLASS_BITS else 0 for byte in statuses[:KEPT_VERDICTS])
     wheels = _wheel_names(plan) if any(verdicts) else 0
     return replace(kept, wheels=wheels, verdicts=verdicts.ljust(KEPT_VERDICTS, b"\0"))
 

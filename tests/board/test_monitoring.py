@@ -6,11 +6,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from safehold_runtime import flight
+from safehold_runtime import bars, flight
 from safehold_runtime.bundle import BundleRefused, Refusal, decode_plan, encode_plan
 from safehold_runtime.circuit import TRUE, Circuit, Latch
 from safehold_runtime.classifier import FEATURES, Classifier, Region
-from safehold_runtime.events import OWN_CLASS, Event, EventKind, Restart, describe, label_of
+from safehold_runtime.events import (
+    OWN_CLASS,
+    Event,
+    EventKind,
+    Restart,
+    WheelStatus,
+    describe,
+    label_of,
+)
 from safehold_runtime.kept import NOTHING_KEPT
 from safehold_runtime.link import Tick
 from safehold_runtime.plan import NO_ACTUATORS, Bars, ModeLogic, Reading
@@ -162,7 +170,7 @@ def test_a_plan_that_makes_no_sense_is_refused(plan):
 
 @pytest.mark.parametrize(
     ("rig", "plans"),
-    [pytest.param("host", 60, marks=HOST.marks), pytest.param("cortex-m4", 15, marks=CORTEX.marks)],
+    [pytest.param("host", 60, marks=HOST.marks), pytest.param("cortex-m4", 24, marks=CORTEX.marks)],
     indirect=["rig"],
 )
 def test_both_boards_monitor_alike(rig, plans, signed):
@@ -182,6 +190,16 @@ def test_both_boards_monitor_alike(rig, plans, signed):
     # Each kind of monitor has given verdicts, certified and not.
     assert {(kind, code) for kind in (True, False) for code in (0b110, 0b111)} <= statuses
     assert {kind for kind, code in statuses if code & 2} >= {one.name for one in Reading}
+
+
+def test_a_bundle_with_no_wheel_passes_a_worn_wheels_verdict_on():
+    wheeled, worn = watching(1, ()), WheelStatus(1, 3, known=True).byte
+    kept = bars.step(
+        wheeled, bars.start(wheeled, NOTHING_KEPT), bars.Inputs(wheels=[worn << 1 | 1]), True
+    ).kept
+    other = watching(0, (rising(),), ["heat"])
+    kept = bars.step(other, bars.start(other, kept), bars.Inputs(wheels=[1]), True).kept
+    assert bars.start(wheeled, kept).kept.verdicts[0] == worn
 
 
 @needs_clang

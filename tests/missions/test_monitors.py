@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from onnx import TensorProto, helper
 
 from safehold_offline.check.claims.claim import check_claim
 from safehold_offline.check.claims.monitors import claims, own_region_parts
@@ -18,20 +19,23 @@ from safehold_offline.model.verdict import Proved, Rejected, Unknown
 from safehold_offline.networks.onnx_runtime import open_session
 from safehold_offline.read.mission import read_mission_files
 from safehold_offline.read.sources import Source
-from safehold_offline.wheel.examples import examples_by_class
+from safehold_offline.wheel.examples import examples_by_class, require_order
 from safehold_offline.wheel.monitors import find_own_region
 from safehold_runtime.bundle import decode_plan
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import Op
 from safehold_runtime.signals import Ranges
 from support.command import assert_bad_input, in_process
-from support.monitors import FEATURES, MISSION, SEVEN_LINES, WEAR, variant
+from support.monitors import FEATURES, MISSION, SEVEN_LINES, WEAR, train, variant
+from support.networks import model, node
 
 
 def read(build):
     files = read_mission_files(Source.at(build.mission))
     pairs = zip(files.mission.classifiers, files.monitors, strict=True)
-    return files.mission, [examples_by_class(*pair) for pair in pairs]
+    examples = [examples_by_class(*pair) for pair in pairs]
+    require_order(files.mission.classifiers[0], files.monitors[0], examples[0])
+    return files.mission, examples
 
 
 def test_each_class_has_a_region_that_holds_its_examples(watching_build):
@@ -104,6 +108,11 @@ def test_a_region_leaves_out_another_class_that_lies_among_the_examples():
         ("'jumps'", "'jump'", r"(?s)features: 'jump' is not known.*jumps"),
         ("'jumps', ", "", "gives 7 inputs, but bearing.onnx has 8"),
         (", 'viscous']", "]", "lists 2, but bearing.onnx gives 3 scores"),
+        (
+            "'dry', 'viscous']",
+            "'viscous', 'dry']",
+            "as if its order were 'healthy', 'dry', 'viscous'",
+        ),
         ("'viscous']", "'dry']", "has a class twice"),
         ('model = "model"', "", "a wheel that has a model"),
         ("window = 4\n", "", "window: this is missing"),
@@ -121,6 +130,29 @@ def test_a_mistake_in_the_mission_is_named(watching_build, tmp_path, old, new, m
     assert old in MISSION
     with pytest.raises(InputError, match=message):
         read(variant(watching_build, tmp_path, MISSION.replace(old, new)))
+
+
+def test_a_file_that_decides_otherwise_is_refused(watching_build, tmp_path):
+    build = variant(watching_build, tmp_path, MISSION.replace("heat.onnx", "other.onnx"))
+    table = pl.read_csv(build.folder / "heat.csv")
+    names = np.array(["steady", "rising"])[table["label"]]
+    train(tmp_path / "other.onnx", table.drop("label").to_numpy(), names, (4,))
+    with pytest.raises(InputError, match=r"(?s)another order.*'rising', 'steady'"):
+        read(build)
+    steps = [node("MatMul", "x w", "z"), node("Sigmoid", "z"), node("Less", "limit y", "alarm")]
+    tuned = model(steps, (1, 4), {"w": np.ones((4, 1)), "limit": 0.99})
+    tuned.graph.output.append(helper.make_tensor_value_info("alarm", TensorProto.BOOL, None))
+    (tmp_path / "other.onnx").write_bytes(tuned.SerializeToString())
+    with pytest.raises(InputError, match="'alarm' need not be the class with the top score"):
+        read(build)
+
+
+def test_a_window_is_read_as_pandas_and_numpy_save_it(watching_build, tmp_path):
+    build = variant(watching_build, tmp_path, MISSION.replace("heat.csv", "saved.csv"))
+    rows = pl.read_csv(build.folder / "heat.csv").to_numpy()
+    np.savetxt(tmp_path / "saved.csv", rows, delimiter=",", header="0,1,2,3,label", comments="")
+    for ours, theirs in zip(read(build)[1][1], read(watching_build)[1][1], strict=True):
+        assert np.array_equal(ours, theirs)
 
 
 def test_examples_read_alike_however_they_are_saved(watching_build, tmp_path):

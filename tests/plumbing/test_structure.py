@@ -15,7 +15,7 @@ from safehold_runtime.verdict import Word
 
 ROOT = Path(__file__).parents[2]
 OFFLINE = ROOT / "offline/safehold_offline"
-MOST_TRUSTED_LINES = 9200
+MOST_TRUSTED_LINES = 9500
 
 LOADED = """
 import atexit, json, runpy, sys

@@ -11,6 +11,7 @@ from safehold_offline.model.mission import Mission, qualified
 from safehold_offline.read.expression import require_name
 from safehold_offline.read.mission_file import MissionHead, MonitorTable
 from safehold_offline.read.onnx import load_model, read_network
+from safehold_offline.read.onnx_labels import class_names, other_decision
 from safehold_offline.read.sources import Source
 from safehold_offline.read.syntax import suggest
 from safehold_runtime.bundle import MAX_WHEELS
@@ -152,6 +153,7 @@ class _Reader:
     def _scores(self, order: tuple[int, ...]) -> Graph:
         """From before any Softmax or ArgMax, which keeps their order and could only make ties."""
         body, classes = read_network(self.network).body, len(self.table.classes)
+        self._require_own_classes()
         if body.inputs != len(order):
             problem = f"gives {len(order)} inputs, but {self.table.network} has {body.inputs}"
             raise self._error("", problem, "List them in the network's order.")
@@ -164,6 +166,22 @@ class _Reader:
             remedy = "Give a score for each class, or end a network for two in one Sigmoid."
             raise self._error("classes", problem, remedy)
         return builder.finish(scores)
+
+    def _require_own_classes(self) -> None:
+        model, listed = load_model(self.network), [name.casefold() for name in self.table.classes]
+        names = class_names(model)
+        if any(
+            x.casefold() in listed and listed.index(x.casefold()) != n for n, x in enumerate(names)
+        ):
+            problem = f"{self.table.network} has its classes in another order"
+            raise self._error(
+                "classes", problem, f"List them as it does: {', '.join(map(repr, names))}."
+            )
+        if output := other_decision(model):
+            problem = f"its output {output!r} need not be the class with the top score"
+            raise self._error(
+                "network", problem, "Put any threshold into the scores, and export those."
+            )
 
     def _error(self, key: str, problem: str, remedy: str) -> InputError:
         return InputError(

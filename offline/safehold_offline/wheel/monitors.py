@@ -30,7 +30,7 @@ from safehold_offline.search.branch import prove_by_branching
 from safehold_offline.search.prover import Found, Prover
 from safehold_offline.search.relaxation import quiet_highs
 from safehold_offline.search.split import prove
-from safehold_offline.wheel.examples import examples_by_class
+from safehold_offline.wheel.examples import examples_by_class, require_order
 from safehold_offline.wheel.regions import polytope
 from safehold_runtime.classifier import Region
 from safehold_runtime.functions import Floats
@@ -61,6 +61,8 @@ _LEAST_GAP = 0.02  # deviations; a rival nearer than this costs examples
 def provers(claims: Sequence[OwnRegion], files: MissionFiles) -> Iterator["OwnRegionProver"]:
     pairs = zip(files.mission.classifiers, files.monitors, strict=True)
     examples = [examples_by_class(*pair) for pair in pairs]
+    for triple in zip(files.mission.classifiers, files.monitors, examples, strict=True):
+        require_order(*triple)
     for claim in claims:
         yield OwnRegionProver([claim], files.mission, examples[claim.classifier][claim.winner])
 

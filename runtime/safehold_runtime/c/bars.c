@@ -161,12 +161,13 @@ static void note(const sh_plan *plan, sh_kept *kept, uint32_t own, lasting state
 }
 
 /* Only anomalies are kept, so that a healthy wheel costs the flash nothing. */
-static void note_verdicts(const sh_plan *plan, sh_kept *kept, const uint8_t *statuses,
-                          uint32_t count) {
+static void note_verdicts(const sh_plan *plan, sh_kept *kept, const uint8_t *statuses) {
     kept->wheels = 0;
     for (uint32_t i = 0; i < SH_KEPT_VERDICTS; i++) {
-        const bool anomaly = i < count && (statuses[i] & SH_CLASS_BITS) != 0;
-        kept->verdicts[i] = anomaly ? statuses[i] : 0;
+        const uint8_t passed_on = plan->wheel_count == 0 ? kept->verdicts[i] : 0;
+        const uint8_t status = i < sh_statuses(plan) ? statuses[i] : passed_on;
+        const bool anomaly = (status & SH_CLASS_BITS) != 0;
+        kept->verdicts[i] = anomaly ? status : 0;
         kept->wheels = anomaly ? plan->wheel_names : kept->wheels;
     }
     kept->check = check_of(kept);
@@ -180,9 +181,11 @@ static void spread_worst_verdict(const sh_plan *plan, sh_kept *kept) {
         const bool worse = (other & SH_STATUS_URGENCY) > (worst & SH_STATUS_URGENCY);
         worst = i == 0 || worse ? other : worst;
     }
-    memset(kept->verdicts, worst, sizeof kept->verdicts);
-    note_verdicts(plan, kept, kept->verdicts,
-                  sh_larger(plan->wheel_count, plan->classifier_count == 0));
+    for (uint32_t i = 0; i < SH_KEPT_VERDICTS; i++) {
+        const bool spare = plan->wheel_count == 0 && i == plan->classifier_count;
+        kept->verdicts[i] = i < plan->wheel_count || spare ? worst : 0;
+    }
+    note_verdicts(plan, kept, kept->verdicts);
 }
 
 static lasting lasting_in(const sh_kept *kept) {
@@ -391,6 +394,6 @@ void sh_step_modes(sh_logic logic, sh_modes *modes, const uint8_t *before, sh_in
         note(plan, kept, own, state, plan->states_bars ? lifted : lifted | ~kept->held);
     }
     if (inputs.verdicts != 0) {
-        note_verdicts(plan, kept, inputs.wheels, sh_statuses(plan));
+        note_verdicts(plan, kept, inputs.wheels);
     }
 }

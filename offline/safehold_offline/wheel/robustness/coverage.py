@@ -1,6 +1,7 @@
 """Each class's region: how many windows it covers, beside the published constraints alone."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ _MARABOU_SECONDS = 30.0  # for each region
 class Coverage:
     """Counts are of the windows given."""
 
-    region: Proved[tuple[Graph, SplitProof]] | Unknown
+    region: Proved[Any] | Unknown
     covered: int
     published_verdict: Word | None = None  # on the constraints of all the training histograms
     published_covered: int = 0  # by those, proved or not

@@ -7,7 +7,7 @@ from pathlib import Path
 from safehold_offline.check.claims.monitors import own_region_obligation
 from safehold_offline.check.engine.splits import check_split_proof
 from safehold_offline.jobs import Deadline, Workers
-from safehold_offline.model.verdict import Proved, Rejected, Unknown
+from safehold_offline.model.verdict import Rejected, Unknown
 from safehold_offline.read.mission import read_mission_files
 from safehold_offline.read.sources import Source
 from safehold_offline.read.syntax import suggest
@@ -69,13 +69,13 @@ def own_regions(
         region, proof = found.proof
         obligation = own_region_obligation(name, network, region, winner)
         try:
-            check_split_proof(obligation, proof)
+            proved = check_split_proof(obligation, proof)
         except Rejected as error:
             regions[name] = Coverage(Unknown(f"the checker rejected the proof: {error}"), 0), ""
             continue
         covered = sum(region.holds(x.histograms[0]) for x in study.subjects if x.label == name)
         regions[name] = (
-            Coverage(Proved((region.graph, proof)), covered),
+            Coverage(proved, covered),
             marabou_on(obligation, proof, workers, deadline.share(1 / len(examples))),
         )
     return regions

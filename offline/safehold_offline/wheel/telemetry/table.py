@@ -180,7 +180,9 @@ def _header(lines: list[str], marks: str, is_wanted: Callable[[str], bool]) -> i
     scores = {}
     for number, line in enumerate(lines):
         cells = [cell for part in re.split(f"[{marks}]", line) if (cell := part.strip().strip('"'))]
-        if cells and not _NUMBER.fullmatch(cells[0]) and not _ANNOTATION.match(line):
+        # pandas numbers the columns that it has no names for.
+        counted = cells[:2] in (["0", "1"], ["0", *cells[-1:]]) and is_wanted(cells[-1])
+        if cells and (counted or not _NUMBER.fullmatch(cells[0])) and not _ANNOTATION.match(line):
             names = [cell for cell in cells if not _NUMBER.fullmatch(cell)]
             # In a log with no header, a lone message such as "Ready" names no column.
             lone = len(cells) == 1 and any(marks[0] in one for one in lines[number + 1 :])
