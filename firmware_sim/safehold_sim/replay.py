@@ -1,8 +1,6 @@
 """Replays a log's samples through the flight step, and compares the answers with the board's."""
 
 import hashlib
-import json
-from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,21 +9,21 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
+from safehold_offline.read.bench_log import LOG_REMEDY, log_records
 from safehold_runtime import flight
 from safehold_runtime.circuit import Circuit
 from safehold_runtime.errors import InputError
 from safehold_runtime.events import Event, EventKind, Restart, describe
-from safehold_runtime.files import unreadable
 from safehold_runtime.kept import NOTHING_KEPT
-from safehold_runtime.link import MAX_FRAME_BYTES, Tick
+from safehold_runtime.link import Tick
 from safehold_runtime.plan import Bars, Plan
+from safehold_runtime.recording import is_recording
 from safehold_sim.build import Build, read_build
 from safehold_sim.flying.log import FORMAT_WITHOUT_BARS, LOG_FORMAT, answer
 from safehold_sim.flying.record import digested
+from safehold_sim.replay_recording import RecordedFlight
 from safehold_sim.scenario.schema import RESTARTING
 
-MAX_LINE_BYTES = 1024 * MAX_FRAME_BYTES
-_REMEDY = "Give a .jsonl file as `safehold hil` wrote it."
 
 
 class _Row(BaseModel):
@@ -49,15 +47,20 @@ class Replay:
     digest: str
     logged_digest: str | None  # None if the log ends early, as when the bench was killed
     difference: str | None  # the first
+    skipped: int = 0  # periods of a recording that lacks their start, or that another bundle flew
 
 
 def replay_log(folder: Path, log: Path, trust: Path, update: Path | None = None) -> Replay:
-    """Raises `BundleRefused` or `Rejected` as `fly_scenarios` does."""
+    """Of a log or a recording. Raises `BundleRefused` or `Rejected` as `fly_scenarios` does."""
     build = read_build(folder, trust, update)
+    if is_recording(log):
+        flown = RecordedFlight(build, log)
+        digests = flown.replayed.hexdigest(), flown.recorded.hexdigest()
+        return Replay(flown.steps, *digests, flown.difference, flown.skipped)
     plan, following, kept = build.plan, build.following.plan, NOTHING_KEPT
     sha256 = hashlib.sha256()
     steps, answered, logged, difference = 0, False, None, None
-    with closing(_records(log)) as records:
+    with closing(log_records(log)) as records:
         heading = next(records, (0, {}))[1]
         _require_heading(log, heading, build)
         if forgets := heading["format"] == FORMAT_WITHOUT_BARS:
@@ -101,33 +104,11 @@ def _without_bars(plan: Plan) -> Plan:
 def _require_heading(log: Path, heading: dict[str, Any], build: Build) -> None:
     formats = FORMAT_WITHOUT_BARS, LOG_FORMAT
     if heading.get("format") not in formats or "bundle_sha256" not in heading:
-        raise InputError(log, f"is not a log of format {formats[0]} or {formats[1]}", _REMEDY)
+        raise InputError(log, f"is not a log of format {formats[0]} or {formats[1]}", LOG_REMEDY)
     if heading["bundle_sha256"] != build.sha256.hex():
         raise InputError(log, "was flown with another bundle", "Give the build that flew it.")
     if heading.get("update_sha256") not in (None, build.following.sha256.hex()):
         raise InputError(log, "was flown with another update", "Give that one with --update.")
-
-
-def _records(log: Path) -> Generator[tuple[int, dict[str, Any]], None, None]:
-    try:
-        with log.open("rb") as file:
-            for line, text in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
-                if len(text) > MAX_LINE_BYTES:
-                    problem = f"is longer than the limit of {MAX_LINE_BYTES:,} bytes"
-                    raise InputError(log, problem, _REMEDY, f"line {line}")
-                if text.isspace():
-                    continue
-                try:
-                    record = json.loads(text)
-                except (ValueError, RecursionError):
-                    if not text.endswith(b"\n"):
-                        return  # cut off in the middle of writing
-                    record = None
-                if not isinstance(record, dict):
-                    raise InputError(log, "is not a JSON object", _REMEDY, f"line {line}")
-                yield line, record
-    except OSError as error:
-        raise unreadable(log, error) from error
 
 
 def _row(log: Path, line: int, record: dict[str, Any], plan: Plan) -> _Row:
@@ -135,10 +116,10 @@ def _row(log: Path, line: int, record: dict[str, Any], plan: Plan) -> _Row:
         row = _Row.model_validate(record)
     except ValidationError as error:
         problem = f"{error.errors()[0]['loc'][0]!r} is missing or wrong"
-        raise InputError(log, problem, _REMEDY, f"line {line}") from error
+        raise InputError(log, problem, LOG_REMEDY, f"line {line}") from error
     if row.command not in plan.modes.command_names:
         problem = f"the mission has no command {row.command!r}"
-        raise InputError(log, problem, _REMEDY, f"line {line}")
+        raise InputError(log, problem, LOG_REMEDY, f"line {line}")
     return row
 
 

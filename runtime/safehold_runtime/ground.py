@@ -14,6 +14,8 @@ from safehold_runtime.events import Restart
 from safehold_runtime.files import read_limited
 from safehold_runtime.image import MAX_BUNDLE_BYTES, bundle_file
 from safehold_runtime.port import DEFAULT_BAUD, DEFAULT_PATIENCE_S, Port, open_port
+from safehold_runtime.recorder import Recorder
+from safehold_runtime.recording import Exchange
 from safehold_runtime.refusal import BundleRefused, Refusal
 
 _REPEAT_AFTER_S = 0.25
@@ -35,13 +37,18 @@ class Ground:
     After a `LinkError`, set `port` if it had to be opened again, and make the same request: it
     keeps its sequence count, so the board does not act on it twice.
 
-    Each request's reply is written to `recording`, as a space packet with no frame.
+    Each request's reply is written to `recording`, as a space packet with no frame. A
+    `recorder` takes the requests too, for `audit` and `replay`, and is safe to use in flight.
     """
 
     def __init__(
-        self, port: Port, patience_s: float = DEFAULT_PATIENCE_S, recording: BinaryIO | None = None
+        self,
+        port: Port,
+        patience_s: float = DEFAULT_PATIENCE_S,
+        recording: BinaryIO | None = None,
+        recorder: Recorder | None = None,
     ) -> None:
-        self._recording = recording
+        self._recording, self._recorder = recording, recorder
         self._patience_s = patience_s
         self.port = port
         self._deframer = link.Deframer()
@@ -154,7 +161,8 @@ class Ground:
         back_off: float,
     ) -> _Reply:
         """A question borrows its count and a line may echo, so a reply is also told by its kind."""
-        data = link.frame(link.Packet(self._sequence, request))
+        asked = link.Packet(self._sequence, request)
+        data = link.frame(asked)
         give_up = time.monotonic() + patience_s
         repeat, wait_s = 0.0, _REPEAT_AFTER_S
         while (now := time.monotonic()) < give_up:
@@ -164,22 +172,32 @@ class Ground:
                     repeat, wait_s = now + wait_s, wait_s * back_off
                 packets = self._deframer.feed(self.port.read())
             except OSError as error:
+                self._record(asked, None)
                 raise LinkError(f"the link to the board broke ({error})") from error
             for packet in packets:
                 if packet.sequence == self._sequence and isinstance(packet.message, kinds):
                     if self._recording is not None:
                         self._recording.write(link.encode_packet(packet))
+                    self._record(asked, packet)
                     return packet.message
+        self._record(asked, None)
         raise LinkError(f"the board did not answer within {patience_s:g} s")
+
+    def _record(self, request: link.Packet, reply: link.Packet | None) -> None:
+        if self._recorder:
+            self._recorder.add(Exchange(request, reply))
 
 
 @contextmanager
 def connect(
-    port: str, baud: int = DEFAULT_BAUD, patience_s: float = DEFAULT_PATIENCE_S
+    port: str,
+    baud: int = DEFAULT_BAUD,
+    patience_s: float = DEFAULT_PATIENCE_S,
+    recorder: Recorder | None = None,
 ) -> Iterator[Ground]:
     """The board on a serial port, already greeted. A link that fails is an `InputError`."""
     with open_port(port, baud) as opened:
-        ground = Ground(opened, patience_s)
+        ground = Ground(opened, patience_s, recorder=recorder)
         try:
             ground.hello()
             yield ground

@@ -14,6 +14,8 @@ from safehold_runtime.events import Restart
 from safehold_runtime.flash import open_flash
 from safehold_runtime.image import read_public_key
 from safehold_runtime.port import DEFAULT_BAUD, DEFAULT_WATCHDOG_S, Port, open_port
+from safehold_runtime.recorder import Recorder
+from safehold_runtime.recording import Exchange, Start
 
 _RECONNECT_WAIT_S = 0.2
 _log = logging.getLogger("safehold")
@@ -21,6 +23,41 @@ _log = logging.getLogger("safehold")
 
 class _Hung(BaseException):
     """Not an `Exception`, so that nothing on the way up takes it for its own."""
+
+
+class Tap:
+    """Records what a board is asked and answers, from the bytes on its port."""
+
+    def __init__(self, board: Board, recorder: Recorder) -> None:
+        self._board, self._recorder = board, recorder
+        self._deframer = link.Deframer()
+        self._acted_on: int | None = None  # the sequence count
+        self._started: object = None
+        self._note_start()
+
+    def note(self, received: bytes, sent: bytes) -> None:
+        asked = (x for x in self._deframer.feed(received) if isinstance(x.message, link.Request))
+        for reply in link.Deframer().feed(sent):
+            # Replies come in the order of their requests, some of which get none.
+            if request := next((one for one in asked if one.sequence == reply.sequence), None):
+                self._note_once(Exchange(request, reply))
+        self._note_start()
+
+    def _note_once(self, exchange: Exchange) -> None:
+        """A board answers a repeated request again, but acts on it only once."""
+        if not isinstance(exchange.request.message, link.Hello | link.Inquire):
+            if self._acted_on == exchange.request.sequence:
+                return
+            self._acted_on = exchange.request.sequence
+        self._recorder.add(exchange)
+
+    def _note_start(self) -> None:
+        loaded = self._board.loaded
+        if loaded and loaded is not self._started and loaded.state.steps == 0:
+            self._recorder.add(Start(loaded.sha256, loaded.state.kept))
+            self._started = loaded
+            if self._board.status().last_sequence == link.NO_SEQUENCE:
+                self._acted_on = None  # it has restarted, and will act on a repeat
 
 
 def run_board(
@@ -32,6 +69,7 @@ def run_board(
     reconnect: bool = True,
     deadline_s: float | None = None,
     watchdog_s: float = DEFAULT_WATCHDOG_S,
+    record: Path | None = None,
 ) -> link.Status:
     """Be a board. With `reconnect` it never returns; without, it does when the port vanishes.
 
@@ -42,23 +80,31 @@ def run_board(
         with open_port(port, baud) as opened:
             flash = stack.enter_context(open_flash(store))
             board = Board(trusted_key, flash, time.monotonic_ns, deadline_s)
+            tap = Tap(board, stack.enter_context(Recorder(record))) if record else None
             _log.info("Listening on %s.", port)
-            serve(board, opened, watchdog_s)
+            serve(board, opened, watchdog_s, tap)
         while reconnect:
             time.sleep(_RECONNECT_WAIT_S)
             with suppress(InputError), open_port(port, baud) as again:
                 _log.info("Listening on %s again.", port)
-                serve(board, again, watchdog_s)
+                serve(board, again, watchdog_s, tap)
         return board.status()
 
 
-def serve(board: Board, port: Port, watchdog_s: float) -> None:
+def serve(board: Board, port: Port, watchdog_s: float, tap: Tap | None = None) -> None:
     """Until the port is gone. A `watchdog_s` of zero turns the watchdog off."""
     previous = signal.signal(signal.SIGALRM, _bark)
     try:
         while True:
-            if (data := port.read()) and (replies := _receive(board, data, watchdog_s)):
-                port.write(replies)
+            if not (data := port.read()):
+                continue
+            replies = _receive(board, data, watchdog_s)
+            try:
+                if replies:
+                    port.write(replies)
+            finally:
+                if tap:  # only now, so that the command does not wait for it
+                    tap.note(data, replies)
     except OSError as error:
         _log.warning("The port is gone (%s).", error)
     finally:

@@ -11,12 +11,13 @@ from xml.etree import ElementTree
 
 import pytest
 
+from safehold_offline.read.bench_log import MAX_LINE_BYTES
 from safehold_runtime.errors import InputError
 from safehold_runtime.ground import Ground
 from safehold_runtime.refusal import BundleRefused, Refusal
 from safehold_sim.flying.log import open_records, write_line
 from safehold_sim.plants.own import MAX_PLANT_BYTES
-from safehold_sim.replay import MAX_LINE_BYTES, replay_log
+from safehold_sim.replay import replay_log
 from safehold_sim.results.earlier import EARLIER
 from support.clusters import wait_for
 from support.command import in_process

@@ -35,6 +35,9 @@ from safehold_runtime.verdict import Word
     metavar="SECONDS",
     help=f"Restart if a request takes longer.  [default: {DEFAULT_WATCHDOG_S:g}]",
 )
+@click.option(
+    "--record", type=FILE, metavar="FILE", help="Record the flight, for `audit` and `replay`."
+)
 @console.json_option
 def run(as_json: bool, **options: Any) -> None:
     """Be the board: check bundles, and fly them over a serial port."""
