@@ -77,7 +77,10 @@ class Kinematics:
         """Of each attitude, as an angle."""
         channels = self.record.channels
         late = self.record.clock_s * length(channels["rates"].values)
-        return 2 * length(channels["attitude"].rounding) + late
+        values, each = channels["attitude"].values, channels["attitude"].rounding
+        # What lies along the quaternion changes only its length, as when w is written as 1.00.
+        across = np.sum(each * np.sqrt(1 - np.maximum(0, np.abs(values) - each).clip(max=1) ** 2), 1)
+        return np.asarray(2 * np.minimum(length(each), across) + late)
 
     @cached_property
     def strays(self) -> Array:

@@ -92,8 +92,8 @@ def read_plant(path: Path) -> Plant:
     except Rejected as error:
         raise InputError(path, str(error), "Certify it again, or give its mission.") from error
     if not content.get("loop"):
-        remedy = "Give a mission with a [spacecraft] table or with loops."
-        raise InputError(path, "describes no plant", remedy)
+        problem = "has no [spacecraft] table and no loop, so it assumes nothing of any motion"
+        raise InputError(path, problem, "For its wheels' telemetry, use `friction` or `classify`.")
     file = validated(source, content, _LoopsFile)
     period_us, _, latency = read_timing(source.path, file)
     loops = tuple(_loop(source, file, name, "continuous" in content) for name in file.loop)

@@ -29,6 +29,7 @@ class Wheels:
         self._moved = np.diff(spin, axis=0) + dragged * record.steps_s[:, None]
         tilt = craft.wheel_bounds[ALIGNMENT] * length(rates.values)[:, None]
         self._ends = craft.spins * (speeds.rounding + length(rates.rounding)[:, None] + tilt)
+        self._ends += 2 * record.clock_s * craft.max_torques  # a sample's stamp, and a command's
         self._powered = np.ones(self._moved.shape, bool)
         if ticks := record.ticks:
             off = maximum_filter1d(ticks.unpowered, 3, axis=0)

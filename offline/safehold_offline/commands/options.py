@@ -30,7 +30,7 @@ scheduler_option = click.option(
 
 
 def verdict_option(
-    name: str, is_verdict: Callable[[bytes], object], words: str
+    name: str, is_verdict: Callable[[bytes], object], words: str, default: str | None = None
 ) -> Callable[[F], F]:
     """A file for the verdict. An earlier one is withdrawn before even a wrong option can fail."""
 
@@ -39,7 +39,7 @@ def verdict_option(
         return path
 
     return click.option(
-        name, type=FILE, metavar="FILE", is_eager=True, callback=withdraw, help=words
+        name, type=FILE, metavar="FILE", default=default, is_eager=True, callback=withdraw, help=words
     )
 
 

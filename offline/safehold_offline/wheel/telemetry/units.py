@@ -107,15 +107,31 @@ def factor(unit: str, kind: Kind) -> float | None:
         return 1.0
     if any(expression == one.unit for one in Kind):
         return 1.0 if expression == kind.unit else None
-    if len(expression) > 40 or not _PRODUCT.fullmatch(expression):
+    return _ratio(expression, kind.unit)
+
+
+def ratio(unit: str, wanted: str) -> float | None:
+    """What turns one unit into another, of any kind. None if they are not of one kind."""
+    one, other = (_spelled(text) or text.strip().replace("°", "deg") for text in (unit, wanted))
+    if one == other:
+        return 1.0
+    return _ratio(one, other) if _is_plain(other) else None
+
+
+def _is_plain(expression: str) -> bool:
+    return len(expression) <= 40 and bool(_PRODUCT.fullmatch(expression))
+
+
+def _ratio(expression: str, wanted: str) -> float | None:
+    if not _is_plain(expression):
         return None
     from pint import PintError
 
     try:
         size, root = _registry().get_root_units(_registry().parse_units(expression))
+        own_size, own_root = _registry().get_root_units(_registry().parse_units(wanted))
     except (PintError, ValueError, TypeError, AssertionError):
         return None
-    own_size, own_root = _registry().get_root_units(kind.unit)
     # Root units keep the radian, so Hz, which may count turns or radians, is no speed.
     return float(size / own_size) if root == own_root else None
 

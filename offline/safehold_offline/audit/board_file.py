@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from safehold_offline.audit.plant import Plant
+from safehold_offline.audit.quaternions import MOST_LENGTH_ERROR
 from safehold_offline.audit.record import Array, Channel, Commands, Flags, Record, Ticks, length
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.read.bench_log import LOG_REMEDY, log_records
 from safehold_runtime import link
 from safehold_runtime.errors import InputError
 from safehold_runtime.events import Finding
-from safehold_runtime.recording import Exchange, Lost, bundle_after, is_recording, read_recording
+from safehold_runtime.recording import Exchange, Lost, is_recording, read_recording
 
 _LOG_FORMATS = (1, 2)
 _MISSED = Finding.NO_SAMPLE | Finding.STALE_SAMPLE | Finding.MISSED_PERIOD
@@ -38,7 +39,6 @@ class _Period(NamedTuple):
 class BoardFile:
     def __init__(self, path: Path) -> None:
         self.path, self.simulated = path, False
-        self.bundles: set[str] = set()  # each SHA-256 that it names
         self._notes: list[str] = []
 
     def record(self, plant: Plant) -> Record:
@@ -49,7 +49,7 @@ class BoardFile:
         now_s, taken_s = head[:, 0] / 1e6, head[:, 1] / 1e6
         finite = np.isfinite(sensed).all(axis=1) & np.isfinite(speeds).all(axis=1)
         if plant.craft:  # a board takes such an attitude for none
-            finite &= np.abs(length(np.nan_to_num(sensed[:, :4])) - 1) < 0.05
+            finite &= np.abs(length(np.nan_to_num(sensed[:, :4])) - 1) < MOST_LENGTH_ERROR
         age_s = now_s - taken_s
         fresh = finite & (age_s >= 0) & np.append(True, taken_s[1:] != taken_s[:-1])
         fresh &= age_s < plant.latency_s + plant.period_s
@@ -127,7 +127,6 @@ class BoardFile:
         for entry in read_recording(self.path):
             if not (isinstance(entry, Exchange) and isinstance(entry.request.message, link.Tick)):
                 lost += isinstance(entry, Lost)
-                self.bundles |= {sha256.hex()} if (sha256 := bundle_after(entry)) else set()
                 continue
             tick, reply = entry.request.message, entry.reply and entry.reply.message
             if unanswered and unanswered.now_us != tick.now_us:
@@ -150,7 +149,7 @@ class BoardFile:
             if heading.get("format") not in _LOG_FORMATS or "bundle_sha256" not in heading:
                 remedy = f"{LOG_REMEDY} Give tables with --attitude or --states."
                 raise InputError(self.path, "is neither a bench's log nor a recording", remedy)
-            self.simulated, self.bundles = True, {str(heading["bundle_sha256"])}
+            self.simulated = True
             for line, row in records:
                 if "result" not in row:
                     yield self._logged(line, row)
