@@ -18,6 +18,7 @@ class Assumption:
     times: tuple[Span, ...] = ()  # at which it failed
     # It needs no model of the motion, so by itself it says nothing of the plant.
     direct: bool = False
+    suspect: bool = False  # it is unknown, but looks so broken that the whole must not pass
 
 
 @dataclass(frozen=True)
@@ -56,4 +57,5 @@ class Findings:
         if any(one.verdict is Word.FAILED for one in self.assumptions):
             return Word.FAILED
         shown = any(one.verdict is Word.PASSED and not one.direct for one in self.assumptions)
-        return Word.PASSED if shown else Word.UNKNOWN
+        suspect = any(one.suspect for one in self.assumptions)
+        return Word.PASSED if shown and not suspect else Word.UNKNOWN

@@ -15,7 +15,9 @@ from safehold_offline.audit.record import Array, Flags, length, running
 _ROWS, _COLUMNS = np.triu_indices(3)
 _BASIS = np.zeros((6, 3, 3))
 _BASIS[range(6), _ROWS, _COLUMNS] = _BASIS[range(6), _COLUMNS, _ROWS] = 1
-_PERIODS = 8  # of a window: enough for a manoeuvre to outweigh the noise, and a torque not to
+# The shortest window in which manoeuvres outweigh the noise leaves a torque least time to act.
+_PERIODS = 4, 8, 16
+_CLEAR = 30  # times the gyro's error
 _MOST_WINDOWS, _LEAST_WINDOWS = 3000, 8
 _BLOCKS = 8
 
@@ -35,15 +37,23 @@ class Exchanges:
     def of(cls, kinematics: Kinematics, joined: Flags, rate_error: float) -> "Exchanges | None":
         craft, record = kinematics.craft, kinematics.record
         rates, step_s = record.channels["rates"], record.usual_step_s
-        lag = max(1, round(_PERIODS * craft.period_s / step_s))
         # Across a gap, the turn is too uncertain.
         breaks = running(np.where(joined & (record.steps_s < 3.5 * step_s), 0.0, 1.0))
-        first = np.flatnonzero(breaks[lag:] == breaks[: len(breaks[lag:])])
-        first = first[:: max(1, len(first) // (50 * _MOST_WINDOWS))]
-        if len(first) < _LEAST_WINDOWS:
+        found = None
+        for periods in _PERIODS:
+            lag = max(1, round(periods * craft.period_s / step_s))
+            first = np.flatnonzero(breaks[lag:] == breaks[: len(breaks[lag:])])
+            if len(first) < _LEAST_WINDOWS:
+                break
+            first = first[:: max(1, len(first) // (50 * _MOST_WINDOWS))]
+            turns = kinematics.integrated[first + lag].inv() * kinematics.integrated[first]
+            sizes = length(rates.values[first + lag] - turns.apply(rates.values[first]))
+            found = lag, first, turns, sizes
+            if (sizes > _CLEAR * rate_error).sum() >= 2 * _LEAST_WINDOWS:
+                break
+        if found is None:
             return None
-        turns = kinematics.integrated[first + lag].inv() * kinematics.integrated[first]
-        sizes = length(rates.values[first + lag] - turns.apply(rates.values[first]))
+        lag, first, turns, sizes = found
         # Much of what is left is the noise itself, which would draw the fit towards 0.
         order = np.argsort(-sizes)[:_MOST_WINDOWS]
         order = np.sort(order[sizes[order] > 4 * rate_error])
@@ -79,7 +89,7 @@ class Exchanges:
         patterns = np.array(list(product((1.0, -1.0), repeat=wheels)))
         sizes = np.sqrt(np.abs(np.einsum("pi,ij,pj->p", patterns, parts.T @ parts, patterns)))
         cosines = -patterns @ (parts.T @ body) / np.maximum(sizes * length(body), 1e-300)
-        misses = 1 - cosines
+        misses = np.maximum(1 - cosines, 0)
         # Among patterns that are about as good, the one that changes least.
         good = np.flatnonzero(misses <= 1.25 * misses.min())
         best = good[patterns[good].sum(axis=1).argmax()]
@@ -143,12 +153,12 @@ def _jackknife(design: Array, missed: Array, prior: Array) -> tuple[Array, Array
     return np.sqrt((_BLOCKS - 1) * each.var(axis=0)), unseen
 
 
-def departure(fit: InertiaFit, stated: Array) -> tuple[float, float]:
-    """The least and the most `inertia_error` that the fit's uncertainty leaves possible."""
+def departure(fit: InertiaFit, stated: Array) -> tuple[float, float, float]:
+    """The least, the likeliest and the most `inertia_error`, given the fit's uncertainty."""
     ratios, directions = eigh(fit.kg_m2, stated)
     doubts = np.sqrt(np.einsum("ik,ij,jk->k", directions**2, fit.uncertainty_kg_m2**2, directions**2))
     off = np.abs(ratios - 1)
-    return float(np.max(off - doubts, initial=0)), float(np.max(off + doubts))
+    return float(np.max(off - doubts, initial=0)), float(off.max()), float(np.max(off + doubts))
 
 
 def doubt(fit: InertiaFit, stated: Array) -> float:

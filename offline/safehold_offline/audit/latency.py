@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
 from safehold_offline.audit.findings import Assumption, Span
 from safehold_offline.audit.record import Array, Flags, Indices, Record, length
@@ -26,6 +27,7 @@ class Delay:
     latency_s: float
     deviation_s: float
     explained: float  # the share of the misfit at the stated latency that this one removes
+    sigmas: float  # by which it fits better than the stated one
     span: Span  # of the intervals that show it
 
 
@@ -49,6 +51,7 @@ def fit_delay(
         return effect(rows + 1, latency_s) - effect(rows, latency_s)
 
     telling = length(change(stated_s + period_s) - change(stated_s))
+    telling = maximum_filter1d(telling, 2 * MOST_PERIODS + 1)  # the effect may come that late
     order = np.argsort(-telling)[:_MOST_ROWS]
     # Where the commands hardly change, there is only noise to be had.
     rows = np.sort(rows[order[telling[order] > telling[order[_LEAST_ROWS - 1]] / 5]])
@@ -64,17 +67,19 @@ def fit_delay(
     latencies = candidates(period_s)
     costs = np.array([cost(one) for one in latencies])
     best = float(latencies[costs.argmin()])
-    variance = costs.min() / max(1, len(seen) - 2)
-    nearby = np.abs(np.abs(latencies - best) / period_s - _UNLIKE) < 1e-6
-    rise = max(costs[nearby].min() - costs.min(), 1e-300)
     # Differences of noise are not independent, which about doubles the deviation.
-    deviation_s = 2 * _UNLIKE * period_s * float(np.sqrt(variance / rise))
+    variance = max(4 * costs.min() / max(1, len(seen) - 2), 1e-100)
+    others = np.abs(latencies - best) > 0.99 * _UNLIKE * period_s
+    rise = max(costs[others].min() - costs.min(), 1e-100)
+    deviation_s = _UNLIKE * period_s * float(np.sqrt(variance / rise))
     span = float(record.time_s[rows[0]]), float(record.time_s[rows[-1] + 2])
-    return Delay(best, deviation_s, 1 - costs.min() / max(cost(stated_s), 1e-300), span)
+    gained = max(0.0, cost(stated_s) - float(costs.min()))
+    explained = gained / max(gained + float(costs.min()), 1e-100)
+    return Delay(best, deviation_s, explained, float(np.sqrt(gained / variance)), span)
 
 
 def is_other(delay: Delay, stated_s: float, period_s: float) -> bool:
-    return abs(delay.latency_s - stated_s) > max(0.99 * _UNLIKE * period_s, 6 * delay.deviation_s)
+    return abs(delay.latency_s - stated_s) > 0.99 * _UNLIKE * period_s and delay.sigmas > 6
 
 
 def delay_that_mends(

@@ -28,7 +28,7 @@ from safehold_offline.audit.momentum import Momentum
 from safehold_offline.audit.record import Flags, Record, length, running
 from safehold_offline.audit.signatures import gyro_is_sound, misreading_sensor
 from safehold_offline.audit.wheels import NO_TORQUES, Wheels
-from safehold_offline.audit.windows import Balance, merged, unrefuted
+from safehold_offline.audit.windows import NEARLY, Balance, merged, unrefuted
 from safehold_runtime.verdict import Word
 
 _ORDER = (INERTIA, OUTSIDE, ATTITUDE, RATE, TORQUE, SPEED, ALIGNMENT, latency.LATENCY)
@@ -103,7 +103,7 @@ class _Audit:
         if jumps := self._found.jumps:
             seen = balance.only((balance.lags == 1) & jumped[balance.first]).least(ATTITUDE, bounds)
             times = merged((one.from_s, one.until_s) for one in jumps)
-            self._fail(ATTITUDE, seen, times, "It jumps, as a change of frame would make it.")
+            self._fail(ATTITUDE, seen, times, "It jumps, as at a change of frame or a wrong time.")
             self._joined = self._joined & ~jumped
         if ATTITUDE in self._results:
             balance = kinematics.balance(self._joined)
@@ -160,21 +160,23 @@ class _Audit:
         if broken.any() and (tilted := self._tilted(momentum, balance, shown, fitted)):
             fit, fitted = tilted
         self._found.inertia = fit
-        least, most = inertia.departure(fit, craft.inertia)
+        least, likeliest, most = inertia.departure(fit, craft.inertia)
         doubt, refit = inertia.doubt(fit, craft.inertia), None
         if np.linalg.eigvalsh(fit.kg_m2).min() > 0:
             refit = replace(momentum, craft=fitted).balance()
         if refit and least > assumed and _mends(balance, refit, bounds):
             self._fail(INERTIA, least, balance.times(broken & ~refit.broken(bounds)))
             balance = refit
-        elif least <= assumed and most - least <= assumed:
+        elif least <= assumed and likeliest <= NEARLY * assumed and most <= 2 * assumed:
             self._results[INERTIA] = Assumption(INERTIA, assumed, least, Word.PASSED)
         else:
             detail = f"The fit leaves it anywhere from {least:.2g} to {most:.2g}."
             if least > assumed:
                 detail = f"The fit needs {least:.2g}, but a torque that varies could mislead it."
             seen = min(least, assumed)
-            self._results[INERTIA] = Assumption(INERTIA, assumed, seen, Word.UNKNOWN, detail)
+            self._results[INERTIA] = Assumption(
+                INERTIA, assumed, seen, Word.UNKNOWN, detail, suspect=least > NEARLY * assumed
+            )
         # A sharp fit leaves less room for a torque to hide in than the mission's bound does.
         sharp = 2 * doubt + 0.01
         if refit and (ALIGNMENT in self._results or sharp < assumed):

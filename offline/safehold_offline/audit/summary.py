@@ -45,6 +45,8 @@ def conclusion(findings: Findings) -> str:
     rest = f"passed: {counts[Word.PASSED]}; unknown from this record: {counts[Word.UNKNOWN]}"
     if failed := [one.name for one in findings.assumptions if one.verdict is Word.FAILED]:
         return f"the record breaks {', '.join(failed)} ({rest})."
+    if suspects := [one.name for one in findings.assumptions if one.suspect]:
+        return f"the record suggests that {', '.join(suspects)} is broken, but cannot show it."
     if findings.verdict is Word.UNKNOWN:
         return "the record breaks no assumption, but is too short or coarse to bear out the plant."
     return f"the record breaks no assumption ({rest})."

@@ -17,6 +17,7 @@ Bounds = Mapping[str, float]  # by assumption
 
 # If all else in a window is worth half a bound, a steady value of twice the bound cannot hide.
 _RESOLUTION = 0.5
+NEARLY = 1.1  # what seems further beyond its bound than this does not pass, even if unrefuted
 _FEW_SAMPLES = 30_000
 _POINTS = 600  # of a trace
 _TINY = 1e-300
@@ -99,11 +100,13 @@ class Balance:
         """By what factor its bound would have to grow."""
         return self.least(name, bounds) / max(bounds[name], 1e-12)
 
-    def resolution(self, name: str, bounds: Bounds) -> float:
-        """How much of it the other errors can hide, in the window where they hide least."""
+    def sharpest(self, name: str, bounds: Bounds) -> tuple[float, float]:
+        """Where the other errors can hide least of it: how much, and what it is if they are 0."""
+        weights = np.maximum(self.weights[name], _TINY)
         with np.errstate(over="ignore"):
-            hidden = self.allowed(bounds, but=name) / np.maximum(self.weights[name], _TINY)
-        return float(np.min(hidden, initial=np.inf))
+            hidden = self.allowed(bounds, but=name) / weights
+            best = hidden.argmin()
+            return float(hidden[best]), float(self.misfit[best] / weights[best])
 
     def times(self, broken: Flags) -> tuple[Span, ...]:
         """By the shortest windows that show it, since long ones reach into healthy times."""
@@ -116,7 +119,7 @@ class Balance:
             starts, ends = stretches(covered)
             spans = zip(self.time_s[starts].tolist(), self.time_s[ends].tolist(), strict=True)
             step_s = np.median((self.time_s[last] - self.time_s[first]) / (last - first))
-            found += merged(spans, float(step_s) * max(5, shortest))
+            found += merged(spans, float(step_s) * max(5, 4 * shortest))
             inside = running(covered.astype(float))
             apart = ~short & (inside[first] == inside[last])
             first, last = first[apart], last[apart]
@@ -152,9 +155,13 @@ def unrefuted(
     if not balances:
         return Assumption(name, assumed * scale, None, Word.UNKNOWN, "The record cannot show it.")
     seen = min(assumed, max(one.least(name, bounds) for one in balances))
-    resolution = min(one.resolution(name, bounds) for one in balances)
-    if resolution <= _RESOLUTION * assumed:
+    resolution, apparent = min(one.sharpest(name, bounds) for one in balances)
+    if resolution > _RESOLUTION * assumed:
+        hidden = (assumed + 2 * resolution) * scale
+        amount = f"up to {hidden:.2g}" if resolution < 1e9 else "any value"
+        detail = f"In this record, the other errors could hide {amount}."
+    elif apparent > NEARLY * assumed:
+        detail = f"It seems to be {apparent * scale:.2g}, but the other errors could explain that."
+    else:
         return Assumption(name, assumed * scale, seen * scale, Word.PASSED)
-    hidden = f"up to {(assumed + 2 * resolution) * scale:.2g}" if resolution < 1e9 else "any value"
-    detail = f"In this record, the other errors could hide {hidden}."
     return Assumption(name, assumed * scale, seen * scale, Word.UNKNOWN, detail)
