@@ -51,6 +51,15 @@ class Truth:
     slew_deg: float = 40.0
 
 
+# By the assumption that each breaks.
+FAULTS = {
+    "outside_torque_mNm": Truth(torque=2, from_s=150),
+    "rate_error_deg_s": Truth(bias=3, from_s=150),
+    "inertia_error": Truth(inertia=(1.2, 1.2, 1.2)),
+    "latency_s": Truth(latency_s=0.2),
+}
+
+
 @numba.njit
 def _slope(x, motors, outside, inverse, axes):
     """`x` is the quaternion, the whole momentum in the body, and each wheel's in space."""

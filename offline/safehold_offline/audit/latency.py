@@ -17,6 +17,7 @@ _STEPS = 20  # to a period
 _MOST_ROWS, _LEAST_ROWS = 4000, 5
 # Any real actuator smears a command a little. Both are shares of a period.
 _ALIKE, _UNLIKE = 0.1, 0.2
+HINTED, _CERTAIN = 2.0, 6.0  # deviations, by which another latency fits better
 
 # For chosen intervals and a latency: what the commands do in each, a column for each output.
 Effect = Callable[[Indices, float], Array]
@@ -78,8 +79,8 @@ def fit_delay(
     return Delay(best, deviation_s, explained, float(np.sqrt(gained / variance)), span)
 
 
-def is_other(delay: Delay, stated_s: float, period_s: float) -> bool:
-    return abs(delay.latency_s - stated_s) > 0.99 * _UNLIKE * period_s and delay.sigmas > 6
+def is_other(delay: Delay, stated_s: float, period_s: float, sigmas: float = _CERTAIN) -> bool:
+    return abs(delay.latency_s - stated_s) > 0.99 * _UNLIKE * period_s and delay.sigmas > sigmas
 
 
 def delay_that_mends(
@@ -117,5 +118,5 @@ def judge_latency(
 
 
 def wrong_latency(stated_s: float, found_s: float, times: tuple[Span, ...]) -> Assumption:
-    detail = f"Commands act {found_s:g} s after their sample."
+    detail = f"Commands act about {found_s:g} s after their sample."
     return Assumption(LATENCY, stated_s, found_s, Word.FAILED, detail, times)

@@ -25,7 +25,7 @@ from safehold_offline.audit.craft import (
 from safehold_offline.audit.findings import Assumption, Findings, Span
 from safehold_offline.audit.kinematics import Kinematics
 from safehold_offline.audit.momentum import Momentum
-from safehold_offline.audit.record import Flags, Record, length, running
+from safehold_offline.audit.record import Array, Flags, Record, length, running
 from safehold_offline.audit.signatures import gyro_is_sound, misreading_sensor
 from safehold_offline.audit.wheels import NO_TORQUES, Wheels
 from safehold_offline.audit.windows import NEARLY, Balance, merged, unrefuted
@@ -47,6 +47,7 @@ class _Audit:
         self._results: dict[str, Assumption] = {}
         self._kinematics = Kinematics(craft, record)
         self._joined = record.joined  # less the intervals in which the attitude is of no use
+        self._frozen = np.zeros(len(record.joined), bool)
         self._gyro_only = False
 
     def run(self, latency_s: float) -> Findings:
@@ -57,7 +58,10 @@ class _Audit:
         if exchanges:
             momentum = self._with_true_signs(exchanges, momentum)
         if record.commands:
-            wheels = Wheels(self._craft, record, record.commands, self._bounds)
+            # Where the whole sample froze, the wheels are not to blame.
+            still = self._frozen & _near_repeats(record.channels["speeds"].values)
+            live = replace(record, joined=record.joined & ~still)
+            wheels = Wheels(self._craft, live, record.commands, self._bounds)
             results |= wheels.audit(latency_s, found)
         else:
             period_s, assumed = self._craft.period_s, self._stated[TORQUE] * SCALES[TORQUE]
@@ -99,6 +103,7 @@ class _Audit:
             seen = balance.only(still).least(ATTITUDE, bounds)
             self._fail(ATTITUDE, seen, balance.times(stuck), "The reading froze.")
             self._joined = self._joined & ~frozen
+            self._frozen = frozen | np.roll(frozen, 1)  # and the interval in which it thaws
         jumped, self._found.jumps = kinematics.jumps(balance, bounds)
         if jumps := self._found.jumps:
             seen = balance.only((balance.lags == 1) & jumped[balance.first]).least(ATTITUDE, bounds)
@@ -231,7 +236,13 @@ class _Audit:
         ]
 
 
-def _spanning(balance: Balance, flags: Flags) -> np.ndarray:
+def _near_repeats(values: Array) -> Flags:
+    """Intervals in which, or just before which, no value changes."""
+    same = ~np.diff(values, axis=0).any(axis=1)
+    return np.asarray(same | np.roll(same, 1))
+
+
+def _spanning(balance: Balance, flags: Flags) -> Array:
     """How many of these intervals each window holds."""
     counts = running(flags.astype(float))
     return np.asarray(counts[balance.last] - counts[balance.first])

@@ -49,7 +49,9 @@ def conclusion(findings: Findings) -> str:
         return f"the record suggests that {', '.join(suspects)} is broken, but cannot show it."
     if findings.verdict is Word.UNKNOWN:
         return "the record breaks no assumption, but is too short or coarse to bear out the plant."
-    return f"the record breaks no assumption ({rest})."
+    unknown = [one.name for one in findings.assumptions if one.verdict is Word.UNKNOWN]
+    untested = f" It cannot show {', '.join(unknown)}." * bool(unknown)
+    return f"the record breaks no assumption, and bears out {counts[Word.PASSED]}.{untested}"
 
 
 def inertia_rows(findings: Findings) -> list[tuple[str, ...]]:

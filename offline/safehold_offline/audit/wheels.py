@@ -7,8 +7,8 @@ from scipy.ndimage import maximum_filter1d
 
 from safehold_offline.audit import latency
 from safehold_offline.audit.craft import ALIGNMENT, RATE, SCALES, SPEED, TORQUE, Craft
-from safehold_offline.audit.findings import Assumption, Findings
-from safehold_offline.audit.record import Array, Commands, Indices, Record, length, running
+from safehold_offline.audit.findings import Assumption, Findings, Span
+from safehold_offline.audit.record import Array, Commands, Flags, Indices, Record, length, running
 from safehold_offline.audit.windows import Balance, merged, spans_of, unrefuted, windows
 from safehold_runtime.verdict import Word
 
@@ -54,6 +54,8 @@ class Wheels:
         if delay and latency.is_other(delay, stated_s, period_s):
             timing = latency.wrong_latency(stated_s, delay.latency_s, (delay.span,))
             other_s: float | None = delay.latency_s
+        elif delay and (times := self._mended_by(delay, stated_s)):
+            timing, other_s = latency.wrong_latency(stated_s, delay.latency_s, times), delay.latency_s
         else:
             why_not = "The commands vary too little." if usable.any() else NO_TORQUES
             timing = latency.judge_latency(record, stated_s, period_s, delay, why_not)
@@ -62,7 +64,7 @@ class Wheels:
         if other_s is not None:
             mended = broken & usable & (self._excess(every, other_s) <= 1)
             throughout = delay and delay.latency_s == other_s and delay.explained > 0.8
-            if mended.any() and not (throughout and timing.times):
+            if mended.any() and not (timing.times and (throughout or mended.sum() < 2)):
                 times = merged(spans_of(self._end, mended), 10 * period_s)
                 timing = latency.wrong_latency(stated_s, other_s, times)
             # From here on, either latency may have held.
@@ -70,7 +72,29 @@ class Wheels:
             self._known &= self._commands.known(self._start, self._end, other_s, other_s)
         judged = [self._judge(n, due[:, n], extra[:, n], found) for n in range(due.shape[1])]
         torques, speeds = zip(*judged, strict=True)
-        return {latency.LATENCY: timing, TORQUE: _worst(torques), SPEED: _worst(speeds)}
+        results = {TORQUE: _worst(torques), SPEED: _worst(speeds)}
+        for name, one in results.items():
+            if one.verdict is Word.FAILED and timing.verdict is Word.UNKNOWN:
+                results[name] = replace(one, detail=f"{one.detail} The latency is untested.")
+        return results | {latency.LATENCY: timing}
+
+    def _mended_by(self, delay: latency.Delay, stated_s: float) -> tuple[Span, ...]:
+        """The times of a misfit that nearly vanishes at a latency which the fit only hints at."""
+        if not latency.is_other(delay, stated_s, self._craft.period_s, latency.HINTED):
+            return ()
+        every, times = np.arange(len(self._moved)), list[Span]()
+        known = self._known & self._commands.known(self._start, self._end, *[delay.latency_s] * 2)
+        excess = dict.fromkeys((stated_s, delay.latency_s), 0.0)
+        for latency_s in excess:
+            for n, due in enumerate(self._effect(every, latency_s).T):
+                balance, bounds = self._balance(n, known, due, 0 * due), self._stated(n)
+                excess[latency_s] += np.maximum(0, balance.misfit - balance.allowed(bounds)).sum()
+                times += balance.times(balance.broken(bounds)) if latency_s == stated_s else ()
+        return merged(times) if excess[delay.latency_s] < 0.2 * excess[stated_s] else ()
+
+    def _stated(self, wheel: int) -> dict[str, float]:
+        own = {key: float(self._craft.wheel_bounds[key][wheel]) for key in (TORQUE, SPEED)}
+        return own | {RATE: self._bounds[RATE]}
 
     def _excess(self, rows: Indices, latency_s: float) -> Array:
         """By interval, the most by which a wheel's misfit fills its allowance."""
@@ -82,9 +106,9 @@ class Wheels:
         misfit = np.abs(self._moved[rows] - self._effect(rows, latency_s))
         return np.asarray((misfit / allowed).max(axis=1, initial=0))
 
-    def _balance(self, wheel: int, due: Array, extra: Array) -> Balance:
+    def _balance(self, wheel: int, known: Flags, due: Array, extra: Array) -> Balance:
         craft, record = self._craft, self._record
-        first, last = windows(self._known & self._powered[:, wheel])
+        first, last = windows(known & self._powered[:, wheel])
         misses = running(self._moved[:, wheel] - due)
         lasting_s = record.time_s[last] - record.time_s[first]
         rounding = self._commands.rounding(self._start, self._end, 0)[:, wheel]
@@ -102,9 +126,9 @@ class Wheels:
     def _judge(
         self, wheel: int, due: Array, extra: Array, found: Findings
     ) -> tuple[Assumption, Assumption]:
-        balance, name = self._balance(wheel, due, extra), self._craft.names[wheel]
-        stated = {key: float(self._craft.wheel_bounds[key][wheel]) for key in (TORQUE, SPEED)}
-        bounds, results = stated | {RATE: self._bounds[RATE]}, {}
+        balance, name = self._balance(wheel, self._known, due, extra), self._craft.names[wheel]
+        bounds, results = self._stated(wheel), {}
+        stated = {key: bounds[key] for key in (TORQUE, SPEED)}
         if len(balance.first):
             found.traces.append(balance.trace("Wheels against their commands", bounds))
         if (broken := balance.broken(bounds)).any():
