@@ -32,7 +32,7 @@ from safehold_runtime.verdict import Word
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.orbits import FAULTS, Truth, export, simulate
 
-CYCLE_S = 5400  # of the outside torque, which would otherwise fill the wheels
+CYCLE_S = 1000  # of the outside torque, which would otherwise fill the wheels
 
 
 def speed(options: argparse.Namespace) -> None:

@@ -25,7 +25,6 @@ from safehold_sim.replay_recording import RecordedFlight
 from safehold_sim.scenario.schema import RESTARTING
 
 
-
 class _Row(BaseModel):
     now_us: Annotated[int, Field(ge=0)]
     taken_us: Annotated[int, Field(ge=0)]

@@ -1,4 +1,4 @@
-"""Both pages in a real browser, and what CI reads, for a mission with hostile names."""
+"""The pages in a real browser, and what CI reads, for a mission with hostile names."""
 
 import os
 import shutil
@@ -47,7 +47,7 @@ def browser():
 
 
 def opened(browser, path):
-    """Checks what both pages have in common."""
+    """Checks what the pages have in common."""
     page, fetched = browser.new_page(viewport={"width": 400, "height": 800}), []
     page.set_default_timeout(600_000)
     page.on("request", lambda request: fetched.append(request.url))
@@ -62,6 +62,14 @@ def opened(browser, path):
     lost = "[...document.links].filter(a => !document.getElementById(a.hash.slice(1))).length"
     assert page.evaluate(lost) == 0
     return page
+
+
+def test_the_audit(browser, folder):
+    log, path = folder / f"build/runs/{SCENARIO}.jsonl", folder / "audit.html"
+    assert in_process("audit", folder / "build", log, "--page", path).code == 0
+    page = opened(browser, path)
+    assert "evidence, not proof" in page.inner_text("body")
+    assert "pendulum.disturbance.push" in page.inner_text("#assumptions")
 
 
 def test_the_report(browser, folder):

@@ -60,7 +60,7 @@ def cable():
 
 
 @contextmanager
-def board_process(port, trust, store):
+def board_process(port, trust, store, *more):
     """`safehold run` on the base install, once it listens."""
     program = (
         f"import sys; sys.modules.update(dict.fromkeys({NOT_BASE!r}));"
@@ -69,7 +69,7 @@ def board_process(port, trust, store):
     options = ["--port", port, "--trust", trust, "--store", store]
     # On a loaded machine, the time that a step takes must not decide a test.
     options += "--deadline", "600"
-    command = [sys.executable, "-c", program, "run", *options]
+    command = [sys.executable, "-c", program, "run", *options, *more]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert any("Listening" in line for line in process.stderr)

@@ -126,7 +126,9 @@ def simulate(truth, rows=1200, seed=0, mission=MISSION, cycle_s=np.inf):
     share = np.ascontiguousarray(np.linalg.pinv(axes.T))
     model = stated, inverse, axes, share, wheels["max_torque_mNm"] / 1e3
     timing = float(period_s), round(latency_s / period_s * _STEPS)
-    states, sent = _fly(model, targets.repeat(200, 0)[:rows], outside, rate_errors, friction, *timing)
+    states, sent = _fly(
+        model, targets.repeat(200, 0)[:rows], outside, rate_errors, friction, *timing
+    )
     rates = (states[:, 4:7] - states[:, 7:] @ axes) @ inverse
     tracker = Rotation.from_rotvec(within(np.radians(craft["attitude_error_deg"])))
     measured = Rotation.from_quat(states[:, [1, 2, 3, 0]]) * tracker

@@ -45,7 +45,9 @@ class BoardFile:
         states, wheels, actuators = _widths(plant)
         periods = self._of_recording() if is_recording(self.path) else self._of_log()
         table = self._table(periods, states, wheels, actuators)
-        head, sensed, speeds, powered, sent = np.hsplit(table, np.cumsum([4, states, wheels, wheels]))
+        head, sensed, speeds, powered, sent = np.hsplit(
+            table, np.cumsum([4, states, wheels, wheels])
+        )
         now_s, taken_s = head[:, 0] / 1e6, head[:, 1] / 1e6
         finite = np.isfinite(sensed).all(axis=1) & np.isfinite(speeds).all(axis=1)
         if plant.craft:  # a board takes such an attitude for none
@@ -72,7 +74,13 @@ class BoardFile:
         known = np.isfinite(commands.values).all(axis=1)
         given = Commands(time_s[known], commands[known], plant.period_s) if known.any() else None
         return Record(
-            time_s[fresh], joined, channels, given, ticks, simulated=self.simulated, notes=self._notes
+            time_s[fresh],
+            joined,
+            channels,
+            given,
+            ticks,
+            simulated=self.simulated,
+            notes=self._notes,
         )
 
     def _table(self, periods: Iterator[_Period], states: int, wheels: int, actuators: int) -> Array:
@@ -109,7 +117,9 @@ class BoardFile:
             return [float(one) for one in row]
         except (TypeError, ValueError, OverflowError) as error:
             place = f"period {period}"
-            raise InputError(self.path, "has a value that is no number", LOG_REMEDY, place) from error
+            raise InputError(
+                self.path, "has a value that is no number", LOG_REMEDY, place
+            ) from error
 
     def _unwound(self, time_s: Array, period_s: float) -> tuple[Array, Array]:
         """Times that go on where the clock went back, and how often it has done so by each."""
@@ -160,7 +170,9 @@ class BoardFile:
             lists = row["sensed"], row["speeds"], row["powered"], row.get("actuators", [])
             if not all(type(one) is list for one in lists):
                 raise TypeError
-            return _Period(int(row["now_us"]), int(row["taken_us"]), missed, bool(row.get("armed")), *lists)
+            return _Period(
+                int(row["now_us"]), int(row["taken_us"]), missed, bool(row.get("armed")), *lists
+            )
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             problem = f"{error} is missing" if isinstance(error, KeyError) else "has a wrong value"
             raise InputError(self.path, problem, LOG_REMEDY, f"line {line}") from error

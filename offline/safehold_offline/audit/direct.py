@@ -47,7 +47,9 @@ def wheel_speeds(
 
 
 def _naming(wheels: Sequence[str], flags: Flags) -> str:
-    return " ".join(f"Wheel {name}." for name, one in zip(wheels, flags.T, strict=True) if one.any())
+    return " ".join(
+        f"Wheel {name}." for name, one in zip(wheels, flags.T, strict=True) if one.any()
+    )
 
 
 def directions(craft: Craft, record: Record) -> Iterator[Assumption]:
@@ -67,9 +69,11 @@ def directions(craft: Craft, record: Record) -> Iterator[Assumption]:
         balance = Balance(record.time_s, first, last, angles, np.full(len(first), 1e-6), weights)
         blamed = None
         if (broken := balance.broken(bounds)).any():
-            blamed = min(keys, key=lambda key: balance.stretch(key, bounds))  # noqa: B023
+            blamed = min(keys, key=lambda key: balance.stretch(key, bounds))
             seen, times = balance.least(blamed, bounds), balance.times(broken)
-            yield Assumption(blamed, bounds[blamed] * DEGREES, seen * DEGREES, Word.FAILED, "", times)
+            yield Assumption(
+                blamed, bounds[blamed] * DEGREES, seen * DEGREES, Word.FAILED, "", times
+            )
             bounds[blamed] = 2 * seen
         for key in (key for key in keys if key != blamed):
             yield replace(unrefuted(key, [balance], bounds, bounds[key], DEGREES), direct=True)

@@ -110,7 +110,9 @@ class Exchanges:
         missed = -(by_entry @ stated + self._by_wheel(craft.axes).sum(axis=2))
         # An entry that only noise excites stays as stated, and is as uncertain as it is large.
         noise = self.noise * np.sqrt(len(design))
-        prior = np.concatenate((2 * noise * sizes, np.full(design.shape[2] - 6, noise * sizes.min())))
+        prior = np.concatenate(
+            (2 * noise * sizes, np.full(design.shape[2] - 6, noise * sizes.min()))
+        )
         found, weights = _robust(design, missed, prior)
         spread, unseen = _jackknife(design * weights[..., None], missed * weights, prior)
         inertia = craft.inertia + np.tensordot(found[:6] * sizes, _BASIS, 1)
@@ -144,7 +146,9 @@ def _robust(design: Array, missed: Array, prior: Array) -> tuple[Array, Array]:
 
 def _jackknife(design: Array, missed: Array, prior: Array) -> tuple[Array, Array]:
     """Each figure's standard error over blocks of time, and the share of it that is the prior's."""
-    blocks = list(zip(np.array_split(design, _BLOCKS), np.array_split(missed, _BLOCKS), strict=True))
+    blocks = list(
+        zip(np.array_split(design, _BLOCKS), np.array_split(missed, _BLOCKS), strict=True)
+    )
     grams = np.array([np.einsum("nia,nib->ab", rows, rows) for rows, _ in blocks])
     pulls = np.array([np.einsum("nia,ni->a", rows, wanted) for rows, wanted in blocks])
     whole = grams.sum(axis=0) + np.diag(prior**2)
@@ -156,7 +160,9 @@ def _jackknife(design: Array, missed: Array, prior: Array) -> tuple[Array, Array
 def departure(fit: InertiaFit, stated: Array) -> tuple[float, float, float]:
     """The least, the likeliest and the most `inertia_error`, given the fit's uncertainty."""
     ratios, directions = eigh(fit.kg_m2, stated)
-    doubts = np.sqrt(np.einsum("ik,ij,jk->k", directions**2, fit.uncertainty_kg_m2**2, directions**2))
+    doubts = np.sqrt(
+        np.einsum("ik,ij,jk->k", directions**2, fit.uncertainty_kg_m2**2, directions**2)
+    )
     off = np.abs(ratios - 1)
     return float(np.max(off - doubts, initial=0)), float(off.max()), float(np.max(off + doubts))
 

@@ -39,7 +39,9 @@ def _products(turns: Array) -> Array:
     found = turns.copy()
     found[1::2] = _products(pairs.as_quat())
     if len(turns) > 2:
-        found[2::2] = (Rotation.from_quat(found[1:-1:2]) * Rotation.from_quat(turns[2::2])).as_quat()
+        found[2::2] = (
+            Rotation.from_quat(found[1:-1:2]) * Rotation.from_quat(turns[2::2])
+        ).as_quat()
     return found
 
 
@@ -56,7 +58,9 @@ class Kinematics:
     def integrated(self) -> Rotation:
         """By the trapezoid rule, with the first term for coning."""
         rates, steps = self.record.channels["rates"].values, self.record.steps_s[:, None]
-        turns = (rates[:-1] + rates[1:]) / 2 * steps + np.cross(rates[:-1], rates[1:]) * steps**2 / 12
+        turns = (rates[:-1] + rates[1:]) / 2 * steps + np.cross(
+            rates[:-1], rates[1:]
+        ) * steps**2 / 12
         turns = np.vstack((np.zeros(3), turns))
         return Rotation.from_quat(_products(Rotation.from_rotvec(turns).as_quat()))
 
@@ -79,7 +83,9 @@ class Kinematics:
         late = self.record.clock_s * length(channels["rates"].values)
         values, each = channels["attitude"].values, channels["attitude"].rounding
         # What lies along the quaternion changes only its length, as when w is written as 1.00.
-        across = np.sum(each * np.sqrt(1 - np.maximum(0, np.abs(values) - each).clip(max=1) ** 2), 1)
+        across = np.sum(
+            each * np.sqrt(1 - np.maximum(0, np.abs(values) - each).clip(max=1) ** 2), 1
+        )
         return np.asarray(2 * np.minimum(length(each), across) + late)
 
     @cached_property

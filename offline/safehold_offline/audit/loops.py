@@ -18,6 +18,7 @@ _NEEDS = "This needs the states and commands of every period, within the system 
 _CHUNK = 1 << 13
 _CORNERS = 16
 _MOST_DIRECTIONS = 12
+_STEADY = 4  # intervals, below which a misfit has no shape to match
 
 
 def audit_loops(plant: Plant, record: Record) -> Findings:
@@ -148,7 +149,9 @@ class _Model:
             width = rounding.shape[1]
             for n in range(width):
                 moved = inputs.copy()
-                moved[:, self._size + n : self._size + width * (1 + parted) : width] += rounding[:, [n]]
+                moved[:, self._size + n : self._size + width * (1 + parted) : width] += rounding[
+                    :, [n]
+                ]
                 curved += np.abs((self._next(moved, parted) - middle) @ along.T)
         after = self._states.values[rows + 1] - self._centres[: self._size]
         return (after - middle) @ along.T, along @ slopes, curved
@@ -184,7 +187,9 @@ class _Model:
                     slack += entering[first, k] * rounding[first, k] + sums[last] - sums[first + 1]
                     slack += abs(direction[k]) * rounding[last, k]
             total = running(misses[:, n])
-            found.append(Balance(time_s, first, last, np.abs(total[last] - total[first]), slack, weights))
+            found.append(
+                Balance(time_s, first, last, np.abs(total[last] - total[first]), slack, weights)
+            )
         return found
 
     def _timing(self, balances: list[Balance], bounds: dict[str, float]) -> Assumption:
@@ -222,7 +227,9 @@ class _Model:
         if other_s is not None and np.median(excess(rows, other_s) / excess(rows, stated_s)) < 0.3:
             times = merged(spans_of(self._end, broken & usable), 10 * period_s)
             return latency.wrong_latency(stated_s, other_s, times)
-        return latency.judge_latency(record, stated_s, period_s, delay, "The commands vary too little.")
+        return latency.judge_latency(
+            record, stated_s, period_s, delay, "The commands vary too little."
+        )
 
     def _judge(self, balances: list[Balance], stated: dict[str, float]) -> list[Assumption]:
         bounds, results = dict(stated), {}
@@ -240,7 +247,9 @@ class _Model:
             results[name] = Assumption(name, stated[name], seen, Word.FAILED, detail, times)
             for rival in rivals:
                 detail = f"It could also explain what is blamed on {name}."
-                results.setdefault(rival, Assumption(rival, stated[rival], None, Word.UNKNOWN, detail))
+                results.setdefault(
+                    rival, Assumption(rival, stated[rival], None, Word.UNKNOWN, detail)
+                )
             bounds[name] = 2 * seen
         return [results.get(x) or unrefuted(x, balances, bounds, stated[x]) for x in self._names]
 
@@ -255,8 +264,12 @@ class _Model:
         seen, shapes = misses[during].ravel(), shapes.reshape(-1, len(self._names))
         matches = (seen @ shapes) ** 2 / np.maximum((shapes**2).sum(axis=0) * (seen @ seen), 1e-300)
         least = min(needs.values())
-        able = {x: match for x, match in zip(self._names, matches, strict=True) if needs[x] < 30 * least}
+        able = {
+            x: match for x, match in zip(self._names, matches, strict=True) if needs[x] < 30 * least
+        }
         best = max(able.values())
-        if best > 0.8:
-            able = {name: match for name, match in able.items() if 1 - match <= 2 * (1 - best) + 0.01}
+        if best > 0.8 and during.sum() >= _STEADY:
+            able = {
+                name: match for name, match in able.items() if 1 - match <= 2 * (1 - best) + 0.01
+            }
         return min(able, key=needs.__getitem__)

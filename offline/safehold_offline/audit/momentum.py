@@ -7,10 +7,12 @@ import numpy as np
 from scipy.linalg import sqrtm
 
 from safehold_offline.audit.craft import ALIGNMENT, ATTITUDE, INERTIA, OUTSIDE, RATE, SPEED, Craft
+from safehold_offline.audit.findings import Span
 from safehold_offline.audit.record import Array, Flags, Indices, Record, length
-from safehold_offline.audit.windows import Balance, windows
+from safehold_offline.audit.windows import Balance, Bounds, stretches, windows
 
 _CHUNK = 1 << 14
+_TRIES = 1 << 14  # of where a push begins or ends
 _WEIGHED = (OUTSIDE, ATTITUDE, RATE, SPEED, INERTIA, ALIGNMENT)
 
 
@@ -58,8 +60,35 @@ class Momentum:
         late = self.record.clock_s * craft.bounds[OUTSIDE]
         return body + wheels + (self.turned + 1e-6) * size + late + 1e-15
 
-    def balance(self) -> Balance:
-        first, last = windows(self.joined)
+    def balance(self, like: Balance | None = None) -> Balance:
+        """In every window, or in those of another balance."""
+        return self._between(*((like.first, like.last) if like else windows(self.joined)))
+
+    def push(self, balance: Balance, bounds: Bounds) -> tuple[Span, ...]:
+        """The whole time of a torque that is so little beyond its bound that it shows only in parts.
+
+        As in a CUSUM test, that is the window which most exceeds a torque halfway to the one seen.
+        """
+        broken = balance.broken(bounds)
+        if balance.lags[broken].min() <= 2:
+            return ()
+        halfway = {**bounds, OUTSIDE: (bounds[OUTSIDE] + balance.least(OUTSIDE, bounds)) / 2}
+
+        def worst(among: Balance) -> tuple[int, int]:
+            at = (among.misfit - among.allowed(halfway)).argmax()
+            return int(among.first[at]), int(among.last[at])
+
+        first, last = worst(balance)
+        starts, ends = stretches(self.joined)
+        own = np.searchsorted(starts, first, "right") - 1
+        for _ in range(2):
+            rows = np.linspace(starts[own], last - 1, _TRIES).astype(np.intp)
+            first, _ = worst(self._between(rows, np.full(_TRIES, last)))
+            rows = np.linspace(first + 1, ends[own], _TRIES).astype(np.intp)
+            _, last = worst(self._between(np.full(_TRIES, first), rows))
+        return ((float(self.record.time_s[first]), float(self.record.time_s[last])),)
+
+    def _between(self, first: Indices, last: Indices) -> Balance:
         table = np.empty((2 + len(_WEIGHED), len(first)))
         for start in range(0, len(first), _CHUNK):
             part = slice(start, start + _CHUNK)

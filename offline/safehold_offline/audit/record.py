@@ -46,7 +46,12 @@ class Commands:
         held = np.diff(self._edges)[:, None]
         missing = held * (held > 1.5 * self.period_s)
         sent = self.sent
-        return running(sent.values * held), running(sent.rounding * held), running(missing)
+        # By column, or else each interpolation would copy one.
+        values, rounding, gaps = (
+            np.asfortranarray(running(one))
+            for one in (sent.values * held, sent.rounding * held, missing)
+        )
+        return values, rounding, gaps
 
     def _between(self, totals: Array, start: Array, end: Array) -> Array:
         edges = self._edges

@@ -86,9 +86,11 @@ class _Audit:
         figures = self._stated[name] * scale, seen * scale
         self._results[name] = Assumption(name, *figures, Word.FAILED, detail, times)
 
-    def _blame(self, name: str, balance: Balance, detail: str = "") -> None:
+    def _blame(
+        self, name: str, balance: Balance, detail: str = "", also: tuple[Span, ...] = ()
+    ) -> None:
         seen = balance.least(name, self._bounds)
-        self._fail(name, seen, balance.times(balance.broken(self._bounds)), detail)
+        self._fail(name, seen, merged(balance.times(balance.broken(self._bounds)) + also), detail)
         self._bounds[name] = 2 * seen  # the truth may be well above the least that explains
 
     def _sensors(self) -> Balance:
@@ -150,15 +152,19 @@ class _Audit:
             self._blame(sensor, balance.only(balance.lags == 1), "The momentum shows it.")
         if exchanges is None:
             detail = "The body's rate changes too little."
-            self._results[INERTIA] = Assumption(INERTIA, bounds[INERTIA], None, Word.UNKNOWN, detail)
+            self._results[INERTIA] = Assumption(
+                INERTIA, bounds[INERTIA], None, Word.UNKNOWN, detail
+            )
         else:
-            balance = self._hardware(momentum, balance, exchanges)
+            momentum, balance = self._hardware(momentum, balance, exchanges)
         if balance.broken(bounds).any():
-            self._blame(OUTSIDE, balance)
+            self._blame(OUTSIDE, balance, also=momentum.push(balance, bounds))
         return balance
 
-    def _hardware(self, momentum: Momentum, balance: Balance, shown: inertia.Exchanges) -> Balance:
-        """Judges the inertia and the axes. Returns the balance with the best that is known of them."""
+    def _hardware(
+        self, momentum: Momentum, balance: Balance, shown: inertia.Exchanges
+    ) -> tuple[Momentum, Balance]:
+        """Judges the inertia and the axes. Returns the momentum by the best that is known of them."""
         craft, bounds, assumed = self._craft, self._bounds, self._stated[INERTIA]
         broken = balance.broken(bounds)
         fit, fitted = shown.fit(craft)
@@ -167,11 +173,12 @@ class _Audit:
         self._found.inertia = fit
         least, likeliest, most = inertia.departure(fit, craft.inertia)
         doubt, refit = inertia.doubt(fit, craft.inertia), None
+        better = replace(momentum, craft=fitted)
         if np.linalg.eigvalsh(fit.kg_m2).min() > 0:
-            refit = replace(momentum, craft=fitted).balance()
+            refit = better.balance()
         if refit and least > assumed and _mends(balance, refit, bounds):
             self._fail(INERTIA, least, balance.times(broken & ~refit.broken(bounds)))
-            balance = refit
+            momentum, balance = better, refit
         elif least <= assumed and likeliest <= NEARLY * assumed and most <= 2 * assumed:
             self._results[INERTIA] = Assumption(INERTIA, assumed, least, Word.PASSED)
         else:
@@ -189,8 +196,8 @@ class _Audit:
             if trusted and sharp < assumed:
                 bounds[INERTIA] = sharp
             if trusted or fitted.axes is not craft.axes:
-                return refit
-        return balance
+                return better, refit
+        return momentum, balance
 
     def _tilted(
         self, momentum: Momentum, balance: Balance, shown: inertia.Exchanges, upright: Craft
@@ -204,9 +211,11 @@ class _Audit:
             return None
         if min(np.linalg.eigvalsh(one.inertia).min() for one in (fitted, upright)) <= 0:
             return None
-        before = replace(momentum, craft=upright).balance()
-        broken = before.broken(bounds) & balance.broken(bounds)
-        if not broken.any() or replace(momentum, craft=fitted).balance().broken(bounds).any():
+        suspects, after = balance.only(balance.broken(bounds)), replace(momentum, craft=fitted)
+        if after.balance(suspects).broken(bounds).any():
+            return None
+        before = replace(momentum, craft=upright).balance(suspects)
+        if not (broken := before.broken(bounds)).any() or after.balance().broken(bounds).any():
             return None
         name = self._craft.names[tilts.argmax()]
         detail = f"Wheel {name} fits best about {tilts.max() * DEGREES:.2g}° from its axis."
@@ -220,17 +229,25 @@ class _Audit:
         errors = bounds[SPEED] * craft.shares(SPEED)
         slowest = np.abs(speeds.values) - speeds.rounding - errors
         unsure = bounds[RATE] + self._stated[INERTIA] * length(rates)
-        unsure = unsure * np.linalg.norm(craft.inertia, 2) + momentum.rounding + errors @ craft.spins
-        least = length(momentum.total) - unsure - np.abs(momentum.spins).sum(axis=1) * bounds[ALIGNMENT]
+        unsure = (
+            unsure * np.linalg.norm(craft.inertia, 2) + momentum.rounding + errors @ craft.spins
+        )
+        least = (
+            length(momentum.total) - unsure - np.abs(momentum.spins).sum(axis=1) * bounds[ALIGNMENT]
+        )
         seen = max(0.0, float(least.max())) * 1e3
         if craft.budget:
-            budget = direct.within(BUDGET, craft.budget * 1e3, seen, record.time_s, least > craft.budget)
+            budget = direct.within(
+                BUDGET, craft.budget * 1e3, seen, record.time_s, least > craft.budget
+            )
         else:
             detail = "The mission states none. Give its build, for the one that certify chose."
             budget = Assumption(BUDGET, None, seen, Word.UNKNOWN, detail)
         self._found.assumptions += [
             budget,
-            direct.wheel_speeds("max_speed_rad_s", craft.names, craft.max_speeds, record.time_s, slowest),
+            direct.wheel_speeds(
+                "max_speed_rad_s", craft.names, craft.max_speeds, record.time_s, slowest
+            ),
             *direct.directions(craft, record),
             *direct.of_board(record, craft.names),
         ]

@@ -37,7 +37,9 @@ def remarks(one: Assumption, most: int = _MOST_SPANS) -> str:
 def extent(record: Record) -> str:
     kind = "simulated samples" if record.simulated else "samples"
     span = when([(record.time_s[0], record.time_s[-1])])
-    return f"{len(record.time_s):,} {kind}, from {span}" + f" after {record.began}" * bool(record.began)
+    return f"{len(record.time_s):,} {kind}, from {span}" + f" after {record.began}" * bool(
+        record.began
+    )
 
 
 def conclusion(findings: Findings) -> str:
@@ -75,7 +77,9 @@ def as_text(done: Audit) -> str:
     if jumps := findings.jumps:
         lines.append("The attitude jumps away from the integrated rate:")
         for jump in jumps[:_MOST_JUMPS]:
-            lines.append(f"  by {jump.angle_deg:.3g} deg, from {when([(jump.from_s, jump.until_s)])}")
+            lines.append(
+                f"  by {jump.angle_deg:.3g} deg, from {when([(jump.from_s, jump.until_s)])}"
+            )
         lines += [f"  and {len(jumps) - _MOST_JUMPS:,} more times"] * (len(jumps) > _MOST_JUMPS)
     last = f"{findings.verdict}: {conclusion(findings)}"
     last += f" {NO_PROOF}" * (findings.verdict is Word.PASSED)

@@ -46,7 +46,9 @@ def read_tables(plant: Plant, given: Tables) -> Record:
     tables, began, slack_s = _from_one_start(tables)
     sent = next((tables.pop(name) for name in _SENT if name in tables), None)
     time_s = _common_times(list(tables.values()), slack_s, notes)
-    channels = {_CHANNELS.get(name, name): _at(one, time_s, slack_s) for name, one in tables.items()}
+    channels = {
+        _CHANNELS.get(name, name): _at(one, time_s, slack_s) for name, one in tables.items()
+    }
     if sent and not (sent.time_s[0] <= time_s[-1] and time_s[0] <= sent.time_s[-1]):
         raise InputError(sent.path, "has no time in common with the samples", "Check the clocks.")
     record = Record(
@@ -132,7 +134,9 @@ def _common_times(tables: list[Table], slack_s: float, notes: list[str]) -> Arra
         if (share[usable] % 1 > 0).any():
             notes.append(f"{table.path.name} is interpolated to the times of {slowest.path.name}.")
     if not usable.all():
-        notes.append(f"Times at which not every table has a value are left out: {(~usable).sum():,}.")
+        notes.append(
+            f"Times at which not every table has a value are left out: {(~usable).sum():,}."
+        )
     return slowest.time_s[usable]
 
 

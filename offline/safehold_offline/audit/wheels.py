@@ -55,7 +55,10 @@ class Wheels:
             timing = latency.wrong_latency(stated_s, delay.latency_s, (delay.span,))
             other_s: float | None = delay.latency_s
         elif delay and (times := self._mended_by(delay, stated_s)):
-            timing, other_s = latency.wrong_latency(stated_s, delay.latency_s, times), delay.latency_s
+            timing, other_s = (
+                latency.wrong_latency(stated_s, delay.latency_s, times),
+                delay.latency_s,
+            )
         else:
             why_not = "The commands vary too little." if usable.any() else NO_TORQUES
             timing = latency.judge_latency(record, stated_s, period_s, delay, why_not)
@@ -119,9 +122,15 @@ class Wheels:
         if extra.any():
             ends = ends + maximum_filter1d(np.abs(running(extra)), 3)
         at_ends = np.full(len(first), 2 * craft.spins[wheel])
-        weights = {TORQUE: lasting_s, RATE: at_ends, SPEED: at_ends + craft.viscous[wheel] * lasting_s}
+        weights = {
+            TORQUE: lasting_s,
+            RATE: at_ends,
+            SPEED: at_ends + craft.viscous[wheel] * lasting_s,
+        }
         slack = ends[first] + ends[last] + steady[last] - steady[first]
-        return Balance(record.time_s, first, last, np.abs(misses[last] - misses[first]), slack, weights)
+        return Balance(
+            record.time_s, first, last, np.abs(misses[last] - misses[first]), slack, weights
+        )
 
     def _judge(
         self, wheel: int, due: Array, extra: Array, found: Findings
@@ -141,7 +150,9 @@ class Wheels:
             if self._moved[self._known, wheel] @ due[self._known] < -0.5 * due @ due:
                 detail = f"Wheel {name} slows when its torque is positive: one has the wrong sign."
             times = balance.times(broken)
-            results[key] = Assumption(key, stated[key] * scale, seen * scale, Word.FAILED, detail, times)
+            results[key] = Assumption(
+                key, stated[key] * scale, seen * scale, Word.FAILED, detail, times
+            )
             bounds[key] = 2 * seen
             if key == SPEED:
                 self._bounds[SPEED] = max(self._bounds[SPEED], 2 * seen / self._share(wheel))
@@ -162,7 +173,9 @@ class Wheels:
         missed = misses[rows + lag] - misses[rows]
         body = channels["rates"].values[rows + lag] - channels["rates"].values[rows]
         others = np.arange(len(craft.names)) != wheel
-        spins = (channels["speeds"].values[rows + lag] - channels["speeds"].values[rows]) * craft.spins
+        spins = (
+            channels["speeds"].values[rows + lag] - channels["speeds"].values[rows]
+        ) * craft.spins
         axis = craft.axes[wheel]
         reaction = -(body @ craft.inertia + spins[:, others] @ craft.axes[others]) @ axis
         unordered = reaction - (impulses[rows + lag] - impulses[rows])

@@ -39,7 +39,13 @@ def verdict_option(
         return path
 
     return click.option(
-        name, type=FILE, metavar="FILE", default=default, is_eager=True, callback=withdraw, help=words
+        name,
+        type=FILE,
+        metavar="FILE",
+        default=default,
+        is_eager=True,
+        callback=withdraw,
+        help=words,
     )
 
 
