@@ -5,8 +5,8 @@ python benchmarks/audit.py faults [--runs N]
 python benchmarks/audit.py orbit DIR
 
 DIR holds a `mission.toml` and, for each pass, PASS_attitude.csv, PASS_rates.csv and
-PASS_wheel_speeds.csv. The manual's figures are for InnoCube, from github.com/kdjebko/lelar-in-orbit-data
-at 401ce58, by Djebko, Baumann, Dilger, Puppe and Montenegro.
+PASS_wheel_speeds.csv. The manual's figures are for InnoCube, from the GitHub repository
+kdjebko/lelar-in-orbit-data at 401ce58, by Djebko, Baumann, Dilger, Puppe and Montenegro.
 """
 
 import argparse

@@ -53,7 +53,8 @@ class RecordedFlight:
     def _period(self, tick: link.Tick, report: link.Report) -> None:
         unanswered, self._unanswered = self._unanswered, []
         if report.step == 0:
-            self._state = self._plan and flight.start(self._plan, _cause(report), self._kept)
+            plan = self._plan
+            self._state = flight.start(plan, _cause(report), self._kept) if plan else None
         state = self._state
         if state and state.steps + len(unanswered) == report.step:
             for earlier in unanswered:  # only the replies were lost

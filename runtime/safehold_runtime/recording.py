@@ -1,4 +1,4 @@
-"""A flight's recording: the link's requests and replies, as bytes. See docs/audit.md.
+"""A flight's recording: the link's requests and replies, as bytes. See docs/link.md.
 
 After the heading, each entry is a kind, a payload and a CRC-32, COBS-encoded between zeros. So a
 reader finds its place again after any damage, and a file that was cut off loses one entry at most.

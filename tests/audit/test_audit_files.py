@@ -48,6 +48,7 @@ ALIKE = {
     "scalar named last": lambda: changed(
         "attitude", lambda x: x.select(TIME, qx="q1", qy="q2", qz="q3", qw="q0")
     ),
+    "q0 last": lambda: changed("attitude", lambda x: x.select(TIME, "q1", "q2", "q3", "q0")),
     "either sign": lambda: changed(
         "attitude", lambda x: x.with_columns(VALUES * (pl.int_range(pl.len()) % 2 * 2 - 1))
     ),

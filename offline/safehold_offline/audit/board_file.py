@@ -71,7 +71,7 @@ class BoardFile:
             channels = {"states": Channel.of_float32(sensed[fresh, :own])}
             joined &= _holding(sensed[fresh, own:], head[fresh, 3] > 0)
             commands = _applied(plant, sent, speeds)
-        known = np.isfinite(commands.values).all(axis=1)
+        known = np.asarray(np.isfinite(commands.values).all(axis=1))
         given = Commands(time_s[known], commands[known], plant.period_s) if known.any() else None
         return Record(
             time_s[fresh],
@@ -143,10 +143,13 @@ class BoardFile:
                 yield unanswered
             sample = tick.states, tick.wheel_speeds, tick.wheels_powered
             if isinstance(reply, link.Report):
-                unanswered, said = None, (bool(reply.findings & _MISSED_BITS), bool(reply.armed))
-                yield _Period(tick.now_us, tick.taken_us, *said, *sample, reply.actuators)
+                unanswered, missed = None, bool(reply.findings & _MISSED_BITS)
+                armed = bool(reply.armed)
+                yield _Period(tick.now_us, tick.taken_us, missed, armed, *sample, reply.actuators)
             else:  # the ground may yet repeat it
                 unanswered = _Period(tick.now_us, tick.taken_us, False, False, *sample, ())
+        if unanswered:
+            yield unanswered
         if lost:
             self._notes.append(f"The recording lacks entries in {lost} places.")
 

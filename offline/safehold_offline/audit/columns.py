@@ -24,6 +24,7 @@ from safehold_runtime.errors import InputError
 
 LEAST_SAMPLES = 3
 _LARGEST = 1e15  # far beyond any reading, and small enough to square
+_ALIASES = {axis: {f"q{axis}", f"w{axis}", f"q{n}"} for n, axis in enumerate("wxyz")}
 _ANGLES = "deg", "degrees", "°", "rad", "radians", "mrad", "arcsec", "arcmin"
 
 # For a column and the file's decimal mark: its values in the unit that the audit wants.
@@ -62,7 +63,7 @@ def in_unit(wanted: str | None) -> Convert:
             return found.values
 
         def size(unit: str) -> float:
-            if (known := ratio(unit, wanted)) is None:
+            if (known := ratio(unit.lower() if unit.lower() in _ANGLES else unit, wanted)) is None:
                 problem = f"{unit!r} cannot be turned into the mission's {wanted!r}"
                 raise column.error(problem, "Check the order of the columns, and their units.")
             return known
@@ -167,9 +168,9 @@ def _named(listed: list[Column], name: str, remedy: str) -> Column:
 
 
 def _names(column: Column, name: str) -> bool:
-    """As "wheel a speed" does a, and as qx and wx do x."""
+    """As "wheel a speed" does a, and as qx, wx and q1 do x."""
     words, own = heading(column.name).name, heading(name).words
-    if len(own) == 1 and own[0] in tuple("wxyz") and {f"q{own[0]}", f"w{own[0]}"} & set(words):
+    if _ALIASES.get(name.casefold(), set()) & set(words):
         return True
     return any(words[at : at + len(own)] == own for at in range(len(words)))
 

@@ -62,7 +62,11 @@ class Craft:
             bounds | {name: float(one.max()) for name, one in by_wheel.items()},
             named,
             tuple(wheel.name for wheel in craft.wheels),
-            *map(each, ("axis", "inertia", "viscous_friction", "max_torque", "max_speed")),
+            each("axis"),
+            each("inertia"),
+            each("viscous_friction"),
+            each("max_torque"),
+            each("max_speed"),
             by_wheel,
         )
 

@@ -32,7 +32,7 @@ def of_board(record: Record, wheels: Sequence[str]) -> Iterator[Assumption]:
     detail = "The board had no fresh, finite sample."
     yield within("missed_samples", 0, int(ticks.missed.sum()), ticks.time_s, ticks.missed, detail)
     if wheels:
-        off, detail = ticks.unpowered.any(axis=1), _naming(wheels, ticks.unpowered)
+        off, detail = np.asarray(ticks.unpowered.any(axis=1)), _naming(wheels, ticks.unpowered)
         yield within("unpowered_periods", 0, int(off.sum()), ticks.time_s, off, detail)
 
 
@@ -43,7 +43,14 @@ def wheel_speeds(
     tops = np.fmax.reduce(least, axis=0, initial=0)
     worst, beyond = int((tops - limits).argmax()), least > limits
     figures = float(limits[worst]), float(tops[worst])
-    return within(name, *figures, time_s, beyond.any(axis=1), _naming(wheels, beyond))
+    return within(name, *figures, time_s, np.asarray(beyond.any(axis=1)), _naming(wheels, beyond))
+
+
+def may_overspeed(craft: Craft, record: Record) -> bool:
+    """Where samples are further apart than a period."""
+    speeds, steps = np.abs(record.channels["speeds"].values), record.steps_s[:, None]
+    peaks = (speeds[:-1] + speeds[1:] + steps * craft.max_torques / craft.spins) / 2
+    return bool(((peaks > craft.max_speeds) & (steps > 1.5 * craft.period_s)).any())
 
 
 def _naming(wheels: Sequence[str], flags: Flags) -> str:

@@ -146,7 +146,7 @@ class Kinematics:
         return flags, [Jump(*row) for row in rows.tolist()]
 
     def frozen(self) -> Flags:
-        """Intervals over which a reading that had been changing stays the same to the last digit."""
+        """Intervals in which a reading that was changing stays the same to the last digit."""
         attitude = self.record.channels["attitude"]
         one, other = attitude.values[:-1], attitude.values[1:]
         change = np.minimum(length(one - other), length(one + other))

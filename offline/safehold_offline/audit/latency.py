@@ -62,7 +62,7 @@ def fit_delay(
 
     def cost(latency_s: float) -> float:
         due = change(latency_s).ravel()
-        gain = np.clip(due @ seen / max(due @ due, 1e-300), 0.7, 1.4)
+        gain = np.clip(due @ seen / max(float(due @ due), 1e-300), 0.7, 1.4)
         return float(np.sum((seen - gain * due) ** 2))
 
     latencies = candidates(period_s)
@@ -86,7 +86,7 @@ def is_other(delay: Delay, stated_s: float, period_s: float, sigmas: float = _CE
 def delay_that_mends(
     rows: Indices, excess: Callable[[Indices, float], Array], stated_s: float, period_s: float
 ) -> float | None:
-    """One that explains nearly all these broken intervals, as when commands are late for a while."""
+    """One that explains nearly all these broken intervals, as if commands were late a while."""
     if len(rows) < 2:
         return None
     rows = rows[:: -(-len(rows) // _MOST_ROWS)]

@@ -43,7 +43,7 @@ def audit_loops(plant: Plant, record: Record) -> Findings:
 
 
 class _Model:
-    """One loop, linearised about each sample. Its unknowns are the noises, then the disturbances."""
+    """One loop, linearised about each sample. Its unknowns are the noises, then disturbances."""
 
     def __init__(
         self, plant: Plant, loop: Loop, record: Record, states: Channel, commands: Commands | None
@@ -58,7 +58,7 @@ class _Model:
         # An unknown that is stated as exact still needs a size at which to probe the plant.
         least = np.concatenate((high - low, 1 + np.abs(self._centres[self._size :]))) * 1e-7
         self._probes = np.maximum(self._radii, least)
-        inside = ((states.values >= low) & (states.values <= high)).all(axis=1)
+        inside = np.asarray(((states.values >= low) & (states.values <= high)).all(axis=1))
         regular = np.abs(record.steps_s - plant.period_s) <= 0.02 * plant.period_s
         self._usable = record.joined & regular & inside[:-1] & inside[1:]
         self._start, self._end = record.time_s[:-1], record.time_s[1:]
@@ -129,10 +129,10 @@ class _Model:
                 for one in null_space(np.array(chosen)).T:
                     if np.abs(np.array(found) @ one).max() < 1 - 1e-6:
                         found.append(one)
-        return np.array(found[: max(_MOST_DIRECTIONS, self._size)]) / scales
+        return np.asarray(np.array(found[: max(_MOST_DIRECTIONS, self._size)]) / scales)
 
     def _linearised(self, rows: Indices, latency_s: float, along: Array) -> tuple[Array, ...]:
-        """Along each direction: the miss, the slopes, and what the slopes and rounding leave out."""
+        """Along each direction: the miss, the slopes, and what slopes and rounding leave out."""
         inputs, parted = self._inputs(rows, latency_s)
         middle, slopes = self._next(inputs, parted), self._slopes(inputs, parted)
         count = len(self._radii)
@@ -254,7 +254,7 @@ class _Model:
         return [results.get(x) or unrefuted(x, balances, bounds, stated[x]) for x in self._names]
 
     def _likeliest(self, needs: dict[str, float], times: tuple[tuple[float, float], ...]) -> str:
-        """The unknown whose steady value best matches the misses, or else that is least stretched."""
+        """The unknown whose steady value best matches the misses, or else the least stretched."""
         misses, slopes = self._by_interval
         during: Flags = np.zeros(len(misses), bool)
         for start, end in np.searchsorted(self._record.time_s, times):

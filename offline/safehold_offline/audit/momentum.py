@@ -65,7 +65,7 @@ class Momentum:
         return self._between(*((like.first, like.last) if like else windows(self.joined)))
 
     def push(self, balance: Balance, bounds: Bounds) -> tuple[Span, ...]:
-        """The whole time of a torque that is so little beyond its bound that it shows only in parts.
+        """The whole time of a torque so little beyond its bound that it shows only in parts.
 
         As in a CUSUM test, that is the window which most exceeds a torque halfway to the one seen.
         """
@@ -98,7 +98,7 @@ class Momentum:
         return Balance(self.record.time_s, first, last, misfit, slack, named)
 
     def _weigh(self, first: Indices, last: Indices) -> list[Array]:
-        """The change, and how far each error could move the momentum in that change's direction."""
+        """The change, and how far each error could move the momentum in its direction."""
         craft, time_s = self.craft, self.record.time_s
         before, after = self.total[first], self.total[last]
         misfit = length(after - before)
@@ -109,7 +109,7 @@ class Momentum:
         gyro = length(one @ craft.inertia) + length(other @ craft.inertia) + 2 * widest
         tilts = craft.wheel_bounds[ALIGNMENT]
         on_axes = np.abs(one @ craft.axes.T) + np.abs(other @ craft.axes.T) + 2 * tilts
-        # An inertia or an axis is wrong in the same way at both ends, so much of its effect cancels.
+        # An inertia or an axis is wrong in the same way at both ends, so its effect largely cancels.
         early, late = self._rates[first] @ self._root, self._rates[last] @ self._root
         near, far = one @ self._root, other @ self._root
         apart = length(far) * length(late) + length(near) * length(early)

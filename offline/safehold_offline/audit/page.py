@@ -12,7 +12,8 @@ from safehold_runtime.files import unreadable
 
 
 def render_audit(done: Audit, inputs: Iterable[Path]) -> bytes:
-    files = [path for path in dict.fromkeys(inputs) if path.is_file()]
+    named = (path / "evidence" / "SHA256SUMS" if path.is_dir() else path for path in inputs)
+    files = [path for path in dict.fromkeys(named) if path.is_file()]
     hashes = [(path.name, _sha256(path)) for path in files]
     return render_page(
         "audit.html",

@@ -70,7 +70,7 @@ class Commands:
         """Whether every command that may act in each interval, at such latencies, is recorded."""
         start, end, hair = start - most_s, end - least_s, self.period_s * 1e-3
         inside = (start >= self._edges[0] - hair) & (end <= self._edges[-1] + hair)
-        return inside & (self._between(self._totals[2], start, end)[:, 0] <= hair)
+        return np.asarray(inside & (self._between(self._totals[2], start, end)[:, 0] <= hair))
 
 
 @dataclass(frozen=True, eq=False)

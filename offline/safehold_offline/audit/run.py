@@ -56,7 +56,7 @@ def _blind_spots(plant: Plant, record: Record) -> list[str]:
         )
     if plant.craft:
         notes.append(
-            "A constant error of the attitude or of a wheel's speed leaves no trace. Without "
-            "torques, the body's inertia shows only as a multiple of a wheel's."
+            "A constant error of the attitude or of a wheel's speed leaves no trace. The body's "
+            "inertia is fitted as a multiple of the wheels', which is taken as stated."
         )
     return notes

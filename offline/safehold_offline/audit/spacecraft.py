@@ -22,7 +22,7 @@ from safehold_offline.audit.craft import (
     TORQUE,
     Craft,
 )
-from safehold_offline.audit.findings import Assumption, Findings, Span
+from safehold_offline.audit.findings import Assumption, Findings, InertiaFit, Span
 from safehold_offline.audit.kinematics import Kinematics
 from safehold_offline.audit.momentum import Momentum
 from safehold_offline.audit.record import Array, Flags, Record, length, running
@@ -74,9 +74,18 @@ class _Audit:
                 shown = turning if name in (ATTITUDE, RATE) else whole
                 bounds = self._bounds | {name: self._stated[name]}
                 results[name] = unrefuted(name, [shown], bounds, self._stated[name], SCALES[name])
+        if results[RATE].verdict is Word.PASSED:
+            results[RATE] = replace(results[RATE], detail=self._hidden_jitter(whole))
         found.assumptions += [results[name] for name in _ORDER]
         self._limits(momentum)
         return found
+
+    def _hidden_jitter(self, whole: Balance) -> str:
+        """The attitude shows a gyro's bias. Noise averages out there, but moves the momentum."""
+        stated, hidden = self._stated[RATE], whole.sharpest(RATE, self._bounds)[0]
+        if hidden <= stated / 2:
+            return ""
+        return f"This is for a bias. Noise of up to {(stated + hidden) * DEGREES:.3g} could hide."
 
     def _fail(self, name: str, seen: float, times: tuple[Span, ...], detail: str = "") -> None:
         scale, earlier = SCALES[name], self._results.get(name)
@@ -164,7 +173,7 @@ class _Audit:
     def _hardware(
         self, momentum: Momentum, balance: Balance, shown: inertia.Exchanges
     ) -> tuple[Momentum, Balance]:
-        """Judges the inertia and the axes. Returns the momentum by the best that is known of them."""
+        """Judges the inertia and the axes. Returns the momentum by their best known values."""
         craft, bounds, assumed = self._craft, self._bounds, self._stated[INERTIA]
         broken = balance.broken(bounds)
         fit, fitted = shown.fit(craft)
@@ -201,7 +210,7 @@ class _Audit:
 
     def _tilted(
         self, momentum: Momentum, balance: Balance, shown: inertia.Exchanges, upright: Craft
-    ) -> tuple[inertia.InertiaFit, Craft] | None:
+    ) -> tuple[InertiaFit, Craft] | None:
         """The fit with other axes, if they explain what no inertia does."""
         bounds = self._bounds
         fit, fitted = shown.fit(self._craft, tilts=True)
@@ -243,11 +252,15 @@ class _Audit:
         else:
             detail = "The mission states none. Give its build, for the one that certify chose."
             budget = Assumption(BUDGET, None, seen, Word.UNKNOWN, detail)
+        top = direct.wheel_speeds(
+            "max_speed_rad_s", craft.names, craft.max_speeds, record.time_s, slowest
+        )
+        if top.verdict is Word.PASSED and direct.may_overspeed(craft, record):
+            detail = "A wheel could have passed it between two samples."
+            top = replace(top, verdict=Word.UNKNOWN, detail=detail)
         self._found.assumptions += [
             budget,
-            direct.wheel_speeds(
-                "max_speed_rad_s", craft.names, craft.max_speeds, record.time_s, slowest
-            ),
+            top,
             *direct.directions(craft, record),
             *direct.of_board(record, craft.names),
         ]
@@ -266,7 +279,7 @@ def _spanning(balance: Balance, flags: Flags) -> Array:
 
 
 def _mends(before: Balance, after: Balance, bounds: dict[str, float]) -> bool:
-    """Whether it removes most of the misfit's excess, in windows too short for a torque to count."""
+    """Whether it removes most of the excess, in windows too short for a torque to count."""
     excess = [np.maximum(0, one.misfit - one.allowed(bounds)) for one in (before, after)]
     if not excess[0].any():
         return False

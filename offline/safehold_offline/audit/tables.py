@@ -55,7 +55,7 @@ def read_tables(plant: Plant, given: Tables) -> Record:
         time_s,
         np.ones(len(time_s) - 1, bool),
         channels,
-        sent and Commands(sent.time_s, sent.channel, plant.period_s),
+        Commands(sent.time_s, sent.channel, plant.period_s) if sent else None,
         clock_s=_clock(time_s, plant.period_s, slack_s),
         began=began,
         notes=notes,

@@ -158,10 +158,10 @@ def unrefuted(
     resolution, apparent = min(one.sharpest(name, bounds) for one in balances)
     if resolution > _RESOLUTION * assumed:
         hidden = (assumed + 2 * resolution) * scale
-        amount = f"up to {hidden:.2g}" if resolution < 1e9 else "any value"
+        amount = f"up to {hidden:.3g}" if resolution < 1e9 else "any value"
         detail = f"In this record, the other errors could hide {amount}."
     elif apparent > NEARLY * assumed:
-        detail = f"It seems to be {apparent * scale:.2g}, but the other errors could explain that."
+        detail = f"It seems to be {apparent * scale:.3g}, but the other errors could explain that."
     else:
         return Assumption(name, assumed * scale, seen * scale, Word.PASSED)
     return Assumption(name, assumed * scale, seen * scale, Word.UNKNOWN, detail)

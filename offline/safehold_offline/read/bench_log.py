@@ -1,5 +1,6 @@
 """The lines of a bench's log, which `replay` and `audit` both read."""
 
+import json
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,13 @@ MAX_LINE_BYTES = 1024 * MAX_FRAME_BYTES
 LOG_REMEDY = "Give a .jsonl file as `safehold hil` wrote it, or a board's recording."
 
 
+def _parsed(text: bytes) -> Any:
+    try:
+        return from_json(text)  # twice as fast
+    except ValueError:
+        return json.loads(text)  # it also takes a file name that is no text, and a byte-order mark
+
+
 def log_records(log: Path) -> Generator[tuple[int, dict[str, Any]], None, None]:
     """Each with its line's number, up to the last whole one."""
     try:
@@ -25,8 +33,8 @@ def log_records(log: Path) -> Generator[tuple[int, dict[str, Any]], None, None]:
                 if text.isspace():
                     continue
                 try:
-                    record = from_json(text)  # twice as fast as the standard library
-                except ValueError:
+                    record = _parsed(text)
+                except (ValueError, RecursionError):
                     if not text.endswith(b"\n"):
                         return  # cut off in the middle of writing
                     record = None
