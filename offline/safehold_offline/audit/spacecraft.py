@@ -188,6 +188,12 @@ class _Audit:
         if refit and least > assumed and _mends(balance, refit, bounds):
             self._fail(INERTIA, least, balance.times(broken & ~refit.broken(bounds)))
             momentum, balance = better, refit
+        elif refit and assumed < likeliest < 0.5 and _cures(balance, refit, bounds):
+            # Turns about one axis leave most of the fit in doubt, but not what they need of it.
+            self._fail(
+                INERTIA, min(likeliest, balance.least(INERTIA, bounds)), balance.times(broken)
+            )
+            momentum, balance = better, refit
         elif least <= assumed and likeliest <= NEARLY * assumed and most <= 2 * assumed:
             self._results[INERTIA] = Assumption(INERTIA, assumed, least, Word.PASSED)
         else:
@@ -276,6 +282,11 @@ def _spanning(balance: Balance, flags: Flags) -> Array:
     """How many of these intervals each window holds."""
     counts = running(flags.astype(float))
     return np.asarray(counts[balance.last] - counts[balance.first])
+
+
+def _cures(before: Balance, after: Balance, bounds: dict[str, float]) -> bool:
+    """Whether it removes all of a misfit for which a torque would have to be far beyond its own."""
+    return before.stretch(OUTSIDE, bounds) > 5 and not after.broken(bounds).any()
 
 
 def _mends(before: Balance, after: Balance, bounds: dict[str, float]) -> bool:
