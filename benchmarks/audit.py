@@ -23,8 +23,9 @@ os.environ["POLARS_MAX_THREADS"] = "1"
 
 import numpy as np
 import polars as pl
+from scipy.optimize import linprog
 
-from safehold_offline.audit.run import audit
+from safehold_offline.audit.run import Audit, audit
 from safehold_offline.audit.tables import Tables
 from safehold_runtime.console import table
 from safehold_runtime.verdict import Word
@@ -65,7 +66,7 @@ def faults(options: argparse.Namespace) -> None:
         counts = np.zeros(3, int)
         for seed in range(options.runs):
             with TemporaryDirectory() as temporary:
-                folder, tables = Path(temporary), simulate(truth, seed=1000 + seed)
+                folder, tables = Path(temporary), simulate(truth, seed=2000 + seed)
                 export(folder, tables)
                 given = Tables({name: folder / f"{name}.csv" for name in tables})
                 found = audit(folder / "mission.toml", given).findings
@@ -73,6 +74,23 @@ def faults(options: argparse.Namespace) -> None:
             counts += found.verdict is Word.PASSED, broken in failed, bool(failed - {broken})
         rows.append((name, str(options.runs), *map(str, counts)))
     print(table(rows))
+
+
+def plain_fit(done: Audit) -> np.ndarray:
+    """The baseline: a diagonal inertia, by least absolute deviations over single intervals."""
+    record, craft = done.record, done.plant.craft
+    rates, usual = record.channels["rates"].values, record.steps_s == record.usual_step_s
+
+    def torque(momentum: np.ndarray) -> np.ndarray:
+        turning = np.cross(rates, momentum)
+        change = np.diff(momentum, axis=0) / record.steps_s[:, None]
+        return (change + (turning[1:] + turning[:-1]) / 2)[usual].ravel()
+
+    design = np.column_stack([torque(rates * axis) for axis in np.eye(3)])
+    wanted = -torque(record.channels["speeds"].values @ craft.axes)
+    each = np.eye(len(wanted))
+    costs = np.append(np.zeros(3), np.ones(2 * len(wanted)))
+    return linprog(costs, A_eq=np.hstack((design, each, -each)), b_eq=wanted).x[:3]
 
 
 def orbit(options: argparse.Namespace) -> None:
@@ -83,8 +101,9 @@ def orbit(options: argparse.Namespace) -> None:
         paths = {one: options.folder / f"{name}_{one.replace('-', '_')}.csv" for one in kinds}
         done = audit(options.folder / "mission.toml", Tables(paths))
         fit, wheel, jumps = done.findings.inertia, done.plant.craft.spins[0], done.findings.jumps
-        pairs = zip(np.diag(fit.kg_m2), np.diag(fit.uncertainty_kg_m2), strict=True)
-        moments = [f"{value / wheel:.0f} ± {doubt / wheel:.0f}" for value, doubt in pairs]
+        ours = np.diag(fit.kg_m2) / wheel, np.diag(fit.uncertainty_kg_m2) / wheel
+        each = zip(*ours, plain_fit(done), strict=True)
+        moments = [f"{value:.0f} ± {doubt:.0f} ({plain:.0f})" for value, doubt, plain in each]
         counts = len(jumps), sum(one.angle_deg > 10 for one in jumps)
         rows.append((name, str(len(done.record.time_s)), *moments, *map(str, counts)))
     print(table(rows))

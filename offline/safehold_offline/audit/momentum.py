@@ -109,7 +109,7 @@ class Momentum:
         gyro = length(one @ craft.inertia) + length(other @ craft.inertia) + 2 * widest
         tilts = craft.wheel_bounds[ALIGNMENT]
         on_axes = np.abs(one @ craft.axes.T) + np.abs(other @ craft.axes.T) + 2 * tilts
-        # An inertia or an axis is wrong in the same way at both ends, so its effect largely cancels.
+        # An inertia or an axis is equally wrong at both ends, so its effect largely cancels.
         early, late = self._rates[first] @ self._root, self._rates[last] @ self._root
         near, far = one @ self._root, other @ self._root
         apart = length(far) * length(late) + length(near) * length(early)
