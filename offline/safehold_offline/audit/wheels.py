@@ -70,8 +70,8 @@ class Wheels:
             if mended.any() and not (timing.times and (throughout or mended.sum() < 2)):
                 times = merged(spans_of(self._end, mended), 10 * period_s)
                 timing = latency.wrong_latency(stated_s, other_s, times)
-            # From here on, either latency may have held.
-            extra = self._effect(every, other_s) - due
+            # From here on, either latency may have held, and the fit may have fallen short.
+            extra = 2 * (self._effect(every, other_s) - due)
             self._known &= self._commands.known(self._start, self._end, other_s, other_s)
         judged = [self._judge(n, due[:, n], extra[:, n], found) for n in range(due.shape[1])]
         torques, speeds = zip(*judged, strict=True)
