@@ -72,13 +72,13 @@ class Momentum:
         broken = balance.broken(bounds)
         if balance.lags[broken].min() <= 2:
             return ()
-        halfway = {**bounds, OUTSIDE: (bounds[OUTSIDE] + balance.least(OUTSIDE, bounds)) / 2}
+        halfway = (bounds[OUTSIDE] + balance.least(OUTSIDE, bounds)) / 2
 
         def worst(among: Balance) -> tuple[int, int]:
-            at = (among.misfit - among.allowed(halfway)).argmax()
+            at = (among.misfit - among.weights[OUTSIDE] * halfway).argmax()
             return int(among.first[at]), int(among.last[at])
 
-        first, last = worst(balance)
+        first, last = worst(balance.only(broken))
         starts, ends = stretches(self.joined)
         own = np.searchsorted(starts, first, "right") - 1
         for _ in range(2):
