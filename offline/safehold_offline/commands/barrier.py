@@ -13,7 +13,8 @@ from safehold_runtime.verdict import Word
 
 _RULES = (
     "auto invariant k-step-invariant infinite-lower k-step-lower linear-lower exponential-lower "
-    "discounted-upper k-step-upper linear-upper exponential-upper stepwise reach statistical"
+    "discounted-upper k-step-upper linear-upper exponential-upper stepwise chernoff reach "
+    "statistical"
 )
 
 

@@ -101,7 +101,12 @@ class Sampled:
     runs: int
 
 
-Certificate = Invariant | Table | Drift | Pinned | Reach | Sampled
+@dataclass(frozen=True, eq=False)
+class EncodedChernoff:
+    data: bytes  # for `model/chernoff.py`, which only those who meet one need load
+
+
+Certificate = Invariant | Table | Drift | Pinned | Reach | Sampled | EncodedChernoff
 
 
 def rule_of(certificate: Certificate) -> str:
@@ -118,6 +123,8 @@ def rule_of(certificate: Certificate) -> str:
             return "reach"
         case Sampled():
             return "statistical"
+        case EncodedChernoff():
+            return "chernoff"
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from safehold_offline.model.obligation import Reals
 from safehold_offline.model.verdict import Damaged, Mismatched, TooLarge
 
 FORMAT = 1
-RULE = "exponential-lower"
 MAX_STATES = 8  # corners are gone through one by one
 MAX_TERMS = 512
 MAX_TILTS = 32
@@ -80,27 +79,6 @@ class Chernoff:
     frame: Frame  # in which the states are cut into boxes, each at most 1 wide
     relaxation: Relaxation
 
-    def require_valid(self, size: int) -> None:
-        """Raises Rejected unless its numbers are within the limits that the checker relies on."""
-        grids, tilts, terms = self.relaxation.grids, self.relaxation.tilts, len(self.offsets)
-        vectors = [x for one in grids for x in (one.shear, one.widths, one.first, one.counts)]
-        if self.slopes.shape != (terms, size) or any(
-            x.shape != (size,) for x in (self.frame.centre, *vectors)
-        ):
-            raise Mismatched("a Chernoff certificate is for another number of states")
-        counts = size, terms, len(tilts), len(grids)
-        if (np.array(counts) > (MAX_STATES, MAX_TERMS, MAX_TILTS, MAX_EFFORTS)).any():
-            raise TooLarge("a Chernoff certificate has too many states, terms, tilts or grids")
-        Frame.decode(self.frame.encode(), size)
-        # Each comparison is false of NaN.
-        if not (terms and 0.5 <= self.a <= 2 and 0 <= self.b <= 1):
-            raise Damaged("a Chernoff certificate has no terms, or constants out of range")
-        if not (np.isfinite(self.slopes).all() and np.isfinite(self.offsets).all()):
-            raise Damaged("a Chernoff certificate's terms are not finite")
-        rising = all(x + 1e-6 < y for x, y in zip((0, *tilts), (*tilts, 64), strict=True))
-        if not (rising and bool(grids) == bool(tilts) and all(map(_is_valid, grids))):
-            raise Damaged("a Chernoff certificate's tables are out of range")
-
     def encode(self) -> bytes:
         how, frame = self.relaxation, self.frame
         counts = *self.slopes.shape[::-1], len(how.tilts), len(how.grids), how.deviations
@@ -112,37 +90,38 @@ class Chernoff:
 
     @classmethod
     def decode(cls, data: bytes, size: int) -> "Chernoff":
+        """Raises Rejected unless its numbers are within the limits that the checker relies on."""
         if len(data) < _HEADER.size or _HEADER.unpack_from(data)[:2] != (_MAGIC, FORMAT):
             raise Damaged(f"a certificate is not a Chernoff certificate of format {FORMAT}")
         states, terms, tilts, grids, deviations, a, b = _HEADER.unpack_from(data)[2:]
         if states != size:
             raise Mismatched("a Chernoff certificate is for another number of states")
+        if size > MAX_STATES or terms > MAX_TERMS or tilts > MAX_TILTS or grids > MAX_EFFORTS:
+            raise TooLarge("a Chernoff certificate has too many states, terms, tilts or grids")
         ends = np.cumsum([terms * size, terms, size * size, size, tilts, grids * (4 * size + 1)])
         if len(data) != _HEADER.size + 8 * int(ends[-1]):
             raise Damaged("a Chernoff certificate does not have the length that it states")
         numbers = np.frombuffer(data, "<f8", offset=_HEADER.size).astype(np.float64)
+        # Each comparison is false of NaN.
+        if not (terms and 0.5 <= a <= 2 and 0 <= b <= 1 and (np.abs(numbers) < 1e50).all()):
+            raise Damaged("a Chernoff certificate has no terms, or numbers out of range")
         slopes, offsets, axes, centre, knots, rest = np.split(numbers, ends[:-1])
+        if not ((np.diff([0, *knots, 64]) > 1e-6).all() and bool(grids) == bool(tilts)):
+            raise Damaged("a Chernoff certificate's tilts are out of order or out of range")
         rows = rest.reshape(grids, 4 * size + 1)
         how = Relaxation(deviations, tuple(map(_grid, rows)), tuple(knots.tolist()))
-        frame = Frame(axes.reshape(size, size), centre)
-        certificate = cls(slopes.reshape(terms, size), offsets, a, b, frame, how)
-        certificate.require_valid(size)
-        return certificate
+        frame = Frame.decode(Frame(axes.reshape(size, size), centre).encode(), size)
+        return cls(slopes.reshape(terms, size), offsets, a, b, frame, how)
 
 
 def _grid(row: Reals) -> Grid:
-    reals, whole = np.split(row, [len(row) // 2])
-    if not ((np.abs(whole) < 2**20) & (whole == np.floor(whole))).all():
-        raise Damaged("a Chernoff certificate's tables are out of range")
-    (shear, widths), (first, counts) = np.split(reals, 2), np.split(whole[:-1].astype(np.int64), 2)
-    return Grid(int(whole[-1]), shear, widths, first, counts)
-
-
-def _is_valid(grid: Grid) -> bool:
-    return bool(
-        0 <= grid.pivot < len(grid.shear)
-        and grid.shear[grid.pivot] == 1
-        and ((np.abs(grid.shear) < 1e20) & (grid.widths > 1e-20) & (grid.widths < 1e20)).all()
-        and ((grid.first > -(2**20)) & (grid.first < 2**20)).all()
-        and ((grid.counts >= 1) & (grid.counts <= MAX_SIDE)).all()
-    )
+    (shear, widths, first, counts), pivot = np.split(row[:-1], 4), row[-1]
+    if not (
+        pivot in range(len(shear))
+        and shear[int(pivot)] == 1
+        and ((np.abs(shear) < 1e20) & (widths > 1e-20) & (widths < 1e20)).all()
+        and ((first % 1 == 0) & (np.abs(first) < 2**20)).all()
+        and ((counts % 1 == 0) & (counts >= 1) & (counts <= MAX_SIDE)).all()
+    ):
+        raise Damaged("a Chernoff certificate's grid is out of range")
+    return Grid(int(pivot), shear, widths, first.astype(np.int64), counts.astype(np.int64))

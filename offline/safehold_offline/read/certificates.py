@@ -15,6 +15,7 @@ from safehold_offline.model.certificates import (
     SKIPPED,
     Certificate,
     Drift,
+    EncodedChernoff,
     Invariant,
     Pinned,
     Reach,
@@ -122,7 +123,15 @@ class _Sampled(_Stored):
         )
 
 
-_Any = _Invariant | _Table | _Drift | _Pinned | _Reach | _Sampled
+class _Chernoff(_Stored):
+    kind: Literal["chernoff"] = "chernoff"
+    data: bytes
+
+    def loaded(self, size: int) -> EncodedChernoff:
+        return EncodedChernoff(self.data)
+
+
+_Any = _Invariant | _Table | _Drift | _Pinned | _Reach | _Sampled | _Chernoff
 
 
 class _File(_Stored):
@@ -189,7 +198,7 @@ def _stored(one: Certificate) -> Any:
         Drift: _Drift,
         Pinned: _Pinned,
     }
-    kinds |= {Reach: _Reach, Sampled: _Sampled}
+    kinds |= {Reach: _Reach, Sampled: _Sampled, EncodedChernoff: _Chernoff}
     return kinds[type(one)](**fields)
 
 

@@ -10,8 +10,10 @@ from numpy.random import Generator
 from safehold_offline.barrier.sampling import to_z
 from safehold_offline.barrier.stochastic.cascade import Finding, Findings
 from safehold_offline.barrier.stochastic.simulation import Simulator
+from safehold_offline.check.stochastic.chernoff import chernoff_bounds, log_u
 from safehold_offline.check.stochastic.drift import drift_bounds
-from safehold_offline.model.certificates import Bounds, Drift, Invariant, Table
+from safehold_offline.model.certificates import Bounds, Drift, EncodedChernoff, Invariant, Table
+from safehold_offline.model.chernoff import Chernoff
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Reals
 from safehold_offline.model.system import System
@@ -97,11 +99,16 @@ def _draw_certificate(axes: Any, finding: Finding, x: Reals, y: Reals, states: R
         case Drift():
             values = np.exp(evaluate_ideal(one.logarithm.graph, states)[..., 0].clip(max=0))
             label = f"certificate U of the {one.rule} rule"
+        case EncodedChernoff(data):
+            size = states.shape[-1]
+            logarithms = log_u(Chernoff.decode(data, size), states.reshape(-1, size))[0]
+            values = np.exp(logarithms.clip(max=0)).reshape(x.shape)
+            label = "certificate U of the chernoff rule"
         case _:
             return
     shading = axes.pcolormesh(x, y, values.clip(0, 1), cmap="Blues", vmin=0, vmax=1, alpha=0.6)
     axes.figure.colorbar(shading, label=label)
-    if one.core:
+    if isinstance(one, Table | Drift) and one.core:
         outline(one.core, "#1b8a5a", "core")
 
 
@@ -130,6 +137,9 @@ def _draw_bounds(axes: Any, simulator: Simulator, findings: Findings, rng: Gener
 def _at(system: System, finding: Finding, horizon: int) -> Bounds:
     if isinstance(finding.certificate, Drift):
         return drift_bounds(system, finding.certificate, horizon)
+    if isinstance(finding.certificate, EncodedChernoff):
+        certificate = Chernoff.decode(finding.certificate.data, len(system.states))
+        return chernoff_bounds(system, certificate, horizon)
     # A lower bound holds for every shorter horizon too.
     bounds = Bounds(finding.bounds.lower)
     if finding.tabled:

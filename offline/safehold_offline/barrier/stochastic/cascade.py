@@ -32,6 +32,7 @@ from safehold_offline.model.certificates import (
     Bounds,
     Certificate,
     Drift,
+    EncodedChernoff,
     Invariant,
     Pinned,
     Reach,
@@ -212,9 +213,24 @@ class _Cascade:
         late = request.wants_table(system)
         if not (system.confidence or late):
             self._try_statistics(self.deadline.share(0.15).within(2 * _FIRST_SECONDS))
-        self._try_certificates(simulator, rules, core, self.means)
+        if request.wants_chernoff(system):
+            # Networks have the rest, for an upper bound or for a set that is not convex.
+            self._try_chernoff(self.means.share(1 if not rules else 0.6 if doubtful else 0.9))
+        if rules or late:
+            self._try_certificates(simulator, rules, core, self.means)
         if late and not system.confidence:
             self._try_statistics(self.deadline.within(2 * _FIRST_SECONDS))
+
+    def _try_chernoff(self, means: Means) -> None:
+        # Imported late, since most systems are settled without it.
+        from safehold_offline.barrier.stochastic.chernoff_search import search_chernoff
+
+        if self.done:
+            return
+        for found in search_chernoff(self.simulator, means):
+            self._offer(found if isinstance(found, Unknown) else EncodedChernoff(found.encode()))
+            if self.done:
+                return
 
     def _try_pinned(self) -> None:
         """Try to refute the claim with the disturbances held at their worst ends."""

@@ -64,8 +64,8 @@ class Sampler:
             positions = np.clip(states @ grid.matrix.T - grid.first, 0, grid.counts - 1e-9)
             _interpolate_all(table.logarithms, strides_of(grid.counts + 1), positions, values)
         shape = len(states), len(step.tables), 2, len(step.how.tilts), 1
-        efforts = efforts.transpose(1, 0, 2).reshape(shape).copy()
-        return Samples(states, Motion(centre, gains[..., step.size :].copy(), error, efforts))
+        by_state = efforts.transpose(1, 0, 2).reshape(shape).copy()
+        return Samples(states, Motion(centre, gains[..., step.size :].copy(), error, by_state))
 
 
 @dataclass(eq=False)
@@ -188,7 +188,7 @@ class Fit:
     def _later(
         self, laws: Laws, samples: Samples, parameters: Reals | None, derive: bool
     ) -> tuple[Reals, Reals, Reals]:
-        """log E U(next), each term's share of it, and perhaps each term's tilted mean next state."""
+        """log E U(next), each term's share of it, and perhaps each one's tilted mean next state."""
         (slopes, offsets), count = self.terms(parameters), len(samples.states)
         exponents = np.empty((count, len(offsets)))
         tilted = np.empty((count if derive else 0, *slopes.shape))

@@ -56,7 +56,7 @@ class _Costly(Unknown):
 
 
 def search_chernoff(simulator: Simulator, means: Means) -> Iterator[Chernoff | Unknown]:
-    """Ever better certificates, each of which the checker's sweep has passed; or why not."""
+    """Ever better certificates, each of which the checker's sweep has passed; then why no more."""
     system = simulator.system
     if system.horizon is None:
         yield Unknown("a Chernoff certificate needs a horizon")
@@ -71,6 +71,8 @@ def search_chernoff(simulator: Simulator, means: Means) -> Iterator[Chernoff | U
             yield from _Search(simulator, visited, means).certificates()
         except Rejected as error:
             yield Unknown(str(error))
+        except np.linalg.LinAlgError:
+            yield Unknown("the fit of a Chernoff certificate broke down")
 
 
 @np.errstate(all="ignore")
@@ -127,19 +129,19 @@ class _Search:
             if isinstance(found, Chernoff):
                 risk = 1 - float(chernoff_bounds(self.system, found, self.system.horizon).lower)
                 if risk < best:
-                    best = risk
+                    best, why = risk, Unknown("more training brought no better certificate")
                     yield found
                 if best < self.enough:
-                    return
+                    break
                 place += 1
             elif isinstance(found, _Costly):
                 if best < math.inf:
-                    return
+                    why = Unknown("a better Chernoff certificate would be too slow to check")
+                    break
                 why, costly, place = found, place, place - 1
             else:
                 why, place = found, place + 1
-        if best == math.inf:
-            yield TIMED_OUT if self.deadline.passed else why
+        yield TIMED_OUT if self.deadline.passed else why
 
     def _step(self, ends: tuple[Reals, Reals], share: float, states: Reals | None = None) -> Step:
         began, self.share, how = time.monotonic(), share, Relaxation(self.deviations)
@@ -216,7 +218,7 @@ class _Search:
         return replace(draft, a=max(math.ceil(a / _GRAIN) * _GRAIN, 1 - b), b=b)
 
     def _sweep(self, draft: Chernoff) -> Chernoff | Unknown | Reals:
-        """The certificate, with its constants raised if that is all it needs; or its open states."""
+        """The certificate, with its constants raised if that is all it needs; or open states."""
         system, threads = self.system, self.means.threads
         risk = 1 - chernoff_bounds(system, draft, system.horizon).lower
         for _ in range(3):

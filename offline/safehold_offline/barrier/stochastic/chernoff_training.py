@@ -32,7 +32,7 @@ class Trainer:
         lower, upper = system.initial.outer()
         corners = np.where(corners_of(self.size), upper, lower)
         floor = np.diag((1e-3 * np.subtract(*system.domain.outer())) ** 2)
-        axes = np.linalg.cholesky(np.atleast_2d(np.cov(visited.T)) + floor)
+        axes = np.linalg.cholesky(np.atleast_2d(np.cov(visited.T)) + floor).astype(np.float64)
         self.fit = Fit(axes, visited.mean(axis=0), corners, system.horizon or 1, np.zeros(0))
         self.failed = self._first_failed(directions(_FRESH, self.size, rng))
         self.fit.parameters = np.append(
@@ -112,7 +112,7 @@ class Trainer:
         return states[self._in_grid(states)]
 
     def _at_levels(self, origins: Reals, ways: Reals, levels: Reals) -> Reals:
-        """By Newton's method from the edge of the grid, which cannot overshoot a convex function."""
+        """By Newton's method from the grid's edge, which cannot overshoot a convex function."""
         far, slopes = self._to_edge(origins, ways) * (1 - 1e-9), self.fit.terms()[0]
         for _ in range(5):
             values, shares = self.fit.log_u(origins + far[:, None] * ways)

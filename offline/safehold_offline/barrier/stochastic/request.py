@@ -12,8 +12,8 @@ from safehold_runtime.errors import InputError
 
 _INVARIANTS = ("invariant", "k-step-invariant")
 _BY_SETS = ("reach", "statistical")
-RULE_NAMES = (*_INVARIANTS, *RULES, "stepwise", *_BY_SETS)
-_FINITE = ("linear-lower", "exponential-lower", *_BY_SETS)
+RULE_NAMES = (*_INVARIANTS, *RULES, "stepwise", "chernoff", *_BY_SETS)
+_FINITE = ("linear-lower", "exponential-lower", "chernoff", *_BY_SETS)
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,9 @@ class Request:
         if tabular and len(system.states) > 2:
             problem = "has more than the two states that a table can hold"
             raise InputError(path, problem, "Use another rule or shape.")
+        if rule == "chernoff" and self.shape != "auto":
+            problem = "the chernoff rule has a shape of its own"
+            raise InputError(path, problem, "Leave out --shape.")
         if rule in _FINITE and system.horizon is None:
             problem = f"has no horizon, which the {rule} rule needs"
             raise InputError(path, problem, "Set claim.horizon, or use infinite-lower.")
@@ -102,10 +105,16 @@ class Request:
             return len(system.states) <= 2 and (self.k or 1) == 1
         return self.rule == "stepwise" or self.shape == "table"
 
+    def wants_chernoff(self, system: System) -> bool:
+        """A table is tighter, where there can be one."""
+        if self.rule or self.shape != "auto" or (self.k or 1) > 1:
+            return self.rule == "chernoff"
+        return system.horizon is not None and not self.wants_table(system)
+
     def rules(self, system: System, has_core: bool, doubtful: bool) -> list[str]:
         """The drift rules to try. Upper bounds come first if simulation doubts the claim."""
         if self.rule:
-            return [self.rule]
+            return [self.rule] if self.rule in RULES else []
         stepped = (self.k or 1) > 1
         lower = ["k-step-lower" if stepped else "infinite-lower"] * has_core
         lower += ["exponential-lower"] * (system.horizon is not None)

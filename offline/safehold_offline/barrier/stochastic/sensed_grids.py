@@ -69,7 +69,7 @@ def _sensor_noise(system: System, rng: Generator) -> Reals:
     """Of about the right size, whatever the law."""
     ends = np.array([(float(x.lower), float(x.upper)) for x in system.sensor_noise])
     scales = [{"normal": 1.7, "triangular": 0.7}.get(x.law, 1.0) for x in system.sensor_noise]
-    return np.asarray(rng.uniform(*ends.T, (_PROBES, len(ends))) * scales)
+    return np.asarray(rng.uniform(ends[:, 0], ends[:, 1], (_PROBES, len(ends))) * scales)
 
 
 def _ridge(graph: Graph, seen: Reals, ends: tuple[Reals, Reals]) -> tuple[int, Reals]:

@@ -16,6 +16,7 @@ from safehold_offline.model.certificates import (
     Bounds,
     Certificate,
     Drift,
+    EncodedChernoff,
     Invariant,
     Pinned,
     Reach,
@@ -97,6 +98,11 @@ def check_certificate(
             return check_table(system, certificate, threads, with_upper=with_upper).bounds
         case Drift():
             return check_drift(system, certificate, threads)
+        case EncodedChernoff(data):
+            # Imported late, so that no other proof rests on this code.
+            from safehold_offline.check.stochastic.chernoff import check_chernoff
+
+            return check_chernoff(system, data, threads)
         case Pinned(upper_ends, inner):
             held = check_certificate(pinned(system, upper_ends), inner, threads)
             return Bounds(least_upper=held.least_upper, worst_start=held.worst_start)

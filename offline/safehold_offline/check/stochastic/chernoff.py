@@ -15,10 +15,10 @@ from threading import Lock
 
 import numpy as np
 
+from safehold_offline.check.engine.halving import halved
 from safehold_offline.check.engine.lines import Enclosing, in_shares
 from safehold_offline.check.stochastic.chernoff_drift import Swept, sweep
-from safehold_offline.check.stochastic.chernoff_step import Motion, Step
-from safehold_offline.check.stochastic.drift import halved
+from safehold_offline.check.stochastic.chernoff_step import Step
 from safehold_offline.check.stochastic.drift_rules import RULES, Constants, exp_range
 from safehold_offline.check.stochastic.effort_table import corners_of
 from safehold_offline.check.stochastic.loop import dangers
@@ -26,7 +26,7 @@ from safehold_offline.check.stochastic.noise_cells import ROUNDING
 from safehold_offline.model.barrier import Frame
 from safehold_offline.model.builder import graph_of
 from safehold_offline.model.certificates import Bounds
-from safehold_offline.model.chernoff import RULE, Chernoff, Whole
+from safehold_offline.model.chernoff import Chernoff, Whole
 from safehold_offline.model.obligation import Reals
 from safehold_offline.model.system import System
 from safehold_offline.model.verdict import NotShown, TooLarge
@@ -41,8 +41,9 @@ _MAX_EXPONENT = 1e5  # the sum of its terms' sizes, so that it errs by less than
 _BOXES_A_CALL = 2048
 
 
-def check_chernoff(system: System, certificate: Chernoff, threads: int = 1) -> Bounds:
+def check_chernoff(system: System, encoded: bytes, threads: int = 1) -> Bounds:
     """Raises Rejected unless the certificate meets all its obligations."""
+    certificate = Chernoff.decode(encoded, len(system.states))
     bounds = chernoff_bounds(system, certificate, system.horizon)
     for states in uncontained(system, certificate):
         where = point_in_words(system.states, states[0])
@@ -54,7 +55,7 @@ def check_chernoff(system: System, certificate: Chernoff, threads: int = 1) -> B
         for states in drift.open_states(lower[part], upper[part]):
             if len(states):
                 where = point_in_words(system.states, states[0])
-                raise NotShown(f"the {RULE} rule's condition is not shown to hold near {where}")
+                raise NotShown(f"the chernoff rule's condition is not shown to hold near {where}")
 
     in_shares(check, np.ones(len(lower), np.int64), CELLS_A_SHARE, threads)
     return bounds
@@ -62,7 +63,6 @@ def check_chernoff(system: System, certificate: Chernoff, threads: int = 1) -> B
 
 def chernoff_bounds(system: System, certificate: Chernoff, horizon: int | None) -> Bounds:
     """What follows if `containment` and `drift` hold."""
-    certificate.require_valid(len(system.states))
     frame = certificate.frame
     with np.errstate(all="ignore"):
         reach = np.abs(frame.covering(system.domain).outer()).max(axis=0)
@@ -77,7 +77,7 @@ def chernoff_bounds(system: System, certificate: Chernoff, horizon: int | None) 
         greatest = log_u(certificate, corners)[0].max() + ROUNDING
         start = min(exp_range(float(np.clip(greatest, -60, 0)))[1], start)
     constants = Constants(Fraction(certificate.a), Fraction(certificate.b))
-    return Bounds(lower=RULES[RULE].bound(constants, start, horizon))
+    return Bounds(lower=RULES["exponential-lower"].bound(constants, start, horizon))
 
 
 def log_u(certificate: Chernoff, states: Reals) -> tuple[Reals, Reals]:
@@ -148,7 +148,8 @@ class DriftCheck:
             meets = ~(at_middle > falls.sum(axis=1))
             lower, upper = lower[meets], upper[meets]
             swept = self._swept(lower, upper)
-            lower, upper, point, axes = (x[~swept.holds] for x in (lower, upper, *swept[1:3]))
+            lower, upper, point = (x[~swept.holds] for x in (lower, upper, swept.point))
+            axes = swept.axis[~swept.holds]
             points = lower + (upper - lower) * (point + 1) / 2
             # No halving will help where the condition fails even at a single state.
             stuck, loose = np.full(len(points), depth == _MAX_DEPTH), axes < 0
@@ -160,8 +161,7 @@ class DriftCheck:
 
     def _swept(self, lower: Reals, upper: Reals) -> Swept:
         step, certificate = self.step, self.certificate
-        efforts = step.efforts(certificate.frame, lower, upper)
-        motion = Motion(*step.lines(self.enclosing, lower, upper), efforts)
+        motion = step.motion(self.enclosing, certificate.frame, lower, upper)
         swept = sweep(certificate, motion, step.laws, step.tail, lower, upper)
         with self._lock:
             self.work += int(swept.work.sum()) + (len(lower) + 32) * self._a_cell

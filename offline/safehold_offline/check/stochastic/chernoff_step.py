@@ -84,11 +84,14 @@ class Step:
         error = (np.abs(above + negated) / 2 + ROUNDING / 1000 * np.abs(middle)).sum(axis=2)
         return middle[..., -1].copy(), middle[..., :-1].copy(), error.copy()
 
-    def efforts(self, frame: Frame, lower: Reals, upper: Reals) -> Reals:
-        found = np.empty((len(lower), len(self.tables), 2, len(self.how.tilts), self.size + 1))
+    def motion(self, enclosing: Enclosing, frame: Frame, lower: Reals, upper: Reals) -> Motion:
+        centre, gains, error = self.lines(enclosing, lower, upper)
+        efforts = np.empty((len(lower), len(self.tables), 2, len(self.how.tilts), self.size + 1))
         for k, table in enumerate(self.tables):
-            found[:, k] = table_lines(table, frame, lower, upper)
-        return found
+            efforts[:, k] = table_lines(table, frame, lower, upper)
+        # Off its table an effort may leave its range, on which even a line with no gain relies.
+        error[np.isnan(efforts).any(axis=(1, 2, 3, 4))] = np.nan
+        return Motion(centre, gains, error, efforts)
 
 
 def _tables(system: System, how: Relaxation, threads: int) -> list[EffortTable]:
@@ -119,7 +122,7 @@ def exponent_above(motion: Motion, laws: Laws, box: int, slope: Reals, line: Rea
         line[size] += log_mean(law, gain(motion, box, slope, size + efforts + k), laws.deviations)
     for k in range(efforts):
         total += abs(gain(motion, box, slope, size + k))
-    if not total > 0:  # NaN is in the line already
+    if not total > 0:  # NaN is in the line already, by way of the error
         return
     # Between tilts the logarithm is convex. Past the last its slope is at most 1, as a side is.
     within, above = min(total, laws.tilts[-1]), 1
@@ -132,7 +135,7 @@ def exponent_above(motion: Motion, laws: Laws, box: int, slope: Reals, line: Rea
         lines, share = motion.efforts[box, k, 0 if tilt > 0 else 1], abs(tilt) / total
         for i in range(size + 1):
             before = lines[above - 2, i] if above > 1 else 0.0
-            line[i] += share * (before + along * (lines[above - 1, i] - before))
+            line[i] += share * ((1 - along) * before + along * lines[above - 1, i])
 
 
 @inlined

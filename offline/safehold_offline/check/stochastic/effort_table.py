@@ -190,7 +190,7 @@ def taps_of(noise: Noise, steps: Reals, deviations: int) -> Taps:
     nodes = np.floor(positions) + corners
     shares = (1 - np.abs(nodes - positions)).prod(axis=2) * masses
     unique, which = np.unique(nodes[shares > 0].astype(np.int64), axis=0, return_inverse=True)
-    return Taps(unique, np.bincount(which.ravel(), shares[shares > 0]))
+    return Taps(unique, np.bincount(which.ravel(), shares[shares > 0]).astype(np.float64))
 
 
 def averaged(values: Reals, taps: Taps) -> Reals:

@@ -4,7 +4,6 @@ The values that cross the cut are its *efforts*. A plant is often nearly linear 
 it is far from linear in the commands.
 """
 
-from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from safehold_offline.model.builder import Builder, Value, call, graph_of
 from safehold_offline.model.obligation import Flags
+from safehold_offline.model.ode import Integrated, stepped
 from safehold_offline.model.system import System
 from safehold_runtime.graph import Graph, Node, Op
 
@@ -24,15 +24,30 @@ class Cut(NamedTuple):
 
 
 def cut_plant(system: System) -> Cut:
-    plant, size, commands = system.plant, len(system.states), len(system.commands)
+    plant = system.plant
+    if not isinstance(plant, Integrated):
+        return _cut(plant, system)
+    # Commands are held over the period, so all the stages of an integrator share their efforts.
+    efforts, rate = _cut(plant.derivative, system)
+
+    def rest(state: Value, held: Value) -> Value:
+        h = plant.period / plant.substeps
+        for _ in range(plant.substeps):
+            state = stepped(lambda at: call(rate, at, held), state, plant.method, h)
+        return state
+
+    return Cut(efforts, graph_of(rest, rate.outputs, rate.inputs - rate.outputs))
+
+
+def _cut(plant: Graph, system: System) -> Cut:
+    size, commands = len(system.states), len(system.commands)
     is_command = np.zeros(plant.inputs, np.bool_)
     is_command[size : size + commands] = True
-    reads, twins = _reads(plant), _twins(plant)
+    reads = _reads(plant)
     cut = [
         index
         for index, node in enumerate(plant.nodes)
-        if twins[index] == index
-        and node.width == 1
+        if node.width == 1
         and reads[index].any()
         and not reads[index][:, ~is_command].any()
         and not _is_linear(node, [reads[operand].any() for operand in node.operands])
@@ -43,13 +58,13 @@ def cut_plant(system: System) -> Cut:
         builder = command.builder
         places = np.where(is_command, np.arange(plant.inputs) - size, commands)
         given = builder.gather([command, builder.constant(0, exact=True)], places)
-        values = _copied(plant, given, twins, {})
+        values = _copied(plant, given, {})
         return builder.join([command, *(values[index] for index in cut)])
 
     def rest(state: Value, given: Value, disturbance: Value) -> Value:
         inputs = state.builder.join([state, given[:commands], disturbance])
         known = {index: given[commands + place] for place, index in enumerate(cut)}
-        return _copied(plant, inputs, twins, known)[-1]
+        return _copied(plant, inputs, known)[-1]
 
     count, disturbances = commands + len(cut), len(system.disturbances)
     whole = graph_of(rest, size, count, disturbances)
@@ -66,14 +81,12 @@ def cut_plant(system: System) -> Cut:
     )
 
 
-def _copied(graph: Graph, inputs: Value, twins: list[int], known: dict[int, Value]) -> list[Value]:
+def _copied(graph: Graph, inputs: Value, known: dict[int, Value]) -> list[Value]:
     """Each node's value at these inputs, but with some of the values given."""
     builder: Builder = inputs.builder
     values = [inputs]
     for index, node in enumerate(graph.nodes[1:], 1):
-        if twins[index] < index:
-            values.append(values[twins[index]])
-        elif index in known:
+        if index in known:
             values.append(known[index])
         else:
             operands = tuple(values[operand].node for operand in node.operands)
@@ -96,16 +109,6 @@ def _reads(graph: Graph) -> list[Flags]:
         else:
             reads.append(np.any(operands, axis=0))
     return reads
-
-
-def _twins(graph: Graph) -> list[int]:
-    """For each node, the first that computes the same. Each Runge-Kutta stage repeats `[let]`."""
-    first: dict[Hashable, int] = {}
-    twins: list[int] = []
-    for index, node in enumerate(graph.nodes):
-        operands = tuple(twins[operand] for operand in node.operands)
-        twins.append(first.setdefault((node.op, node.width, operands, node.data.tobytes()), index))
-    return twins
 
 
 def _is_linear(node: Node, varies: list[np.bool_]) -> bool:

@@ -11,6 +11,7 @@ from safehold_offline.model.compiled import kernel, subroutine
 from safehold_offline.model.obligation import Reals
 
 MAX_POINTS = 2048  # of a table, for one box
+_RIM = 1e-6  # of a cell: rounding may leave the grid of sensed states a little short of the noise
 _SLIP = 1e-13  # a position's rounding, relative to the size of its terms
 
 
@@ -27,7 +28,7 @@ def table_lines(table: EffortTable, frame: Frame, lower: Reals, upper: Reals) ->
     reach = radii @ np.abs(to_position).T + slips
     low, high = middles - reach, middles + reach
     points = (np.ceil(high) - np.floor(low) + 1).prod(axis=1)
-    usable = ((low >= 0) & (high < grid.counts)).all(axis=1) & (points <= MAX_POINTS)
+    usable = ((low > _RIM) & (high < grid.counts - _RIM)).all(axis=1) & (points <= MAX_POINTS)
     columns = table.logarithms.shape[1]
     found = np.full((len(lower), size + 1, columns), np.nan)
     spare = np.empty(size), np.empty((2, columns))
