@@ -216,8 +216,10 @@ class _Cascade:
         if request.wants_chernoff(system):
             # Networks have the rest, for an upper bound or for a set that is not convex.
             self._try_chernoff(self.means.share(1 if not rules else 0.6 if doubtful else 0.9))
-        if rules or late:
-            self._try_certificates(simulator, rules, core, self.means)
+            if self.findings.bounds.lower > 0 and not request.tighten:
+                # A network has the same condition to meet, and is far looser at these sizes.
+                rules = [rule for rule in rules if rule != "exponential-lower"]
+        self._try_certificates(simulator, rules, core, self.means)
         if late and not system.confidence:
             self._try_statistics(self.deadline.within(2 * _FIRST_SECONDS))
 
@@ -283,6 +285,8 @@ class _Cascade:
     ) -> Iterator[Drift | Unknown]:
         if len(self.system.states) > MAX_DRIFT_STATES:
             yield Unknown(f"probabilities are bounded for at most {MAX_DRIFT_STATES} states")
+            return
+        if not rules:
             return
         # Imported late, since torch takes seconds to load.
         from safehold_offline.barrier.stochastic.drift_search import search_drift
