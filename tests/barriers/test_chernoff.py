@@ -3,6 +3,8 @@
 import itertools
 import json
 import math
+import subprocess
+import sys
 from dataclasses import replace
 
 import mpmath
@@ -13,6 +15,7 @@ from scipy.interpolate import RegularGridInterpolator
 from scipy.special import logsumexp, ndtr, ndtri
 
 from safehold_offline.barrier.stochastic.request import Request
+from safehold_offline.check.claims.probability import claims
 from safehold_offline.check.stochastic.barrier import certified_bounds, check_certificate
 from safehold_offline.check.stochastic.chernoff_drift import sweep
 from safehold_offline.check.stochastic.chernoff_step import (
@@ -41,6 +44,8 @@ from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.system import Noise
 from safehold_offline.model.verdict import Damaged, Mismatched, NotShown, Rejected, TooLarge
 from safehold_offline.read.certificates import encode_certificates
+from safehold_offline.read.mission import read_mission
+from safehold_offline.read.sources import Source
 from safehold_runtime.errors import InputError
 from support.command import in_process
 from support.networks import perceptron, random_layers, run_layers
@@ -442,3 +447,37 @@ def test_the_command_proves_a_bound_for_three_states_and_check_repeats_it(tmp_pa
 def test_options_that_do_not_suit_the_rule_are_refused(tmp_path, text, shape, words):
     with pytest.raises(InputError, match=words):
         Request("chernoff", shape=shape).require_fit(system_of(tmp_path, text), tmp_path)
+
+
+MISSION = """format = 1
+name = "tank"
+version = 1
+period_s = 1
+require = ["probability"]
+[loop.tank]
+system = "system.toml"
+network.limits.u = [-{limit}, {limit}]
+fallback = {{ command.u = "-0.1 * x", limits.u = [-1, 1] }}
+hard.limits.x = [-1.95, 1.95]
+probability.calm = {{ unsafe = "abs(x) > 1.92", at_least = 0.99, horizon = 20 }}
+"""
+
+
+def test_a_missions_claim_is_checked_with_the_boards_clip(tmp_path):
+    steered(tmp_path, -0.5, "1.1 * x + u", noise=0.5)
+    certificate = EncodedChernoff(cosh(8, 1.9, 1, 1e-4, line_grid(0.02, 110)).encode())
+
+    def checked(limit):
+        (tmp_path / "mission.toml").write_text(MISSION.format(limit=limit))
+        mission = read_mission(Source.at(tmp_path / "mission.toml"))
+        return next(claims(mission)).check(mission, {"proof": encode_certificates([certificate])})
+
+    assert checked(1).startswith("probability ≥ 0.99")
+    with pytest.raises(NotShown, match="condition"):
+        checked(0.1)
+
+
+def test_no_other_proof_loads_this_checker():
+    program = "import sys, safehold_offline.check.claims.probability; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout
+    assert "stochastic.barrier" in loaded and "chernoff" not in loaded and "effort" not in loaded

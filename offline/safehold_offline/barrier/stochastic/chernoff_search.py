@@ -136,7 +136,7 @@ class _Search:
                 place += 1
             elif isinstance(found, _Costly):
                 if best < math.inf:
-                    why = Unknown("a better Chernoff certificate would be too slow to check")
+                    why = Unknown("there was no time to check a better Chernoff certificate")
                     break
                 why, costly, place = found, place, place - 1
             else:
