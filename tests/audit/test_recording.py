@@ -60,6 +60,19 @@ def test_it_replays_and_is_audited_like_the_log(flight, pendulum_build, name):
     assert having(result, "failed")["pendulum.disturbance.push"]["times"] == [[1, 1.2]]
 
 
+def test_a_mission_that_only_monitors_replays_and_has_nothing_to_audit(watching_build, tmp_path):
+    build, path = watching_build, tmp_path / "watch.rec"
+    with cable() as (near, far), board_process(far, build.public_key, tmp_path / "store"):
+        ground.flash_bundle(build.out, near)
+        with Recorder(path) as own, ground.connect(near, recorder=own) as board:
+            for second in range(1, 31):
+                now = second * 1_000_000
+                board.tick(link.Tick(now, 0, now, (20 + second / 2,), (300.0,), (1.0,), b"\1"))
+    again = replayed(build, path).json
+    assert (again["verdict"], again["steps"]) == ("passed", 30)
+    assert_bad_input(in_process("audit", build.out, path), "assumes nothing", "`classify`")
+
+
 def test_a_wrong_answer_is_named(flight, pendulum_build, tmp_path):
     entries = list(read_recording(flight / "board.rec"))
     at = [n for n, one in enumerate(entries) if is_period(one)][40]
