@@ -17,6 +17,7 @@ from scipy.special import logsumexp, ndtr, ndtri
 from safehold_offline.barrier.stochastic.request import Request
 from safehold_offline.check.claims.probability import claims
 from safehold_offline.check.stochastic.barrier import certified_bounds, check_certificate
+from safehold_offline.check.stochastic.chernoff import check_chernoff
 from safehold_offline.check.stochastic.chernoff_drift import sweep
 from safehold_offline.check.stochastic.chernoff_step import (
     NORMAL,
@@ -413,6 +414,27 @@ controller = { network = "net.onnx", inputs = ["x"], outputs = ["u"] }
 next = { x = "0.7 * x + 0.2 * v + 0.3 * clip(u, -0.7, 0.7)", v = "0.5 * v + w", w = "0.3 * w + d" }
 claim = { unsafe = "abs(x) > 0.47", horizon = 20, probability = 0.5 }
 """
+
+
+def test_an_effort_that_is_always_zero_costs_nothing(tmp_path):
+    onnx.save(perceptron(([[-0.5]], [0])), tmp_path / "net.onnx")
+    grid = Grid(0, np.ones(1), np.array([0.02]), np.array([-110]), np.array([220]))
+    frame, tilts = Frame(np.full((1, 1), 0.25), np.zeros(1)), tuple(np.geomspace(0.1, 8, 12))
+
+    def bound(more):
+        text = f"""format = 1
+        state.x = [-2, 2]
+        initial.x = [0, 0]
+        sensor_noise.x.uniform = 0.5
+        controller = {{ network = "net.onnx", inputs = ["x"], outputs = ["u"] }}
+        next.x = "x + clip(u, -1, 1){more}"
+        claim.horizon = 20
+        """
+        relaxation = Relaxation(6, (grid,) * (1 + bool(more)), tilts)
+        found = Chernoff(np.array([[8.0], [-8]]), np.full(2, -15.2), 1, 1e-4, frame, relaxation)
+        return check_chernoff(system_of(tmp_path, text), found.encode()).lower
+
+    assert bound(" + max(u - 5, 0)") == bound("") > 0.99
 
 
 def test_the_command_proves_a_bound_for_three_states_and_check_repeats_it(tmp_path):

@@ -91,7 +91,9 @@ class Tabulation:
             raise TooLarge("a Chernoff certificate's grid of sensed states is too fine")
         majorants, extremes = self._majorants(threads)
         # As float32s the ends are a step apart or more, and so the scaling barely rounds.
-        high, low = np.nextafter(extremes.astype(np.float32), np.float32(np.inf)).tolist()
+        # The range of an effort that is always 0 is widened past its majorants' padding.
+        ends = (extremes + 1e-9).astype(np.float32)
+        high, low = np.nextafter(ends, np.float32(np.inf)).tolist()
         sides = majorants[0] - (high - low) / 2, majorants[1] + (high - low) / 2
         logarithms = np.empty((self.grid.nodes, 2 * len(tilts)), np.float32)
 
