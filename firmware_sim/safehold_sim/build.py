@@ -88,12 +88,12 @@ def _interface(build: Build) -> dict[str, object]:
     craft = mission.spacecraft
     return {
         "spacecraft or its limits": craft and replace(craft, policy_every=1, momentum_budget=None),
-        "wheels' monitors": (build.reads_friction, [x.reading for x in plan.wheels]),
-        "channels or monitors": (plan.channels, [(x.name, x.classes) for x in plan.classifiers]),
         "period or latency": (plan.period_us, mission.latency),
         "loops": [(loop.name, loop.states, loop.commands) for loop in plan.loops],
         "hard limits": [(x.hard.limited, list(x.hard.box.ranges)) for x in mission.loops],
         "wheels or actuators": ([wheel.name for wheel in plan.wheels], plan.actuators.signals),
+        "wheels' monitors": (build.reads_friction, [x.reading for x in plan.wheels]),
+        "channels or monitors": (plan.channels, [(x.name, x.classes) for x in plan.classifiers]),
         "set-point": plan.setpoint,
         "modes or commands": (plan.modes.mode_names, plan.modes.command_names),
     }

@@ -31,13 +31,13 @@ class ModesProver(Prover[Modes]):
     modes: FlightModes
 
     def content(self) -> object:
-        return self.modes.logic, self.mission.controls
+        return self.modes.logic, self.modes.controls
 
     def search(self, deadline: Deadline, seed: int) -> Found | Failure:
         found = find_invariant(self.modes, deadline, seed)
         if not isinstance(found, Candidate):
             return found
-        if not self.mission.controls:
+        if not self.modes.controls:
             return Found(modes_parts(found.proof, Bars(Circuit(found.proof.inputs), ())))
         try:
             bars = find_bars(self.modes.logic, found.proof, self.modes.counters)
