@@ -17,9 +17,10 @@ from safehold_offline.barrier.stochastic.cascade import run_cascade
 from safehold_offline.barrier.stochastic.request import Request
 from safehold_offline.barrier.stochastic.simulation import Simulator
 from safehold_offline.barrier.stochastic.tabulate import RESOLUTIONS, Tabulator
-from safehold_offline.check.engine.bounds import LANES, backward, forward, make_workspace
+from safehold_offline.check.engine.bounds import backward, forward
 from safehold_offline.check.engine.program import lower_graph
 from safehold_offline.check.engine.splits import check_split_proof
+from safehold_offline.check.engine.workspace import LANES, make_workspace
 from safehold_offline.check.stochastic.invariant_rule import invariant_obligations
 from safehold_offline.check.stochastic.loop import closed_loop
 from safehold_offline.check.stochastic.stepwise_rule import check_table

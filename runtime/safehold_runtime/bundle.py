@@ -53,6 +53,7 @@ MAX_LOOPS = 16
 MAX_WHEELS = 16
 MAX_MODE_BITS = 16
 MAX_MODES = 256
+MAX_MEMORY = 1024  # values that a policy carries beside its action
 LIFT_WORDS = 8  # for each bar: a bit for each command
 
 # The header's flags. A board refuses any that it does not know, so a later feature can add its
@@ -69,7 +70,8 @@ FLAG_CLASSIFIERS = 128
 SETPOINT_SHIFT = 8
 ACTION_SHIFT = 16
 FLAG_CHANNELS = 1 << 24
-KNOWN_FLAGS = 0x01FFFFFF
+FLAG_MEMORY = 1 << 25
+KNOWN_FLAGS = 0x03FFFFFF
 _OF_LOOPS = FLAG_WATCH | 0xFF << SETPOINT_SHIFT
 _OF_CONTROL = _OF_LOOPS | FLAG_FINE | 0xFF << ACTION_SHIFT
 
@@ -92,7 +94,8 @@ def encode_plan(plan: Plan) -> bytes:
     counts = (len(plan.loops), len(plan.wheels))
     flags = FLAG_FINE * plan.fine | FLAG_DELAYED * plan.delayed | FLAG_BARS * bool(plan.bars)
     flags |= FLAG_TESTS_COMMAND * plan.tests_command | len(plan.setpoint) << SETPOINT_SHIFT
-    flags |= (plan.policy.outputs if plan.policy else 0) << ACTION_SHIFT
+    flags |= (plan.policy.outputs - plan.memory if plan.policy else 0) << ACTION_SHIFT
+    flags |= FLAG_MEMORY * bool(plan.memory or plan.senses)
     flags |= FLAG_SHIELD * bool(plan.shield) | FLAG_WATCH * bool(plan.watch)
     flags |= FLAG_SENSING * any(wheel.every > 1 or wheel.reading for wheel in plan.wheels)
     flags |= FLAG_CLASSIFIERS * bool(plan.classifiers) | FLAG_CHANNELS * bool(plan.channels)
@@ -128,6 +131,9 @@ def encode_plan(plan: Plan) -> bytes:
         from safehold_runtime.shield import write_shield
 
         write_shield(out, plan.shield)
+    if flags & FLAG_MEMORY:
+        out.words((plan.memory,))
+        out.words(plan.senses)
     if plan.policy:
         write_graph(out, plan.policy)
     if plan.bars:
@@ -182,7 +188,15 @@ def decode_plan(payload: bytes | memoryview) -> Plan:
             source, states + setpoints, len(wheels), len(actuators.signals), actions
         )
         seen += 0 if loops else len(shield.states)
-    policy = read_graph(source, "policy", seen + actions, actions) if actions else None
+    (memory,), senses = (source.words(1), source.words()) if flags & FLAG_MEMORY else ((0,), [])
+    sound = memory <= MAX_MEMORY and len(senses) <= len(channels) > max(senses, default=-1)
+    require(
+        sound and (actions or not flags & FLAG_MEMORY), Refusal.BAD_VALUE, "the policy's memory"
+    )
+    carried = memory + actions
+    policy = (
+        read_graph(source, "policy", seen + carried + len(senses), carried) if actions else None
+    )
     bars = read_bars(source, modes) if flags & FLAG_BARS else None
     watch = _read_watch(source, states + commands) if flags & FLAG_WATCH else None
     sample = (len(shield.states) if shield else states + setpoints) + len(channels)
@@ -213,6 +227,8 @@ def decode_plan(payload: bytes | memoryview) -> Plan:
         watch=watch,
         channels=channels,
         classifiers=classifiers,
+        memory=memory,
+        senses=tuple(senses),
     )
 
 

@@ -152,10 +152,11 @@ def _take_in(state: State, now: _Period, sample: Tick) -> None:
     plan = state.plan
     states, speeds = (np.array(one, np.float32) for one in (sample.states, sample.wheel_speeds))
     now.findings |= _watch_wheels(state, speeds, sample.wheels_powered)
-    states = states[: len(states) - len(plan.channels)]
+    first = len(states) - len(plan.channels)
+    states, senses = states[:first], states[first:][list(plan.senses)]
     if shielding := state.shielding:
         on_time = not now.findings & (Finding.MISSED_PERIOD | Finding.DEADLINE_MISSED)
-        found = shielding.assess(states, speeds, sample.wheels_powered, on_time)
+        found = shielding.assess(states, speeds, sample.wheels_powered, on_time, senses)
         now.findings |= found.findings
         if shielding.shield.drive:
             _note_drive(shielding.shield.drive, now, found)
@@ -166,7 +167,7 @@ def _take_in(state: State, now: _Period, sample: Tick) -> None:
     now.setpoint = setpoint.tolist()
     now.findings |= _screen(plan, sensed, (speeds, setpoint))
     if plan.loops and not now.findings & events.UNUSABLE:
-        _guard(state, now, sensed, speeds)
+        _guard(state, now, sensed, speeds, senses)
 
 
 def _note_drive(drive: Drive, now: _Period, found: Assessment) -> None:
@@ -205,7 +206,9 @@ def _watch_wheels(state: State, speeds: Floats, powered: bytes) -> Finding:
     return findings
 
 
-def _guard(state: State, now: _Period, sensed: list[Floats], speeds: Floats) -> None:
+def _guard(
+    state: State, now: _Period, sensed: list[Floats], speeds: Floats, senses: Floats
+) -> None:
     plan, last = state.plan, None if now.findings & Finding.MISSED_PERIOD else state.last
     if last and last.setpoint != now.setpoint:
         now.findings |= Finding.SETPOINT_CHANGED
@@ -216,8 +219,11 @@ def _guard(state: State, now: _Period, sensed: list[Floats], speeds: Floats) -> 
     seen = now.measured = list(delayed) if plan.delayed else sensed
     if plan.policy:
         before = last.action if last and last.action is not None else _zeros(plan.policy.outputs)
-        action = evaluate(plan.policy, np.hstack((*sensed, *sent, speeds, now.setpoint, before)))
-        now.action, seen = action if _finite(action) else None, [action] * len(plan.loops)
+        action = evaluate(
+            plan.policy, np.hstack((*sensed, *sent, speeds, now.setpoint, before, senses))
+        )
+        now.action = action if _finite(action) else None
+        seen = [action[plan.memory :]] * len(plan.loops)
     # A graph that is given a value that is not finite gives none that is.
     _propose(plan, now, Driver.NETWORK, seen, speeds)
     _propose(plan, now, Driver.FALLBACK, now.measured, speeds)

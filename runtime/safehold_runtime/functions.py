@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 
-ABSOLUTE_ERROR = 2.0**-20  # of tanh, sigmoid, sin and cos
+ABSOLUTE_ERROR = 2.0**-20  # of tanh, sigmoid, sin, cos, erf and log
 EXP_RELATIVE_ERROR = 2.0**-20
 EXP_ABSOLUTE_ERROR = 2.0**-124  # results below the normal range are not resolved
+LOG_RELATIVE_ERROR = 2.0**-20  # beside the absolute one
+LOG_LEAST = 2.0**-126  # log is undefined below this
 EXP_LIMIT = 88.0  # exp is undefined above this
 TRIG_LIMIT = 4096.0  # sin and cos are undefined beyond this
 

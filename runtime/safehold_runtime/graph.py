@@ -45,6 +45,11 @@ class Op(IntEnum):
     TANH = 20
     SIGMOID = 21
     CAST = 22  # to the nearest float32; changes nothing on a board
+    LOG = 23
+    ERF = 24
+
+
+SMOOTH = Op.EXP, Op.SIN, Op.COS, Op.TANH, Op.SIGMOID, Op.LOG, Op.ERF
 
 
 def _smooth(op: Op, x: Floats) -> Any:
@@ -67,8 +72,8 @@ ELEMENTWISE: dict[Op, tuple[int, Callable[..., Any]]] = {
     Op.ABS: (1, np.abs),
     Op.RELU: (1, lambda a: np.where(a > 0, a, 0)),
     Op.SQRT: (1, np.sqrt),
-    **{op: (1, partial(_smooth, op)) for op in (Op.EXP, Op.SIN, Op.COS, Op.TANH, Op.SIGMOID)},
     Op.CAST: (1, lambda a: a),
+    **{op: (1, partial(_smooth, op)) for op in SMOOTH},
 }
 
 
@@ -80,6 +85,8 @@ class Node:
     # float32 in a float32 node. In an exact node, the float64 nearest to the number meant.
     data: NDArray[Any] = field(default_factory=lambda: np.empty(0, np.float32))
     exact: bool = False
+    # Of a dense node, as in a convolution: a bundle need not store the last one's data again.
+    shared: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +94,8 @@ class Graph:
     """Raises ValueError unless the nodes fit together."""
 
     nodes: tuple[Node, ...]
+    # If so, a microcontroller uses again the room of values that it is done with.
+    compact: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if not self.nodes:
@@ -159,5 +168,6 @@ def compute(node: Node, operands: list[NDArray[Any]]) -> Any:
     if node.op is Op.CONSTANT:
         return node.data
     if node.op is Op.GATHER:
-        return np.concatenate(operands, axis=-1)[..., node.data]
+        laid_out = np.concatenate(operands, axis=-1) if operands[1:] else operands[0]
+        return laid_out[..., node.data]
     return ELEMENTWISE[node.op][1](*operands)

@@ -7,6 +7,7 @@ from safehold_runtime import layout
 from safehold_runtime.flash import SECTOR_BYTES
 from safehold_runtime.graph import Graph, Op
 from safehold_runtime.image import ENVELOPE_BYTES
+from safehold_runtime.placement import values_needed
 from safehold_runtime.plan import Plan
 from safehold_runtime.sparse import SparseOp
 
@@ -72,7 +73,7 @@ def needs_of(plan: Plan, payload_bytes: int) -> Needs:
         each_period += (loop.network.graph, loop.fallback.graph)
         each_period += (guard.outer, guard.inner, guard.successor)
     stored = [graph for choices in _stages(plan) for graph in choices]
-    values_bytes = 4 * max((graph.offsets[-1] for graph in (*each_period, *stored)), default=0)
+    values_bytes = 4 * max(map(values_needed, (*each_period, *stored)), default=0)
     values_bytes = max(values_bytes, 4 * sparse.size if sparse else 0)
     nodes = sparse.nodes if sparse else ()
     sums = [len(node.operands) // 2 for node in nodes if node.op is SparseOp.SUM]

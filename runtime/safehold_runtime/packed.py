@@ -15,6 +15,7 @@ from safehold_runtime.signals import MAX_SIGNALS, Ranges, Signal
 MAX_NODES = 4096
 MAX_VALUES = 1 << 16  # that a graph computes, its input included
 MAX_OPERAND_VALUES = 1 << 20  # that all nodes of a graph read
+DENSE_AGAIN = 32  # in place of an opcode: a dense node with the last one's data
 MAX_VARIABLES = 1 << 18  # of a circuit
 
 # One known answer at each of these sizes of input, since a mission's units are its own.
@@ -26,15 +27,29 @@ def write_graph(out: Writer, graph: Graph) -> None:
     require(graph.flyable, Refusal.BAD_GRAPH, "it has exact nodes")
     table: list[int] = []
     links: list[int] = []
-    for node, start in zip(graph.nodes, graph.offsets, strict=False):
-        table += (node.op, node.width, len(node.operands), start)
+    numbers: list[Floats] = []
+    weights = None
+    for node, start in zip(graph.nodes, _starts(graph), strict=True):
+        again = node.shared and weights == (node.data.shape, node.data.tobytes())
+        if node.op is Op.DENSE:
+            weights = node.data.shape, node.data.tobytes()
+        numbers += [node.data] * (node.op in (Op.CONSTANT, Op.DENSE) and not again)
+        table += (DENSE_AGAIN if again else node.op, node.width, len(node.operands), start)
         links += (*node.operands, *(node.data.tolist() if node.op is Op.GATHER else ()))
     out.words(table)
     out.words(links)
-    out.floats(*(node.data for node in graph.nodes if node.op in (Op.CONSTANT, Op.DENSE)))
+    out.floats(*numbers)
     probes = _probes(graph.inputs)
     out.floats(probes)
     out.floats(evaluate(graph, probes))
+
+
+def _starts(graph: Graph) -> tuple[int, ...]:
+    if not graph.compact:
+        return graph.offsets[:-1]
+    from safehold_runtime.placement import starts_of
+
+    return starts_of(graph)
 
 
 def _probes(width: int) -> Floats:
@@ -55,7 +70,11 @@ def read_graph(source: Reader, name: str, inputs: int, outputs: int | None) -> G
     read = sum(graph.nodes[i].width for node in graph.nodes for i in node.operands)
     require(read <= MAX_OPERAND_VALUES, Refusal.TOO_LARGE, f"{name}: too many operands")
     starts = tuple(table[3::_NODE_WORDS])
-    require(starts == graph.offsets[:-1], Refusal.BAD_GRAPH, f"{name}: misplaced values")
+    if starts != graph.offsets[:-1]:
+        from safehold_runtime.placement import keeps_operands
+
+        apart, graph = keeps_operands(graph, starts, MAX_VALUES), replace(graph, compact=True)
+        require(apart, Refusal.BAD_GRAPH, f"{name}: misplaced values")
     require(
         (graph.inputs, graph.outputs) == (inputs, outputs or graph.outputs),
         Refusal.BAD_GRAPH,
@@ -70,11 +89,14 @@ def read_graph(source: Reader, name: str, inputs: int, outputs: int | None) -> G
 def _nodes(table: list[int], links: list[int], numbers: Floats) -> tuple[Node, ...]:
     """Each node takes its share of the links and the numbers, in turn."""
     nodes: list[Node] = []
-    link = number = 0
+    link, number, weights = 0, 0, numbers[:0]
     for code, width, count, _ in _rows(table, _NODE_WORDS):
-        node = Node(Op(code), width, tuple(links[link : link + count]))
+        again = code == DENSE_AGAIN
+        node = Node(Op.DENSE if again else Op(code), width, tuple(links[link : link + count]))
         link += count
-        if node.op is Op.GATHER:
+        if again:
+            node = replace(node, data=weights, shared=True)
+        elif node.op is Op.GATHER:
             node = replace(node, data=np.array(links[link : link + width], np.int32))
             link += width
         elif node.op is Op.CONSTANT:
@@ -83,7 +105,8 @@ def _nodes(table: list[int], links: list[int], numbers: Floats) -> tuple[Node, .
         elif node.op is Op.DENSE:
             columns = nodes[node.operands[0]].width + 1
             size = width * columns
-            node = replace(node, data=numbers[number : number + size].reshape(width, columns))
+            weights = numbers[number : number + size].reshape(width, columns)
+            node = replace(node, data=weights)
             number += size
         nodes.append(node)
     if (link, number) != (len(links), len(numbers)):

@@ -137,14 +137,17 @@ class Plan:
     # All loops' measured states, all their last commands, the wheels' clipped speeds, the set-point
     # and its own last action -> its action. What is not known of the last period is 0.
     # With no loops it reads the sample's states, the wheels' speeds and its last action.
+    # Its `memory` comes before the action, in and out, and it reads its `senses` last.
     policy: Graph | None = None
     bars: Bars | None = None  # None: the bundle does not state them, and the board guesses
     shield: "Shield | None" = None
     # What it carried, all loops' measured states, all their last commands, and 1 if those are known
     # -> what it carries, and then a value that is above 0 if a sensor is stuck.
     watch: Graph | None = None
-    channels: tuple[Signal, ...] = ()  # last in a sample. Only classifiers read them
+    channels: tuple[Signal, ...] = ()  # last in a sample. No guarantee rests on them
     classifiers: "tuple[Classifier, ...]" = ()
+    memory: int = 0  # values that the policy carries beside its action
+    senses: tuple[int, ...] = ()  # the positions of the channels that the policy reads
 
     @property
     def controls(self) -> bool:

@@ -10,6 +10,8 @@ from safehold_runtime.graph import evaluate
 from safehold_runtime.plan import Plan
 from safehold_runtime.shield import Shield
 
+_NONE = np.zeros(0, np.float32)
+
 
 class Assessment(NamedTuple):
     findings: Finding
@@ -28,7 +30,9 @@ class Shielding:
         self._held_for = 0  # more periods
         self._assessed = self._continues = False
 
-    def assess(self, states: Floats, speeds: Floats, powered: bytes, on_time: bool) -> Assessment:
+    def assess(
+        self, states: Floats, speeds: Floats, powered: bytes, on_time: bool, senses: Floats = _NONE
+    ) -> Assessment:
         shield, running = self.shield, np.frombuffer(powered, np.uint8) == 1
         known = np.isfinite(speeds)
         if not np.isfinite(states[self._essential]).all() or (running & ~known).any():
@@ -38,7 +42,7 @@ class Shielding:
         parts.append(np.array([continues]))
         findings, proposed = Finding(0), None
         if drive := shield.drive:
-            acted = self._act(states, speeds, continues, drive.policy_every)
+            acted = self._act((states, speeds), senses, continues, drive.policy_every)
             commands = self._action[-len(drive.commands) :]
             parts += (commands, np.array([acted]))
             findings, proposed = (
@@ -58,12 +62,14 @@ class Shielding:
         self._assessed = True
         return Assessment(findings, values, proposed)
 
-    def _act(self, states: Floats, speeds: Floats, continues: bool, every: int) -> bool:
+    def _act(
+        self, sample: tuple[Floats, Floats], senses: Floats, continues: bool, every: int
+    ) -> bool:
         if continues and self._held_for:
             self._held_for -= 1
             return True
         before = self._action if continues else np.zeros_like(self._action)
-        seen = np.concatenate((states, speeds, before))
+        seen = np.concatenate((*sample, before, senses))
         action = evaluate(self.plan.policy, seen) if self.plan.policy else before
         finite = bool(np.isfinite(action).all())
         self._action = action if finite else np.zeros_like(action)

@@ -5,7 +5,7 @@ functions.py states their errors.
 
 import numpy as np
 
-from safehold_runtime.functions import EXP_LIMIT, TRIG_LIMIT, Floats
+from safehold_runtime.functions import EXP_LIMIT, LOG_LEAST, TRIG_LIMIT, Floats
 
 _f = np.float32
 
@@ -17,6 +17,10 @@ _PI = (_f(3.140625), _f(9.67502593994140625e-4), _f(1.509957990978376432e-7))
 # Taylor coefficients, highest power first.
 _EXP_TERMS = tuple(_f(1 / n) for n in (5040, 720, 120, 24, 6, 2, 1, 1))
 _SIN_TERMS = tuple(_f(1 / n) for n in (-39916800, 362880, -5040, 120, -6, 1))
+_ATANH_TERMS = tuple(_f(2 / n) for n in (9, 7, 5, 3, 1))
+# Abramowitz and Stegun, formula 7.1.26.
+_ERF_SCALE = _f(0.3275911)
+_ERF_TERMS = tuple(map(_f, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)))
 
 
 def exp(x: Floats) -> Floats:
@@ -25,6 +29,22 @@ def exp(x: Floats) -> Floats:
     rest = (inside - twos * _LN2[0]) - twos * _LN2[1]
     value = np.ldexp(_polynomial(_EXP_TERMS, rest), twos.astype(np.int32))
     return np.where(x <= _f(EXP_LIMIT), value, _f(np.nan))
+
+
+def log(x: Floats) -> Floats:
+    share, twos = np.frexp(x)
+    low = share < _f(0.70710678)
+    share, whole = np.where(low, share + share, share), (twos - low).astype(np.float32)
+    ratio = np.asarray((share - _f(1)) / (share + _f(1)), np.float32)
+    value = whole * _LN2[0] + (whole * _LN2[1] + ratio * _polynomial(_ATANH_TERMS, ratio * ratio))
+    return np.where(x >= _f(LOG_LEAST), value, _f(np.nan))
+
+
+def erf(x: Floats) -> Floats:
+    far = np.minimum(np.abs(x), _f(5))
+    near = _f(1) / (_f(1) + _ERF_SCALE * far)
+    size = _f(1) - (near * _polynomial(_ERF_TERMS, near)) * exp(-(far * far))
+    return np.where(x < 0, -size, size)
 
 
 def sigmoid(x: Floats) -> Floats:

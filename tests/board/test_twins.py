@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from cobs import cobs
 
+from safehold_offline.model.builder import Builder, call, graph_of
 from safehold_runtime import flight, friction, link
 from safehold_runtime.bundle import (
     MAX_LOOPS,
@@ -25,9 +26,10 @@ from safehold_runtime.circuit import Circuit
 from safehold_runtime.events import ALARMS, EventKind, Finding, Restart, WheelStatus
 from safehold_runtime.graph import ELEMENTWISE, Graph, Node, Op, evaluate
 from safehold_runtime.kept import NOTHING_KEPT
-from safehold_runtime.packed import write_graph
+from safehold_runtime.packed import DENSE_AGAIN, read_graph, write_graph
+from safehold_runtime.placement import starts_of, values_needed
 from safehold_runtime.plan import Actuators, Bars, Controller, Guard, Loop
-from safehold_runtime.sections import Writer
+from safehold_runtime.sections import Reader, Writer, written
 from support.firmware import (
     CORTEX,
     DECODE,
@@ -46,6 +48,7 @@ from support.random_plans import (
     random_ticks,
     short_windows,
     signals,
+    sized_graph,
     wild_numbers,
 )
 from support.wheels import example_model, plain_wheel
@@ -70,6 +73,64 @@ def test_random_graphs(ask):
     for _ in range(400):
         graph = random_graph(rng, int(rng.integers(1, 6)), exact=False)
         assert_same_outputs(ask, graph, wild_numbers(rng, (40, graph.inputs), 0.2))
+
+
+def convolution(rng):
+    builder = Builder(12)
+    first = builder.dense(builder.input[:3], rng.normal(size=(2, 3)), exact=False)
+    node = replace(builder.nodes[first.node], shared=True)
+    rest = (builder.input[n : n + 3] for n in range(1, 10))
+    x = builder.join([first, *(builder.add(replace(node, operands=(x.node,))) for x in rest)])
+    return builder.finish(builder.apply(Op.ERF, x, exact=False))
+
+
+@needs_clang
+def test_graphs_that_use_their_room_again_or_share_weights(ask):
+    rng, saved = np.random.default_rng(0), 0
+    for number in range(200):
+        plain = random_graph(rng, 4, exact=False, nodes=20, last=3) if number else convolution(rng)
+        graph = replace(plain, compact=True)
+        assert_same_outputs(ask, graph, wild_numbers(rng, (20, graph.inputs), 0.05))
+        data = written(write_graph, graph)
+        assert written(write_graph, read_graph(Reader(data), "", graph.inputs, None)) == data
+        saved += values_needed(graph) < graph.offsets[-1] / 2
+    assert saved > 150
+    shared = convolution(rng)
+    apart = Graph(tuple(replace(node, shared=False) for node in shared.nodes))
+    assert len(written(write_graph, apart)) - len(written(write_graph, shared)) >= 9 * 8 * 4 - 16
+
+
+@needs_clang
+def test_both_refuse_a_value_that_lies_on_one_still_to_be_read(ask):
+    rng = np.random.default_rng(0)
+    stages = sized_graph(rng, 1, 12), convolution(rng)
+    graph = replace(graph_of(lambda x: call(stages[1], call(stages[0], x))[0], 1), compact=True)
+    payload = encode_plan(changed(make_plan(1, 0), "actuators.graph", graph))
+    table = np.column_stack(
+        ([x.width for x in graph.nodes], [len(x.operands) for x in graph.nodes], starts_of(graph))
+    )
+    first, reasons = (
+        payload.index(
+            table[0].astype("<u4").tobytes()
+            + np.uint32(graph.nodes[1].op).tobytes()
+            + table[1].astype("<u4").tobytes()
+        )
+        // 4
+        - 1,
+        set(),
+    )
+    for _ in range(300):
+        words = np.frombuffer(payload, "<u4").copy()
+        node, column = rng.integers(len(table)), rng.choice([0, 3, 3, 3])
+        words[first + 4 * node + column] = rng.choice([rng.integers(60), DENSE_AGAIN, 2**32 - 1])
+        try:
+            decode_plan(words.tobytes())
+            reason = 0
+        except BundleRefused as refusal:
+            reason = refusal.reason
+        assert ask(DECODE, data=words.tobytes())[0] == reason
+        reasons.add(reason)
+    assert reasons >= {0, Refusal.BAD_GRAPH}
 
 
 @needs_clang

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from safehold_offline.check.engine.bounds import SIZE, backward
+from safehold_offline.check.engine.bounds import backward
+from safehold_offline.check.engine.workspace import SIZE
 from safehold_offline.model.builder import Builder
 from safehold_runtime.graph import Op, evaluate
 from support.graphs import enclose, random_boxes, random_graph, real_outputs

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 from safehold_runtime import functions as board
 from safehold_runtime import smooth
@@ -15,6 +16,7 @@ FINITE = SPREAD[np.isfinite(SPREAD)]
     [
         (smooth.sigmoid, lambda x: 0.5 + 0.5 * np.tanh(x / 2), np.inf),
         (smooth.tanh, np.tanh, np.inf),
+        (smooth.erf, special.erf, np.inf),
         (smooth.sin, np.sin, board.TRIG_LIMIT),
         (smooth.cos, np.cos, board.TRIG_LIMIT),
     ],
@@ -23,6 +25,15 @@ def test_a_bounded_function(ours, true, limit):
     x = FINITE[np.abs(FINITE) <= limit]
     with np.errstate(all="ignore"):
         assert np.abs(ours(x) - true(x.astype(np.float64))).max() <= board.ABSOLUTE_ERROR
+
+
+def test_log():
+    x = FINITE[FINITE >= board.LOG_LEAST]
+    true = np.log(x.astype(np.float64))
+    allowed = board.LOG_RELATIVE_ERROR * np.abs(true) + board.ABSOLUTE_ERROR
+    assert (np.abs(smooth.log(x) - true) <= allowed).all()
+    with np.errstate(all="ignore"):
+        assert np.isnan(smooth.log(FINITE[FINITE < board.LOG_LEAST])).all()
 
 
 def test_exp():

@@ -12,7 +12,7 @@ from safehold_offline.barrier.stochastic.simulation import Simulator
 from safehold_offline.barrier.stochastic.tabulate import Resolution, Tabulator
 from safehold_offline.check.engine import lines, splits
 from safehold_offline.check.engine.bounds import backward
-from safehold_offline.check.engine.program import TANH, lower_graph
+from safehold_offline.check.engine.program import OPCODES, lower_graph
 from safehold_offline.check.engine.reference import by_reference, proofs
 from safehold_offline.check.engine.reference.box import Bounds, Range
 from safehold_offline.check.engine.reference.proofs import first_ranges, operations_of
@@ -40,7 +40,7 @@ def test_the_graphs_have_every_operation():
     found = {(node.op, node.exact) for graph, _ in graphs(60) for node in graph.nodes}
     assert found >= {(op, exact) for op in (*ELEMENTWISE, Op.DENSE) for exact in (False, True)}
     opcodes = {opcode for graph, _ in graphs(60) for opcode in lower_graph(graph).opcode}
-    assert opcodes == set(range(TANH + 1))
+    assert opcodes == set(range(OPCODES))
 
 
 def test_true_values_lie_within_its_bounds():

@@ -61,6 +61,39 @@ MODELS = {
     "transpose": one("Transpose", shape=(1, 2, 3), perm=[2, 0, 1]),
     "concat with a constant": one("Concat", "x w x", {"w": V}, axis=0),
     "arg max": perceptron(*random_layers(0, 4, 5, 3), tail="ArgMax"),
+    "padded conv": one(
+        "Conv",
+        "x w b",
+        {"w": W.reshape(4, 1, 2, 2), "b": B},
+        (1, 2, 5, 4),
+        group=2,
+        pads=[1, 0, 2, 1],
+        strides=[2, 1],
+        dilations=[1, 2],
+    ),
+    "pool past its padding": one(
+        "AveragePool",
+        shape=(1, 1, 6),
+        opset=19,
+        kernel_shape=[3],
+        strides=[2],
+        ceil_mode=1,
+        count_include_pad=1,
+    ),
+    "pad": one("Pad", "x p", {"p": [0, 2, 0, -1]}, mode="reflect"),
+    "layer norm": one("LayerNormalization", "x b b", {"b": B}, opset=17),
+    "gru": one(
+        "GRU",
+        "x w w",
+        {"w": RANDOM.normal(size=(2, 6, 2))},
+        (1, 1, 2),
+        direction="bidirectional",
+        hidden_size=2,
+    ),
+    "powers": one("Pow", "x e", {"e": [0.0, 1.0, 3.0, -2.0]}),
+    "table of actions": model(
+        [node("ArgMax", "x", "i", axis=1), node("Gather", "w i")], (1, 4), {"w": W}
+    ),
     "split": model([node("Split", "x", "a b", axis=1), node("Sub", "b a")], (1, 4)),
     "reused product": model(
         [node("MatMul", "x w", "p"), node("Add", "b p", "q"), node("Mul", "p q")],
@@ -158,15 +191,15 @@ def test_a_fixed_batch_whose_rows_mix_is_refused():
 
 
 BAD = {
-    "unsupported operator: Erf": one("Erf"),
+    "unsupported operator: Atan": one("Atan"),
     "non-finite weights": one("MatMul", "x w", {"w": W * np.nan}),
     "non-finite constants": one("Mul", "x b", {"b": B * np.inf}),
     "only float32": one("MatMul", "x w", {"w": W.astype(np.float16)}),
     "casts to INT64": one("Cast", to=TensorProto.INT64),
     "do not fit": one("MatMul", "x w", {"w": V}),
     "left open": one("Relu", shape=("n", "m")),
-    "whole input": one("Conv", "x w", {"w": np.ones((1, 1, 2))}, (1, 1, 4)),
-    "not computed": one("MatMul", "x x", shape=(2, 2)),
+    "larger than its input": one("Conv", "x w", {"w": np.ones((1, 1, 5))}, (1, 1, 4)),
+    "not computed": one("Conv", "x x", shape=(1, 1, 4)),
     "no earlier node": one("Add", "x absent"),
     "limit of 1,048,576 values": one("Relu", shape=(1, 1 << 40)),
     "limit of 33,554,432": one("Expand", "x s", {"s": [1 << 40, 4]}),

@@ -58,12 +58,18 @@ STORED = {
     # Those of GELU, each as far off as the optimiser lets pass.
     **{"cubic": 0.0447154, "root": 0.797892, "half": 0.5000045, "nearly_one": 1.000009},
     **{"first": [0], "second": [1], "last": [N], "square": [1, 4, 4], "flat": [1, N]},
+    "thirty": 30.0,
+    **{"three": 3.0, "part": 1.5, "less": -2.0, "root_two": 1.414227, "small": 1e-5},
+    **{"picture": [1, 4, 2, 2], "steps": [4, 1, 4], "pads": [0, 1, 0, 2], "picks": [[3, 0]]},
+    **{f"gates{n}": RANDOM.normal(size=(1, 4 * n, 4)) for n in (1, 3, 4)},
+    **{f"biases{n}": RANDOM.normal(size=(1, 8 * n)) for n in (1, 3, 4)},
+    **{"window": RANDOM.normal(size=(N, 4, 3, 3)), "block": [4, 4], "once": [1, 2]},
     **{"long_image": [1, LONG, 1, 1], "twice": [2, N]},
 }
 ROW, IMAGE, ONE = (1, N), (1, N, 1, 1), (1, 1)
 
 
-def network(text, shape=ROW, output_type=TensorProto.FLOAT, **settings):
+def network(text, shape=ROW, output_type=TensorProto.FLOAT, opset=17, **settings):
     """From steps such as "Add x b". `_` is the last result, and `s0` the first.
 
     A setting named for an operator gives that operator's attributes.
@@ -75,7 +81,7 @@ def network(text, shape=ROW, output_type=TensorProto.FLOAT, **settings):
         output = "y" if number == len(steps) - 1 else f"s{number}"
         nodes.append(node(operator, " ".join(inputs), output, **settings.get(operator, {})))
     stored = {name: STORED[name] for name in text.replace(";", " ").split() if name in STORED}
-    made = model(nodes, shape, stored, 17, output_type)
+    made = model(nodes, shape, stored, opset, output_type)
     made.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
     return made
 
@@ -89,10 +95,12 @@ def zip_map():
     return made
 
 
-def plain(*texts, shape=ROW, **settings):
+def plain(*texts, shape=ROW, opset=17, **settings):
     """Named by the steps and the names of any attributes."""
     named = [name for attributes in settings.values() for name in attributes]
-    return {" ".join([text, *named]): network(text, shape, **settings) for text in texts}
+    return {
+        " ".join([text, *named]): network(text, shape, opset=opset, **settings) for text in texts
+    }
 
 
 GELU = (
@@ -150,6 +158,63 @@ CASES = {
         "Conv x diagonal; HardSigmoid _; Mul _ s0; Neg _",
         shape=IMAGE,
         HardSigmoid={"alpha": 1 / 6 + 9e-7, "beta": 0.5 + 9e-7},  # taken for HardSwish
+    ),
+}
+REDUCTIONS = ["L1", "L2", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
+ACTIVATIONS = [
+    "Celu",
+    "Erf",
+    "HardSwish",
+    "Reciprocal",
+    "Selu",
+    "Sign",
+    "Softplus",
+    "Softsign",
+    "LogSoftmax",
+]
+POOL, HIDDEN = {"kernel_shape": [2, 2], "pads": [1, 0, 0, 1]}, {"hidden_size": 4}
+CASES |= {
+    **plain(*(f"{name} x" for name in ACTIVATIONS), *(f"Reduce{name} x" for name in REDUCTIONS)),
+    **plain("Abs x; Log _", "Abs x; ReduceLogSum _", "Mean x b x", "Pad x pads", "Tile x once"),
+    **plain("Pow x three", "Pow x less", "Abs x; Pow _ part", "Tanh x; Pow two _"),
+    **plain("Gelu x", "Mish x", "Swish x", "RMSNormalization x b", opset=24),
+    **plain("Gelu x", opset=20, Gelu={"approximate": "tanh"}),
+    **plain("Equal x b; Not _; Less x k; And _ s1; Or _ s0; Where _ x k"),
+    **plain(
+        "ArgMin x; GatherElements x _",
+        "GatherElements x picks",
+        ArgMin={"axis": 1},
+        GatherElements={"axis": 1},
+    ),
+    **plain("Reshape x block; Mul _ k; MatMul _ s0; Div _ k"),
+    **plain("MatMul x spread; ReduceSum _", "MatMul x spread; ReduceMean _", shape=ONE),
+    **plain(
+        *("LayerNormalization x b b", "Add x thirty; LayerNormalization _ b"),
+        # The optimiser fuses each of these.
+        "ReduceMean x; Sub x _; Pow _ two; ReduceMean _; Add _ small; Sqrt _; Div s1 _;"
+        " Mul _ b; Add _ b",
+        "Pow x two; ReduceMean _; Add _ small; Sqrt _; Div x _; Mul _ b",
+        "Div x root_two; Erf _; Add _ nearly_one; Mul x _; Mul _ half; Neg _",
+        ReduceMean={"axes": [-1]},
+    ),
+    **plain(
+        *(
+            f"Reshape x picture; {name}Pool _"
+            for name in ("Max", "Average", "GlobalMax", "GlobalAverage")
+        ),
+        "Reshape x picture; Conv _ window mean; BatchNormalization _ b b mean variance; Selu _",
+        MaxPool=POOL,
+        AveragePool=POOL,
+        Conv={"pads": [1] * 4},
+    ),
+    **plain(
+        *(
+            f"Reshape x steps; {x} _ gates{n} gates{n} biases{n}"
+            for x, n in (("RNN", 1), ("GRU", 3), ("LSTM", 4))
+        ),
+        RNN=HIDDEN,
+        GRU=HIDDEN,
+        LSTM=HIDDEN,
     ),
 }
 # As the file has it nothing overflows. With the small factor applied last, the sum does.

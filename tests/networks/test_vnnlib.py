@@ -11,6 +11,7 @@ from scipy.optimize import linprog
 from safehold_offline.model.feasible import feasible
 from safehold_offline.model.property import Constraint
 from safehold_offline.read.vnnlib import read_vnnlib
+from safehold_offline.read.vnnlib_names import Names
 from safehold_runtime.errors import InputError
 from support.networks import in_memory, vnnlib
 
@@ -20,7 +21,7 @@ COMPARE["="] = operator.eq
 
 
 def read(text):
-    return read_vnnlib(in_memory(text), 2, 1)
+    return read_vnnlib(in_memory(text), Names({"x": (1, 2)}, {"y": (1, 1)}))
 
 
 def spell(form):
@@ -158,7 +159,7 @@ def test_spelling_does_not_matter(change):
         (vnnlib(BOX, 1, "(or (> X_0 1) (> X_1 1))"), "line 8: no values meet the assertions"),
         (vnnlib(BOX, 1, "(or (<= X_0 0)\n(<= 0.6 X_0 0.5))"), "line 9: no values meet this alt"),
         ("(exit)" + vnnlib(BOX, 1), "asserts nothing"),
-        ("(vnnlib-version <2.0>)", "VNN-LIB 2"),
+        ("(vnnlib-version <2.0>)", "asserts nothing"),
         ("(" * 100_000, "nested"),
         (vnnlib(BOX, 1, *["(or (< Y_0 0) (> Y_0 1))"] * 60), "limit of 10,000 cases"),
     ],

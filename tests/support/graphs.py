@@ -3,13 +3,15 @@
 import mpmath
 import numpy as np
 
-from safehold_offline.check.engine.bounds import LANES, forward, make_workspace
+from safehold_offline.check.engine.bounds import forward
 from safehold_offline.check.engine.program import lower_graph
+from safehold_offline.check.engine.workspace import LANES, make_workspace
 from safehold_offline.model.builder import Builder
 from safehold_runtime.graph import ELEMENTWISE, Op
 
 
-def random_graph(rng, inputs, *, exact, nodes=8, ops=tuple(ELEMENTWISE)):
+def random_graph(rng, inputs, *, exact, nodes=8, ops=tuple(ELEMENTWISE), last=0):
+    """Its outputs are the values of the `last` nodes, or of all."""
     builder = Builder(inputs)
     values = [builder.input if exact else builder.cast(builder.input)]
 
@@ -30,10 +32,10 @@ def random_graph(rng, inputs, *, exact, nodes=8, ops=tuple(ELEMENTWISE)):
         operands = [pick(width) for _ in range(ELEMENTWISE[op][0])]
         if op is Op.MUL and rng.random() < 0.4:
             operands[1] = operands[0]
-        if op is Op.SQRT and rng.random() < 0.8:
+        if op in (Op.SQRT, Op.LOG) and rng.random() < 0.8:
             operands[0] = builder.apply(Op.ABS, operands[0], exact=exact)
         values.append(builder.apply(op, *operands, exact=exact))
-    return builder.finish(builder.join(values))
+    return builder.finish(builder.join(values[-last:]))
 
 
 def random_boxes(rng, graph):
@@ -72,6 +74,8 @@ _REAL = {
     Op.COS: mpmath.cos,
     Op.TANH: mpmath.tanh,
     Op.SIGMOID: lambda a: 1 / (1 + mpmath.exp(-a)),
+    Op.LOG: mpmath.log,
+    Op.ERF: mpmath.erf,
     Op.CAST: lambda a: a,
 }
 

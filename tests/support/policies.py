@@ -77,7 +77,7 @@ def write_sliders(folder, late=1, gains=GAINS):
     nodes = [
         helper.make_node("MatMul", ["input", "critic"], ["values"]),
         helper.make_node("MatMul", ["input", "gains"], ["actions"]),
-        helper.make_node("Erf", ["values"], ["log_prob"]),
+        helper.make_node("Atan", ["values"], ["log_prob"]),
     ]
     shaped = [
         helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [1, w])

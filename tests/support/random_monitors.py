@@ -10,7 +10,7 @@ from safehold_runtime.classifier import FEATURE_COUNT, Classifier, Region
 from safehold_runtime.plan import NO_ACTUATORS, Reading
 from safehold_runtime.signals import Signal, signal_widths
 from support.plans import affine, within
-from support.random_plans import random_modes, random_plan, sized_graph
+from support.random_plans import random_modes, random_plan, random_policy, sized_graph
 from support.random_shields import KINDS as SHIELDS
 from support.random_shields import random_shielded
 
@@ -58,6 +58,15 @@ def random_monitoring(rng, host, wheels=None):
     plan = replace(plan, channels=channels, wheels=tuple(_sensed(rng, x) for x in plan.wheels))
     names = [f"monitor{n}" for n in range(rng.integers(not plan.wheels, 3))]
     plan = replace(plan, classifiers=tuple(random_classifier(rng, name, plan) for name in names))
+    if plan.policy:
+        memory, senses = (
+            int(rng.integers(4)),
+            tuple(rng.permutation(len(channels))[: rng.integers(3)].tolist()),
+        )
+        policy = random_policy(
+            rng, plan.policy.inputs + memory + len(senses), plan.policy.outputs + memory
+        )
+        plan = replace(plan, policy=policy, memory=memory, senses=senses)
     modes = random_modes(rng, sum(signal_widths([x.name for x in plan.wheels], names).values()))
     invariant = Circuit(len(modes.circuit.latches), outputs=(TRUE,))
     return replace(plan, modes=modes, invariant=invariant, bars=None)

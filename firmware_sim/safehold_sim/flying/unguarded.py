@@ -29,8 +29,9 @@ def fly_unguarded(trial: Trial) -> Track:
     )
     for _ in range(trial.periods):
         tick = world.sense()
-        read = tick.states[: len(tick.states) - len(plan.channels)]
-        world.advance(network.answer(replace(tick, states=read)))
+        first = len(tick.states) - len(plan.channels)
+        senses = [tick.states[first + n] for n in plan.senses if tick.states]
+        world.advance(network.answer(replace(tick, states=tick.states[:first]), senses))
     return world.track(trial.periods)
 
 
@@ -46,11 +47,11 @@ class _PolicyAlone:
         self._allocation = -np.linalg.pinv(craft.axes.astype(float))
         self._action, self._held_for = [0.0] * policy.outputs, 0
 
-    def answer(self, tick: Tick) -> list[float]:
+    def answer(self, tick: Tick, senses: list[float]) -> list[float]:
         if self._held_for and tick.states:
             self._held_for -= 1
         else:
-            seen = [*tick.states, *tick.wheel_speeds, *self._action]
+            seen = [*tick.states, *tick.wheel_speeds, *self._action, *senses]
             action = evaluate(self._policy, seen) if tick.states else np.array([np.nan])
             finite = bool(np.isfinite(action).all())
             self._action = action.tolist() if finite else [0.0] * self._policy.outputs
@@ -66,12 +67,12 @@ class _NetworkAlone:
         self._action: list[float] = []
         self._forget()
 
-    def answer(self, tick: Tick) -> list[float]:
+    def answer(self, tick: Tick, senses: list[float]) -> list[float]:
         plan = self._plan
         if tick.states:
             limits = np.array([wheel.speed_limit_rad_s for wheel in plan.wheels])
             speeds = np.clip(tick.wheel_speeds, -limits, limits).tolist()
-            self._propose(self._of_loops(tick.states), speeds)
+            self._propose(self._of_loops(tick.states), speeds, senses)
             driven = evaluate(plan.actuators.stage, [*chain(*self._commands), *speeds])
             if np.isfinite(driven).all():
                 return list(driven.tolist())
@@ -85,15 +86,15 @@ class _NetworkAlone:
         motion, target = [*unit(states[ATTITUDE]), *states[RATE]], unit(states[TARGET])
         return [*loop_states(motion, target, self._truth.frame_rate), *target]
 
-    def _propose(self, values: Sequence[float], speeds: list[float]) -> None:
+    def _propose(self, values: Sequence[float], speeds: list[float], senses: list[float]) -> None:
         plan, rest = self._plan, iter(values)
         states = [[next(rest) for _ in loop.states] for loop in plan.loops]
         if plan.policy:
-            seen = [*chain(*states, *self._commands), *speeds, *rest, *self._action]
+            seen = [*chain(*states, *self._commands), *speeds, *rest, *self._action, *senses]
             self._action = evaluate(plan.policy, seen).tolist()
         for n, loop in enumerate(plan.loops):
             own = states[n] + (self._commands[n] if plan.delayed else [])
-            raw = evaluate(loop.network.graph, self._action if plan.policy else own)
+            raw = evaluate(loop.network.graph, self._action[plan.memory :] if plan.policy else own)
             limits = loop.network.limits
             self._commands[n] = raw.clip(limits.lower, limits.upper).tolist()
 

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safehold_offline.check.engine.bounds import CENTRE, REMAINDER, forward, make_workspace
+from safehold_offline.check.engine.bounds import forward
 from safehold_offline.check.engine.program import lower_graph
+from safehold_offline.check.engine.workspace import CENTRE, REMAINDER, make_workspace
 from safehold_offline.model.obligation import Reals
 from safehold_runtime.graph import Graph, Node, Op, compute
 

@@ -282,7 +282,9 @@ def _require_flyable(path: Path, files: MissionFiles) -> None:
     mission = files.mission
     graphs: list[Graph] = [mission.actuators.stage] if mission.loops else []
     if policy := files.policy:
-        require_agreement(policy.source, policy.network, output=policy.output)
+        require_agreement(
+            policy.network.source, policy.network.as_stored, output=policy.network.outputs
+        )
     graphs += [mission.policy] if mission.policy else []
     graphs += [one.graph for loop in mission.loops for one in (loop.network, loop.fallback)]
     graphs += [one.network for one in mission.classifiers]

@@ -7,10 +7,12 @@ from safehold_offline.barrier.guard.stuck import stuck_watch
 from safehold_offline.check.claims.claim import Claim, Parts
 from safehold_offline.check.mission import PLAN_SETTING
 from safehold_offline.model.evidence import Evidence
-from safehold_offline.model.flight_plan import Synthesized, assemble, plan_sha256
+from safehold_offline.model.flight_plan import Synthesized, assemble, laid_out, plan_sha256
 from safehold_offline.model.mission import Mission
 from safehold_offline.read.allowances import ALLOWANCES, encode_allowances
 from safehold_runtime.plan import Plan
+
+_FEW_VALUES = 512  # a network with more would take too much of a microcontroller's memory at once
 
 
 def pack(mission: Mission, made: Mapping[Claim, Parts], inputs: Evidence) -> tuple[Plan, Evidence]:
@@ -23,7 +25,8 @@ def pack(mission: Mission, made: Mapping[Claim, Parts], inputs: Evidence) -> tup
         claim.stow(mission, parts, aboard)
     if mission.loops and not mission.spacecraft:  # whose shield watches the sensors
         aboard.watch = stuck_watch(mission)
-    return bind(assemble(mission, aboard), replace(inputs, proofs=proofs))
+    plan = laid_out(assemble(mission, aboard), compact_above=_FEW_VALUES)
+    return bind(plan, replace(inputs, proofs=proofs))
 
 
 def bind(plan: Plan, evidence: Evidence) -> tuple[Plan, Evidence]:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 
@@ -11,13 +12,14 @@ from safehold_offline.model.builder import Builder
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.mission import MissionLoop
 from safehold_offline.model.obligation import Reals
-from safehold_offline.read.onnx import load_model, read_onnx
+from safehold_offline.read.onnx_model import load_model
 from safehold_offline.read.policy import PolicyFile
+from safehold_offline.read.policy_network import PolicyNetwork
 from safehold_runtime.errors import InputError
 
 TOLERANCE = 0.01  # of each recorded column's range, which leaves room for rounded decimals
 _ROWS_TO_EXPLAIN = 200
-_MOST_SWAPS = 2000
+_MOST_SWAPS, _MOST_STEPS = 2000, 2000
 
 
 def require_recorded_actions(policy: PolicyFile, loops: Sequence[MissionLoop]) -> int:
@@ -30,6 +32,8 @@ def require_recorded_actions(policy: PolicyFile, loops: Sequence[MissionLoop]) -
     path = policy.path.parent / table.recorded.replace("\\", "/")
     commands = [f"{loop.name}.{command.name}" for loop in loops for command in loop.commands]
     columns = read_pairs(path, [*table.observation, *table.action], commands)
+    if policy.memory:  # each step then takes a call of its own
+        columns = {name: rows[:_MOST_STEPS] for name, rows in columns.items()}
     seen, done = (
         np.array([columns[n] for n in names]).T for names in (table.observation, table.action)
     )
@@ -45,6 +49,7 @@ def require_recorded_actions(policy: PolicyFile, loops: Sequence[MissionLoop]) -
         actions = _actions(policy, seen)
         if not _agree(actions, done):
             some = slice(None, None, 1 + len(seen) // _ROWS_TO_EXPLAIN)
+            some = slice(_ROWS_TO_EXPLAIN // 10) if policy.memory else some
             cause = next(_causes(policy, seen[some], done[some]))
             raise InputError(path, mismatch(table.action, actions, done), f"Likely cause: {cause}.")
         scaled = [
@@ -77,14 +82,16 @@ def _causes(policy: PolicyFile, seen: Reals, done: Reals) -> Iterator[str]:
             f"the recorded actions are scaled, by {gain:.3g} with an offset of {offset:.2f}. "
             "Record them as the policy gives them, and put the scaling in network.command"
         )
-    names = list(table.observation)
-    for i, j in itertools.islice(itertools.combinations(range(len(names)), 2), _MOST_SWAPS):
+    names, swaps = list(table.observation), _MOST_SWAPS // (10 if policy.memory else 1)
+    for i, j in itertools.islice(itertools.combinations(range(len(names)), 2), swaps):
         swapped = seen.copy()
         swapped[:, [i, j]] = seen[:, [j, i]]
         if _agree(_actions(policy, swapped), done):
             yield f"{names[i]} and {names[j]} are swapped in policy.observation"
     if _looks_sampled(seen, ours, done):
         yield "the actions were sampled. Record them with deterministic=True"
+    if policy.memory:
+        yield "the rows are not one episode from its start, or the history or state is wrong"
     if table.normalise is None:
         yield (
             "the policy was trained on normalised observations, and the export leaves that out. "
@@ -130,13 +137,17 @@ def _changes(policy: PolicyFile) -> Iterator[tuple[str, PolicyFile]]:
             )
     yield "policy.clip should be [-1, 1]", _with(policy, clip=(Fraction(-1), Fraction(1)))
     yield "policy.clip should be left out", _with(policy, clip=None)
-    for output in load_model(policy.source).outputs:
-        try:
-            other = read_onnx(policy.source, output)
-        except InputError:
-            continue
-        if other.outputs == policy.network.outputs:
+    for output in load_model(policy.network.source).outputs:
+        table = policy.table.model_copy(update={"output": output})
+        with suppress(InputError):
+            other = PolicyNetwork(policy.path, policy.network.source, table)
             yield f"policy.output should be {output!r}", replace(policy, network=other)
+    if policy.table.history > 1:
+        other_start = {"zeros": "first", "first": "zeros"}[policy.table.history_start]
+        yield (
+            f"policy.history_start should be {other_start!r}",
+            _with(policy, history_start=other_start),
+        )
 
 
 def _with(policy: PolicyFile, **changes: object) -> PolicyFile:
@@ -144,10 +155,15 @@ def _with(policy: PolicyFile, **changes: object) -> PolicyFile:
 
 
 def _actions(policy: PolicyFile, seen: Reals) -> Reals:
-    builder = Builder(seen.shape[1])
-    graph = builder.finish(policy.act(builder.input))
-    parts = np.array_split(seen, 1 + len(seen) // 4096)
-    return np.concatenate([evaluate_ideal(graph, part) for part in parts])
+    builder, (observation, memory) = Builder.with_parts(seen.shape[1], policy.memory)
+    graph = builder.finish(builder.join(policy.act(observation, memory)))
+    if not policy.memory:
+        parts = np.array_split(seen, 1 + len(seen) // 4096)
+        return np.concatenate([evaluate_ideal(graph, part) for part in parts])
+    steps = [np.zeros(graph.outputs)]
+    for row in seen:
+        steps.append(evaluate_ideal(graph, np.append(row, steps[-1][: policy.memory])))
+    return np.array(steps)[1:, policy.memory :]
 
 
 def _misses(ours: Reals, theirs: Reals) -> Reals:

@@ -1,16 +1,17 @@
 """Checks a flight plan against its mission: every claim that it owes, from the plan's own bytes."""
 
+import math
 from dataclasses import fields, replace
 
 from safehold_offline.check.claims import mission_claims
 from safehold_offline.check.claims.claim import Claim, check_claim
 from safehold_offline.model.evidence import Evidence
-from safehold_offline.model.flight_plan import Synthesized, assemble, plan_sha256
+from safehold_offline.model.flight_plan import Synthesized, assemble, laid_out, plan_sha256
 from safehold_offline.model.mission import Mission
 from safehold_offline.model.verdict import Absent, Checked, Mismatched
 from safehold_offline.read.evidence import proof_file, subjects
 from safehold_offline.read.mission import read_mission
-from safehold_runtime.bundle import decode_plan
+from safehold_runtime.bundle import decode_plan, encode_plan
 from safehold_runtime.plan import Plan
 
 PLAN_SETTING = "plan_sha256"
@@ -23,6 +24,8 @@ def check_mission(payload: bytes, evidence: Evidence) -> list[Checked]:
         raise Mismatched("the evidence is not the one that the bundle names")
     if evidence.settings.get(PLAN_SETTING) != plan_sha256(plan):
         raise Mismatched("the evidence was made for another bundle")
+    if encode_plan(plan) != payload:  # or else a board may need more memory than we have said
+        raise Mismatched("the bundle is not laid out as safehold lays it out")
     mission = _as_flown(read_mission(*subjects(evidence, 1)), plan)
     if mission.has_allowances or evidence.format == 1:
         from safehold_offline.read.allowances import with_allowances_of
@@ -65,6 +68,7 @@ def _as_flown(mission: Mission, plan: Plan) -> Mission:
 
     if sizes(plan) != sizes(mission):
         raise Mismatched("the bundle has other loops or wheels than its mission")
+    plan = laid_out(plan, compact_above=math.inf)  # where values lie changes none of them
     expected, actual = assemble(mission, Synthesized.of(plan)), plan_sha256(plan)
     for part in fields(Plan):
         if plan_sha256(replace(plan, **{part.name: getattr(expected, part.name)})) != actual:

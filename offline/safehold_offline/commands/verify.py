@@ -1,6 +1,8 @@
 """`safehold verify`."""
 
+import math
 import re
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +15,10 @@ from safehold_runtime import console
 from safehold_runtime.commands.options import FILE
 
 if TYPE_CHECKING:
-    from safehold_offline.model.property import Arithmetic, Counterexample
+    from safehold_offline.model.property import Arithmetic, Counterexample, Property
     from safehold_offline.networks.verify import Verification
 
-_ANSWER = re.compile(rb"(sat|unsat|timeout|unknown)\s*(\(|$)")
+_ANSWER = re.compile(rb"(sat|unsat|timeout|unknown)(\s*(\(|$)|\n\w+ \w+ \[)")
 
 
 @click.command()
@@ -36,6 +38,7 @@ _ANSWER = re.compile(rb"(sat|unsat|timeout|unknown)\s*(\(|$)")
     show_default=True,
     help="Marabou gives no proof, so its 'holds' is reported as unknown.",
 )
+@click.option("--output", metavar="NAME", help="Only this output: its name, or number from 1.")
 @verdict_option("--result", _ANSWER.match, "Write VNN-COMP's result file here.")
 @evidence_option
 @search_options(default_timeout_s=300)
@@ -85,9 +88,8 @@ def _told(done: "Verification", arithmetic: str) -> tuple[bytes, str, dict[str, 
         case Proved():
             answer = "unsat\n"
             text = f"proved: no input meets the assertions, in {arithmetic} arithmetic"
-        case Refuted(found):
-            values = _named_values(found)
-            answer = "sat\n(" + "\n ".join(f"({name} {value})" for name, value in values) + ")\n"
+        case Refuted(found) if done.claim:
+            values, answer = _named_values(found, done.claim), _assignment(found, done.claim)
             text = f"refuted: this input meets the assertions, in {arithmetic} arithmetic\n"
             text += console.table([(f"  {name}", value) for name, value in values])
             fields |= {"counterexample": list(map(float, found.inputs)), "outputs": found.outputs}
@@ -98,6 +100,29 @@ def _told(done: "Verification", arithmetic: str) -> tuple[bytes, str, dict[str, 
     return answer.encode(), text, fields
 
 
-def _named_values(found: "Counterexample") -> list[tuple[str, str]]:
-    inputs = [(f"X_{index}", repr(float(x))) for index, x in enumerate(found.inputs)]
-    return inputs + [(f"Y_{index}", repr(y)) for index, y in enumerate(found.outputs)]
+def _named_values(found: "Counterexample", claim: "Property") -> list[tuple[str, str]]:
+    values = [repr(x) for x in (*map(float, found.inputs), *found.outputs)]
+    if claim.tensors:
+        return [
+            (f"{one.name}[{','.join(map(str, index))}]", values[one.first + n])
+            for one in claim.tensors
+            for n, index in enumerate(product(*map(range, one.shape)))
+        ]
+    plain = [
+        f"{side}_{n}"
+        for side, x in (("X", found.inputs), ("Y", found.outputs))
+        for n in range(len(x))
+    ]
+    return [(claim.names.get(n, plain[n]), value) for n, value in enumerate(values)]
+
+
+def _assignment(found: "Counterexample", claim: "Property") -> str:
+    """As the property's own version of VNN-LIB writes it."""
+    values = iter(_named_values(found, claim))
+    if not claim.tensors:
+        return "sat\n(" + "\n ".join(f"({name} {value})" for name, value in values) + ")\n"
+    lines = ["sat"]
+    for one in claim.tensors:
+        lines.append(f"{one.name} {one.kind} [{','.join(map(str, one.shape))}]")
+        lines += (next(values)[1] for _ in range(math.prod(one.shape)))
+    return "\n".join(lines) + "\n"

@@ -56,21 +56,21 @@ class Builder:
 
     def constant(self, values: ArrayLike, *, exact: bool) -> Value:
         data = np.array(values, dtype=np.float64 if exact else np.float32).reshape(-1)
-        return self._add(Node(Op.CONSTANT, len(data), (), data, exact))
+        return self.add(Node(Op.CONSTANT, len(data), (), data, exact))
 
     def dense(self, x: Value, weights: ArrayLike, bias: ArrayLike = 0.0, *, exact: bool) -> Value:
         """`weights @ x + bias`."""
         matrix = np.atleast_2d(np.asarray(weights, dtype=np.float64))
         data = np.column_stack((matrix, np.broadcast_to(bias, len(matrix))))
         data = np.ascontiguousarray(data, dtype=np.float64 if exact else np.float32)
-        return self._add(Node(Op.DENSE, len(data), (x.node,), data, exact))
+        return self.add(Node(Op.DENSE, len(data), (x.node,), data, exact))
 
     def apply(self, op: Op, *operands: Value | ArrayLike, exact: bool) -> Value:
         """An elementwise operation. Operands of width 1 are repeated to fit the others."""
         values = [x if isinstance(x, Value) else self.constant(x, exact=exact) for x in operands]
         width = max(map(len, values))
         values = [x[[0] * width] if len(x) == 1 < width else x for x in values]
-        return self._add(Node(op, width, tuple(x.node for x in values), exact=exact))
+        return self.add(Node(op, width, tuple(x.node for x in values), exact=exact))
 
     def gather(self, parts: Sequence[Value], positions: ArrayLike) -> Value:
         """Elements of the parts laid end to end."""
@@ -78,7 +78,7 @@ class Builder:
         nodes = tuple(part.node for part in parts if len(part))
         if len(nodes) == 1 and np.array_equal(data, np.arange(self.nodes[nodes[0]].width)):
             return Value(self, nodes[0])
-        return self._add(Node(Op.GATHER, len(data), nodes, data))
+        return self.add(Node(Op.GATHER, len(data), nodes, data))
 
     def join(self, parts: Sequence[Value]) -> Value:
         return self.gather(parts, np.arange(sum(map(len, parts))))
@@ -101,7 +101,7 @@ class Builder:
         places = [x.node]
         for node in graph.nodes[1:]:
             operands = tuple(places[operand] for operand in node.operands)
-            places.append(self._add(replace(node, operands=operands)).node)
+            places.append(self.add(replace(node, operands=operands)).node)
         return Value(self, places[-1])
 
     def cast(self, x: Value) -> Value:
@@ -119,7 +119,7 @@ class Builder:
             tuple(replace(node, operands=tuple(places[i] for i in node.operands)) for node in kept)
         )
 
-    def _add(self, node: Node) -> Value:
+    def add(self, node: Node) -> Value:
         self.nodes.append(node)
         return Value(self, len(self.nodes) - 1)
 

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from functools import cache
 from pathlib import Path
@@ -12,9 +12,10 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
-from numba.extending import register_jitable
+from numba.extending import overload, register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 _IMPORT = re.compile(rb"^from (safehold_[\w.]+) import (\([^)]*|.*)", re.MULTILINE)
 
@@ -43,6 +44,22 @@ def subroutine(function: F) -> F:
 def inlined(function: F) -> F:
     """A subroutine that is too small or too hot to be worth a call."""
     return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def by_class(versions: Mapping[type, Callable[..., T]]) -> Callable[..., T]:
+    """A subroutine with a version for each class of its first argument, which is a named tuple.
+
+    Only the version that a kernel needs is compiled into it.
+    """
+
+    def chosen(first: Any, *rest: Any) -> T:
+        return versions[type(first)](first, *rest)
+
+    def compiled(first: Any, *rest: Any) -> Callable[..., T]:
+        return versions[first.instance_class]
+
+    overload(chosen, jit_options=_OPTIONS | {"forceinline": True}, strict=False)(compiled)
+    return chosen
 
 
 class _OptionalCache(FunctionCache):  # type: ignore[misc]

@@ -91,8 +91,24 @@ def assemble(mission: Mission, found: Synthesized) -> Plan:
         shield=found.shield,
         watch=found.watch,
         channels=mission.channels,
+        memory=mission.memory,
+        senses=mission.senses,
         classifiers=tuple(found.with_regions(*pair) for pair in enumerate(mission.classifiers)),
     )
+
+
+def laid_out(plan: Plan, compact_above: float) -> Plan:
+    """With those of the user's networks compact that have more values than this, and no others."""
+
+    def placed(graph: Graph) -> Graph:
+        return replace(graph, compact=graph.offsets[-1] > compact_above)
+
+    loops = (
+        replace(x, network=replace(x.network, graph=placed(x.network.graph))) for x in plan.loops
+    )
+    classifiers = tuple(replace(x, network=placed(x.network)) for x in plan.classifiers)
+    policy = plan.policy and placed(plan.policy)
+    return replace(plan, loops=tuple(loops), classifiers=classifiers, policy=policy)
 
 
 def plan_sha256(plan: Plan) -> str:

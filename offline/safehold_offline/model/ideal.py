@@ -1,5 +1,6 @@
 """Plain evaluation of any graph, for simulation and replay. It proves nothing."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,8 @@ _REAL |= {
     Op.SIN: np.sin,
     Op.COS: np.cos,
     Op.TANH: np.tanh,
+    Op.LOG: lambda x: np.log(np.where(x > 0, x, np.nan)),
+    Op.ERF: np.vectorize(math.erf, [float]),
     Op.SIGMOID: lambda x: 0.5 + 0.5 * np.tanh(x / 2),
 }
 

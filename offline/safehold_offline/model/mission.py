@@ -147,6 +147,8 @@ class Mission:
     hold: "HoldDesign | None" = None  # the loops of a hold are derived from this
     channels: tuple[Signal, ...] = ()  # see `Plan.channels`
     classifiers: "tuple[Classifier, ...]" = ()
+    memory: int = 0  # see `Plan.memory`
+    senses: tuple[int, ...] = ()
 
     @property
     def controls(self) -> bool:

@@ -68,6 +68,7 @@ class SplitProof:
     tree: Tree
     multipliers: Multipliers
     refine: bool = False  # the intermediate bounds before each ReLU, by backward passes
+    wide: bool = False  # it is bounded with no affine forms, as `engine/wide.py` says
 
     @property
     def leaves(self) -> int:

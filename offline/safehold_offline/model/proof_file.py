@@ -12,7 +12,8 @@ FORMAT = 1
 MAX_PROOF_BYTES = 1 << 30  # once unpacked
 
 _MAGIC = b"SHSPLIT\0"
-_HEADER = struct.Struct("<8sHHIII")  # magic, format, refine, splits, goals of leaves, entries
+_HEADER = struct.Struct("<8sHHIII")  # magic, format, flags, splits, goals of leaves, entries
+_REFINE, _WIDE = 1, 2
 _TYPES = [np.dtype(code) for code in ("<i4", "<i4", "<f8", "<i4", "<i4", "<f8")]
 
 
@@ -20,12 +21,14 @@ def encode_proof(proof: SplitProof) -> bytes:
     arrays = *proof.tree[:3], *proof.multipliers
     body = b"".join(np.asarray(a, t).tobytes() for a, t in zip(arrays, _TYPES, strict=True))
     counts = len(proof.tree.parent), len(proof.multipliers.counts), len(proof.multipliers.value)
-    return _HEADER.pack(_MAGIC, FORMAT, proof.refine, *counts) + zlib.compress(body, level=1)
+    return _HEADER.pack(_MAGIC, FORMAT, proof.refine + _WIDE * proof.wide, *counts) + zlib.compress(
+        body, level=1
+    )
 
 
 def decode_proof(data: bytes) -> SplitProof:
     try:
-        magic, version, refine, splits, goals, entries = _HEADER.unpack_from(data)
+        magic, version, flags, splits, goals, entries = _HEADER.unpack_from(data)
         counts = [splits] * 3 + [goals] + [entries] * 2
         ends = np.cumsum([0] + [n * t.itemsize for n, t in zip(counts, _TYPES, strict=True)])
         if (magic, version) != (_MAGIC, FORMAT) or ends[-1] > MAX_PROOF_BYTES:
@@ -39,4 +42,5 @@ def decode_proof(data: bytes) -> SplitProof:
         np.frombuffer(body, dtype, count, start).astype(dtype.type)
         for dtype, count, start in zip(_TYPES, counts, ends, strict=False)
     )
-    return SplitProof(Tree(parent, value, threshold), Multipliers(*multipliers), bool(refine))
+    how = bool(flags & _REFINE), bool(flags & _WIDE)
+    return SplitProof(Tree(parent, value, threshold), Multipliers(*multipliers), *how)

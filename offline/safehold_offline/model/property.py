@@ -1,7 +1,7 @@
 """A property of a network, as the inputs and outputs that would break it. Numbers are exact."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Literal
 
@@ -37,11 +37,24 @@ class Case:
     constraints: tuple[Constraint, ...]  # those that the box does not already imply
 
 
+@dataclass(frozen=True)
+class Declared:
+    """A tensor, as VNN-LIB 2 declares it."""
+
+    name: str
+    kind: str
+    shape: tuple[int, ...]
+    first: int  # its first variable
+
+
 @dataclass(frozen=True, eq=False)
 class Property:
     """Holds if no case has a counterexample. There is at least one, and no box is empty."""
 
     cases: tuple[Case, ...]
+    # What its file calls the variables: one by one in VNN-LIB 1, and as tensors in VNN-LIB 2.
+    names: Mapping[int, str] = field(default_factory=dict)
+    tensors: tuple[Declared, ...] = ()
 
 
 @dataclass(frozen=True)

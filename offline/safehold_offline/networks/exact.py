@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from safehold_offline.model.obligation import Obligation, Reals
-from safehold_runtime.graph import Graph, Node, Op, compute
+from safehold_runtime.graph import SMOOTH, Graph, Node, Op, compute
 
-_IRRATIONAL = {Op.SQRT, Op.EXP, Op.SIN, Op.COS, Op.TANH, Op.SIGMOID}
+_IRRATIONAL = {Op.SQRT, *SMOOTH}
 
 
 def is_rational(graph: Graph) -> bool:

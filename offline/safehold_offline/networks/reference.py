@@ -1,19 +1,24 @@
 """onnxruntime, the reference for what an ONNX file means."""
 
+import re
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from onnx import version_converter
+from onnx import ModelProto, helper, version_converter
 
-from safehold_offline.check.engine.bounds import forward, make_workspace
+from safehold_offline.check.engine.bounds import forward
 from safehold_offline.check.engine.program import LINEAR, lower_graph
 from safehold_offline.check.engine.rewrites import Loose, loosened
+from safehold_offline.check.engine.workspace import make_workspace
 from safehold_offline.model.obligation import Reals
 from safehold_offline.networks.onnx_runtime import LEVELS, Level, open_session
-from safehold_offline.read.onnx import load_model
+from safehold_offline.read.onnx_model import Outputs, load_model
 from safehold_offline.read.onnx_tensors import MAX_VALUES
 from safehold_offline.read.sources import Source
+from safehold_offline.search.branch import is_wide
 from safehold_runtime.errors import InputError
 from safehold_runtime.functions import Floats
 from safehold_runtime.graph import Graph, Op, compute
@@ -25,22 +30,33 @@ _OLDEST_OPSET = 7  # that onnxruntime runs
 _DISTURBANCE = 2.0**-20
 _TRIALS = 8
 _ALLOWANCE = 16
-_ROUNDED = {Op.MUL, Op.DIV, Op.SQRT, Op.EXP}
-_APPROXIMATED = {Op.SIN, Op.COS, Op.TANH, Op.SIGMOID}
+_ROUNDED = {Op.MUL, Op.DIV, Op.SQRT, Op.EXP, Op.LOG}
+_APPROXIMATED = {Op.SIN, Op.COS, Op.TANH, Op.SIGMOID, Op.LOG, Op.ERF}
+_CAUSES = (
+    ("under development|IR version", "its opset or format is too new", "Export it with opset 17."),
+    (
+        "NOT_IMPLEMENTED|No Op registered|not a registered",
+        "it lacks an operator for these types",
+        "Export it in float32, with standard operators.",
+    ),
+    (
+        r"(?i)shape|dimension|rank|broadcast",
+        "the shapes of its tensors do not fit",
+        "Export it again, with a batch size of 1.",
+    ),
+)
+_INVALID = "it is not valid ONNX", "Export it again."
 
 
 class Reference:
     """The file as onnxruntime runs it, with inputs and outputs flat as in our graph."""
 
-    def __init__(
-        self, source: Source, output: str | None = None, level: Level = "ENABLE_ALL"
-    ) -> None:
-        self._source = source
-        self._model = load_model(source, output)
+    def __init__(self, source: Source, output: Outputs = None, level: Level = "ENABLE_ALL") -> None:
+        self._source, self._model = source, load_model(source, output)
         proto = self._model.proto
         try:
-            if any(not o.domain and o.version < _OLDEST_OPSET for o in proto.opset_import):
-                proto = version_converter.convert_version(proto, _OLDEST_OPSET)
+            if self._model.opset < _OLDEST_OPSET:
+                proto = version_converter.convert_version(_with_matrices(proto), _OLDEST_OPSET)
             self._session = open_session(proto.SerializeToString(), level)
         except Exception as error:  # onnxruntime's errors share no narrower class
             raise self._refusal(error) from error
@@ -53,10 +69,12 @@ class Reference:
         return np.array([self._first_of(rows[batch]) for batch in batches], np.float32)
 
     def _first_of(self, rows: Floats) -> Floats:
-        feed, start = {}, 0
+        feed: dict[str, Any] = {}
+        start = 0
         for name, shape in self._model.inputs.items():
             end = start + int(np.prod(shape))
             feed[name] = rows[:, start:end].reshape((-1, *shape[1:]) if shape else ())
+            feed[name] = feed[name].astype(float if name in self._model.doubles else np.float32)
             start = end
         try:
             outputs = self._session.run(list(self._model.outputs), feed)
@@ -72,8 +90,37 @@ class Reference:
         return np.asarray(output, np.float32)
 
     def _refusal(self, error: Exception) -> InputError:
-        problem = f"onnxruntime cannot run it: {' '.join(str(error).split())[:300]}"
-        return InputError(self._source.path, problem, "Export it again.")
+        """Its own messages are mostly assertions in its source."""
+        said, model = str(error), self._model
+        named = (
+            x
+            for x in model.proto.graph.node
+            if x.name and re.search(rf"[('\"]{re.escape(x.name)}[)'\"]", said)
+        )
+        kinds = (
+            x for x in model.proto.graph.node if re.search(rf"\b{re.escape(x.op_type)}\b", said)
+        )
+        node = next(chain(named, kinds), None)
+        why, remedy = next((x for words, *x in _CAUSES if re.search(words, said)), _INVALID)
+        place = f"{node.op_type} node {node.name or node.output[0]!r}" if node else ""
+        return InputError(self._source.path, f"onnxruntime cannot run it, as {why}", remedy, place)
+
+
+def _with_matrices(proto: ModelProto) -> ModelProto:
+    """Old converters gave Gemm a tensor of any rank, which Caffe2 took for a matrix."""
+    nodes = []
+    for node in proto.graph.node:
+        if node.op_type == "Gemm" and node.input and node.output:
+            flat = f"{node.output[0]} as a matrix"
+            nodes.append(helper.make_node("Flatten", node.input[:1], [flat], axis=1))
+            node.input[0] = flat
+        nodes.append(node)
+    if len(nodes) == len(proto.graph.node):
+        return proto
+    kinds = ((one.name, one.type.tensor_type.elem_type) for one in proto.graph.output)
+    outputs = [helper.make_tensor_value_info(*kind, None) for kind in kinds]
+    graph = helper.make_graph(nodes, "old", proto.graph.input, outputs, proto.graph.initializer)
+    return helper.make_model(graph, opset_imports=proto.opset_import, ir_version=proto.ir_version)
 
 
 def require_agreement(
@@ -81,7 +128,7 @@ def require_agreement(
     graph: Graph,
     lower: ArrayLike | None = None,
     upper: ArrayLike | None = None,
-    output: str | None = None,
+    output: Outputs = None,
 ) -> None:
     """Raise InputError unless `graph` and onnxruntime agree on samples, from the box if given.
 
@@ -89,7 +136,8 @@ def require_agreement(
     Those are for the worst case, which in a deep network is wide enough to hide a misreading. So
     it also has to be within what errors of that size do when their signs are random.
     """
-    graph, random = loosened(graph), np.random.default_rng(0)
+    single = graph.flyable  # or else the file has float64, which no bound is for
+    graph, random = loosened(graph if single else _in_float32(graph)), np.random.default_rng(0)
     count = int(np.clip(MAX_VALUES // graph.offsets[-1], 4, _SAMPLES))
     shape = (count, graph.inputs)
     with np.errstate(all="ignore"):
@@ -105,8 +153,9 @@ def require_agreement(
         low, high = np.float64(ours) - tolerance, np.float64(ours) + tolerance
         weights = sum(node.data.size for node in graph.nodes)
         some = slice(None, None, min(count // 2, 1 + count * weights // _BOUNDED_WEIGHTS))
-        least, greatest = bounds_at(graph, inputs[some])
-        low[some], high[some] = np.fmax(low[some], least), np.fmin(high[some], greatest)
+        if single:
+            least, greatest = bounds_at(graph, inputs[some])
+            low[some], high[some] = np.fmax(low[some], least), np.fmin(high[some], greatest)
     for level in reversed(LEVELS):
         theirs = Reference(source, output, level)(inputs)
         if difference := _difference(inputs, theirs, ours, low, high):
@@ -117,8 +166,31 @@ def require_agreement(
             )
 
 
+def _in_float32(graph: Graph) -> Graph:
+    nodes = (
+        x if x.op is Op.GATHER else replace(x, data=x.data.astype(np.float32)) for x in graph.nodes
+    )
+    return Graph(tuple(replace(node, exact=False) for node in nodes))
+
+
+def wide_ranges(graph: Graph, lower: Reals, upper: Reals) -> tuple[Reals, Reals]:
+    """As `output_ranges`, with no memory for each input and value."""
+    program = lower_graph(graph)
+    work, outputs = make_workspace(program, wide=True), program.of_value[-graph.outputs :]
+    least, greatest = np.full((2, len(lower), len(outputs)), [[[-np.inf]], [[np.inf]]])
+    for row, ends in enumerate(zip(lower, upper, strict=True)):
+        work.lower[:], work.upper[:] = program.floor[:, None], np.inf
+        work.lower[: graph.inputs, 0], work.upper[: graph.inputs, 0] = ends
+        forward(program, work)
+        if work.defined[0] == len(program.opcode):
+            least[row], greatest[row] = work.lower[outputs, 0], work.upper[outputs, 0]
+    return least, greatest
+
+
 def bounds_at(graph: Graph, inputs: Floats) -> tuple[Reals, Reals]:
     """The engine's bounds on the outputs at each row of inputs. Infinite where it has none."""
+    if is_wide(graph):
+        return wide_ranges(graph, inputs.astype(float), inputs.astype(float))
     program = lower_graph(graph)._replace(inputs=0)
     # With the inputs as constants, the engine needs no memory for a form in each of them.
     program.opcode[: graph.inputs] = LINEAR
@@ -161,7 +233,7 @@ def _disturbed(graph: Graph, inputs: Floats, size: float, random: np.random.Gene
             scale = np.abs(operands[0]) @ np.abs(weights.T) + np.abs(bias)
         else:
             value = np.broadcast_to(compute(node, operands), (len(inputs), node.width))
-            scale = np.abs(value) if node.op in _ROUNDED else float(node.op in _APPROXIMATED)
+            scale = np.abs(value) * (node.op in _ROUNDED) + (node.op in _APPROXIMATED)
             if node.op in (Op.ADD, Op.SUB):
                 scale = sum(map(np.abs, operands))
         if isinstance(node, Loose):

@@ -12,10 +12,12 @@ from safehold_offline.model.box import Box
 from safehold_offline.model.builder import over_reals
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Reals
-from safehold_offline.model.property import Arithmetic, Case, Counterexample, Property
+from safehold_offline.model.property import Arithmetic, Case, Counterexample
 from safehold_offline.networks.exact import evaluate_exactly, is_rational
-from safehold_offline.networks.reference import Reference
+from safehold_offline.networks.reference import Reference, wide_ranges
+from safehold_offline.read.question import Question
 from safehold_offline.read.sources import Source
+from safehold_offline.search.branch import is_wide
 from safehold_runtime.graph import Graph
 
 _Point = tuple[Fraction, ...]
@@ -28,13 +30,12 @@ _SAMPLES = 64
 class Replay:
     """Float32 claims are replayed in onnxruntime, and real ones in fractions or intervals."""
 
-    def __init__(
-        self, source: Source, network: Graph, claim: Property, arithmetic: Arithmetic
-    ) -> None:
-        self._network = over_reals(network)
-        self._reference = Reference(source) if arithmetic == "float32" else None
+    def __init__(self, source: Source, question: Question, arithmetic: Arithmetic) -> None:
+        self._source, self._question = source, question
+        self._network = over_reals(question.network.graph)
+        self._reference = Reference(source, question.read) if arithmetic == "float32" else None
         self._cases: dict[Box, list[Case]] = {}
-        for case in claim.cases:
+        for case in question.claim.cases:
             self._cases.setdefault(case.box, []).append(case)
 
     def __call__(self, point: Reals) -> Counterexample | None:
@@ -47,7 +48,7 @@ class Replay:
                 for inputs in dict.fromkeys(_nearby(point, cases)):
                     outputs = self._outputs(inputs, cases)
                     if outputs and any(_meets(case, inputs, outputs) for case in cases):
-                        return Counterexample(inputs, tuple(float((a + b) / 2) for a, b in outputs))
+                        return self._found(inputs, [float((a + b) / 2) for a, b in outputs])
         return None
 
     def sampled(self, seed: int) -> Iterator[Reals]:
@@ -69,6 +70,14 @@ class Replay:
                 if any(_nearly_meets(case, [*point.tolist(), *output]) for case in cases):
                     yield point
 
+    def _found(self, inputs: _Point, outputs: list[float]) -> Counterexample:
+        """onnxruntime gives the outputs that the property does not read."""
+        if self._question.drops:
+            every = Reference(self._source)(np.array(inputs, float))[0].astype(float)
+            every[list(self._question.places)] = outputs
+            outputs = every.tolist()
+        return Counterexample(inputs, tuple(outputs))
+
     def _outputs(self, inputs: _Point, cases: list[Case]) -> _Ranges | None:
         """A range that holds each output, unless it is undefined or plainly harmless."""
         point = np.array(inputs, float)
@@ -84,7 +93,7 @@ class Replay:
         variables = [*point, *rough]
         if not any(_nearly_meets(case, variables) for case in cases):
             return None
-        if not is_rational(self._network):
+        if is_wide(self._network) or not is_rational(self._network):
             return _enclose(self._network, point)
         return [(y, y) for y in evaluate_exactly(self._network, inputs) or ()]
 
@@ -137,5 +146,5 @@ def _meets(case: Case, inputs: _Point, outputs: _Ranges) -> bool:
 
 def _enclose(graph: Graph, point: Reals) -> _Ranges | None:
     ends = (np.nextafter(point[None], end) for end in (-np.inf, np.inf))
-    (least,), (greatest,) = output_ranges(graph, *ends)
+    (least,), (greatest,) = (wide_ranges if is_wide(graph) else output_ranges)(graph, *ends)
     return Box.between(least, greatest).ranges if np.isfinite(least).all() else None

@@ -2,8 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
@@ -19,21 +18,22 @@ from safehold_offline.model.verdict import Candidate, Proved, Refuted, Rejected,
 from safehold_offline.networks.marabou import FEW_INPUTS, Missing, Witness, second_opinion
 from safehold_offline.networks.reference import require_agreement
 from safehold_offline.networks.replay import Replay
-from safehold_offline.read.onnx import read_network
+from safehold_offline.read.question import (
+    Question,
+    chosen_output,
+    read_question,
+    require_plain_numbering,
+)
 from safehold_offline.read.sources import Source
-from safehold_offline.read.vnnlib import read_vnnlib
 from safehold_offline.search.attack import attack
-from safehold_offline.search.branch import prove_by_branching
+from safehold_offline.search.branch import is_wide, prove_by_branching, prove_unsplit
 from safehold_offline.search.split import Stuck, prove
 from safehold_runtime.errors import InputError
-from safehold_runtime.graph import Graph
 
 Engine = Literal["safehold", "marabou"]
 Verdict = Proved[dict[str, bytes]] | Refuted[Counterexample] | Unknown
 
 _MAX_BOXES = 500_000
-# The engine keeps an affine form in all inputs for each value, 256 bytes a coefficient.
-_MAX_COEFFICIENTS = 4_000_000
 
 _log = logging.getLogger("safehold")
 
@@ -42,18 +42,18 @@ _log = logging.getLogger("safehold")
 class Verification:
     verdict: Verdict
     evidence: Evidence | None  # with proofs only if proved; None if time ran out while reading
+    claim: Property | None = None  # for its names
 
 
 @dataclass(frozen=True, eq=False)
 class _Task:
     source: Source
-    network: Graph
-    claim: Property
+    question: Question
     arithmetic: Arithmetic
     obligations: list[Obligation]
 
     def replay(self) -> Replay:
-        return Replay(self.source, self.network, self.claim, self.arithmetic)
+        return Replay(self.source, self.question, self.arithmetic)
 
 
 def verify(
@@ -64,9 +64,10 @@ def verify(
     arithmetic: Arithmetic = "float32",
     engine: Engine = "safehold",
     seed: int = 0,
+    output: str | None = None,
 ) -> Verification:
     """Prove that no input meets the assertions in `claim`, or find one that does."""
-    (read,) = workers.map([partial(_read, network, claim, arithmetic)], deadline)
+    (read,) = workers.map([partial(_read, network, claim, arithmetic, output)], deadline)
     if isinstance(read, Unknown):
         return Verification(read, None)
     task, subjects, inputs = read
@@ -75,34 +76,38 @@ def verify(
     else:
         verdict = _decide(task, workers, deadline, seed)
     proofs = verdict.proof if isinstance(verdict, Proved) else {}
-    settings = {"arithmetic": str(arithmetic)}
-    return Verification(verdict, Evidence("verify", subjects, inputs, proofs, settings))
+    asked, settings = task.question, {"arithmetic": str(arithmetic)}
+    settings |= {"output": asked.output} if asked.output else {}
+    settings |= {"unread": "dropped"} if asked.drops else {}
+    evidence = Evidence("verify", subjects, inputs, proofs, settings)
+    return Verification(verdict, evidence, replace(asked.claim, cases=()))
 
 
 def _read(
-    network_path: Path, claim_path: Path, arithmetic: Arithmetic
+    network_path: Path, claim_path: Path, arithmetic: Arithmetic, output: str | None
 ) -> tuple[_Task, tuple[str, str], dict[str, bytes]]:
     source, claim_source = Source.at(network_path), Source.at(claim_path)
-    with_tail = read_network(source)
-    network = with_tail.graph
-    claim = read_vnnlib(claim_source, network.inputs, network.outputs)
+    output = output and chosen_output(source, output)
+    asked = read_question(source, claim_source, output or None, real=arithmetic == "real")
+    require_plain_numbering(source, asked)
     if claim_source.name in source.kept:
         raise InputError(claim_path, "has the same name as the network's file", "Rename it.")
-    obligations = list(property_obligations(with_tail, claim, arithmetic))
-    require_agreement(source, network, *claim.cases[0].box.inner())
-    task = _Task(source, network, claim, arithmetic, obligations)
+    obligations = list(property_obligations(asked.network, asked.claim, arithmetic))
+    require_agreement(source, asked.network.graph, *asked.claim.cases[0].box.inner(), asked.read)
+    task = _Task(source, asked, arithmetic, obligations)
     return task, (source.name, claim_source.name), source.kept | claim_source.kept
 
 
 def _decide(task: _Task, workers: Workers, deadline: Deadline, seed: int) -> Verdict:
     _log.info("Looking for a counterexample")
-    (found,) = workers.map([partial(_attack, task, seed)], deadline)
+    (found,) = workers.map([partial(_first_look, task, seed)], deadline)
     if isinstance(found, Counterexample):
         return Refuted(found)
     _log.info("Looking for a proof")
-    one_each = [replace(task, obligations=[one]) for one in task.obligations]
-    threads = max(1, workers.count // max(1, len(one_each)))
-    proofs, undecided = {}, None
+    proofs, undecided = {} if isinstance(found, Unknown) else found, None
+    left = [n for n in range(len(task.obligations)) if n not in proofs]
+    threads = max(1, workers.count // max(1, len(left)))
+    one_each = [replace(task, obligations=[task.obligations[n]]) for n in left]
     for index, result in workers.run(
         [partial(_prove, one, deadline, threads) for one in one_each], deadline
     ):
@@ -111,27 +116,36 @@ def _decide(task: _Task, workers: Workers, deadline: Deadline, seed: int) -> Ver
         if isinstance(result, Unknown):
             undecided = undecided or result
         else:
-            proofs[index] = result
+            proofs[left[index]] = result
     return undecided or all_boxes(task.obligations, [proofs[n] for n in sorted(proofs)])
 
 
-def _attack(task: _Task, seed: int) -> Counterexample | None:
-    points = (point for obligation in task.obligations for point in attack(obligation, seed))
-    replay = task.replay()
-    return next(filter(None, map(replay, chain(points, replay.sampled(seed)))), None)
+def _first_look(task: _Task, seed: int) -> Counterexample | dict[int, Proved[bytes]]:
+    """Attacks each box that is not proved at once. Otherwise gives the proofs of those that are."""
+    proofs, replay = {}, cache(task.replay)
+    for number, obligation in enumerate(task.obligations):
+        if (proof := prove_unsplit(obligation)) and isinstance(
+            checked := _checked(obligation, proof), Proved
+        ):
+            proofs[number] = checked
+        elif found := next(filter(None, map(replay(), attack(obligation, seed))), None):
+            return found
+    if proofs and len(proofs) == len(task.obligations):
+        return proofs
+    return next(filter(None, map(replay(), replay().sampled(seed))), proofs)
 
 
 def _prove(
     task: _Task, deadline: Deadline, threads: int
 ) -> Proved[bytes] | Refuted[Counterexample] | Unknown:
     (obligation,) = task.obligations
-    if obligation.graph.inputs * obligation.graph.offsets[-1] > _MAX_COEFFICIENTS:
-        return Unknown(f"inputs times values exceeds the prover's limit of {_MAX_COEFFICIENTS:,}")
     result = _search(obligation, task.replay(), deadline, threads)
-    if not isinstance(result, Candidate):
-        return result
+    return _checked(obligation, result.proof) if isinstance(result, Candidate) else result
+
+
+def _checked(obligation: Obligation, proof: SplitProof) -> Proved[bytes] | Unknown:
     try:
-        return check_stored_proof(obligation, encode_proof(result.proof))
+        return check_stored_proof(obligation, encode_proof(proof))
     except Rejected as error:
         return Unknown(f"the checker rejected the proof that was found: {error}")
 
@@ -139,7 +153,7 @@ def _prove(
 def _search(
     obligation: Obligation, replay: Replay, deadline: Deadline, threads: int
 ) -> Candidate[SplitProof] | Refuted[Counterexample] | Unknown:
-    if (obligation.lower < obligation.upper).sum() <= FEW_INPUTS:
+    if (obligation.lower < obligation.upper).sum() <= FEW_INPUTS and not is_wide(obligation.graph):
         result = prove(obligation, deadline, refine=True, max_leaves=_MAX_BOXES, threads=threads)
         if isinstance(result, Candidate):
             return result

@@ -17,6 +17,7 @@ from safehold_offline.read.spacecraft_policy import (
     shorter_way,
     wanted_torque,
 )
+from safehold_runtime.errors import InputError
 from safehold_runtime.graph import Graph, Op
 
 
@@ -43,6 +44,9 @@ def hold_policy(
     policy: PolicyFile, craft: Spacecraft, torque_mNm: list[str], *, each_axis: bool
 ) -> HoldPolicy:
     inertia = craft.body_inertia
+    if each_axis and (policy.memory or policy.channels):
+        problem = "a network for each axis can have no history, state or channel"
+        raise InputError(policy.path, problem, "Use one for the whole body.", "policy.each_axis")
     if each_axis:
         graphs = (_for_axis(policy, craft, torque_mNm, index) for index in range(3))
         return HoldPolicy(each_axis, None, tuple(graphs))
@@ -57,14 +61,14 @@ def _for_axis(policy: PolicyFile, craft: Spacecraft, torque_mNm: list[str], inde
     builder, (angle, rate) = Builder.with_parts(1, 1)
     inertia = builder.constant(float(craft.inertia[index][index]), exact=False)
     names = {"axis.angle": angle, "axis.rate": rate, "axis.inertia": inertia}
-    action = observed_action(policy, {}, names, builder.input[:0])
+    _, action = observed_action(policy, {}, names, [builder.input[:0]] * 3)
     return builder.finish(wanted_torque(policy, action, torque_mNm)[index])
 
 
 def _for_body(policy: PolicyFile, craft: Spacecraft) -> Graph:
     """It sees what it would in a slew, worked back from the loops' states, and those as well."""
-    widths = 6, 3, len(craft.wheels), 4, len(policy.table.action)
-    builder, (states, sent, speeds, target, last) = Builder.with_parts(*widths)
+    widths = 6, 3, len(craft.wheels), 4, *policy.own_inputs
+    builder, (states, sent, speeds, target, *own) = Builder.with_parts(*widths)
     # With Rodrigues parameters p, the quaternion is along (1 - p.p, 2 p).
     twice = builder.apply(Op.MUL, states[0::2], float(UNIT / 2), exact=False)
     squares = builder.apply(Op.MUL, twice, twice, exact=False)
@@ -77,7 +81,7 @@ def _for_body(policy: PolicyFile, craft: Spacecraft) -> Graph:
         rate = builder.apply(Op.ADD, rate, frame, exact=False)
     names: dict[str, Value] = {f"{x.name}.speed": speeds[n] for n, x in enumerate(craft.wheels)}
     for n, axis in enumerate(AXES):
-        own = {"angle": states[2 * n], "rate": states[2 * n + 1], "last_u": sent[n]}
-        names |= {f"{axis}.{name}": value for name, value in own.items()}
+        of_loop = {"angle": states[2 * n], "rate": states[2 * n + 1], "last_u": sent[n]}
+        names |= {f"{axis}.{name}": value for name, value in of_loop.items()}
     vectors = {"attitude": attitude, "error": error, "rate": rate}
-    return builder.finish(observed_action(policy, vectors, names, last))
+    return builder.finish(builder.join(observed_action(policy, vectors, names, own)))

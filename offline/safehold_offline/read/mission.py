@@ -45,7 +45,7 @@ def read_mission_files(source: Source) -> MissionFiles:
     if file.policy:
         from safehold_offline.read.policy import read_policy
 
-        policy = read_policy(source, file.policy)
+        policy = read_policy(source, file.policy, file.channels)
     systems = [SystemFile(source.beside(loop.system)) for loop in file.loop.values()]
     tables = list(zip(file.loop.items(), systems, strict=True))
     loops = tuple(read_loop(path, name, table, system, file) for (name, table), system in tables)

@@ -18,7 +18,7 @@ from safehold_offline.read.fields import (
 )
 from safehold_offline.read.system import MAX_HORIZON, NoiseTable
 from safehold_offline.read.toml import Table
-from safehold_runtime.bundle import MAX_LOOPS, MAX_WHEELS
+from safehold_runtime.bundle import MAX_LOOPS, MAX_MEMORY, MAX_WHEELS
 from safehold_runtime.signals import MAX_CLASSES, MAX_SIGNALS
 
 MAX_OBSERVATIONS = 256
@@ -71,6 +71,11 @@ class PolicyTable(Table):
     action: list[str] = Field(min_length=1, max_length=MAX_SIGNALS)
     clip: Range | None = None
     recorded: str | None = None
+    history: int = Field(default=1, ge=1, le=MAX_MEMORY, strict=True)
+    history_start: Literal["zeros", "first"] = "zeros"
+    layout: Literal["samples first", "channels first"] | None = None
+    state: dict[str, StrictInt | str] = Field(default_factory=dict)
+    choices: list[list[Exact]] = Field(default_factory=list, max_length=MAX_OBSERVATIONS)
 
 
 class NetworkTable(Table):

@@ -77,7 +77,9 @@ def read_mode_logic(
 
 
 def monitored(files: MissionFiles, source: Source, file: MissionHead) -> MissionFiles:
-    """With the user's own classifiers."""
+    """With the channels, the user's own classifiers, and what the policy needs of a board."""
+    if files.policy and files.mission.policy:
+        files = replace(files, mission=files.policy.flown_by(files.mission))
     if not (file.monitor or file.channels):
         return files
     from safehold_offline.read.monitors import with_monitors

@@ -10,8 +10,9 @@ from safehold_offline.model.builder import Builder, Value
 from safehold_offline.model.mission import Mission, qualified
 from safehold_offline.read.expression import require_name
 from safehold_offline.read.mission_file import MissionHead, MonitorTable
-from safehold_offline.read.onnx import load_model, read_network
+from safehold_offline.read.onnx import read_network
 from safehold_offline.read.onnx_labels import class_names, other_decision
+from safehold_offline.read.onnx_model import load_model, require_own_inputs
 from safehold_offline.read.sources import Source
 from safehold_offline.read.syntax import suggest
 from safehold_runtime.bundle import MAX_WHEELS
@@ -39,9 +40,10 @@ def with_monitors(
         problem = f"there are more than {MAX_WHEELS} wheels and monitors"
         raise InputError(path, problem, "Split the mission.", "monitor")
     known = _sample_names(mission)
-    for name in file.channels:
+    for position, name in enumerate(file.channels):
         require_name(path, name, "channels")
-        if name in known or not any(name in one.channels for one in file.monitor.values()):
+        read_by = [one for one in file.monitor.values() if name in one.channels]
+        if name in known or not (read_by or position in mission.senses):
             problem = f"{name!r} is {'in the sample already' if name in known else 'not read'}"
             raise InputError(path, problem, "Leave it out.", "channels")
         known.append(name)
@@ -155,6 +157,7 @@ class _Reader:
         body, classes = read_network(self.network).body, len(self.table.classes)
         self._require_own_classes()
         if body.inputs != len(order):
+            require_own_inputs(self.network, len(order))
             problem = f"gives {len(order)} inputs, but {self.table.network} has {body.inputs}"
             raise self._error("", problem, "List them in the network's order.")
         builder = Builder(body.inputs)

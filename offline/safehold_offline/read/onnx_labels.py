@@ -2,7 +2,7 @@
 
 from onnx import NodeProto, TensorProto
 
-from safehold_offline.read.onnx import Model
+from safehold_offline.read.onnx_model import Model
 
 # For each operator that only renames a label, the input that holds it.
 _RENAMING = dict.fromkeys(("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"), 0)

@@ -6,18 +6,19 @@ elements about adds no node: it only rearranges the places where they are to be 
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from safehold_offline.model.builder import Builder, Value
-from safehold_runtime.graph import Op
+from safehold_runtime.graph import Node, Op
 
 MAX_WEIGHTS = 1 << 25
 MAX_VALUES = 1 << 20
 MAX_NODES = 100_000
+DOUBLE = "it computes in float64, which only `verify --arithmetic real` reads"
 
 Array = NDArray[Any]
 
@@ -25,7 +26,7 @@ Array = NDArray[Any]
 @dataclass(frozen=True, eq=False)
 class Computed:
     places: NDArray[np.int64]  # node * MAX_VALUES + position in that node
-    label: bool = False  # whole numbers, from ArgMax or a comparison
+    label: int = 0  # if not 0, they are whole numbers from 0 to below this, as from ArgMax
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -41,32 +42,42 @@ def fixed(tensor: Tensor, what: str) -> Array:
     return tensor
 
 
-def floats(tensor: Tensor, what: str) -> Array:
-    array = fixed(tensor, what)
-    if array.dtype != np.float32:
-        raise ValueError(f"it has {array.dtype} {what}, and only float32 is supported")
-    if not np.isfinite(array).all():
-        raise ValueError(f"it has non-finite {what} (NaN or infinity)")
-    return array
+class TooLargeError(ValueError):
+    """Reading stops at once, whether or not an output needs the operator."""
 
 
 def require_small(count: int, limit: int, what: str) -> None:
     if count > limit:
-        raise ValueError(f"the network is past the limit of {limit:,} {what}")
+        raise TooLargeError(f"the network is past the limit of {limit:,} {what}")
 
 
 class Tensors:
-    """Float32 operations on tensors. Each raises ValueError if it cannot be done."""
+    """Operations in float32, unless `exact`. Each raises ValueError if it cannot be done."""
 
-    def __init__(self, inputs: int) -> None:
+    def __init__(self, inputs: int, *, exact: bool = False) -> None:
         require_small(inputs, MAX_VALUES, "values")
-        self.builder = Builder(inputs)
+        self.builder, self.exact = Builder(inputs), exact
         self._unbiased: set[int] = set()
         # For each Softmax or ArgMax of one vector: its name, that vector and the result.
         self.tails: list[tuple[str, Computed, Computed]] = []
         self._counted = self._values = self._weights = 0
 
-    def shaped(self, value: Value, shape: Sequence[int], label: bool = False) -> Computed:
+    def floats(self, tensor: Tensor, what: str) -> Array:
+        array = fixed(tensor, what)
+        if array.dtype == np.float64 and not self.exact:
+            raise ValueError(DOUBLE)
+        if array.dtype not in (np.float32, np.float64):
+            raise ValueError(f"it has {array.dtype} {what}, and only float32 is supported")
+        if not np.isfinite(array).all():
+            raise ValueError(f"it has non-finite {what} (NaN or infinity)")
+        return array
+
+    def plain(self, tensor: Tensor) -> Tensor:
+        if isinstance(tensor, Computed) and tensor.label:
+            raise ValueError("arithmetic on whole numbers is not supported")
+        return tensor
+
+    def shaped(self, value: Value, shape: Sequence[int]) -> Computed:
         for node in self.builder.nodes[self._counted :]:
             self._values += node.width
             self._weights += node.data.size
@@ -74,14 +85,14 @@ class Tensors:
         require_small(self._counted, MAX_NODES, "steps")
         require_small(self._values, MAX_VALUES, "values")
         require_small(self._weights, MAX_WEIGHTS, "weights")
-        return Computed((value.node * MAX_VALUES + np.arange(len(value))).reshape(shape), label)
+        return Computed((value.node * MAX_VALUES + np.arange(len(value))).reshape(shape))
 
     def computed(self, tensor: Tensor) -> Computed:
         if isinstance(tensor, Computed):
             return tensor
         if not tensor.size:
             return Computed(np.zeros(tensor.shape, np.int64))
-        constant = self.builder.constant(floats(tensor, "constants"), exact=False)
+        constant = self.builder.constant(self.floats(tensor, "constants"), exact=self.exact)
         return self.shaped(constant, tensor.shape)
 
     def flat(self, tensor: Tensor) -> Value:
@@ -100,33 +111,42 @@ class Tensors:
         parts = [self.computed(tensor) for tensor in tensors]
         places = np.asarray(how(*(part.places for part in parts)))
         require_small(places.size, MAX_VALUES, "values")
-        return Computed(places, any(part.label for part in parts))
+        return Computed(places, max(part.label for part in parts))
 
     def apply(self, op: Op, *tensors: Tensor | float) -> Computed:
         """An elementwise operation, with numpy's broadcasting."""
         parts = [
-            self.computed(np.array(x, np.float32) if isinstance(x, int | float) else x)
+            self.computed(np.array(x, np.float32) if isinstance(x, int | float) else self.plain(x))
             for x in tensors
         ]
-        if any(part.label for part in parts):
-            raise ValueError("arithmetic on whole numbers is not supported")
         shape = np.broadcast_shapes(*(part.shape for part in parts))
         require_small(math.prod(shape), MAX_VALUES, "values")
         values = [self.flat(Computed(np.broadcast_to(part.places, shape))) for part in parts]
-        return self.shaped(self.builder.apply(op, *values, exact=False), shape)
+        return self.shaped(self.builder.apply(op, *values, exact=self.exact), shape)
 
-    def dense(self, x: Tensor, weights: Array, bias: Array | None = None) -> Computed:
-        """`x @ weights.T + bias`."""
-        weights = floats(weights, "weights")
+    def mark(self, kind: type[Node]) -> None:
+        """The latest node is of this kind."""
+        last = self.builder.nodes[-1]
+        self.builder.nodes[-1] = kind(last.op, last.width, last.operands, exact=last.exact)
+
+    def dense(
+        self, x: Tensor, weights: Array, bias: Array | None = None, *, shared: bool = False
+    ) -> Computed:
+        """`x @ weights.T + bias`. If they are `shared`, all rows have one bias."""
+        weights = self.floats(weights, "weights")
         if weights.ndim != 2 or x.shape[-1:] != weights.shape[1:] or not weights.size:
             raise ValueError(f"weights of shape {weights.shape} do not fit values of {x.shape}")
         shape = (*x.shape[:-1], len(weights))
         rows = self.computed(x).places.reshape(-1, x.shape[-1])
         require_small(len(rows) * weights.size, MAX_WEIGHTS, "weights")
-        added = np.broadcast_to(0 if bias is None else floats(bias, "weights"), shape)
-        results = []
+        added = np.broadcast_to(0 if bias is None else self.floats(bias, "weights"), shape)
+        results: list[Array] = []
         for row, row_bias in zip(rows, added.reshape(len(rows), -1), strict=True):
-            value = self.builder.dense(self.flat(Computed(row)), weights, row_bias, exact=False)
+            operand = self.flat(Computed(row))
+            if not (shared and results):
+                value = self.builder.dense(operand, weights, row_bias, exact=self.exact)
+                first = self.builder.nodes.pop()
+            value = self.builder.add(replace(first, operands=(operand.node,), shared=shared))
             results.append(self.shaped(value, [-1]).places)
             if bias is None:
                 self._unbiased.add(value.node)
@@ -149,7 +169,7 @@ class Tensors:
                     and np.array_equal(x.places.ravel(), index * MAX_VALUES + np.arange(node.width))
                 ):
                     operand = Value(self.builder, node.operands[0])
-                    added = np.broadcast_to(floats(bias, "weights"), shape).ravel()
-                    value = self.builder.dense(operand, node.data[:, :-1], added, exact=False)
+                    added = np.broadcast_to(self.floats(bias, "weights"), shape).ravel()
+                    value = self.builder.dense(operand, node.data[:, :-1], added, exact=self.exact)
                     return self.shaped(value, shape)
         return self.apply(Op.ADD, a, b)

@@ -30,7 +30,7 @@ def read_spacecraft_mission(source: Source, content: dict[str, Any]) -> MissionF
     craft = read_spacecraft(path, file, content["limits"])
     if len(file.policy.action) > MAX_SIGNALS - 3:
         raise InputError(path, "has too many values", f"Give {MAX_SIGNALS - 3}.", "policy.action")
-    policy = read_policy(source, file.policy)
+    policy = read_policy(source, file.policy, file.channels)
     modes, modes_path = read_mode_logic(source, file, list(file.wheel))
     tables = [_monitor_table(file, own) for own in file.wheel.values()]
     models = tuple(source.beside(table.model) if table.model else None for table in tables)

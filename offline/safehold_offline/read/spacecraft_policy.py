@@ -1,6 +1,6 @@
 """What a spacecraft's policy observes, and the torque that it asks for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -21,8 +21,10 @@ _SIGNS = np.array([[1, 1, 1, 1], [1, -1, -1, 1], [1, 1, -1, -1], [1, -1, 1, -1]]
 
 def policy_graph(policy: PolicyFile, craft: Spacecraft, torque_mNm: list[str]) -> Graph:
     """As `Plan.policy` has it with no loops. The action ends with the torque wanted on the body."""
-    widths = 4, 3, 4, 3 * len(craft.directions), len(craft.wheels), len(policy.table.action), 3
-    builder, (attitude, rate, target, named, speeds, last, _) = Builder.with_parts(*widths)
+    *carried, channels = policy.own_inputs
+    widths = 4, 3, 4, 3 * len(craft.directions), len(craft.wheels), *carried, 3, channels
+    builder, (attitude, rate, target, named, speeds, *own) = Builder.with_parts(*widths)
+    del own[2]  # the last torque
     attitude = normalised(attitude)
     error = conjugate_times(normalised(target), attitude)
     vectors = {"attitude": shorter_way(attitude), "error": shorter_way(error), "rate": rate}
@@ -38,27 +40,31 @@ def policy_graph(policy: PolicyFile, craft: Spacecraft, torque_mNm: list[str]) -
             else in_body(attitude, builder.constant(np.array(cone.direction), exact=False))
         )
     names = {f"{wheel.name}.speed": speeds[n] for n, wheel in enumerate(craft.wheels)}
-    action = observed_action(policy, vectors, names, last)
+    memory, action = observed_action(policy, vectors, names, own)
     torque = wanted_torque(policy, action, torque_mNm)
     size = builder.largest(builder.apply(Op.ABS, torque, exact=False), exact=False)
     excess = builder.dense(size, 1 / GREATEST_TORQUE_MNM, exact=False)
     scaled = builder.apply(
         Op.DIV, torque, builder.apply(Op.MAX, excess, 1, exact=False), exact=False
     )
-    return builder.finish(builder.join([action, scaled]))
+    return builder.finish(builder.join([memory, action, scaled]))
 
 
 def observed_action(
-    policy: PolicyFile, vectors: Mapping[str, Value], names: Mapping[str, Value], last: Value
-) -> Value:
-    """Observations may read the components of `vectors`, the other `names`, and the last action."""
+    policy: PolicyFile,
+    vectors: Mapping[str, Value],
+    names: Mapping[str, Value],
+    own: Sequence[Value],
+) -> tuple[Value, Value]:
+    """Observations may read the components of `vectors`, the other `names`, and `own_inputs`."""
+    memory, last, channels = own
     scope, table = Scope(policy.path, last.builder, exact=False), policy.table
     for name, vector in vectors.items():
         scope.names |= {f"{name}.{x}": vector[n] for n, x in enumerate("wxyz"[-len(vector) :])}
     scope.names |= {f"last.{table.action[n]}": last[n] for n in range(len(last))} | dict(names)
-    return policy.act(
-        scope.vector("policy.observation", table.observation, list(table.observation))
-    )
+    scope.names |= {name: channels[n] for n, name in enumerate(policy.channels)}
+    seen = scope.vector("policy.observation", table.observation, list(table.observation))
+    return policy.act(seen, memory)
 
 
 def wanted_torque(policy: PolicyFile, action: Value, torque_mNm: list[str]) -> Value:

@@ -15,6 +15,7 @@ from safehold_offline.model.system import NO_NOISE, Noise, System
 from safehold_offline.read.expression import MAX_MAGNITUDE, Scope
 from safehold_offline.read.fields import Format, Formula, Probability, Range, Size, for_each
 from safehold_offline.read.onnx import read_onnx
+from safehold_offline.read.onnx_model import require_own_inputs
 from safehold_offline.read.sources import Source
 from safehold_offline.read.toml import Table, read_toml
 from safehold_runtime.errors import InputError
@@ -200,6 +201,7 @@ class SystemFile:
             ("outputs", len(controller.outputs), network.outputs),
         ):
             if listed != width:
+                require_own_inputs(source, len(inputs))
                 problem = f"lists {listed}, but {controller.network} has {width} {key}"
                 remedy = "List one for each, in the network's order."
                 raise InputError(self.path, problem, remedy, f"controller.{key}")

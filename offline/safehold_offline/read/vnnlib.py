@@ -1,10 +1,11 @@
-"""VNN-LIB 1: linear assertions about a network's inputs X_i and outputs Y_i."""
+"""VNN-LIB 1 and 2: linear assertions about a network's inputs and outputs."""
 
 import math
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import chain, pairwise, product
 
@@ -12,6 +13,7 @@ from safehold_offline.model.box import Box
 from safehold_offline.model.feasible import feasible
 from safehold_offline.model.property import Case, Constraint, Property
 from safehold_offline.read.sources import Source
+from safehold_offline.read.vnnlib_names import Names, NamingError
 from safehold_runtime.errors import InputError
 
 MAX_VNNLIB_BYTES = 1 << 22
@@ -21,9 +23,11 @@ MAX_TERMS = 1_000_000  # in all those cases
 _MAX_BITS = 4096
 _MAX_MAGNITUDE = 10**300
 
-_TOKEN = re.compile(r";[^\r\n]*|\r\n?|\n|[()]|[^\s();]+")
+# A word takes in any square brackets after it.
+_TOKEN = re.compile(
+    r';[^\r\n]*|\r\n?|\n|[()]|"[^"\r\n]*"|[^\s();[]++[ \t]*\[[^][();\r\n]*]|[^\s();]+'
+)
 _NUMBER = re.compile(r"[+-]?([0-9]{1,400}(\.[0-9]{0,400})?|\.[0-9]{1,400})([eE][+-]?[0-9]{1,3})?")
-_VARIABLE = re.compile(r"([XY])_(0|[1-9][0-9]{0,8})")
 _IGNORED = {"set-logic", "set-info", "set-option", "get-model", "get-value"}
 # For `a < b` and the like: the signs s for which s * (a - b) must not be negative, and if strictly.
 _COMPARISONS = {
@@ -32,6 +36,7 @@ _COMPARISONS = {
     ">=": ((1,), False),
     ">": ((1,), True),
     "=": ((1, -1), False),
+    "==": ((1, -1), False),
 }
 _CONSTANT = -1
 _UNSWAP = "Check that no lower and upper bound are swapped: an empty set proves nothing."
@@ -53,15 +58,14 @@ class _Form:
         return self.items[0].word.lower() if self.items else ""
 
 
-def read_vnnlib(source: Source, inputs: int, outputs: int) -> Property:
-    """The property, for a network with this many inputs and outputs."""
-    return _Reader(source, inputs, outputs).read()
+def read_vnnlib(source: Source, names: Names) -> Property:
+    """`names` is for the network, and takes in the file's declarations."""
+    return _Reader(source, names).read()
 
 
 class _Reader:
-    def __init__(self, source: Source, inputs: int, outputs: int) -> None:
-        self.source, self.inputs, self.outputs = source, inputs, outputs
-        self.declared: dict[str, int] = {}
+    def __init__(self, source: Source, names: Names) -> None:
+        self.source, self.inputs, self.names = source, names.inputs, names
 
     def error(self, form: _Form, problem: str, remedy: str) -> InputError:
         return InputError(self.source.path, problem, remedy, f"line {form.line}")
@@ -75,8 +79,11 @@ class _Reader:
                 self.declare(form)
             elif form.head == "assert" and len(form.items) == 2:
                 asserted.append(form.items[1])
-            elif form.head in ("vnnlib-version", "declare-network"):
-                raise self.error(form, "this is VNN-LIB 2", "Write the property in VNN-LIB 1.")
+            elif form.head == "declare-network":
+                self.declare_network(form)
+            elif form.head == "vnnlib-version":
+                if not form.items[-1].word.startswith("<2."):
+                    raise self.error(form, "this version is not known", "Write VNN-LIB 1 or 2.")
             elif form.head not in _IGNORED:
                 problem = f"{(form.word or form.head)[:40]!r} does not start a command here"
                 remedy = "Write (declare-const X_0 Real) or (assert CONDITION), or ; for a comment."
@@ -87,7 +94,8 @@ class _Reader:
         cases = self.combine(asserted, every=True, negated=False)
         if not any(map(feasible, cases)):
             raise self.contradiction(asserted)
-        return Property(tuple(filter(None, map(self.case, cases))))
+        names, tensors = {n: x for x, n in self.names.numbered.items()}, self.names.tensors.values()
+        return Property(tuple(filter(None, map(self.case, cases))), names, tuple(tensors))
 
     def contradiction(self, asserted: list[_Form]) -> InputError:
         """Names the first assertion that nothing meets along with the earlier ones."""
@@ -115,7 +123,8 @@ class _Reader:
             elif token == ")" and not open_lists:
                 raise self.error(_Form(line), "this ')' closes nothing", "Remove it.")
             else:
-                form = open_lists.pop() if token == ")" else _Form(line, token)
+                word = token if token[0] == '"' else "".join(token.split())
+                form = open_lists.pop() if token == ")" else _Form(line, word)
                 if open_lists:
                     open_lists[-1].items.append(form)
                 else:
@@ -125,19 +134,26 @@ class _Reader:
             raise self.error(open_lists[0], "this '(' is never closed", remedy)
 
     def declare(self, form: _Form) -> None:
-        words = [item.word.upper() for item in form.items[1:]]
-        match = _VARIABLE.fullmatch(words[0]) if words[1:] == ["REAL"] else None
-        if not match:
-            remedy = "Write (declare-const X_0 Real) for an input, or Y_0 for an output."
-            raise self.error(form, "this declares no real input or output", remedy)
-        first, count, kind = {
-            "X": (0, self.inputs, "input"),
-            "Y": (self.inputs, self.outputs, "output"),
-        }[match[1]]
-        if int(match[2]) >= count:
-            problem = f"the network has no {kind} {match[0]}: its last is {match[1]}_{count - 1}"
-            raise self.error(form, problem, "Check that the property is for this network.")
-        self.declared[match[0]] = first + int(match[2])
+        words = [item.word for item in form.items[1:]]
+        with self.naming(form):
+            self.names.declare(*words if len(words) == 2 else ("", ""))
+
+    def declare_network(self, form: _Form) -> None:
+        parts = [item for item in form.items[1:] if item.items]
+        if self.names.tensors or {x.head for x in parts} != {"declare-input", "declare-output"}:
+            remedy = "Declare one network, with inputs and outputs. Make a hidden tensor an output."
+            raise self.error(form, "this declares a second network, or more than that", remedy)
+        for side in ("input", "output"):
+            own = [[x.word for x in one.items[1:]] for one in parts if one.head.endswith(side)]
+            with self.naming(form):
+                self.names.declare_tensors(side, own)
+
+    @contextmanager
+    def naming(self, form: _Form) -> Iterator[None]:
+        try:
+            yield
+        except NamingError as error:
+            raise self.error(form, *error.args) from error
 
     def condition(self, form: _Form, negated: bool) -> _Cases:
         parts = form.items[1:]
@@ -145,6 +161,8 @@ class _Reader:
             return self.combine(parts, (form.head == "and") != negated, negated)
         if form.head == "not" and len(parts) == 1:
             return self.condition(parts[0], not negated)
+        if form.head == "!=" and len(parts) == 2:
+            return self.condition(replace(form, items=[_Form(form.line, "="), *parts]), not negated)
         if form.head not in _COMPARISONS or len(parts) < 2:
             remedy = "Use <=, <, >=, >, =, and, or, not; for example (<= X_0 0.5)."
             raise self.error(form, f"{(form.word or form.head)[:40]!r} makes no condition", remedy)
@@ -182,8 +200,9 @@ class _Reader:
     def term(self, form: _Form) -> _Sum:
         if _NUMBER.fullmatch(form.word):
             return self.added(form, [(1, {_CONSTANT: Fraction(form.word)})])
-        if form.word.upper() in self.declared:
-            return {self.declared[form.word.upper()]: Fraction(1)}
+        with self.naming(form):
+            if (variable := self.names.variable(form.word)) is not None:
+                return {variable: Fraction(1)}
         if form.word:
             problem = f"{form.word[:40]!r} is neither a number nor a declared variable"
             raise self.error(form, problem, "Declare each X_i and Y_i, and write numbers as 0.5.")
@@ -238,6 +257,7 @@ class _Reader:
         for index in range(self.inputs):
             for ends, side, comparison in ((lower, "lower", ">="), (upper, "upper", "<=")):
                 if index not in ends or abs(ends[index]) > _MAX_MAGNITUDE:
-                    remedy = f"Add (assert ({comparison} X_{index} NUMBER))."
-                    raise InputError(self.source.path, f"X_{index} has no {side} bound", remedy)
+                    name = self.names.of_input(index)
+                    remedy = f"Add (assert ({comparison} {name} NUMBER))."
+                    raise InputError(self.source.path, f"{name} has no {side} bound", remedy)
         return Case(Box.of((lower[i], upper[i]) for i in range(self.inputs)), tuple(rest))

@@ -34,6 +34,8 @@ _DERIVATIVES: dict[Op, Callable[..., tuple[Any, ...]]] = {
     Op.COS: lambda y, a: (-np.sin(a),),
     Op.TANH: lambda y, a: (1 - y * y,),
     Op.SIGMOID: lambda y, a: (y * (1 - y),),
+    Op.LOG: lambda y, a: (1 / a,),
+    Op.ERF: lambda y, a: (2 / np.sqrt(np.pi) * np.exp(-a * a),),
     Op.CAST: lambda y, a: (1,),
 }
 
@@ -52,7 +54,8 @@ def attack(obligation: Obligation, seed: int, count: int = 8) -> Reals:
         depth, _ = _depth(obligation, evaluate_ideal(graph, points))
         order = np.argsort(-depth, kind="stable")
         # The best samples tend to share one peak, so others start from anywhere.
-        chosen = np.union1d(order[: _STARTS // 2], np.arange(min(samples, _STARTS // 2)))
+        half = min(samples // 4, _STARTS // 2)
+        chosen = np.union1d(order[:half], np.arange(half))
         best, best_depth = points[chosen], depth[chosen]
         points = best.copy()
         for step in np.geomspace(0.25, 1e-4, _STEPS):
@@ -93,6 +96,9 @@ def input_gradient(graph: Graph, values: list[Reals], direction: Reals) -> Reals
             continue
         if node.op is Op.DENSE:
             shares = [gradient @ node.data[:, :-1]]
+        elif node.op is Op.GATHER and len(operands) == 1:
+            np.add.at(gradients[node.operands[0]].T, node.data, gradient.T)
+            continue
         elif node.op is Op.GATHER:
             ends = np.cumsum([operand.shape[1] for operand in operands])
             joined = np.zeros((len(gradient), ends[-1]))

@@ -5,14 +5,16 @@ relaxation that costs most. Where it does neither, the subdomain is solved as a 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
-from safehold_offline.check.engine.bounds import LANES, forward, make_workspace
+from safehold_offline.check.engine.bounds import forward
 from safehold_offline.check.engine.program import INPUT, LINEAR, Program
 from safehold_offline.check.engine.splits import load_subdomains, pose
+from safehold_offline.check.engine.workspace import lanes, make_workspace
 from safehold_offline.jobs import Deadline
 from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.ideal import evaluate_ideal
@@ -29,6 +31,7 @@ from safehold_offline.search.descent import Posed, Scratch, Subdomains, descend,
 from safehold_offline.search.nonlinear import choose_split, find_nonlinear
 from safehold_offline.search.relaxation import Relaxation
 from safehold_offline.search.tree import GrowingTree
+from safehold_runtime.graph import Graph
 
 C = TypeVar("C")
 # Given the boxes' positions and a likely violation in each, says which boxes are now refuted.
@@ -37,7 +40,11 @@ Refute = Callable[[Indices, Reals], Flags]
 TOO_CLOSE = Unknown("the property is within rounding error of failing, or a value may overflow")
 MAX_ENTRIES = 20_000_000  # multipliers in a proof, at 12 bytes each
 TOO_LARGE = Unknown(f"the proof would have more than {MAX_ENTRIES:,} multipliers")
+TOO_DEEP = Unknown("the subdomains that wait to be proved would take too much memory")
 
+# Affine forms take 256 bytes for each input and value, and the lanes 8,000 for each value.
+_MOST_COEFFICIENTS, _MOST_VALUES = 4_000_000, 100_000
+_MOST_WAITING_BYTES = 1 << 29
 _ROUNDS = 12
 _MOST_PREMISES = 8  # with more, descent seldom converges
 _WEIGHTS_A_BATCH = 1 << 17
@@ -54,6 +61,11 @@ class Outcome:
     proved: Flags  # by box
     proof: SplitProof | None  # of those, for `check_forest`
     doubt: Unknown | None  # why some box is neither proved nor refuted
+
+
+def is_wide(graph: Graph) -> bool:
+    """Whether it is better bounded one box at a time, with no affine forms."""
+    return graph.inputs * graph.offsets[-1] > _MOST_COEFFICIENTS or graph.offsets[-1] > _MOST_VALUES
 
 
 def prove_by_branching(
@@ -84,6 +96,15 @@ def prove_by_branching(
     return Refuted(found[0]) if found else outcome.doubt or TOO_CLOSE
 
 
+def prove_unsplit(obligation: Obligation) -> SplitProof | None:
+    """By one wide bound, if the network is so large that an attack or a batch would cost more."""
+    graph = obligation.graph
+    if not (is_wide(graph) or graph.inputs * graph.offsets[-1] > _MOST_COEFFICIENTS // 8):
+        return None
+    ends = obligation.lower, obligation.upper
+    return _Search(obligation, *ends, lambda x, _: x < 0, Deadline(), wide=True).unsplit()
+
+
 def prove_on_boxes(
     obligation: Obligation, lower: Reals, upper: Reals, refute: Refute, deadline: Deadline
 ) -> Outcome:
@@ -93,15 +114,22 @@ def prove_on_boxes(
 
 class _Search:
     def __init__(
-        self, obligation: Obligation, lower: Reals, upper: Reals, refute: Refute, deadline: Deadline
+        self,
+        obligation: Obligation,
+        lower: Reals,
+        upper: Reals,
+        refute: Refute,
+        deadline: Deadline,
+        wide: bool = False,
     ) -> None:
         self.obligation, self.refute, self.deadline = obligation, refute, deadline
         self.program, self.problem = program, problem = pose(obligation, lower, upper)
-        self.work = make_workspace(program, _has_hidden_layers(program))
-        self.nonlinear, self.relaxation = find_nonlinear(program), Relaxation(program)
-        scratch = Scratch.empty(len(program.opcode))
+        self.wide = wide = wide or is_wide(obligation.graph)
+        self.work = make_workspace(program, not wide and _has_hidden_layers(program), wide=wide)
+        self.nonlinear, self.lanes = find_nonlinear(program), lanes(self.work)
+        scratch = Scratch.empty(len(program.opcode), self.lanes)
         self.posed = Posed(program, problem, self.nonlinear, self.work, scratch)
-        self.rounds = _ROUNDS if len(obligation.premises) <= _MOST_PREMISES else 0
+        self.rounds = _ROUNDS if len(obligation.premises) <= _MOST_PREMISES or wide else 0
         self.value_of = np.zeros(len(program.opcode), np.int32)  # by operation
         operations, values = np.unique(program.of_value, return_index=True)
         self.value_of[operations] = values
@@ -109,31 +137,44 @@ class _Search:
         self.alive = np.ones(len(problem.lower), np.bool_)  # by root
         self.doubt: Unknown | None = None
 
+    @cached_property
+    def relaxation(self) -> Relaxation:
+        return Relaxation(self.program)
+
     def run(self) -> Outcome:
         goals = len(self.obligation.goals)
-        size = LANES * max(1, _WEIGHTS_A_BATCH // (LANES * goals * len(self.program.opcode)))
+        size = self.lanes * max(
+            1, _WEIGHTS_A_BATCH // (self.lanes * goals * len(self.program.opcode))
+        )
         roots = self._unsettled_roots(goals)
         # Depth first, so that few subdomains wait.
         waiting = [roots] if self.rounds or len(self.alive) > 1 else self._tighten(roots)
         while waiting:
-            if self.deadline.passed or self.tree.entries > MAX_ENTRIES:
+            too_deep = self.wide and sum(x.weights.nbytes for x in waiting) > _MOST_WAITING_BYTES
+            if self.deadline.passed or self.tree.entries > MAX_ENTRIES or too_deep:
                 for batch in waiting:
-                    self._give_up(batch.node, TOO_LARGE)
+                    self._give_up(batch.node, TOO_DEEP if too_deep else TOO_LARGE)
                 break
             batch = self._examine(self._living(_pop(waiting, size)))
             if len(batch.node):
                 # Those nearest to a violation go first, so that a counterexample turns up early.
                 waiting.append(self._split(batch.take(batch.excess.max(axis=1).argsort())))
-        proof = self.tree.proof(self.work.refine, self.alive) if self.alive.any() else None
-        return Outcome(self.alive, proof, self.doubt)
+        return Outcome(self.alive, self._proof() if self.alive.any() else None, self.doubt)
+
+    def unsplit(self) -> SplitProof | None:
+        roots = self._unsettled_roots(len(self.obligation.goals))
+        return None if len(self._descend(roots, self.rounds).node) else self._proof()
+
+    def _proof(self) -> SplitProof:
+        return replace(self.tree.proof(self.work.refine, self.alive), wide=self.wide)
 
     def _unsettled_roots(self, goals: int) -> Subdomains:
         """Most of many boxes need no multipliers. Without them the others fill the lanes."""
         roots = np.arange(len(self.alive), dtype=np.int32)
         settled = np.full(len(roots), len(roots) > 1)
-        for start in range(0, settled.sum(), LANES):
-            self._load(roots[start : start + LANES])
-            sift(self.problem, self.work, settled[start : start + LANES])
+        for start in range(0, settled.sum(), self.lanes):
+            self._load(roots[start : start + self.lanes])
+            sift(self.problem, self.work, settled[start : start + self.lanes])
         none = np.zeros((settled.sum(), goals, 0))
         self.tree.close(roots[settled], roots[:0], none, none != 0)
         return Subdomains.at(roots[~settled], self.program, goals)
@@ -182,10 +223,10 @@ class _Search:
     def _solve(self, batch: Subdomains) -> Subdomains:
         """By linear programs. Gives those that stay open, each with its cut."""
         for index, root in enumerate(self.tree.root[batch.node]):
-            if index % LANES == 0:
-                self._load(batch.node[index : index + LANES])
+            if index % self.lanes == 0:
+                self._load(batch.node[index : index + self.lanes])
             if self.alive[root] and not self.deadline.passed:
-                self._solve_one(batch.take(slice(index, index + 1)), index % LANES)
+                self._solve_one(batch.take(slice(index, index + 1)), index % self.lanes)
         # The checker's test may still fail multipliers that the solver is content with.
         tested = batch._replace(operation=batch.operation.copy(), threshold=batch.threshold.copy())
         return batch.take(np.isin(batch.node, self._descend(tested, 0).node))
@@ -195,7 +236,7 @@ class _Search:
         low, high = work.lower[: program.inputs, lane], work.upper[: program.inputs, lane]
         # With nothing nonlinear left to cut, a smaller box still tightens the rounding error.
         one.operation[0], one.threshold[0] = self._least_cut_input(low, high)
-        if work.defined[lane] < len(program.opcode):
+        if work.defined[lane] < len(program.opcode) or self.wide:
             return
         self.relaxation.load(work, lane)
         best, excess = None, one.excess[0]

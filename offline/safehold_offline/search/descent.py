@@ -11,14 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from safehold_offline.check.engine.bounds import (
-    LANES,
-    REMAINDER,
-    Workspace,
-    backward,
-    clear_weights,
-    forward,
-)
+from safehold_offline.check.engine.bounds import backward, clear_weights, forward
 from safehold_offline.check.engine.program import LINEAR, RELU, Program
 from safehold_offline.check.engine.splits import (
     Problem,
@@ -26,6 +19,7 @@ from safehold_offline.check.engine.splits import (
     load_subdomains,
     settled_by_ranges,
 )
+from safehold_offline.check.engine.workspace import REMAINDER, Workspace, lanes
 from safehold_offline.model.compiled import kernel, subroutine
 from safehold_offline.model.obligation import Flags, Indices, Reals, Tree
 from safehold_offline.search.nonlinear import Nonlinear, choose_split
@@ -82,9 +76,9 @@ class Scratch(NamedTuple):
     has_slope: Flags
 
     @classmethod
-    def empty(cls, count: int) -> "Scratch":
-        reals = *np.zeros((7, count, LANES)), *np.zeros((3, 2, count, LANES)), *np.zeros((3, LANES))
-        flags = (np.zeros(shape, np.bool_) for shape in (LANES, (count, LANES), count, count))
+    def empty(cls, count: int, boxes: int) -> "Scratch":
+        reals = *np.zeros((7, count, boxes)), *np.zeros((3, 2, count, boxes)), *np.zeros((3, boxes))
+        flags = (np.zeros(shape, np.bool_) for shape in (boxes, (count, boxes), count, count))
         return cls._make((*reals, *flags))
 
 
@@ -111,37 +105,37 @@ def descend(posed: Posed, tree: Tree, batch: Subdomains, rounds: int) -> None:
     """Improve each subdomain's multipliers. With no rounds, only see whether they close it."""
     program, problem, _, work, scratch = posed
     count = len(program.opcode)
-    for start in range(0, len(batch.node), LANES):
-        lanes = min(LANES, len(batch.node) - start)
-        load_subdomains(program, problem, work, tree, batch.node[start : start + lanes])
+    for start in range(0, len(batch.node), lanes(work)):
+        used = min(lanes(work), len(batch.node) - start)
+        load_subdomains(program, problem, work, tree, batch.node[start : start + used])
         for i in range(program.inputs, count):
-            for lane in range(LANES):
+            for lane in range(lanes(work)):
                 low, high = work.lower[i, lane], work.upper[i, lane]
                 scratch.is_cut[i, lane] = low > problem.floor[i] or high < math.inf
         forward(program, work)
         for i in range(count):
-            for lane in range(LANES):
+            for lane in range(lanes(work)):
                 scratch.reach[i, lane] = work.spread[i, REMAINDER, lane]
-            for j in range(program.inputs):
-                for lane in range(LANES):
+            for j in range(work.form.shape[1] - 2):
+                for lane in range(lanes(work)):
                     scratch.reach[i, lane] += abs(work.form[i, j, lane])
-        for lane in range(lanes):
+        for lane in range(used):
             scratch.worst_excess[lane], batch.operation[start + lane] = -1.0, -1
         for goal in range(len(problem.goal_first) - 1):
-            if _open_lanes(posed, batch, start, lanes, goal):
+            if _open_lanes(posed, batch, start, used, goal):
                 _load_multipliers(posed, batch, start, goal, rounds)
                 _improve(program, work, scratch, rounds)
                 _judge(posed, batch, start, goal)
 
 
 @subroutine
-def _open_lanes(posed: Posed, batch: Subdomains, start: int, lanes: int, goal: int) -> bool:
+def _open_lanes(posed: Posed, batch: Subdomains, start: int, used: int, goal: int) -> bool:
     """Mark the lanes in which this goal needs multipliers, and say whether there is one."""
     _, problem, _, work, scratch = posed
     any_open = False
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         scratch.is_open[lane] = False
-        if lane < lanes:
+        if lane < used:
             settled = settled_by_ranges(problem, work, goal, lane)
             batch.excess[start + lane, goal] = -math.inf if settled else math.inf
             scratch.is_open[lane] = not settled and work.defined[lane] == len(problem.floor)
@@ -153,7 +147,7 @@ def _open_lanes(posed: Posed, batch: Subdomains, start: int, lanes: int, goal: i
 def _reset(program: Program, work: Workspace, scratch: Scratch) -> None:
     for i in range(len(scratch.weights)):
         scratch.has_weight[i] = scratch.has_slope[i] = False
-        for lane in range(LANES):
+        for lane in range(lanes(work)):
             scratch.floor[i, lane], scratch.weights[i, lane] = work.lower[i, lane], 0.0
             if program.opcode[i] == RELU:
                 work.slope_below[i, 0, lane] = work.usual_slope[i, lane]
@@ -169,7 +163,7 @@ def _load_multipliers(posed: Posed, batch: Subdomains, start: int, goal: int, ro
     count = len(program.opcode)
     own = problem.goal_operation[problem.goal_first[goal] : problem.goal_first[goal + 1]]
     _reset(program, work, scratch)
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         if not scratch.is_open[lane]:
             continue
         weights, slopes = batch.weights[start + lane][goal], batch.slopes[start + lane][goal]
@@ -208,18 +202,18 @@ def _load_multipliers(posed: Posed, batch: Subdomains, start: int, goal: int, ro
 def _improve(program: Program, work: Workspace, scratch: Scratch, rounds: int) -> None:
     """Leaves the best multipliers and slopes in place, and `work` as their backward pass does."""
     count = len(program.opcode)
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         scratch.best_excess[lane] = math.inf
     for done in range(rounds):
         _bound(program, work, scratch)
         still_open = False
         for i in range(program.inputs, count):
             if done == 0 or scratch.has_weight[i] or scratch.has_slope[i]:
-                for lane in range(LANES):
+                for lane in range(lanes(work)):
                     if done == 0 or scratch.excess[lane] < scratch.best_excess[lane]:
                         scratch.best_weights[i, lane] = scratch.weights[i, lane]
                         scratch.best_slopes[i, lane] = work.slope_below[i, 0, lane]
-        for lane in range(LANES):
+        for lane in range(lanes(work)):
             if scratch.excess[lane] < scratch.best_excess[lane]:
                 scratch.best_excess[lane] = scratch.excess[lane]
             still_open |= scratch.is_open[lane] and scratch.best_excess[lane] >= 0
@@ -228,7 +222,7 @@ def _improve(program: Program, work: Workspace, scratch: Scratch, rounds: int) -
         _find_values(program, work, scratch, max(1 - _POINT_MEMORY, 1 / (done + 1)))
         _move(program, work, scratch, done)
     for i in range(program.inputs, count if rounds else 0):
-        for lane in range(LANES):
+        for lane in range(lanes(work)):
             scratch.weights[i, lane] = scratch.best_weights[i, lane]
             work.slope_below[i, 0, lane] = scratch.best_slopes[i, lane]
     _bound(program, work, scratch)
@@ -240,17 +234,17 @@ def _improve(program: Program, work: Workspace, scratch: Scratch, rounds: int) -
 def _bound(program: Program, work: Workspace, scratch: Scratch) -> None:
     top = len(program.opcode) - 1
     clear_weights(work, top)
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         scratch.excess[lane] = 0.0
     for i in range(program.inputs, top + 1):
         if scratch.has_weight[i]:
-            for lane in range(LANES):
+            for lane in range(lanes(work)):
                 w = work.weight[i, lane] = scratch.weights[i, lane]
                 scratch.excess[lane] -= w * (
                     scratch.floor[i, lane] if w > 0 else work.upper[i, lane]
                 )
     backward(program, work, top)
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         scratch.excess[lane] += work.bound[lane]
 
 
@@ -259,21 +253,21 @@ def _find_values(program: Program, work: Workspace, scratch: Scratch, share: flo
     """Each result on the line that the backward pass chose. This is the bound's gradient."""
     values = scratch.values
     for i in range(len(program.opcode)):
-        for lane in range(LANES):
+        for lane in range(lanes(work)):
             rising = work.weight[i, lane] > 0
             values[i, lane] = work.offset_above[i, lane] if rising else work.offset_below[i, lane]
         for n, term in enumerate(range(program.first[i], program.first[i + 1])):
             x, slope = program.operand[term], program.weight[term]
             if program.opcode[i] == LINEAR:
-                for lane in range(LANES):
+                for lane in range(lanes(work)):
                     values[i, lane] += slope * values[x, lane]
             else:
-                for lane in range(LANES):
+                for lane in range(lanes(work)):
                     above, below = work.slope_above[i, n, lane], work.slope_below[i, n, lane]
                     slope = above if work.weight[i, lane] > 0 else below
                     values[i, lane] += slope * values[x, lane]
     for i in range(program.inputs):
-        for lane in range(LANES):
+        for lane in range(lanes(work)):
             earlier = scratch.mean_values[i, lane] if share < 1 else 0.0
             scratch.mean_values[i, lane] = share * values[i, lane] + (1 - share) * earlier
 
@@ -284,7 +278,7 @@ def _move(program: Program, work: Workspace, scratch: Scratch, done: int) -> Non
     size = _DECAY**done * math.sqrt(1 - _BETA_2 ** (done + 1)) / (1 - _BETA_1 ** (done + 1))
     for i in range(program.inputs, len(program.opcode)):
         if scratch.has_weight[i]:
-            for lane in range(LANES):
+            for lane in range(lanes(work)):
                 w, value = scratch.weights[i, lane], scratch.values[i, lane]
                 below, above = value - scratch.floor[i, lane], value - work.upper[i, lane]
                 gradient = below if w > 0 else above if w < 0 else min(below, 0.0) + max(above, 0.0)
@@ -292,7 +286,7 @@ def _move(program: Program, work: Workspace, scratch: Scratch, done: int) -> Non
                 scratch.weights[i, lane] = moved if moved * w >= 0 else 0.0
         if scratch.has_slope[i]:
             x = program.operand[program.first[i]]
-            for lane in range(LANES):
+            for lane in range(lanes(work)):
                 gradient = min(work.weight[i, lane], 0.0) * scratch.values[x, lane]
                 moved = work.slope_below[i, 0, lane]
                 moved -= size * _adam(scratch, _SLOPE, i, lane, gradient)
@@ -311,7 +305,7 @@ def _adam(scratch: Scratch, kind: int, i: int, lane: int, gradient: float) -> fl
 def _judge(posed: Posed, batch: Subdomains, start: int, goal: int) -> None:
     """Store the multipliers, and put them to the checker's own test."""
     program, problem, nonlinear, work, scratch = posed
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         if not scratch.is_open[lane]:
             continue
         at, least = start + lane, 0.0
@@ -332,4 +326,5 @@ def _judge(posed: Posed, batch: Subdomains, start: int, goal: int) -> None:
                 batch.point[at, j] = min(max(value, work.lower[j, lane]), work.upper[j, lane])
             x, point, loss = choose_split(program, nonlinear, work, lane, work.weight[:, lane])
             # If all relaxations together cannot account for the excess, descent has not converged.
-            batch.operation[at], batch.threshold[at] = (x if loss > excess else -1), point
+            hopeful = loss > excess or lanes(work) == 1  # a wide one is too large to solve instead
+            batch.operation[at], batch.threshold[at] = (x if hopeful else -1), point

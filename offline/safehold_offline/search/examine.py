@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from safehold_offline.check.engine.bounds import LANES, Workspace, backward, clear_weights, forward
+from safehold_offline.check.engine.bounds import backward, clear_weights, forward
 from safehold_offline.check.engine.lines import line_above
 from safehold_offline.check.engine.program import INPUT, LINEAR, Program
 from safehold_offline.check.engine.splits import (
@@ -15,6 +15,7 @@ from safehold_offline.check.engine.splits import (
     load_subdomains,
     settled_by_ranges,
 )
+from safehold_offline.check.engine.workspace import LANES, Workspace
 from safehold_offline.model.compiled import kernel, subroutine
 from safehold_offline.model.obligation import Indices, Reals, Tree
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safehold_offline.check.engine.bounds import Workspace
 from safehold_offline.check.engine.program import HEAVISIDE, INPUT, LINEAR, RELU, Program
+from safehold_offline.check.engine.workspace import Workspace
 from safehold_offline.model.compiled import kernel
 from safehold_offline.model.obligation import Flags, Indices, Reals
 

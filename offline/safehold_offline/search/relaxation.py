@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import highspy
 import numpy as np
 
-from safehold_offline.check.engine.bounds import Workspace
 from safehold_offline.check.engine.program import INPUT, LINEAR, RELU, Program
+from safehold_offline.check.engine.workspace import Workspace
 from safehold_offline.model.obligation import Indices, Reals
 
 _NEGLIGIBLE = 1e-11

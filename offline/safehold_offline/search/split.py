@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from safehold_offline.check.engine.bounds import LANES, make_workspace
 from safehold_offline.check.engine.splits import pose
+from safehold_offline.check.engine.workspace import LANES, make_workspace
 from safehold_offline.jobs import Deadline
 from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.ideal import evaluate_as_flown, evaluate_ideal

@@ -377,6 +377,17 @@ static void read_actuators(sh_reader *reader, sh_plan *plan) {
     plan->default_commands = sh_take_floats(reader, actuators).items;
 }
 
+static void read_memory(sh_reader *reader, sh_plan *plan) {
+    const uint32_t *memory = sh_take_words(reader, 1).items;
+    plan->senses = sh_take_words(reader, SH_ANY_COUNT);
+    bool sound = sh_ok(reader) && *memory <= SH_MAX_MEMORY && plan->actions > 0 &&
+                 plan->senses.count <= plan->channels;
+    for (uint32_t i = 0; sound && i < plan->senses.count; i++) {
+        sound = plan->senses.items[i] < plan->channels;
+    }
+    plan->carried += sh_require(reader, sound, SH_REFUSAL_BAD_VALUE) ? *memory : 0;
+}
+
 /* Returns the flags. */
 static uint32_t read_header(sh_reader *reader, sh_plan *plan) {
     const uint32_t *header = sh_take_words(reader, HEADER_WORDS).items;
@@ -441,11 +452,15 @@ void sh_read_plan(sh_reader *reader, sh_plan *plan, void *room) {
     if (flags & SH_FLAG_SHIELD) {
         read_shield(reader, plan);
     }
+    plan->carried = plan->actions;
+    if (flags & SH_FLAG_MEMORY) {
+        read_memory(reader, plan);
+    }
     if (plan->actions > 0) {
         const uint32_t seen = plan->loop_count > 0 ? plan->states + plan->commands + plan->setpoints
                                                    : plan->shield.states;
-        plan->policy =
-            sh_read_graph(reader, seen + plan->wheel_count + plan->actions, plan->actions);
+        const uint32_t own = plan->carried + plan->senses.count;
+        plan->policy = sh_read_graph(reader, seen + plan->wheel_count + own, plan->carried);
     }
     if (plan->states_bars) {
         read_bars(reader, plan);

@@ -25,7 +25,7 @@
 #define SH_FLAG_TESTS_COMMAND 4u
 #define SH_SETPOINT_SHIFT 8u
 #define SH_ACTION_SHIFT 16u
-#define SH_KNOWN_FLAGS 33554431u
+#define SH_KNOWN_FLAGS 67108863u
 #define SH_FLAG_BARS 8u
 #define SH_LIFT_WORDS 8u
 #define SH_FLAG_SHIELD 16u
@@ -33,6 +33,8 @@
 #define SH_FLAG_SENSING 64u
 #define SH_FLAG_CLASSIFIERS 128u
 #define SH_FLAG_CHANNELS 16777216u
+#define SH_FLAG_MEMORY 33554432u
+#define SH_MAX_MEMORY 1024u
 
 #define SH_MAX_BARS 32u
 #define SH_MAX_EVERY 524288u
@@ -65,10 +67,13 @@
 
 #define SH_RETRY_PERIODS 64u
 
+#define SH_MAX_SPANS 4194304u
+
 #define SH_MAX_NODES 4096u
 #define SH_MAX_VALUES 65536u
 #define SH_MAX_OPERAND_VALUES 1048576u
 #define SH_MAX_VARIABLES 262144u
+#define SH_DENSE_AGAIN 32u
 
 #define SH_ALARMS 16711680u
 #define SH_UNUSABLE 15u
@@ -206,6 +211,8 @@ typedef enum {
     SH_OP_TANH = 20,
     SH_OP_SIGMOID = 21,
     SH_OP_CAST = 22,
+    SH_OP_LOG = 23,
+    SH_OP_ERF = 24,
 } sh_op;
 
 typedef enum {

@@ -106,7 +106,8 @@ static bool propose(const sh_loaded *loaded, sh_driver driver, float *commands) 
         const sh_loop *loop = plan->loops + i;
         const sh_controller *controller = is_network ? &loop->network : &loop->fallback;
         if (is_network && plan->actions > 0) {
-            sh_copy(loaded->values, loaded->last_action, plan->actions);
+            sh_copy(loaded->values, loaded->last_action + plan->carried - plan->actions,
+                    plan->actions);
         } else {
             sh_copy(loaded->values, y, loop->measured);
         }
@@ -130,18 +131,18 @@ static float *put_speeds(float *out, const sh_plan *plan, const sh_tick *tick) {
 }
 
 /* Makes `last_action` this period's. False, with zeros there, if that is not finite. */
-static bool act(const sh_loaded *loaded, const sh_tick *tick) {
+static bool act(const sh_loaded *loaded, const sh_tick *tick, const float *channels) {
     const sh_plan *plan = &loaded->plan;
     float *next = sh_copy(loaded->values, tick->states.items, plan->states);
     next = put_speeds(sh_copy(next, loaded->last_commands, plan->commands), plan, tick);
     next = sh_copy(next, tick->states.items + plan->states, plan->setpoints);
-    sh_copy(next, loaded->last_action, plan->actions);
+    sh_pick(sh_copy(next, loaded->last_action, plan->carried), channels, plan->senses);
     const float *action = sh_evaluate(&plan->policy, loaded->values);
     if (action == NULL) {
-        sh_fill(loaded->last_action, 0.0f, plan->actions);
+        sh_fill(loaded->last_action, 0.0f, plan->carried);
         return false;
     }
-    sh_copy(loaded->last_action, action, plan->actions);
+    sh_copy(loaded->last_action, action, plan->carried);
     return true;
 }
 
@@ -191,17 +192,17 @@ static uint32_t watch_sensors(const sh_loaded *loaded, const sh_tick *tick, bool
     return results[plan->watched] > 0.0f ? SH_FINDING_SENSOR_STUCK : 0u;
 }
 
-static void guard(sh_flight *flight, const sh_tick *tick, sh_period *now) {
+static void guard(sh_flight *flight, const sh_tick *tick, const float *channels, sh_period *now) {
     const sh_loaded *loaded = &flight->loaded;
     const sh_plan *plan = &loaded->plan;
     const bool has_last = flight->driven && !(now->findings & SH_FINDING_MISSED_PERIOD);
     if (!has_last) {
         sh_fill(loaded->last_commands, 0.0f, plan->commands);
-        sh_fill(loaded->last_action, 0.0f, plan->actions);
+        sh_fill(loaded->last_action, 0.0f, plan->carried);
     }
     now->findings |= watch_setpoint(loaded, tick, has_last);
     measure(loaded, tick->states.items);
-    if ((plan->actions > 0 && !act(loaded, tick)) ||
+    if ((plan->actions > 0 && !act(loaded, tick, channels)) ||
         !propose(loaded, SH_DRIVER_NETWORK, now->network.commands)) {
         now->findings |= SH_FINDING_NETWORK_NOT_FINITE;
     } else if (!actuate(loaded, tick, &now->network)) {
@@ -232,12 +233,14 @@ static void take_in(sh_flight *flight, sh_tick tick, sh_period *now) {
     const sh_plan *plan = &loaded->plan;
     now->findings |= watch_wheels(loaded, &tick);
     tick.states.count -= plan->channels;
+    const float *channels = plan->channels > 0 ? tick.states.items + tick.states.count : NULL;
     if (plan->shield.states > 0) {
-        const sh_shield_room room = {loaded->remembered, loaded->last_action, loaded->values};
+        const sh_shield_room room = {loaded->remembered, loaded->last_action, channels,
+                                     loaded->values};
         const bool late = now->findings & (SH_FINDING_MISSED_PERIOD | SH_FINDING_DEADLINE_MISSED);
         now->findings |= sh_assess(plan, &flight->shielding, room, &tick, !late);
         if (plan->loop_count == 0) {
-            const float *commands = loaded->last_action + plan->actions - plan->commands;
+            const float *commands = loaded->last_action + plan->carried - plan->commands;
             sh_copy(loaded->network_commands, commands, plan->commands);
         }
         if (!flight->shielding.assessed) {
@@ -252,7 +255,7 @@ static void take_in(sh_flight *flight, sh_tick tick, sh_period *now) {
     }
     now->findings |= screen(plan, &tick);
     if (plan->loop_count > 0 && !(now->findings & SH_UNUSABLE)) {
-        guard(flight, &tick, now);
+        guard(flight, &tick, channels, now);
     }
 }
 

@@ -5,6 +5,7 @@
 /* Constants are rounded from doubles, as numpy rounds them. */
 #define F(value) ((float)(value))
 #define EXP_LIMIT 88.0f
+#define LOG_LEAST 0x1p-126f
 #define TRIG_LIMIT 4096.0f
 #define ONE_OVER_PI F(0.3183098861837907)
 
@@ -26,6 +27,36 @@ float sh_exp(float x) {
     total = total * rest + 1.0f;
     /* From 2**-126 to 2**127, so always a normal number. */
     return total * sh_from_bits((uint32_t)((int32_t)twos + 127) << 23);
+}
+
+float sh_log(float x) {
+    if (!(x >= LOG_LEAST)) {
+        return SH_NAN;
+    }
+    const uint32_t bits = sh_word_at(&x);
+    const float half_to_one = sh_from_bits((bits & 0x007FFFFFu) | 0x3F000000u);
+    const bool low = half_to_one < F(0.70710678);
+    const float share = low ? half_to_one + half_to_one : half_to_one;
+    const float whole = (float)((int32_t)(bits >> 23) - (low ? 127 : 126));
+    const float ratio = (share - 1.0f) / (share + 1.0f);
+    const float square = ratio * ratio;
+    float total = F(2.0 / 9) * square + F(2.0 / 7);
+    total = total * square + F(2.0 / 5);
+    total = total * square + F(2.0 / 3);
+    total = total * square + 2.0f;
+    return whole * F(0.693359375) + (whole * F(-2.12194440e-4) + ratio * total);
+}
+
+/* Abramowitz and Stegun, formula 7.1.26. */
+float sh_erf(float x) {
+    const float far = sh_abs(x) < 5.0f ? sh_abs(x) : 5.0f;
+    const float near = 1.0f / (1.0f + F(0.3275911) * far);
+    float total = F(1.061405429) * near + F(-1.453152027);
+    total = total * near + F(1.421413741);
+    total = total * near + F(-0.284496736);
+    total = total * near + F(0.254829592);
+    const float size = 1.0f - (near * total) * sh_exp(-(far * far));
+    return x < 0.0f ? -size : size;
 }
 
 float sh_sigmoid(float x) {

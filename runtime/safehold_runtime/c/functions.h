@@ -3,6 +3,8 @@
 #define SH_FUNCTIONS_H
 
 float sh_exp(float x);
+float sh_log(float x);
+float sh_erf(float x);
 float sh_sigmoid(float x);
 float sh_tanh(float x);
 float sh_sin(float x);

@@ -146,6 +146,10 @@ static float unary(uint32_t op, float a) {
         return sh_tanh(a);
     case SH_OP_SIGMOID:
         return sh_sigmoid(a);
+    case SH_OP_LOG:
+        return sh_log(a);
+    case SH_OP_ERF:
+        return sh_erf(a);
     default:
         return a;
     }
@@ -183,13 +187,17 @@ const float *sh_evaluate(const sh_graph *graph, float *values) {
     const sh_node *const last = nodes + graph->node_count - 1;
     const uint32_t *links = graph->links;
     const float *numbers = graph->numbers;
+    const float *weights = numbers;
     bool finite = sh_all_finite(values, nodes->width);
     for (const sh_node *node = nodes + 1; finite && node <= last; node++) {
         float *out = values + node->start;
-        if (node->op == SH_OP_DENSE) {
+        if (node->op == SH_OP_DENSE || node->op == SH_DENSE_AGAIN) {
             const sh_node *x = nodes + *links++;
-            finite = dense(numbers, values + x->start, x->width, out, node->width) == 0.0f;
-            numbers += (size_t)node->width * (x->width + 1);
+            if (node->op == SH_OP_DENSE) {
+                weights = numbers;
+                numbers += (size_t)node->width * (x->width + 1);
+            }
+            finite = dense(weights, values + x->start, x->width, out, node->width) == 0.0f;
         } else if (node->op == SH_OP_RELU) {
             relu(values + nodes[*links++].start, out, node->width);
         } else if (node->op == SH_OP_CONSTANT) {
@@ -212,6 +220,7 @@ typedef struct {
     sh_words links;
     uint64_t numbers;
     uint64_t values_read;
+    uint64_t rows, columns; /* of the last weights */
 } shares;
 
 static const uint32_t *take_links(shares *left, uint32_t count) {
@@ -262,22 +271,53 @@ static bool node_fits(const sh_node *nodes, uint32_t index, shares *left) {
     case SH_OP_GATHER:
         return positions_fit(left, node->width, laid_out);
     case SH_OP_DENSE:
+        left->rows = node->width;
+        left->columns = laid_out;
         return node->operands == 1 && take_numbers(left, node->width * (laid_out + 1));
+    case SH_DENSE_AGAIN:
+        return node->operands == 1 && node->width == left->rows && laid_out == left->columns;
     case SH_OP_WHERE:
         return same_widths && node->operands == 3;
     default:
-        return same_widths && node->op <= SH_OP_CAST &&
+        return same_widths && node->op <= SH_OP_ERF &&
                node->operands == (node->op < SH_OP_WHERE ? 2u : 1u);
     }
 }
 
-/* Returns how many values the nodes have. */
+static bool overlap(const sh_node *a, const sh_node *b) {
+    return a->start < b->start + b->width && b->start < a->start + a->width;
+}
+
+/* Whether no node lies on the input, or on a value that is still to be read. */
+static bool keeps_operands(const sh_graph *graph) {
+    const sh_node *nodes = graph->nodes;
+    const uint32_t *links = graph->links;
+    uint32_t spans = 0;
+    bool apart = nodes->start == 0;
+    for (uint32_t i = 1; apart && i < graph->node_count; i++) {
+        apart = nodes[i].start <= SH_MAX_VALUES - nodes[i].width && !overlap(nodes, nodes + i);
+        for (uint32_t j = 0; apart && j < nodes[i].operands; j++) {
+            spans += i - links[j];
+            apart = spans <= SH_MAX_SPANS;
+            for (uint32_t later = links[j] + 1; apart && later <= i; later++) {
+                apart = !overlap(nodes + links[j], nodes + later);
+            }
+        }
+        links += nodes[i].operands + (nodes[i].op == SH_OP_GATHER ? nodes[i].width : 0);
+    }
+    return apart;
+}
+
+/* Returns how many values' room the nodes take. */
 static uint32_t check_nodes(sh_reader *reader, const sh_graph *graph, shares left) {
     uint64_t values = 0;
+    uint32_t room = 0;
     bool in_place = true;
     for (uint32_t i = 0; i < graph->node_count; i++) {
         in_place = in_place && graph->nodes[i].start == values;
         values += graph->nodes[i].width;
+        const uint32_t end = graph->nodes[i].start + graph->nodes[i].width;
+        room = end > room ? end : room;
     }
     sh_require(reader, values <= SH_MAX_VALUES, SH_REFUSAL_TOO_LARGE);
     for (uint32_t i = 0; i < graph->node_count && sh_ok(reader); i++) {
@@ -286,8 +326,8 @@ static uint32_t check_nodes(sh_reader *reader, const sh_graph *graph, shares lef
     const bool all_used = left.links.count == 0 && left.numbers == 0;
     sh_require(reader, graph->node_count > 0 && all_used, SH_REFUSAL_BAD_GRAPH);
     sh_require(reader, left.values_read <= SH_MAX_OPERAND_VALUES, SH_REFUSAL_TOO_LARGE);
-    sh_require(reader, in_place, SH_REFUSAL_BAD_GRAPH);
-    return (uint32_t)values;
+    sh_require(reader, in_place || (sh_ok(reader) && keeps_operands(graph)), SH_REFUSAL_BAD_GRAPH);
+    return room;
 }
 
 static void check_known_answers(sh_reader *reader, const sh_graph *graph, uint32_t inputs) {
@@ -315,7 +355,7 @@ sh_graph sh_read_graph(sh_reader *reader, uint32_t inputs, uint32_t outputs) {
                       numbers.items + numbers.count,
                       table.count / NODE_WORDS,
                       0};
-    const uint32_t values = check_nodes(reader, &graph, (shares){links, numbers.count, 0});
+    const uint32_t values = check_nodes(reader, &graph, (shares){links, numbers.count, 0, 0, 0});
     if (sh_ok(reader)) {
         graph.outputs = graph.nodes[graph.node_count - 1].width;
         const bool outputs_fit = outputs == SH_ANY_COUNT || outputs == graph.outputs;

@@ -87,6 +87,8 @@ typedef struct {
     uint32_t measured;      /* likewise */
     uint32_t setpoints;
     uint32_t actions; /* none unless there is a policy */
+    uint32_t carried; /* the policy's memory, and then its action */
+    sh_words senses;  /* the positions of the channels that it reads */
     bool delayed;
     bool tests_command;
     bool states_bars;

@@ -13,7 +13,7 @@ static bool is_aligned(const void *place, uintptr_t bytes) { return (uintptr_t)p
 
 static bool fits(const sh_plan *plan, const sh_reader *reader, uint32_t bundle_size,
                  const sh_memory *memory) {
-    const uint32_t words = plan->measured + 2 * plan->commands + plan->setpoints + plan->actions +
+    const uint32_t words = plan->measured + 2 * plan->commands + plan->setpoints + plan->carried +
                            plan->shield.remembered + plan->watched + plan->classifier_count +
                            plan->window_values + sh_sectors(bundle_size);
     const uint32_t state = plan->loop_count * SH_LOOP_BYTES + plan->wheel_count * SH_WHEEL_BYTES +
@@ -37,7 +37,7 @@ static void lay_out(sh_loaded *loaded, const sh_memory *memory) {
     loaded->last_commands = loaded->last_measured + plan->measured;
     loaded->last_setpoint = loaded->last_commands + plan->commands;
     loaded->last_action = loaded->last_setpoint + plan->setpoints;
-    loaded->network_commands = loaded->last_action + plan->actions;
+    loaded->network_commands = loaded->last_action + plan->carried;
     loaded->remembered = loaded->network_commands + plan->commands;
     loaded->watched = loaded->remembered + plan->shield.remembered;
     monitoring->samples = loaded->watched + plan->watched;

@@ -31,17 +31,18 @@ static bool act(const sh_plan *plan, sh_shielding *state, sh_shield_room room, c
         return true;
     }
     if (!continues) {
-        sh_fill(room.action, 0.0f, plan->actions);
+        sh_fill(room.action, 0.0f, plan->carried);
     }
     float *next = sh_copy(room.values, tick->states.items, tick->states.count);
-    sh_copy(put_known_speeds(next, tick->wheel_speeds), room.action, plan->actions);
+    next = sh_copy(put_known_speeds(next, tick->wheel_speeds), room.action, plan->carried);
+    sh_pick(next, room.channels, plan->senses);
     const float *action = sh_evaluate(&plan->policy, room.values);
     state->held_for = action ? plan->shield.policy_every - 1 : 0;
     if (action == NULL) {
-        sh_fill(room.action, 0.0f, plan->actions);
+        sh_fill(room.action, 0.0f, plan->carried);
         return false;
     }
-    sh_copy(room.action, action, plan->actions);
+    sh_copy(room.action, action, plan->carried);
     return true;
 }
 
@@ -67,7 +68,7 @@ uint32_t sh_assess(const sh_plan *plan, sh_shielding *state, sh_shield_room room
     }
     *next++ = continues ? 1.0f : 0.0f;
     if (drives) {
-        next = sh_copy(next, room.action + plan->actions - plan->commands, plan->commands);
+        next = sh_copy(next, room.action + plan->carried - plan->commands, plan->commands);
         *next = acted ? 1.0f : 0.0f;
     }
     for (uint32_t i = 0; i < shield->graph.inputs; i++) {

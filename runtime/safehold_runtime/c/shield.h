@@ -16,7 +16,8 @@ typedef struct {
 /* In the caller's memory. */
 typedef struct {
     float *memory;
-    float *action;
+    float *action; /* after the policy's memory */
+    const float *channels;
     float *values; /* scratch */
 } sh_shield_room;
 

@@ -6,56 +6,37 @@ only of the points at which every operation is within its range.
 """
 
 import math
-from typing import NamedTuple
-
-import numpy as np
 
 from safehold_offline.check.engine.curves import curve
 from safehold_offline.check.engine.program import HEAVISIDE, INPUT, LINEAR, PRODUCT, RELU, Program
-from safehold_offline.model.compiled import inlined, kernel, subroutine
-from safehold_offline.model.obligation import Flags, Indices, Reals
+from safehold_offline.check.engine.wide import tighten
+from safehold_offline.check.engine.workspace import (
+    CENTRE,
+    RANGE_MIDDLE,
+    RANGE_RADIUS,
+    REMAINDER,
+    SIZE,
+    TINY,
+    WideWorkspace,
+    Workspace,
+    lanes,
+    narrow,
+)
+from safehold_offline.model.compiled import by_class, kernel, subroutine
+from safehold_offline.model.obligation import Reals
 
-LANES = 32
-TINY = 1e-100
-
-# A sum weighs the rows of `form` as they are, and those of `spread` by magnitude.
-CENTRE, RANGE_MIDDLE = -2, -1  # of `form`, after a coefficient for each input
-REMAINDER, RANGE_RADIUS, SIZE = range(3)
-
-
-class Workspace(NamedTuple):
-    """The first index is the operation and the last is the lane."""
-
-    lower: Reals
-    upper: Reals
-    # A result is at most offset_above + the sum of slope_above * operand. A LINEAR operation's
-    # slopes are its weights, and the others' are here, by operand.
-    slope_above: Reals
-    slope_below: Reals  # of a RELU, any slope between its own two is valid
-    offset_above: Reals
-    offset_below: Reals
-    usual_slope: Reals  # the one that `forward` chose below a RELU
-    terms: Reals
-    weight: Reals  # the sum to bound in `backward`
-    form: Reals
-    spread: Reals
-    bound: Reals  # by lane, the result of `backward`
-    defined: Indices  # by lane, how many leading operations are certainly defined
-    empty: Flags  # by lane: no point is within all the ranges
-    refine: bool  # the bounds before each unstable RELU, by backward passes
-
-
-def make_workspace(program: Program, refine: bool = False) -> Workspace:
-    shapes = (), (), (2,), (2,), (), (), (), (), (), (program.inputs + 2,), (3,)
-    tables = (np.zeros((len(program.opcode), *shape, LANES)) for shape in shapes)
-    by_lane = (np.zeros(LANES, kind) for kind in (np.float64, np.int32, np.bool_))
-    return Workspace._make((*tables, *by_lane, refine))
+_after = by_class(
+    {
+        Workspace: lambda work, program, i: None,
+        WideWorkspace: lambda work, program, i: tighten(work, program, i),
+    }
+)
 
 
 @kernel
 def forward(program: Program, work: Workspace) -> None:
     """Relax every operation, and give it an affine form and a range. The inputs' must be finite."""
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         work.defined[lane], work.empty[lane] = len(program.opcode), False
     form, spread = work.form.reshape(len(work.form), -1), work.spread.reshape(len(work.form), -1)
     for i, opcode in enumerate(program.opcode):
@@ -78,6 +59,7 @@ def forward(program: Program, work: Workspace) -> None:
             for n, x in enumerate(operands):
                 _add_form(work, i, x, work.slope_above[i, n])
         _conclude(program, work, i)
+        _after(work, program, i)
 
 
 @kernel
@@ -88,34 +70,34 @@ def backward(program: Program, work: Workspace, top: int) -> None:
     `slack * |weight| * size` each. Afterwards `weight` holds what each line was multiplied by.
     """
     weight, bound = work.weight, work.bound
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         bound[lane] = TINY
     for i in range(top, -1, -1):
         used = False
-        for lane in range(LANES):
+        for lane in range(lanes(work)):
             used |= weight[i, lane] != 0
         if not used:
             continue
-        for lane in range(LANES):
+        for lane in range(lanes(work)):
             w = weight[i, lane]
             bound[lane] += w * (work.offset_above[i, lane] if w > 0 else work.offset_below[i, lane])
         for n, term in enumerate(range(program.first[i], program.first[i + 1])):
             x, slope = program.operand[term], program.weight[term]
             if program.opcode[i] == LINEAR:
-                for lane in range(LANES):
+                for lane in range(lanes(work)):
                     weight[x, lane] += slope * weight[i, lane]
             else:
-                for lane in range(LANES):
+                for lane in range(lanes(work)):
                     above, below = work.slope_above[i, n, lane], work.slope_below[i, n, lane]
                     weight[x, lane] += weight[i, lane] * (above if weight[i, lane] > 0 else below)
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         bound[lane] = bound[lane] if math.isfinite(bound[lane]) else math.inf
 
 
 @subroutine
 def clear_weights(work: Workspace, top: int) -> None:
     for i in range(top + 1):
-        for lane in range(LANES):
+        for lane in range(lanes(work)):
             work.weight[i, lane] = 0.0
 
 
@@ -123,15 +105,9 @@ def clear_weights(work: Workspace, top: int) -> None:
 def bound_one(program: Program, work: Workspace, i: int, sign: float) -> None:
     """The backward pass for `sign * result` alone."""
     clear_weights(work, max(i, program.inputs - 1))
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         work.weight[i, lane] = sign
     backward(program, work, i)
-
-
-@inlined
-def narrow(work: Workspace, i: int, lane: int, low: float, high: float) -> None:
-    work.lower[i, lane] = low if low > work.lower[i, lane] else work.lower[i, lane]
-    work.upper[i, lane] = high if high < work.upper[i, lane] else work.upper[i, lane]
 
 
 @subroutine
@@ -158,28 +134,29 @@ def _add_terms(program: Program, rows: Reals, i: int, signed: bool) -> None:
 @subroutine
 def _add_form(work: Workspace, i: int, x: int, slope: Reals) -> None:
     for k in range(work.form.shape[1] - 1):
-        for lane in range(LANES):
+        for lane in range(lanes(work)):
             work.form[i, k, lane] += slope[lane] * work.form[x, k, lane]
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         work.spread[i, REMAINDER, lane] += abs(slope[lane]) * work.spread[x, REMAINDER, lane]
 
 
 @subroutine
 def _relax_input(program: Program, work: Workspace, i: int) -> None:
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         low, high = work.lower[i, lane], work.upper[i, lane]
         work.terms[i, lane] = abs(low) + abs(high)
         pad = program.slack * work.terms[i, lane] + TINY
         work.offset_below[i, lane], work.offset_above[i, lane] = low - pad, high + pad
-        # Its width is in its coefficient, and only the padding is left over.
-        work.form[i, i, lane], work.spread[i, REMAINDER, lane] = (high - low) / 2, pad
+        if i < work.form.shape[1] - 2:
+            # Its width is in its coefficient, and only the padding is left over.
+            work.form[i, i, lane], work.spread[i, REMAINDER, lane] = (high - low) / 2, pad
 
 
 @subroutine
 def _relax_linear(program: Program, work: Workspace, i: int) -> None:
     bias, absolute = program.bias[i], program.absolute[i]
     rate = program.relative[i] + 2 * program.slack
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         work.terms[i, lane] = work.spread[i, SIZE, lane] + abs(bias)
         error = rate * work.terms[i, lane] + 2 * TINY + absolute * (1 + program.slack)
         work.offset_below[i, lane], work.offset_above[i, lane] = bias - error, bias + error
@@ -193,7 +170,7 @@ def _relax_relu(program: Program, work: Workspace, i: int, x: int) -> None:
     if work.refine:
         _refine(program, work, x)
     left = program.bias[i]
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         low, high = work.lower[x, lane], work.upper[x, lane]
         at_low, at_high = max(low, left * low), max(high, left * high)
         unstable = low < 0 < high
@@ -209,7 +186,7 @@ def _relax_relu(program: Program, work: Workspace, i: int, x: int) -> None:
 
 @subroutine
 def _relax_product(program: Program, work: Workspace, i: int, x: int, y: int) -> None:
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         xl, xu = work.lower[x, lane], work.upper[x, lane]
         yl, yu = work.lower[y, lane], work.upper[y, lane]
         mx, my = (xl + xu) / 2, (yl + yu) / 2
@@ -225,7 +202,7 @@ def _relax_product(program: Program, work: Workspace, i: int, x: int, y: int) ->
 
 @subroutine
 def _relax_heaviside(program: Program, work: Workspace, i: int, x: int) -> None:
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         low = 1.0 if work.lower[x, lane] > 0 or work.lower[i, lane] > 0 else 0.0
         high = 0.0 if work.upper[x, lane] < 0 or work.upper[i, lane] < 1 else 1.0
         work.terms[i, lane] = 1.0  # and its slopes stay 0
@@ -236,7 +213,7 @@ def _relax_heaviside(program: Program, work: Workspace, i: int, x: int) -> None:
 
 @subroutine
 def _relax_curve(program: Program, work: Workspace, i: int, x: int) -> None:
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         low, high = work.lower[x, lane], work.upper[x, lane]
         at_low, at_high, least, greatest, concave, convex = curve(program.opcode[i], low, high)
         width = high - low
@@ -257,28 +234,28 @@ def _relax_curve(program: Program, work: Workspace, i: int, x: int) -> None:
 @subroutine
 def _conclude(program: Program, work: Workspace, i: int) -> None:
     """Add the offsets to the operation's form, narrow its range by that form, and judge it."""
-    form, spread = work.form, work.spread
-    for lane in range(LANES):
+    form, spread, coefficients = work.form, work.spread, work.form.shape[1] - 2
+    for lane in range(lanes(work)):
         below, above = work.offset_below[i, lane], work.offset_above[i, lane]
         form[i, CENTRE, lane] += (below + above) / 2
-        spread[i, REMAINDER, lane] += (above - below) / 2 if i >= program.inputs else 0.0
+        spread[i, REMAINDER, lane] += (above - below) / 2 if i >= coefficients else 0.0
         spread[i, SIZE, lane] = spread[i, REMAINDER, lane]
-    for k in range(program.inputs):
-        for lane in range(LANES):
+    for k in range(coefficients):
+        for lane in range(lanes(work)):
             spread[i, SIZE, lane] += abs(form[i, k, lane])
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         centre, reach = form[i, CENTRE, lane], spread[i, SIZE, lane]
         spread[i, SIZE, lane] = reach + abs(centre)
         reach += program.slack * spread[i, SIZE, lane]
         narrow(work, i, lane, centre - reach, centre + reach)
     trouble, limit = False, program.limit[i]
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         low, high = work.lower[i, lane], work.upper[i, lane]
         form[i, RANGE_MIDDLE, lane] = (low + high) / 2
         spread[i, RANGE_RADIUS, lane] = (high - low) / 2
         # Written so that NaN is trouble too.
         trouble |= not (low <= high) & (work.terms[i, lane] + spread[i, SIZE, lane] < limit)
-    for lane in range(LANES if trouble else 0):
+    for lane in range(lanes(work) if trouble else 0):
         if not work.terms[i, lane] + spread[i, SIZE, lane] < limit:
             work.defined[lane] = min(work.defined[lane], i)
             # Other lanes may bound this operation, and a zero weight must not meet NaN in this one.
@@ -292,12 +269,12 @@ def _conclude(program: Program, work: Workspace, i: int) -> None:
 def _refine(program: Program, work: Workspace, x: int) -> None:
     for sign in (1.0, -1.0):
         unstable = False
-        for lane in range(LANES):
+        for lane in range(lanes(work)):
             unstable |= work.lower[x, lane] < 0 < work.upper[x, lane] and not work.empty[lane]
         if not unstable:
             return
         bound_one(program, work, x, sign)
-        for lane in range(LANES):
+        for lane in range(lanes(work)):
             # A lane's result must not depend on which boxes happen to be in the other lanes.
             if x < work.defined[lane] and work.lower[x, lane] < 0 < work.upper[x, lane]:
                 bound = work.bound[lane] + program.slack * work.spread[x, SIZE, lane]

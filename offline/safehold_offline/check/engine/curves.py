@@ -5,11 +5,14 @@ Results may be a few units in the last place off, as libm's are. The engine's sl
 
 import math
 
-from safehold_offline.check.engine.program import EXP, RECIPROCAL, SIN, SQRT, SQUARE
+from safehold_offline.check.engine.program import ERF, EXP, LOG, RECIPROCAL, SIN, SQRT, SQUARE
 from safehold_offline.model.compiled import subroutine
 
 _TANH_PEAK = 0.7699  # above the greatest |tanh''|, which is 4 / 27**0.5
 _TANH_AT_PEAK = 3**-0.5
+_ERF_PEAK = 0.9679  # above the greatest |erf''|, which is (8 / (pi e))**0.5
+_ERF_PEAK_AT = 0.5**0.5
+_ERF_FACTOR = -4 / math.pi**0.5
 
 
 @subroutine
@@ -39,6 +42,18 @@ def curve(opcode: int, low: float, high: float) -> tuple[float, ...]:
         least = -1.0 if _may_pass(low, high, -0.25) else min(left, right)
         greatest = 1.0 if _may_pass(low, high, 0.25) else max(left, right)
         return left, right, least, greatest, -greatest, -least
+    if opcode == LOG:
+        if not low > 0:
+            return 0.0, 0.0, -math.inf, math.inf, 0.0, 0.0
+        left, right = math.log(low), math.log(high)
+        return left, right, left, right, -1 / (low * low), 0.0
+    if opcode == ERF:
+        left, right = math.erf(low), math.erf(high)
+        at_left = _ERF_FACTOR * (low * math.exp(-low * low))
+        at_right = _ERF_FACTOR * (high * math.exp(-high * high))
+        least = -_ERF_PEAK if low <= _ERF_PEAK_AT <= high else min(at_left, at_right)
+        greatest = _ERF_PEAK if low <= -_ERF_PEAK_AT <= high else max(at_left, at_right)
+        return left, right, left, right, least - 1e-13, greatest + 1e-13
     left, right = math.tanh(low), math.tanh(high)
     # tanh'' is 2t^3 - 2t at t = tanh(x). Near |t| = 1 that cancels, so its error is absolute.
     at_left, at_right = 2 * left * (left * left - 1), 2 * right * (right * right - 1)

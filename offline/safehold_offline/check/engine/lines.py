@@ -8,15 +8,10 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from safehold_offline.check.engine.bounds import (
-    LANES,
-    Workspace,
-    bound_one,
-    forward,
-    make_workspace,
-)
+from safehold_offline.check.engine.bounds import bound_one, forward
 from safehold_offline.check.engine.program import RELU, Program, lower_graph
 from safehold_offline.check.engine.splits import reference
+from safehold_offline.check.engine.workspace import LANES, Workspace, make_workspace
 from safehold_offline.model.compiled import kernel, subroutine
 from safehold_offline.model.obligation import Indices, Reals
 from safehold_runtime.graph import Graph

@@ -5,22 +5,27 @@ All float32 rounding ends up in LINEAR operations, as an error that may take any
 """
 
 import math
+from array import array
 from collections.abc import Sequence
 from functools import singledispatch
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from safehold_offline.model.obligation import Indices, Reals
 from safehold_runtime import functions
 from safehold_runtime.graph import Graph, Node, Op
 
-INPUT, LINEAR, RELU, PRODUCT, HEAVISIDE, SQUARE, RECIPROCAL, SQRT, EXP, SIN, TANH = range(11)
+OPCODES = 13
+INPUT, LINEAR, RELU, PRODUCT, HEAVISIDE = range(5)
+SQUARE, RECIPROCAL, SQRT, EXP, SIN, TANH, LOG, ERF = range(5, OPCODES)
 
 UNDERFLOW = 2.0**-149
 _FLOAT32_LIMIT = 1.7e38  # half the greatest float32, which leaves room for the rounding itself
 _EXP_LIMIT = math.exp(functions.EXP_LIMIT - 0.5)
+_LOG_LIMIT = -2 * math.log(2 * functions.LOG_LEAST)  # for a result's terms and its size together
 
 
 def rounding_error(roundings: int) -> float:
@@ -58,23 +63,21 @@ class Program(NamedTuple):
 
 def lower_graph(graph: Graph) -> Program:
     out = Lowering()
-    values = [[out.add(Operation(INPUT)) for _ in range(graph.inputs)]]
-    for node in graph.nodes[1:]:
-        values.append(lower_node(node, [values[operand] for operand in node.operands], out))
+    values = out.lower(graph, [out.add(Operation(INPUT)) for _ in range(graph.inputs)])
     return program_of(out, list(chain(*values)))
 
 
 def program_of(out: "Lowering", of_value: list[int]) -> Program:
     opcode, operands, weights, *numbers = zip(*out.operations, strict=True)
     bias, relative, absolute, limit = np.array(numbers, np.float64)
-    operand, sizes = np.fromiter(chain(*operands), np.int32), list(map(len, operands))
+    operand, sizes = _joined(operands, "i"), list(map(len, operands))
     # No sum in the engine has more terms than this. Each addition errs by 2**-53 at most, so the
     # slack is eight times what sums need. The constant covers single operations and libm.
     longest_sum = len(opcode) + max(sizes) + np.bincount(operand, minlength=1).max() + 256
     return Program(
         np.array(opcode, np.int32),
         operand,
-        np.fromiter(chain(*weights), np.float64),
+        _joined(weights, "d"),
         *(bias, relative, absolute, limit),
         first=np.cumsum([0, *sizes], dtype=np.int32),
         floor=np.where(out.never_negative, 0.0, -np.inf),
@@ -82,6 +85,13 @@ def program_of(out: "Lowering", of_value: list[int]) -> Program:
         inputs=opcode.count(INPUT),
         slack=float(longest_sum * 2.0**-50),
     )
+
+
+def _joined(parts: Sequence[Sequence[Any]], kind: Literal["i", "d"]) -> NDArray[Any]:
+    whole: array[Any] = array(kind)
+    for part in parts:
+        whole.extend(part)
+    return np.frombuffer(whole, kind)
 
 
 @singledispatch
@@ -92,10 +102,10 @@ def lower_node(node: Node, operands: list[list[int]], out: "Lowering") -> list[i
         out.constants |= numbers
         return list(numbers)
     if node.op is Op.GATHER:
-        laid_out = list(chain(*operands))
-        return [laid_out[position] for position in node.data]
+        laid_out = list(chain(*operands)) if operands[1:] else operands[0]
+        return [laid_out[position] for position in node.data.tolist()]
     if node.op is Op.DENSE:
-        x = np.array(operands[0])
+        x = np.array(operands[0], np.int32)
         return [out.dense_row(x, row, node.exact) for row in node.data]
     return [out.element(node.op, node.exact, *one) for one in zip(*operands, strict=True)]
 
@@ -105,6 +115,13 @@ class Lowering:
         self.operations: list[Operation] = []
         self.never_negative: list[bool] = []
         self.constants: dict[int, float] = {}
+
+    def lower(self, graph: Graph, inputs: list[int]) -> list[list[int]]:
+        """The operations that are each node's elements."""
+        values = [inputs]
+        for node in graph.nodes[1:]:
+            values.append(lower_node(node, [values[operand] for operand in node.operands], self))
+        return values
 
     def add(self, new: Operation) -> int:
         self.operations.append(new)
@@ -122,7 +139,11 @@ class Lowering:
         return len(self.operations) - 1
 
     def linear(
-        self, operands: list[int], weights: list[float], bias: float = 0.0, roundings: int = 0
+        self,
+        operands: Sequence[int],
+        weights: Sequence[float],
+        bias: float = 0.0,
+        roundings: int = 0,
     ) -> int:
         """A sum in which no term is rounded to float32 more than `roundings` times."""
         errors = rounding_error(roundings), roundings * UNDERFLOW, _FLOAT32_LIMIT
@@ -133,9 +154,11 @@ class Lowering:
 
     def dense_row(self, x: Indices, row: Reals, exact: bool) -> int:
         # A zero weight times a finite number adds nothing, and rounds nothing.
-        used = np.flatnonzero(row[:-1])
+        (used,) = row[:-1].nonzero()
         roundings = 0 if exact else int(np.count_nonzero(row))
-        return self.linear(x[used].tolist(), row[used].tolist(), float(row[-1]), roundings)
+        # Lists of Python's numbers would take five times the memory.
+        terms = array("i", x[used].tobytes()), array("d", row[used].astype(np.float64).tobytes())
+        return self.linear(*terms, float(row[-1]), roundings)
 
     def element(self, op: Op, exact: bool, a: int, b: int = -1, c: int = -1) -> int:
         once = int(not exact)
@@ -179,6 +202,12 @@ class Lowering:
                 return self._approximated(self.unary(SIN, angle), exact)
             case Op.TANH:
                 return self._approximated(self.unary(TANH, a), exact)
+            case Op.LOG:
+                errors = functions.LOG_RELATIVE_ERROR, functions.ABSOLUTE_ERROR, _LOG_LIMIT
+                x = self.unary(LOG, a)
+                return x if exact else self.add(Operation(LINEAR, [x], [1.0], 0.0, *errors))
+            case Op.ERF:
+                return self._approximated(self.unary(ERF, a), exact)
             case Op.SIGMOID:
                 half = self.unary(TANH, self.linear([a], [0.5]))
                 error = 0.0 if exact else functions.ABSOLUTE_ERROR

@@ -27,6 +27,7 @@ import numpy as np
 from safehold_offline.check.engine.lines import output_ranges
 from safehold_offline.check.engine.program import (
     LINEAR,
+    SQUARE,
     UNDERFLOW,
     Lowering,
     Operation,
@@ -34,6 +35,7 @@ from safehold_offline.check.engine.program import (
     rounding_error,
 )
 from safehold_offline.model.builder import Builder, Value
+from safehold_offline.model.network import Bilinear, Mean
 from safehold_offline.model.obligation import Reals
 from safehold_runtime.graph import Graph, Node, Op
 
@@ -44,7 +46,7 @@ _ROUNDINGS = {Op.ADD: 1, Op.SUB: 1, Op.MUL: 2, Op.DIV: 2}
 _SQRT_RELATIVE, _SQRT_ABSOLUTE = 2.0**-20, 2.0**-63
 # The optimiser puts its own GELU and HardSwish in place of their formulas, even if the file's
 # constants are off by 1e-5 of themselves. A formula is known by an operation and a factor in it.
-_FORMULAS = {Op.TANH: 0.044715, Op.MIN: 1 / 6}
+_FORMULAS = {Op.TANH: 0.044715, Op.ERF: 0.5**0.5, Op.MIN: 1 / 6}
 _FORMULA_RELATIVE = 2.0**-16
 
 
@@ -55,6 +57,7 @@ class Loose(Node):
     relative: float = 0.0
     absolute: float = 0.0
     operand_limit: float = math.inf  # it is undefined if 1, or any operand, may reach this
+    of_deviation: bool = False  # it squares a value less a mean. See `_with_cancellation`
 
 
 @lower_node.register(Loose)
@@ -69,7 +72,19 @@ def _lower_loose(node: Loose, operands: list[list[int]], out: Lowering) -> list[
         relative = plain.relative + node.relative * (1 + plain.relative)
         absolute = plain.absolute + node.absolute
         out.operations[i] = plain._replace(relative=relative, absolute=absolute)
+    if node.of_deviation and not node.exact:
+        means = (out.operations[x].operands[1] for x in operands[0])
+        return [_cancelled(out, *pair, node.relative) for pair in zip(results, means, strict=True)]
     return results
+
+
+def _cancelled(out: Lowering, square: int, mean: int, relative: float) -> int:
+    """The square, give or take `relative` times that of the mean."""
+    # A small weight with a large error is all error. Its centre is covered by the factor of 2.
+    terms = [out.unary(SQUARE, mean, limit=_REACH)], [relative * 2.0**-19]
+    error = out.add(Operation(LINEAR, *terms, relative=2.0**20))
+    out.never_negative[error] = False
+    return out.linear([square, error], [1.0, 1.0])
 
 
 def loosened(graph: Graph) -> Graph:
@@ -83,10 +98,33 @@ def loosened(graph: Graph) -> Graph:
         if isinstance(node := nodes[index], Loose):
             if node.op is Op.DENSE or chains.may_follow[index]:
                 node = replace(node, operand_limit=_REACH / gain)
+            if isinstance(graph.nodes[index], Bilinear):
+                node = replace(node, operand_limit=min(node.operand_limit, _REACH / 2**12))
             if formula and node.op in (Op.ADD, Op.MUL):
                 node = replace(node, relative=node.relative + _FORMULA_RELATIVE)
             nodes[index] = node
-    return Graph(tuple(nodes))
+    return Graph(tuple(_with_cancellation(nodes, graph, index) for index in range(len(nodes))))
+
+
+def _with_cancellation(nodes: list[Node], graph: Graph, index: int) -> Node:
+    """Room for a variance that is taken as the mean square less the mean's square, in one pass.
+
+    For n terms, that errs by under 4 gamma(n + 2) times the mean square, which is the variance
+    plus the mean's square. So each deviation's square gets that share of itself and of the latter.
+    """
+    node = nodes[index]
+    if not (isinstance(node, Loose) and node.op is Op.MUL and len(set(node.operands)) == 1):
+        return node
+    deviation = graph.nodes[node.operands[0]]
+    if deviation.op is not Op.SUB:
+        return node
+    mean = graph.nodes[deviation.operands[1]]
+    if mean.op is Op.GATHER and len(mean.operands) == 1:
+        mean = graph.nodes[mean.operands[0]]
+    if not isinstance(mean, Mean):
+        return node
+    relative = node.relative + 4 * rounding_error(node.width // mean.width + 2)
+    return replace(node, relative=relative, of_deviation=True)
 
 
 def _with_roundings(node: Node, more: int) -> Node:

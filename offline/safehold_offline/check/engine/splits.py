@@ -1,21 +1,23 @@
 """Checks a split proof: the leaves cover the box, and none of them holds a violation."""
 
 import math
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from safehold_offline.check.engine import bounds
-from safehold_offline.check.engine.bounds import LANES, SIZE, Workspace, narrow
 from safehold_offline.check.engine.program import RELU, Program, lower_graph
 from safehold_offline.check.engine.tree import is_well_formed, leaves_of
+from safehold_offline.check.engine.workspace import SIZE, Workspace, lanes, make_workspace, narrow
 from safehold_offline.model.compiled import kernel, subroutine
 from safehold_offline.model.obligation import Indices, Obligation, Reals, SplitProof, Tree
 from safehold_offline.model.proof_file import decode_proof
 from safehold_offline.model.verdict import Damaged, Mismatched, NotShown, Proved
 
-_LEAVES_A_CALL = 8 * LANES  # Python gets to see Ctrl-C between calls
+_BATCHES_A_CALL = 8  # Python gets to see Ctrl-C between calls
+_MOST_SHOWN = 32  # inputs
 reference: list[Any] = []  # holds the reference checker while `by_reference` is in force
 
 
@@ -77,13 +79,13 @@ def check_forest(obligation: Obligation, lower: Reals, upper: Reals, proof: Spli
         raise Damaged(f"{what} gives a slope for a value that has none")
     leaves = leaves_of(proof.tree.parent, proof.tree.roots, what)
     first = np.append(0, np.cumsum(counts, dtype=np.int64))
-    work = bounds.make_workspace(program, proof.refine)
-    for start in range(0, len(leaves), _LEAVES_A_CALL):
-        batch = leaves[start : start + _LEAVES_A_CALL]
+    work = make_workspace(program, proof.refine, wide=proof.wide)
+    for start in range(0, len(leaves), size := _BATCHES_A_CALL * lanes(work)):
+        batch = leaves[start : start + size]
         entries = _Entries(first[start * goals :], is_slope, operation, weight)
         if (lane := _open_lane(program, problem, work, proof.tree, batch, entries)) >= 0:
             ranges = zip(work.lower[: program.inputs, lane], work.upper[:, lane], strict=False)
-            box = ", ".join(f"{low:.6g} to {high:.6g}" for low, high in ranges)
+            box = ", ".join(f"{low:.6g} to {high:.6g}" for low, high in islice(ranges, _MOST_SHOWN))
             raise NotShown(f"{obligation.name} is not shown to hold for inputs {box}")
 
 
@@ -93,9 +95,9 @@ def load_subdomains(
 ) -> None:
     """Set each lane's ranges to those of a node. Spare lanes repeat the last node."""
     for i in range(len(problem.floor)):
-        for lane in range(LANES):
+        for lane in range(lanes(work)):
             work.lower[i, lane], work.upper[i, lane] = problem.floor[i], problem.ceiling[i]
-    for lane in range(LANES):
+    for lane in range(lanes(work)):
         node = nodes[min(lane, len(nodes) - 1)]
         while node >= tree.roots:
             k, above = divmod(node - tree.roots, 2)
@@ -137,8 +139,8 @@ def _open_lane(
 ) -> int:
     """The lane that holds a leaf which its multipliers fail to close, or -1."""
     goals, top = len(problem.goal_first) - 1, len(program.opcode) - 1
-    for start in range(0, len(leaves), LANES):
-        nodes = leaves[start : start + LANES]
+    for start in range(0, len(leaves), lanes(work)):
+        nodes = leaves[start : start + lanes(work)]
         load_subdomains(program, problem, work, tree, nodes)
         bounds.forward(program, work)
         for goal in range(goals):

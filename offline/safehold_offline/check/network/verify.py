@@ -14,8 +14,7 @@ from safehold_offline.model.obligation import Obligation
 from safehold_offline.model.property import Arithmetic, Case, Constraint, Property
 from safehold_offline.model.verdict import Checked, Damaged, Proved, Rejected
 from safehold_offline.read.evidence import proof_file, subjects
-from safehold_offline.read.onnx import read_network
-from safehold_offline.read.vnnlib import read_vnnlib
+from safehold_offline.read.question import read_question
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import Graph
 
@@ -80,15 +79,15 @@ def proof_name(obligation: Obligation) -> str:
 
 
 def check_verify(evidence: Evidence) -> list[Checked]:
-    stated = evidence.settings.get("arithmetic", "")
-    name = f"{' meets '.join(evidence.subjects)} ({stated})"
+    stated, output = evidence.settings.get("arithmetic", ""), evidence.settings.get("output")
+    name = f"{' meets '.join(evidence.subjects)} ({stated}{f', output {output}' * bool(output)})"
     try:
         if stated not in _ARITHMETICS:
             raise Damaged("the evidence does not say whether the claim is in float32 or real")
+        how = {"real": stated == "real", "drop": evidence.settings.get("unread") == "dropped"}
         network_file, property_file = subjects(evidence, 2)
-        network = read_network(network_file)
-        claim = read_vnnlib(property_file, network.graph.inputs, network.graph.outputs)
-        for obligation in property_obligations(network, claim, _ARITHMETICS[stated]):
+        asked = read_question(network_file, property_file, output, **how)
+        for obligation in property_obligations(asked.network, asked.claim, _ARITHMETICS[stated]):
             check_stored_proof(obligation, proof_file(evidence, proof_name(obligation)))
     except Rejected as rejection:
         return [Checked(name, rejection)]

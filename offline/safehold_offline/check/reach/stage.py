@@ -8,11 +8,10 @@ import numpy as np
 
 from safehold_offline.check.engine.program import (
     INPUT,
-    TANH,
+    OPCODES,
     Lowering,
     Operation,
     Program,
-    lower_node,
     program_of,
 )
 from safehold_offline.model.obligation import Flags, Indices
@@ -20,7 +19,7 @@ from safehold_offline.model.verdict import TooLarge
 from safehold_runtime.graph import Graph, Op
 
 # The first operand, which is known to be the greater, or the lesser, of the other two.
-GREATER, LESSER = TANH + 1, TANH + 2
+GREATER, LESSER = OPCODES, OPCODES + 1
 _MAX_OPERATIONS = 500_000
 
 
@@ -47,12 +46,9 @@ class StageBuilder(Lowering):
         return [[self.add(Operation(INPUT)) for _ in range(count)] for count in counts]
 
     def embed(self, graph: Graph, *inputs: Sequence[int]) -> list[int]:
-        values = [list(chain(*inputs))]
-        if len(values[0]) != graph.inputs:
-            raise ValueError(f"the graph takes {graph.inputs} inputs, not {len(values[0])}")
-        for node in graph.nodes[1:]:
-            values.append(lower_node(node, [values[operand] for operand in node.operands], self))
-        return values[-1]
+        if len(given := list(chain(*inputs))) != graph.inputs:
+            raise ValueError(f"the graph takes {graph.inputs} inputs, not {len(given)}")
+        return self.lower(graph, given)[-1]
 
     def element(self, op: Op, exact: bool, a: int, b: int = -1, c: int = -1) -> int:
         if exact and (op, a, b, c) in self._made:

@@ -1,5 +1,6 @@
 """What each supported ONNX operator means, one float32 step for each step of its definition."""
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from importlib import import_module
@@ -7,7 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from safehold_offline.read.onnx_tensors import Array, Tensor, Tensors, fixed
+from safehold_offline.read.onnx_tensors import (
+    MAX_VALUES,
+    Array,
+    Tensor,
+    Tensors,
+    fixed,
+    require_small,
+)
 
 
 @dataclass(frozen=True)
@@ -46,13 +54,40 @@ class Call:
         return self.tensors.move(how, self.x)
 
 
+_GROUPS = [
+    "dense",
+    "arithmetic",
+    "shapes",
+    "activations",
+    "layers",
+    "choices",
+    "reductions",
+    "windows",
+    "recurrent",
+]
+_OF_SHAPES: dict[str, Callable[..., Any]] = {
+    "Equal": np.equal,
+    "Where": np.where,
+    "Neg": np.negative,
+}
 Operator = Callable[[Call], Tensor | list[Tensor]]
+
+
+def whole_numbers(name: str, call: Call) -> Array | None:
+    """The result, if the operator is only working out a shape."""
+    inputs = call.inputs
+    if name not in _OF_SHAPES or not all(
+        isinstance(x, np.ndarray) and x.dtype.kind in "bi" for x in inputs
+    ):
+        return None
+    require_small(math.prod(np.broadcast_shapes(*(x.shape for x in inputs))), MAX_VALUES, "values")
+    return np.asarray(_OF_SHAPES[name](*inputs))
 
 
 def operators(wanted: Collection[str]) -> dict[str, Operator]:
     """A table that has those of them that we support. No more groups are loaded than it takes."""
     found: dict[str, Operator] = {}
-    for group in ("dense", "arithmetic", "shapes", "layers"):
+    for group in _GROUPS:
         if not found.keys() >= set(wanted):
             found |= import_module(f"{__name__}.{group}").OPERATORS
     return found

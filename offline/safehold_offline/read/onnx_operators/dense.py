@@ -19,6 +19,13 @@ def _elementwise(op: Op, call: Call) -> Tensor:
 
 
 def _product(tensors: Tensors, a: Tensor, b: Tensor) -> Tensor:
+    stacked = any(not isinstance(x, Computed) and x.ndim > 2 for x in (a, b))
+    if stacked or (
+        isinstance(b, Computed) and (isinstance(a, Computed) or a.ndim < min(2, len(b.shape)))
+    ):
+        from safehold_offline.read.onnx_operators.reductions import matrix_product
+
+        return matrix_product(tensors, *(tensors.computed(tensors.plain(x)) for x in (a, b)))
     if not isinstance(b, Computed):
         if b.ndim == 1:
             return tensors.move(lambda x: x[..., 0], tensors.dense(a, b[None]))
@@ -53,6 +60,18 @@ OPERATORS: dict[str, Operator] = {
     "MatMul": lambda call: _product(call.tensors, *call.inputs),
     **{
         name: partial(_elementwise, Op[name.upper()])
-        for name in ("Abs", "Cos", "Exp", "Neg", "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh")
+        for name in [
+            "Abs",
+            "Cos",
+            "Erf",
+            "Exp",
+            "Log",
+            "Neg",
+            "Relu",
+            "Sigmoid",
+            "Sin",
+            "Sqrt",
+            "Tanh",
+        ]
     },
 }

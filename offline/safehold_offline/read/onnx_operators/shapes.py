@@ -38,9 +38,12 @@ def _cast(call: Call) -> Tensor:
     x, to = call.x, call.get("to")
     if not isinstance(x, Computed):
         return x.astype(helper.tensor_dtype_to_np_dtype(to))
-    if to == TensorProto.FLOAT:
+    if to in (TensorProto.FLOAT, TensorProto.DOUBLE):
         return Computed(x.places)
-    if x.label and to in (TensorProto.INT32, TensorProto.INT64):
+    if (x.label and to in (TensorProto.INT32, TensorProto.INT64)) or (x.label, to) == (
+        2,
+        TensorProto.BOOL,
+    ):
         return x
     raise ValueError(f"it casts to {TensorProto.DataType.Name(to)}, and only float32 is supported")
 
@@ -79,15 +82,28 @@ def _expand(call: Call) -> Tensor:
     return call.move(lambda x: np.broadcast_to(x, shape))
 
 
+def _tile(call: Call) -> Tensor:
+    repeats = call.whole("repeats", position=1)
+    require_small(math.prod(call.x.shape) * math.prod(repeats), MAX_WEIGHTS, "weights")
+    return call.move(lambda x: np.tile(x, repeats))
+
+
 def _concat(call: Call) -> Tensor:
     require_small(sum(math.prod(x.shape) for x in call.inputs), MAX_WEIGHTS, "weights")
     return call.tensors.move(lambda *xs: np.concatenate(xs, call.get("axis", 1)), *call.inputs)
 
 
 def _gather(call: Call) -> Tensor:
-    indices, axis = call.get("indices", position=1), call.get("axis", 0)
+    indices, axis = call.inputs[1], range(len(call.x.shape))[call.get("axis", 0)]
     each = math.prod(call.x.shape) // max(call.x.shape[axis], 1)
-    require_small(each * indices.size, MAX_WEIGHTS, "weights")
+    require_small(each * math.prod(indices.shape), MAX_WEIGHTS, "weights")
+    if isinstance(indices, Computed):
+        from safehold_offline.read.onnx_operators.choices import chosen
+
+        options = np.moveaxis(call.tensors.computed(call.tensors.plain(call.x)).places, axis, 0)
+        options = np.expand_dims(options, tuple(range(axis + 1, axis + 1 + len(indices.shape))))
+        index = indices.places.reshape(indices.shape + (1,) * (len(call.x.shape) - 1 - axis))
+        return chosen(call.tensors, Computed(options), Computed(index, indices.label))
     return call.move(lambda x: np.take(x, indices, axis))
 
 
@@ -124,6 +140,7 @@ OPERATORS: dict[str, Operator] = {
     "Slice": _slice,
     "Split": _split,
     "Squeeze": _squeeze,
+    "Tile": _tile,
     "Transpose": lambda call: call.move(lambda x: x.transpose(call.get("perm"))),
     "Unsqueeze": _unsqueeze,
     "ai.onnx.ml.ZipMap": lambda call: call.x,

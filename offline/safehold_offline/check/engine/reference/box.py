@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import safehold_offline.check.engine.program as opcodes
 from safehold_offline.check.engine.program import Operation
+from safehold_offline.check.engine.workspace import ALWAYS, IF_UNSTABLE
 
 TINY = 1e-100  # covers underflow
 
@@ -66,9 +67,11 @@ class Bounds:
         ranges: Iterable[Range],
         slack: float,
         refine: bool = False,
+        tighten: Sequence[int] | None = None,
     ) -> None:
+        """With `tighten`, as `wide.py` has it, forms have no coefficients."""
         self.operations, self.ranges, self.slack = operations, list(ranges), slack
-        self.inputs = sum(operation.opcode == opcodes.INPUT for operation in operations)
+        self.inputs = sum(one.opcode == opcodes.INPUT for one in operations) * (tighten is None)
         # Both lists end before the first operation that may be undefined.
         self.relaxations: list[Relaxation] = []
         self.forms: list[Form] = []
@@ -80,6 +83,8 @@ class Bounds:
                 break
             if len(self.forms) == i:
                 self.enclose(i)
+            if tighten and i < len(self.forms):
+                self.tighten(i, tighten[i])
 
     @property
     def all_defined(self) -> bool:
@@ -143,6 +148,21 @@ class Bounds:
             if x < len(self.forms) and self.ranges[x].low < 0 < self.ranges[x].high:
                 bound = self.backward([(x, sign)], {})[0] + self.slack * self.forms[x].size
                 self.narrow(x, Range(-math.inf, bound) if sign > 0 else Range(-bound, math.inf))
+
+    def tighten(self, i: int, when: int) -> None:
+        """Make the range the form; and first narrow it by backward passes, if that is due."""
+        self.range_as_form(i)
+        if when == ALWAYS or (when == IF_UNSTABLE and self.ranges[i].low < 0 < self.ranges[i].high):
+            pad = self.slack * self.forms[i].size
+            above, below = (self.backward([(i, sign)], {})[0] + pad for sign in (1.0, -1.0))
+            self.narrow(i, Range(-below, above))
+            self.range_as_form(i)
+
+    def range_as_form(self, i: int) -> None:
+        low, high = self.ranges[i]
+        middle, radius = (low + high) / 2, (high - low) / 2
+        remainder = radius + self.slack * (abs(low) + abs(high))
+        self.forms[i] = Form([], middle, remainder, abs(middle) + remainder, middle, radius)
 
     def backward(
         self, weighted: Iterable[tuple[int, float]], relu_slopes: Mapping[int, float]
@@ -271,6 +291,18 @@ def curve(opcode: int, low: float, high: float) -> Curve | None:
             least = -1.0 if may_hold(low, high, turns=-0.25) else min(a, b)
             greatest = 1.0 if may_hold(low, high, turns=0.25) else max(a, b)
             return Curve(a, b, Range(least, greatest), Range(-greatest, -least))
+        case opcodes.LOG if low > 0:
+            a, b = math.log(low), math.log(high)
+            return Curve(
+                a, b, Range(a, b), Range(-1 / (low * low) if low * low else -math.inf, 0.0)
+            )
+        case opcodes.ERF:
+            # erf'' is -4 x exp(-x^2) / sqrt(pi), and is extreme, at -+0.96788, where x^2 = 1/2.
+            a, b, peak = math.erf(low), math.erf(high), 0.5**0.5
+            bends = [-4 / math.pi**0.5 * (x * math.exp(-x * x)) for x in (low, high)]
+            least = -0.9679 if low <= peak <= high else min(bends)
+            greatest = 0.9679 if low <= -peak <= high else max(bends)
+            return Curve(a, b, Range(a, b), Range(least - 1e-13, greatest + 1e-13))
         case opcodes.TANH:
             # tanh'' is 2t^3 - 2t at t = tanh(x), and is extreme, at -+0.76980, where t^2 = 1/3.
             a, b, peak = math.tanh(low), math.tanh(high), 3**-0.5

@@ -8,6 +8,7 @@ import numpy as np
 
 from safehold_offline.check.engine.program import RELU, Operation, Program, lower_graph
 from safehold_offline.check.engine.reference.box import Bounds, Range
+from safehold_offline.check.engine.workspace import when_to_tighten
 from safehold_offline.model.obligation import MAX_DEPTH, Obligation, Reals, SplitProof, Tree
 from safehold_offline.model.verdict import Damaged, Mismatched, NotShown, TooLarge
 
@@ -26,11 +27,12 @@ def check_forest(obligation: Obligation, lower: Reals, upper: Reals, proof: Spli
         raise Damaged(f"the proof of {obligation.name} is not a split tree for it")
     counts, values, weights = (iter(array.tolist()) for array in proof.multipliers)
     entries = zip(values, weights, strict=True)
+    tighten = when_to_tighten(program).tolist() if proof.wide else None
     for root, splits in leaves(proof.tree, obligation.name):
         ranges = first_ranges(program, lower[root], upper[root])
         for value, within in premises + splits:
             ranges[of_value[value]] &= within
-        bounds = Bounds(operations, ranges, program.slack, proof.refine)
+        bounds = Bounds(operations, ranges, program.slack, proof.refine, tighten)
         for goal in goals:
             given = list(islice(entries, next(counts)))
             multipliers = [(of_value[value], weight) for value, weight in given if value >= 0]
