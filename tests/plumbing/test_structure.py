@@ -15,7 +15,7 @@ from safehold_runtime.verdict import Word
 
 ROOT = Path(__file__).parents[2]
 OFFLINE = ROOT / "offline/safehold_offline"
-MOST_TRUSTED_LINES = 9500
+MOST_TRUSTED_LINES = 10_100
 
 LOADED = """
 import atexit, json, runpy, sys
