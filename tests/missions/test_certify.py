@@ -130,9 +130,9 @@ def test_a_mistake_gets_one_message(mission, tmp_path, file, old, new, words):
 def test_an_unsupported_operator_is_named(mission, tmp_path):
     path = mission.parent / "controller.onnx"
     model = onnx.load(path)
-    next(node for node in model.graph.node if node.op_type == "Relu").op_type = "Erf"
+    next(node for node in model.graph.node if node.op_type == "Relu").op_type = "Atan"
     onnx.save(model, path)
-    assert_bad_input(safehold("certify", mission, "--out", tmp_path / "out"), "Erf", path.name)
+    assert_bad_input(safehold("certify", mission, "--out", tmp_path / "out"), "Atan", path.name)
 
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])

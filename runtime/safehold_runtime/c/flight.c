@@ -233,7 +233,8 @@ static void take_in(sh_flight *flight, sh_tick tick, sh_period *now) {
     const sh_plan *plan = &loaded->plan;
     now->findings |= watch_wheels(loaded, &tick);
     tick.states.count -= plan->channels;
-    const float *channels = plan->channels > 0 ? tick.states.items + tick.states.count : NULL;
+    static const float none[1]; /* a Tick with no states may point nowhere */
+    const float *channels = plan->channels > 0 ? tick.states.items + tick.states.count : none;
     if (plan->shield.states > 0) {
         const sh_shield_room room = {loaded->remembered, loaded->last_action, channels,
                                      loaded->values};
