@@ -49,6 +49,7 @@ def fly_scenarios(
     patience_s: float = DEFAULT_PATIENCE_S,
     keep: bool = False,
     discard_staged: bool = False,
+    link_key: Path | None = None,
 ) -> list[Outcome]:
     """Fly the build in `folder`: each scenario once, or once for each number in `runs`.
 
@@ -67,8 +68,8 @@ def fly_scenarios(
     numbers = (None,) if runs is None else runs
     trials = [one for path in scenarios for one in read_trials(path, build, plant, numbers, seed)]
     _require_flyable(trials, board)
-    if (keep or discard_staged) and board in BOARDS:
-        option = "--keep" if keep else "--discard-staged"
+    if (keep or discard_staged or link_key) and board in BOARDS:
+        option = "--keep" if keep else "--link-key" if link_key else "--discard-staged"
         raise InputError(option, "is only for a board at a port", "Give --board PORT.")
     if scheduler and (board not in BOARDS or clock.deadline_s):
         problem = "a cluster flies only simulated boards, and not in real time"
@@ -76,6 +77,7 @@ def fly_scenarios(
     options: dict[str, object] = {
         "--trust": trust,
         "--board": None if board == PYTHON_BOARD else board,
+        "--link-key": link_key,
         "--baud": None if baud == DEFAULT_BAUD else baud,
         "--patience": None if patience_s == DEFAULT_PATIENCE_S else patience_s,
         "--plant": None if plant == BUILT_IN else plant,
@@ -87,7 +89,7 @@ def fly_scenarios(
     # Boards that share cores would spoil each other's timing.
     count = 1 if board not in BOARDS else jobs or (1 if clock.deadline_s else None)
     with tempfile.TemporaryDirectory(prefix="safehold-") as scratch, ExitStack() as stack:
-        visit = None if board in BOARDS else Visit(board, baud, clock, build)
+        visit = None if board in BOARDS else Visit(board, baud, clock, build, link_key)
         if visit:
             stack.callback(visit.leave)
             visit.arrive(any(trial.scenario.update for trial in trials), discard_staged)

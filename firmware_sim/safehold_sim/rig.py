@@ -50,7 +50,7 @@ class Rig:
         return list(self.fly_in_turn(flights))
 
     def fly_in_turn(self, flights: Sequence[Flight]) -> Generator[Outcome, None, None]:
-        """Fill in each trial's outcome. A board serves until a run on it is cut short."""
+        """Fill in each trial's outcome. A board serves until a run is cut short or updates it."""
         target, gone = None, None
         try:
             self.out.mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,8 @@ class Rig:
                         continue
                     outcome, run = self._fly_one(trial, unflown, target)
                     yield outcome
-                    if run.cut_short:
+                    # An update may use up flash that a board erases only at power-on.
+                    if run.cut_short or (trial.scenario.update and not self.visit):
                         target = None
                         stack.close()
                     if run.cut_short and self.visit:

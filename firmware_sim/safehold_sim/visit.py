@@ -7,13 +7,13 @@ itself goes back to its confirmed bundle if the bench cannot tell it to.
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Self
 
 from safehold_runtime.errors import InputError
 from safehold_runtime.events import Event, EventKind, Restart
-from safehold_runtime.ground import Ground, LinkError
+from safehold_runtime.ground import Ground, LinkError, open_link
 from safehold_runtime.link import Report, Status
-from safehold_runtime.port import open_port
 from safehold_runtime.refusal import BundleRefused
 from safehold_sim.build import Build
 from safehold_sim.flying.pace import Clock
@@ -23,7 +23,8 @@ _log = logging.getLogger("safehold")
 
 
 class Visit(Target):
-    def __init__(self, name: str, baud: int, clock: Clock, build: Build) -> None:
+    def __init__(self, name: str, baud: int, clock: Clock, build: Build, key: Path | None) -> None:
+        self._key = key
         self._name, self._baud, self._clock, self._build = name, baud, clock, build
         self._open, self._is_open = ExitStack(), False
         self._found: Status | None = None  # what is to be put back
@@ -32,7 +33,7 @@ class Visit(Target):
 
     def connected(self) -> Self:
         if not self._is_open:
-            self.port = self._open.enter_context(open_port(self._name, self._baud))
+            self.port = self._open.enter_context(open_link(self._name, self._baud, self._key))
             self._is_open = True
         return self
 

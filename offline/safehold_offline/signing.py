@@ -2,8 +2,6 @@
 
 import contextlib
 import io
-import shlex
-import stat
 import tempfile
 from pathlib import Path
 
@@ -12,12 +10,11 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from safehold_offline.report.output.files import writing
+from safehold_runtime.authentication import new_link_key
 from safehold_runtime.errors import InputError
-from safehold_runtime.files import read_limited
+from safehold_runtime.files import read_limited, require_private
 from safehold_runtime.image import HEADER_BYTES, MAX_KEY_BYTES, Image, verify_image
 from safehold_runtime.writing import write_new
-
-_SHARED = stat.S_IRGRP | stat.S_IWGRP | stat.S_IROTH | stat.S_IWOTH
 
 
 def generate_keys(name: Path) -> tuple[Path, Path]:
@@ -27,8 +24,19 @@ def generate_keys(name: Path) -> tuple[Path, Path]:
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     shared = key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
     private_path, public_path = Path(f"{name}.pem"), Path(f"{name}.pub.pem")
+    _write_keys((private_path, secret, 0o600), (public_path, shared, 0o644))
+    return private_path, public_path
+
+
+def generate_link_key(name: Path) -> Path:
+    """Write NAME.link, for its owner's eyes only."""
+    _write_keys((path := Path(f"{name}.link"), new_link_key(), 0o600))
+    return path
+
+
+def _write_keys(*files: tuple[Path, bytes, int]) -> None:
     with contextlib.ExitStack() as undo:
-        for path, data, mode in ((private_path, secret, 0o600), (public_path, shared, 0o644)):
+        for path, data, mode in files:
             with writing(path):
                 if path.exists():
                     remedy = "Keys are never overwritten. Choose another name."
@@ -36,7 +44,6 @@ def generate_keys(name: Path) -> tuple[Path, Path]:
                 write_new(path, data, mode)
             undo.callback(path.unlink)
         undo.pop_all()
-    return private_path, public_path
 
 
 def read_private_key(path: Path) -> Ed25519PrivateKey:
@@ -49,9 +56,7 @@ def read_private_key(path: Path) -> Ed25519PrivateKey:
         raise InputError(path, "is not a private key in PEM form", remedy) from error
     if not isinstance(key, Ed25519PrivateKey):
         raise InputError(path, "is not an Ed25519 key", remedy)
-    if path.is_file() and path.stat().st_mode & _SHARED:
-        remedy = f"Keep it to yourself with: chmod 600 {shlex.quote(str(path))}"
-        raise InputError(path, "is a private key that other users can read or change", remedy)
+    require_private(path)
     return key
 
 
@@ -60,8 +65,13 @@ def sign_payload(payload: bytes, counter: int, key: Ed25519PrivateKey) -> bytes:
     # Imported here, so that reading a key needs no more than the base install.
     import imgtool.image
     import imgtool.keys
+    import imgtool.version
 
-    image = imgtool.image.Image(header_size=HEADER_BYTES, pad_header=True, security_counter=counter)
+    # The version from which imgtool's `--security-counter auto` would make this counter.
+    version = imgtool.version.SemiSemVersion(
+        counter >> 24, counter >> 16 & 0xFF, counter & 0xFFFF, 0
+    )
+    image = imgtool.image.Image(version, HEADER_BYTES, pad_header=True, security_counter=counter)
     # imgtool reads only files, and reports its progress on standard output.
     with tempfile.NamedTemporaryFile(suffix=".bin") as file:
         file.write(payload)

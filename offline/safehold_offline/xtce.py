@@ -1,16 +1,21 @@
 """A mission's link as an XTCE dictionary, made from the table that the boards use.
 
 Lists are laid out as plain fields under the mission's names, since not every reader has arrays.
+The XML keeps to what OpenC3's parser reads aright, which is far less than the schema allows:
+
+- It skips a `FixedValueEntry`, so a command's constants are arguments with an initial value.
+- It skips a `BooleanExpression`, so a reply is told by a `Comparison`.
+- It takes `previousEntry` for a count of bytes, so entries have no location and just follow on.
+- It stops at an array of varying length, so a Chunk's data are binary.
+- It reads once through, so a base comes before what extends it.
 """
 
 import re
 import struct
+import xml.etree.ElementTree as ET
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any
-
-import yamcs.pymdb as mdb
 
 from safehold_runtime import layout, link
 from safehold_runtime.console import printable
@@ -19,6 +24,10 @@ from safehold_runtime.plan import Plan, Reading, Wheel
 from safehold_runtime.refusal import Refusal
 from safehold_runtime.signals import Signal
 
+SYSTEM = "safehold"
+ROOT_CONTAINER = "CCSDSPacket"  # the name under which space_packet_parser looks for it
+_NAMESPACE = "http://www.omg.org/spec/XTCE/20180204"
+_SCHEMA = "https://www.omg.org/spec/XTCE/20180204/SpaceSystem.xsd"
 _EVENTS_OF_NO_WHEEL = len(EventKind) - 1  # a report has each at most once
 _EVENT_COUNT = "report_events_count"
 
@@ -31,38 +40,42 @@ class _Field:
     unit: str = ""
     choices: tuple[tuple[int, str], ...] = ()
     fixed: int | None = None  # in a command
+    default: int | None = None  # in a command
+    counted_by: str = ""  # the field that gives its length in bytes, if that varies
 
 
-_CRC = _Field("crc", 16, fixed=0)
+_CRC = _Field("crc", 16, default=0)
 
 
 def xtce_text(plan: Plan) -> str:
     about = f"The link to a safehold board flying {printable(plan.name)}"
-    system = mdb.System("safehold", short_description=about, extra={"protocol": str(link.PROTOCOL)})
-    _Telemetry(system, plan).add_replies()
-    for apid, kind in link.MESSAGES.items():
-        if issubclass(kind, link.Request):
-            _add_command(system, kind.__name__, apid, _fields(plan, kind, ""))
-            if kind is link.Tick:
-                empty = replace(plan, loops=(), wheels=(), setpoint=(), shield=None)
-                _add_command(system, "TickWithoutSample", apid, _fields(empty, kind, ""))
-    return system.dumps(top_comment=False)
+    schema = {
+        "xmlns": _NAMESPACE,
+        "xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance",
+        "xsi:schemaLocation": f"{_NAMESPACE} {_SCHEMA}",
+    }
+    system = ET.Element("SpaceSystem", schema, name=SYSTEM, shortDescription=about)
+    _add(system, "AncillaryDataSet/AncillaryData", name="protocol").text = str(link.PROTOCOL)
+    _add_replies(_Telemetry(system), plan)
+    _add_requests(_Commands(system), plan)
+    ET.indent(system)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ET.tostring(system, "unicode")}\n'
 
 
 def _header(apid: int | None = None) -> list[_Field]:
-    """The sender works out a command's length and CRC, and writes them over the zeros."""
+    """The bridge, or else the sender, works out a command's length and CRC."""
     return [
         _Field("version", 3, fixed=0),
         _Field("packet_type", 1, fixed=1),
         _Field("secondary_header", 1, fixed=0),
         _Field("apid", 11, fixed=apid),
         _Field("sequence_flags", 2, fixed=3),
-        _Field("sequence_count", 14),
-        _Field("packet_length", 16, fixed=0),
+        _Field("sequence_count", 14, default=0),
+        _Field("packet_length", 16, default=0),
     ]
 
 
-def _fields(plan: Plan, kind: type[link.Message], prefix: str) -> list[_Field]:
+def _fields(plan: Plan, kind: type[link.Message], prefix: str, filled: bool = True) -> list[_Field]:
     """A Report's events and a Chunk's data vary in number, so these end at their counts."""
     setpoint = () if plan.shield else plan.setpoint
     states = layout.states(plan)[: -len(setpoint + plan.channels) or None]
@@ -81,6 +94,8 @@ def _fields(plan: Plan, kind: type[link.Message], prefix: str) -> list[_Field]:
         "wheels": [_verdict(f"verdict_{name}") for name in wheels]
         + [_own_verdict(f"verdict_{one.name}", one.classes) for one in plan.classifiers],
     }
+    if not filled:
+        lists = {name: [] for name in lists}
     choices = {
         "command": tuple(enumerate(map(printable, plan.modes.command_names))),
         "mode": tuple(enumerate(map(printable, plan.modes.mode_names))),
@@ -155,80 +170,118 @@ def _named_apart(fields: list[_Field]) -> Iterator[_Field]:
         yield replace(field, name=name)
 
 
-class _Telemetry:
-    def __init__(self, system: mdb.System, plan: Plan) -> None:
-        self._system, self._plan = system, plan
-        self._parameters: dict[str, mdb.Parameter[Any]] = {}
-
-    def add_replies(self) -> None:
-        # The name under which space_packet_parser looks for the root.
-        root = mdb.Container(self._system, "CCSDSPacket", self._entries(_header()), abstract=True)
-        for apid, kind in link.MESSAGES.items():
-            if issubclass(kind, link.Reply):
-                name, is_report = kind.__name__, kind is link.Report
-                fields = _fields(self._plan, kind, f"{name.lower()}_")
-                container = mdb.Container(
-                    self._system,
-                    name,
-                    self._entries(fields if is_report else [*fields, _CRC]),
-                    base=root,
-                    abstract=is_report,
-                    condition=mdb.eq(self._parameters["apid"], apid),
-                )
-                if is_report:
-                    self._add_endings(container)
-
-    def _add_endings(self, report: mdb.Container) -> None:
-        for count in range(_EVENTS_OF_NO_WHEEL + len(layout.verdicts(self._plan)) + 1):
-            events = [field for number in range(1, count + 1) for field in _event(number)]
-            mdb.Container(
-                self._system,
-                f"Report{count}",
-                self._entries([*events, _CRC]),
-                base=report,
-                condition=mdb.eq(self._parameters[_EVENT_COUNT], count),
-            )
-
-    def _entries(self, fields: list[_Field]) -> list[mdb.ParameterEntry]:
-        for field in fields:
-            if field.name not in self._parameters:
-                self._parameters[field.name] = self._parameter(field)
-        return [mdb.ParameterEntry(self._parameters[field.name]) for field in fields]
-
-    def _parameter(self, field: _Field) -> mdb.Parameter[Any]:
-        named, unit = (self._system, field.name), field.unit or None
-        if field.kind is bytes:
-            return mdb.BinaryParameter(*named, encoding=mdb.BinaryEncoding(field.bits))
-        if field.kind is float:
-            return mdb.FloatParameter(*named, units=unit, encoding=mdb.float32_t)
-        encoding = mdb.IntegerEncoding(field.bits)
-        if field.choices:
-            return mdb.EnumeratedParameter(*named, field.choices, encoding=encoding)
-        bits = max(field.bits, 32)
-        return mdb.IntegerParameter(*named, signed=False, bits=bits, units=unit, encoding=encoding)
+def _add(parent: ET.Element, path: str, **attributes: object) -> ET.Element:
+    """Nested elements, such as "A/B". The innermost gets the attributes, and is returned."""
+    for tag in path.split("/"):
+        parent = ET.SubElement(parent, tag)
+    for name, value in attributes.items():
+        parent.set(name, str(value).lower() if isinstance(value, bool) else str(value))
+    return parent
 
 
-def _add_command(system: mdb.System, name: str, apid: int, fields: list[_Field]) -> None:
-    entries = [_command_entry(field) for field in (*_header(apid), *fields)]
-    if link.MESSAGES[apid] is link.Chunk:
-        octet = mdb.IntegerDataType(signed=False, encoding=mdb.uint8_t)
-        data = mdb.ArrayArgument("data", octet, mdb.ArgumentValue(fields[-1].name))
-        entries.append(mdb.ArgumentEntry(data))
-    arguments = [one.argument for one in entries if isinstance(one, mdb.ArgumentEntry)]
-    mdb.Command(system, name, arguments=arguments, entries=[*entries, _command_entry(_CRC)])
-
-
-def _command_entry(field: _Field) -> mdb.FixedValueEntry | mdb.ArgumentEntry:
-    name, bits, unit = field.name, field.bits, field.unit or None
-    if field.fixed is not None:
-        return mdb.FixedValueEntry(field.fixed.to_bytes(-(-bits // 8)), name, bits=bits)
+def _add_type(types: ET.Element, role: str, name: str, field: _Field) -> ET.Element:
+    """The role is "Parameter" or "Argument"."""
+    kind = {int: "Enumerated" if field.choices else "Integer", float: "Float", bytes: "Binary"}
+    made = _add(types, f"{kind[field.kind]}{role}Type", name=name)
+    if field.unit:
+        _add(made, "UnitSet/Unit").text = field.unit
     if field.kind is bytes:
-        return mdb.ArgumentEntry(mdb.BinaryArgument(name, encoding=mdb.BinaryEncoding(bits)))
-    if field.kind is float:
-        return mdb.ArgumentEntry(mdb.FloatArgument(name, units=unit, encoding=mdb.float32_t))
-    encoding = mdb.IntegerEncoding(bits)
-    if field.choices:
-        return mdb.ArgumentEntry(mdb.EnumeratedArgument(name, field.choices, encoding=encoding))
-    return mdb.ArgumentEntry(
-        mdb.IntegerArgument(name, signed=False, bits=max(bits, 32), units=unit, encoding=encoding)
-    )
+        size = _add(made, "BinaryDataEncoding/SizeInBits")
+        if field.counted_by:
+            varying = _add(size, "DynamicValue")
+            _add(varying, "ArgumentInstanceRef", argumentRef=field.counted_by)
+            _add(varying, "LinearAdjustment", slope=8)
+        else:
+            _add(size, "FixedValue").text = str(field.bits)
+    elif field.kind is float:
+        made.set("sizeInBits", str(field.bits))
+        _add(made, "FloatDataEncoding", sizeInBits=field.bits, encoding="IEEE754_1985")
+    else:
+        _add(made, "IntegerDataEncoding", sizeInBits=field.bits, encoding="unsigned")
+        if field.choices:
+            labels = _add(made, "EnumerationList")
+            for value, label in field.choices:
+                _add(labels, "Enumeration", value=value, label=label)
+        else:
+            made.attrib.update(signed="false", sizeInBits=str(max(field.bits, 32)))
+    return made
+
+
+class _Telemetry:
+    def __init__(self, system: ET.Element) -> None:
+        section = _add(system, "TelemetryMetaData")
+        self._types = _add(section, "ParameterTypeSet")
+        self._parameters = _add(section, "ParameterSet")
+        self._containers = _add(section, "ContainerSet")
+        self._named: set[str] = set()
+
+    def add(
+        self,
+        name: str,
+        fields: Iterable[_Field],
+        extends: tuple[str, str, int] | None = None,  # a base, where its parameter has this value
+        abstract: bool = False,
+    ) -> None:
+        container = _add(self._containers, "SequenceContainer", name=name, abstract=abstract)
+        entries = _add(container, "EntryList")
+        for field in fields:
+            if field.name not in self._named:
+                self._named.add(field.name)
+                _add_type(self._types, "Parameter", field.name, field)
+                _add(self._parameters, "Parameter", name=field.name, parameterTypeRef=field.name)
+            _add(entries, "ParameterRefEntry", parameterRef=field.name)
+        if extends:
+            base, parameter, value = extends
+            of_base = _add(container, "BaseContainer", containerRef=base)
+            _add(of_base, "RestrictionCriteria/Comparison", parameterRef=parameter, value=value)
+
+
+class _Commands:
+    def __init__(self, system: ET.Element) -> None:
+        section = _add(system, "CommandMetaData")
+        self._types = _add(section, "ArgumentTypeSet")
+        self._commands = _add(section, "MetaCommandSet")
+
+    def add(self, name: str, fields: Iterable[_Field]) -> None:
+        """Each has a header of its own: space_packet_parser's validator refuses a shared one."""
+        command = _add(self._commands, "MetaCommand", name=name)
+        arguments = _add(command, "ArgumentList")
+        entries = _add(_add(command, "CommandContainer", name=name), "EntryList")
+        for field in fields:
+            type_name = f"{name}__{field.name}"
+            self._add_argument_type(type_name, field)
+            _add(arguments, "Argument", name=field.name, argumentTypeRef=type_name)
+            _add(entries, "ArgumentRefEntry", argumentRef=field.name)
+
+    def _add_argument_type(self, name: str, field: _Field) -> None:
+        made = _add_type(self._types, "Argument", name, field)
+        if field.fixed is not None:
+            made.set("initialValue", str(field.fixed))
+            only = {"minInclusive": field.fixed, "maxInclusive": field.fixed}
+            _add(made, "ValidRangeSet/ValidRange", **only)
+        elif field.default is not None:
+            made.set("initialValue", str(field.default))
+
+
+def _add_replies(telemetry: _Telemetry, plan: Plan) -> None:
+    telemetry.add(ROOT_CONTAINER, _header(), abstract=True)
+    for apid, kind in link.MESSAGES.items():
+        if issubclass(kind, link.Reply):
+            name, is_report = kind.__name__, kind is link.Report
+            fields = _fields(plan, kind, f"{name.lower()}_") + ([] if is_report else [_CRC])
+            telemetry.add(name, fields, (ROOT_CONTAINER, "apid", apid), abstract=is_report)
+    for count in range(_EVENTS_OF_NO_WHEEL + len(layout.verdicts(plan)) + 1):
+        events = [field for number in range(1, count + 1) for field in _event(number)]
+        telemetry.add(f"Report{count}", [*events, _CRC], ("Report", _EVENT_COUNT, count))
+
+
+def _add_requests(commands: _Commands, plan: Plan) -> None:
+    for apid, kind in link.MESSAGES.items():
+        if issubclass(kind, link.Request):
+            fields = _fields(plan, kind, "")
+            if kind is link.Chunk:
+                fields.append(_Field("data", 0, bytes, counted_by=fields[-1].name))
+            commands.add(kind.__name__, [*_header(apid), *fields, _CRC])
+            if kind is link.Tick:
+                empty = _fields(plan, kind, "", filled=False)
+                commands.add("TickWithoutSample", [*_header(apid), *empty, _CRC])

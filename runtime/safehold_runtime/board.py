@@ -10,7 +10,9 @@ from typing import assert_never
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from safehold_runtime import bars, flight, link
+from safehold_runtime.authentication import Gate
 from safehold_runtime.bundle import load_bundle
+from safehold_runtime.counts import Counts, Standing
 from safehold_runtime.events import NO_GUARANTEE, Event, Restart, describe
 from safehold_runtime.flash import Flash
 from safehold_runtime.functions import is_ieee
@@ -46,8 +48,10 @@ class Board:
         flash: Flash,
         clock_ns: Callable[[], int] = lambda: 0,
         deadline_s: float | None = None,
+        link_key: bytes | None = None,
     ) -> None:
-        self._trusted_key = trusted_key
+        self._trusted_key, self._link_key = trusted_key, link_key
+        self.obeyed: list[tuple[link.Packet, link.Packet]] = []  # in the last `receive`
         self._flash = flash
         self._clock_ns = clock_ns
         self._deadline_s = deadline_s
@@ -67,7 +71,9 @@ class Board:
 
     def _reset(self, cause: Restart) -> None:
         self._deframer = link.Deframer()
-        self._last: link.Packet | None = None  # the reply to the last request acted on
+        self._gate = Gate(self._link_key) if self._link_key else None
+        self._counts = Counts()
+        self._replies: dict[type, link.Packet] = {}  # to the last request of each kind
         self._asked: int | None = None  # the count of the last Hello or Inquire
         self._boot(cause)
 
@@ -119,35 +125,50 @@ class Board:
             _log.info(_describe_bars(state))
 
     def receive(self, data: bytes) -> bytes:
-        replies = map(self._answer, self._deframer.feed(data))
-        return b"".join(link.frame(reply) for reply in replies if reply is not None)
+        self.obeyed, frames = [], []
+        for content, led in self._deframer.contents(data):
+            gate = self._gate
+            packet, challenge = gate.open(content) if gate else (link.decode_packet(content), None)
+            if packet is None or not isinstance(packet.message, link.Request):
+                continue
+            reply = (
+                link.Packet(packet.sequence, challenge)
+                if challenge
+                else self._answer(packet, packet.message)
+            )
+            if reply:
+                encoded = link.encode_packet(reply)
+                frames.append(link.framed(gate.tagged(encoded) if gate else encoded, led))
+        return b"".join(frames)
 
-    def _answer(self, packet: link.Packet) -> link.Packet | None:
-        request, last = packet.message, self._last
-        if not isinstance(request, link.Request):
-            return None
+    def _answer(self, packet: link.Packet, request: link.Request) -> link.Packet | None:
+        reply: link.Reply
         if isinstance(request, link.Hello | link.Inquire):
             self._asked = packet.sequence
-        if isinstance(request, link.Hello):
-            self._end_rehearsal()
-            if self.state:
-                self.state.postponed = 0  # the Tick that brought it was another ground program's
-            return link.Packet(packet.sequence, self.status())
-        if isinstance(request, link.Inquire):
-            return link.Packet(packet.sequence, self.barred())
-        if last is not None and not link.follows(packet.sequence, last.sequence):
-            return last if packet.sequence == last.sequence else None
-        reply = self._step(request) if isinstance(request, link.Tick) else self._update(request)
-        if last is None and self._asked in (None, packet.sequence) and self.state:
-            self.state.postponed = 0  # this may repeat a Tick that was obeyed before the restart
-        self._last = link.Packet(packet.sequence, reply)
-        return self._last
+            reply = self._greet() if isinstance(request, link.Hello) else self.barred()
+        else:
+            is_first = self._counts.last == link.NO_SEQUENCE
+            if (standing := self._counts.admit(packet)) is not Standing.NEW:
+                return self._replies[type(request)] if standing is Standing.REPEATED else None
+            reply = self._step(request) if isinstance(request, link.Tick) else self._update(request)
+            if is_first and self._asked in (None, packet.sequence) and self.state:
+                self.state.postponed = 0  # this may repeat a Tick obeyed before the restart
+        answer = self._replies[type(request)] = link.Packet(packet.sequence, reply)
+        self.obeyed.append((packet, answer))
+        return answer
+
+    def _greet(self) -> link.Status:
+        self._counts.greet()
+        self._end_rehearsal()
+        if self.state:
+            self.state.postponed = 0  # the Tick that brought it was another ground program's
+        return self.status()
 
     def status(self) -> link.Status:
         state, record = self.state, self._store.record
         return link.Status(
             protocol=link.PROTOCOL,
-            last_sequence=self._last.sequence if self._last else link.NO_SEQUENCE,
+            last_sequence=self._counts.last,
             loaded=state is not None,
             armed=state is not None and state.armed,
             on_trial=self._on_trial,
@@ -168,7 +189,7 @@ class Board:
         state = self.state
         codes = bars.lifting_commands(state.plan, state.modes) if state else []
         return link.Barred(
-            last_sequence=self._last.sequence if self._last else link.NO_SEQUENCE,
+            last_sequence=self._counts.last,
             bars=len((state or self._store).kept.bars),
             stored=not self._store.unstored,
             commands=sum(1 << code for code in codes).to_bytes(32, "little"),

@@ -27,6 +27,8 @@ HEADER = CORE / "definitions.h"
 
 _NUMBERS = {  # by module
     "link": "PROTOCOL SEQUENCES NO_SEQUENCE CHUNK_ALIGNMENT MAX_FRAME_BYTES",
+    "counts": "FIRST_COUNTS OVERTAKEN",
+    "authentication": "LINK_KEY_BYTES TAG_BYTES",
     "image": "MAX_BUNDLE_BYTES ENVELOPE_BYTES",
     "sections": "FORMAT MAX_TEXT_BYTES",
     "bundle": "MAX_LOOPS MAX_WHEELS MAX_MODE_BITS MAX_MODES FLAG_FINE"

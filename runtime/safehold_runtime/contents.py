@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from safehold_runtime import layout
 from safehold_runtime.bundle import decode_plan, load_bundle
-from safehold_runtime.image import ENVELOPE_BYTES
+from safehold_runtime.image import open_image
 from safehold_runtime.needs import needs_of
 from safehold_runtime.refusal import Refusal, require
 from safehold_runtime.sections import is_payload
@@ -20,7 +20,7 @@ def contents_of(data: bytes, trusted_key: Ed25519PublicKey | None = None) -> dic
         require(trusted_key is None, Refusal.UNSIGNED)
         plan, payload_bytes, signature = decode_plan(data), len(data), "none"
     else:
-        plan, payload_bytes = load_bundle(data, trusted_key), len(data) - ENVELOPE_BYTES
+        plan, payload_bytes = load_bundle(data, trusted_key), len(open_image(data, None))
         signature = "trusted" if trusted_key else "unchecked"
     return {
         "name": plan.name,

@@ -18,7 +18,6 @@ _EXTRAS = {
         "scipy",
         "torch",
         "vcd",
-        "yamcs",
     },
 }
 

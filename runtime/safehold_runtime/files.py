@@ -1,6 +1,8 @@
 """Reading with a size limit, and the errors for a file that cannot be read or written."""
 
 import os
+import shlex
+import stat
 from pathlib import Path
 
 from safehold_runtime.errors import InputError
@@ -35,3 +37,13 @@ def unwritable(path: Path | str, error: OSError) -> InputError:
         f"cannot be written ({error.strerror})",
         "Choose a place that you can write to and that has room.",
     )
+
+
+def require_private(path: Path) -> None:
+    """systemd lets a service read its credentials by an access list, which shows as the group's."""
+    shared = stat.S_IRGRP | stat.S_IWGRP | stat.S_IROTH | stat.S_IWOTH
+    if str(path.parent) == os.environ.get("CREDENTIALS_DIRECTORY"):
+        shared &= ~stat.S_IRGRP
+    if path.is_file() and path.stat().st_mode & shared:
+        remedy = f"Keep it to yourself with: chmod 600 {shlex.quote(str(path))}"
+        raise InputError(path, "is a private key that other users can read or change", remedy)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,26 +10,34 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from safehold_runtime import link
+from safehold_runtime.authentication import AuthenticatedPort, read_link_key
 from safehold_runtime.errors import InputError
 from safehold_runtime.events import Restart
 from safehold_runtime.files import read_limited
 from safehold_runtime.image import MAX_BUNDLE_BYTES, bundle_file
-from safehold_runtime.port import DEFAULT_BAUD, DEFAULT_PATIENCE_S, Port, open_port
+from safehold_runtime.port import DEFAULT_BAUD, DEFAULT_PATIENCE_S, READ_WAIT_S, Port, open_port
 from safehold_runtime.recorder import Recorder
 from safehold_runtime.recording import Exchange
 from safehold_runtime.refusal import BundleRefused, Refusal
+from safehold_runtime.udp import BridgePort, udp_address
 
+_BRIDGE = "udp://"
 _REPEAT_AFTER_S = 0.25
 # Each wait is longer than the last, or else repeats would pile up without end on a slow line.
 _BACK_OFF = 1.5
-_OUTCOMES = (link.Received, link.Refused, link.NoBundle, link.Report)  # of what is no question
+# Of what is no question.
+_OUTCOMES: tuple[type[link.Reply], ...] = link.Received, link.Refused, link.NoBundle, link.Report
 
 _Answer = TypeVar("_Answer", link.Status, link.Barred)
-_Reply = TypeVar("_Reply")
+_Reply = TypeVar("_Reply", bound=link.Reply)
 
 
 class LinkError(Exception):
     """The board is gone, silent, or not making sense."""
+
+
+class KeyWanted(LinkError):
+    """The board would not take a request under our link key, or without one."""
 
 
 class Ground:
@@ -75,6 +84,12 @@ class Ground:
         if answer.last_sequence != link.NO_SEQUENCE:
             self._sequence = answer.last_sequence % link.SEQUENCES
         return answer
+
+    def ask(self, request: link.Request) -> link.Reply:
+        """Any request, with the board's reply as it is."""
+        if isinstance(request, link.Hello | link.Inquire):
+            return self.hello() if isinstance(request, link.Hello) else self.inquire()
+        return self._ask(request)
 
     def tick(self, tick: link.Tick) -> link.Report:
         reply = self._ask(tick)
@@ -142,7 +157,7 @@ class Ground:
             raise LinkError(f"the board answered an update with {reply}")
         return reply.size
 
-    def _ask(self, request: link.Request) -> object:
+    def _ask(self, request: link.Request) -> link.Reply:
         last = self._unanswered
         if last is None or last.message != request:
             # A count is never used for two requests: the first may yet arrive.
@@ -164,7 +179,7 @@ class Ground:
         asked = link.Packet(self._sequence, request)
         data = link.frame(asked)
         give_up = time.monotonic() + patience_s
-        repeat, wait_s = 0.0, _REPEAT_AFTER_S
+        repeat, wait_s, challenged = 0.0, _REPEAT_AFTER_S, False
         while (now := time.monotonic()) < give_up:
             try:
                 if now >= repeat:
@@ -175,12 +190,15 @@ class Ground:
                 self._record(asked, None)
                 raise LinkError(f"the link to the board broke ({error})") from error
             for packet in packets:
+                challenged |= isinstance(packet.message, link.Challenge)
                 if packet.sequence == self._sequence and isinstance(packet.message, kinds):
                     if self._recording is not None:
                         self._recording.write(link.encode_packet(packet))
                     self._record(asked, packet)
                     return packet.message
         self._record(asked, None)
+        if challenged:
+            raise KeyWanted("the board has a link key, and this end has none or another")
         raise LinkError(f"the board did not answer within {patience_s:g} s")
 
     def _record(self, request: link.Packet, reply: link.Packet | None) -> None:
@@ -189,20 +207,43 @@ class Ground:
 
 
 @contextmanager
+def open_link(name: str, baud: int = DEFAULT_BAUD, link_key: Path | None = None) -> Iterator[Port]:
+    """A serial port, authenticated if there is a key; or a bridge, as udp://HOST:PORT."""
+    key = read_link_key(link_key) if link_key else None
+    if not name.lower().startswith(_BRIDGE):
+        with open_port(name, baud) as port:
+            yield AuthenticatedPort(port, key) if key else port
+        return
+    if key:
+        raise InputError(name, "is a bridge, which has the key itself", "Leave out --link-key.")
+    family, address = udp_address(name[len(_BRIDGE) :])
+    with socket.socket(family, socket.SOCK_DGRAM) as udp:
+        try:
+            udp.connect(address)
+        except OSError as error:
+            raise InputError(name, f"cannot be reached ({error.strerror})", "Check it.") from error
+        yield BridgePort(udp, READ_WAIT_S)
+
+
+@contextmanager
 def connect(
     port: str,
     baud: int = DEFAULT_BAUD,
     patience_s: float = DEFAULT_PATIENCE_S,
     recorder: Recorder | None = None,
+    link_key: Path | None = None,
 ) -> Iterator[Ground]:
     """The board on a serial port, already greeted. A link that fails is an `InputError`."""
-    with open_port(port, baud) as opened:
+    with open_link(port, baud, link_key) as opened:
         ground = Ground(opened, patience_s, recorder=recorder)
         try:
             ground.hello()
             yield ground
+        except KeyWanted as error:
+            raise InputError(port, str(error), "Give its key with --link-key.") from error
         except LinkError as error:
-            remedy = "Check the cable and the baud rate, and that the board is running."
+            state = "has this link key" if link_key else "is running"
+            remedy = f"Check the cable and the baud rate, and that the board {state}."
             raise InputError(port, str(error), remedy) from error
 
 
@@ -213,10 +254,11 @@ def flash_bundle(
     stage_only: bool = False,
     baud: int = DEFAULT_BAUD,
     patience_s: float = DEFAULT_PATIENCE_S,
+    link_key: Path | None = None,
 ) -> link.Status:
     """Upload a bundle and confirm that it runs. Raises `BundleRefused` if the board says no."""
     data = read_limited(bundle_file(bundle), MAX_BUNDLE_BYTES)
-    with connect(port, baud, patience_s) as ground:
+    with connect(port, baud, patience_s, link_key=link_key) as ground:
         logging.getLogger("safehold").info("Uploading %s bytes to %s", f"{len(data):,}", port)
         if not stage_only:
             return ground.upload(data)

@@ -1,7 +1,7 @@
-"""The signed envelope of a bundle: an MCUboot image, in exactly one layout.
+"""The signed envelope of a bundle: an MCUboot image, in one of two layouts.
 
 The signature covers the header, the payload and the security counter. Every byte after them is
-fixed, or is the digest, the key or the signature. So no byte can change unnoticed.
+fixed, or is the digest, the key (or its hash) or the signature. So no byte can change unnoticed.
 """
 
 import hashlib
@@ -34,6 +34,12 @@ _TRAILER_TAGS = (
     struct.pack("<2H", 0x02, len(_KEY_DER_PREFIX) + 32) + _KEY_DER_PREFIX,
     struct.pack("<2H", 0x24, 64),
 )
+_HASH_TRAILER = struct.Struct("<8s32s4s32s4s64s")  # imgtool's default has only the key's hash
+_HASH_TRAILER_TAGS = (
+    struct.pack("<4H", 0x6907, _HASH_TRAILER.size, 0x10, 32),
+    struct.pack("<2H", 0x01, 32),
+    _TRAILER_TAGS[2],
+)
 _DIGEST_ONLY_TAGS = struct.pack("<4H", 0x6907, 40, 0x10, 32)
 ENVELOPE_BYTES = HEADER_BYTES + _PROTECTED.size + _TRAILER.size
 MAX_PAYLOAD_BYTES = MAX_BUNDLE_BYTES - ENVELOPE_BYTES
@@ -46,7 +52,7 @@ class Image:
 
 
 def verify_image(data: bytes | bytearray, trusted_key: Ed25519PublicKey | None) -> Image:
-    """With no trusted key this shows that the image is whole, but not who signed it."""
+    """With no trusted key this shows that the payload is whole, but not who signed it."""
     require(len(data) <= MAX_BUNDLE_BYTES, Refusal.TOO_LARGE)
     require(len(data) >= HEADER_BYTES, Refusal.NOT_AN_IMAGE)
     magic, address, header_bytes, protected_bytes, payload_bytes, flags = _HEADER.unpack_from(data)
@@ -58,18 +64,32 @@ def verify_image(data: bytes | bytearray, trusted_key: Ed25519PublicKey | None) 
     payload_end = HEADER_BYTES + payload_bytes
     signed_end = payload_end + _PROTECTED.size
     require(not data.startswith(_DIGEST_ONLY_TAGS, signed_end), Refusal.UNSIGNED)
-    require(len(data) == signed_end + _TRAILER.size, Refusal.WRONG_LENGTH)
+    hashed = data.startswith(_HASH_TRAILER_TAGS[0], signed_end)
+    layout, tags = (_HASH_TRAILER, _HASH_TRAILER_TAGS) if hashed else (_TRAILER, _TRAILER_TAGS)
+    require(len(data) == signed_end + layout.size, Refusal.WRONG_LENGTH)
     protected_tags, counter = _PROTECTED.unpack_from(data, payload_end)
-    trailer = _TRAILER.unpack_from(data, signed_end)
-    digest, key, signature = trailer[1::2]
-    require((protected_tags, trailer[::2]) == (_PROTECTED_TAGS, _TRAILER_TAGS), Refusal.ALTERED)
+    trailer = layout.unpack_from(data, signed_end)
+    digest, named, signature = trailer[1::2]
+    require((protected_tags, trailer[::2]) == (_PROTECTED_TAGS, tags), Refusal.ALTERED)
     require(hashlib.sha256(data[:signed_end]).digest() == digest, Refusal.ALTERED)
-    require(trusted_key is None or trusted_key.public_bytes_raw() == key, Refusal.UNTRUSTED_KEY)
+    key = None if hashed else named
+    if trusted_key is not None:
+        key = trusted_key.public_bytes_raw()
+        expected = hashlib.sha256(_KEY_DER_PREFIX + key).digest() if hashed else key
+        require(named == expected, Refusal.UNTRUSTED_KEY)
     try:
-        Ed25519PublicKey.from_public_bytes(key).verify(signature, digest)
+        if key:
+            Ed25519PublicKey.from_public_bytes(key).verify(signature, digest)
     except (InvalidSignature, ValueError) as error:
         raise BundleRefused(Refusal.BAD_SIGNATURE) from error
     return Image(memoryview(data).toreadonly()[HEADER_BYTES:payload_end], counter)
+
+
+def leading_image(data: bytes) -> bytes:
+    """As much as the header claims, where other bytes may follow."""
+    signed_end = HEADER_BYTES + int.from_bytes(data[12:16], "little") + _PROTECTED.size
+    hashed = data.startswith(_HASH_TRAILER_TAGS[0], signed_end)
+    return data[: signed_end + (_HASH_TRAILER if hashed else _TRAILER).size]
 
 
 def open_image(data: bytes, trusted_key: Ed25519PublicKey | None) -> bytes:

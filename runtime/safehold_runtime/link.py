@@ -6,6 +6,7 @@ the packet's data, big-endian, and a CRC-16 follows. A reply repeats its request
 
 import binascii
 import struct
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, get_type_hints
 
@@ -177,10 +178,18 @@ class Report:
     events: Words  # each an `Event`
 
 
+@dataclass(frozen=True)
+class Challenge:
+    """What a board with a link key gives to a request that has no fresh tag."""
+
+    session: U64
+    number: U64  # the highest that it has accepted
+
+
 Update = Begin | Chunk | Activate | Confirm | Revert | Lift | Rehearse
 Request = Hello | Inquire | Tick | Update
 Reply = Status | Barred | Received | Refused | NoBundle | Report
-Message = Request | Reply
+Message = Request | Reply | Challenge
 
 # By application process identifier. Requests are telecommands and replies are telemetry.
 MESSAGES: dict[int, type[Message]] = {
@@ -200,6 +209,7 @@ MESSAGES: dict[int, type[Message]] = {
     0x23: NoBundle,
     0x24: Report,
     0x25: Barred,
+    0x26: Challenge,
 }
 FIELDS: dict[type[Message], dict[str, str]] = {
     kind: {
@@ -232,8 +242,12 @@ def follows(sequence: int, last: int) -> bool:
 
 
 def frame(packet: Packet) -> bytes:
-    # The leading zero ends whatever noise came before.
-    return b"\0" + bytes(cobs.encode(encode_packet(packet))) + b"\0"
+    return framed(encode_packet(packet))
+
+
+def framed(content: bytes, led: bool = True) -> bytes:
+    # A leading zero ends whatever noise came before.
+    return b"\0" * led + bytes(cobs.encode(content)) + b"\0"
 
 
 def encode_packet(packet: Packet) -> bytes:
@@ -278,20 +292,34 @@ def decode_packet(data: bytes) -> Packet | None:
     return Packet(sequence % SEQUENCES, kind(*values)) if offset == len(data) - 2 else None
 
 
+def decode_unfinished(data: bytes) -> Packet | None:
+    """Its length may be zero, and its CRC zero or missing, as a dictionary leaves them."""
+    for body in (data, data[:-2]) if data.endswith(b"\0\0") or _crc(data) == 0 else (data,):
+        stated = int.from_bytes(body[4:6])
+        if len(body) >= _HEADER.size and stated in (0, len(data) - 7, len(body) - 5):
+            whole = body[:4] + (min(len(body), MAX_FRAME_BYTES) - 5).to_bytes(2) + body[6:]
+            if packet := decode_packet(whole + _crc(whole).to_bytes(2)):
+                return packet
+    return None
+
+
 class Deframer:
     """Takes bytes in pieces of any size. Bad frames are dropped."""
 
     def __init__(self) -> None:
-        self._partial = b""
+        self._partial, self._led = b"", False
 
     def feed(self, data: bytes) -> list[Packet]:
+        return [packet for one, _ in self.contents(data) if (packet := decode_packet(one))]
+
+    def contents(self, data: bytes) -> list[tuple[bytes, bool]]:
+        """What each frame holds, and whether it had a leading zero of its own."""
         *frames, rest = (self._partial + data).split(b"\0")
         self._partial = rest[: MAX_FRAME_BYTES + 1]  # enough to know that it is too long
-        return [packet for one in frames if one and (packet := _unframe(one))]
-
-
-def _unframe(data: bytes) -> Packet | None:
-    try:
-        return decode_packet(cobs.decode(data)) if len(data) <= MAX_FRAME_BYTES else None
-    except cobs.DecodeError:
-        return None
+        found = []
+        for one in frames:
+            if 0 < len(one) <= MAX_FRAME_BYTES:
+                with suppress(cobs.DecodeError):
+                    found.append((bytes(cobs.decode(one)), self._led))
+            self._led = not one
+        return found

@@ -1,10 +1,12 @@
 """A serial port, reduced to what the link needs."""
 
 import errno
+import ipaddress
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Protocol
+from urllib.parse import urlsplit
 
 import serial
 
@@ -13,7 +15,9 @@ from safehold_runtime.errors import InputError
 DEFAULT_BAUD = 115_200
 DEFAULT_PATIENCE_S = 10.0  # of the ground, with a board that is silent
 DEFAULT_WATCHDOG_S = 10.0  # of a board, with a request that takes long
+DEFAULT_LISTEN = "127.0.0.1:10025"  # of the bridge
 READ_WAIT_S = 0.05
+_LOCAL_SCHEMES = "loop", "spy", "alt", "hwgrep", "cp2110", "ftdi"
 _WRITE_WAIT_S = 2.0
 
 
@@ -40,17 +44,36 @@ class _SerialPort:
 @contextmanager
 def open_port(name: str, baud: int = DEFAULT_BAUD) -> Iterator[Port]:
     """A device or a pyserial URL, for this process alone."""
+    # pyserial has no limit on writing for RFC 2217, whose socket has one of its own.
+    limit = None if name.lower().startswith("rfc2217://") else _WRITE_WAIT_S
     try:
         device = serial.serial_for_url(
-            name, baud, timeout=READ_WAIT_S, write_timeout=_WRITE_WAIT_S, exclusive=True
+            name, baud, timeout=READ_WAIT_S, write_timeout=limit, exclusive=True
         )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, TypeError, KeyError) as error:  # the last two, for a bad URL
         raise _unusable(name, error) from error
     with device:
         yield _SerialPort(device)
 
 
-def _unusable(name: str, error: OSError | ValueError) -> InputError:
+def is_loopback(host: str | None) -> bool:
+    """No name is looked up: the answer could be another by the time that it is used."""
+    with suppress(ValueError):
+        return ipaddress.ip_address(host or "").is_loopback
+    return host == "localhost"
+
+
+def is_remote(name: str) -> bool:
+    """Whether the port is reached over a network, other than by loopback."""
+    scheme, is_url, _ = name.lower().partition("://")
+    if not is_url or scheme in _LOCAL_SCHEMES:
+        return False
+    with suppress(ValueError):
+        return not is_loopback(urlsplit(name).hostname)
+    return True
+
+
+def _unusable(name: str, error: Exception) -> InputError:
     code = error.errno if isinstance(error, OSError) else None
     if code in (errno.EAGAIN, errno.EBUSY):
         return InputError(name, "is busy", "Close the program that has this port open.")

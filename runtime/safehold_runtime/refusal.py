@@ -26,6 +26,7 @@ class Refusal(IntEnum):
     NOT_STAGED = 18
     NOT_RUNNING = 19
     ON_TRIAL = 20
+    NOT_ERASED = 21
 
 
 _MEANINGS = {
@@ -49,6 +50,8 @@ _MEANINGS = {
     Refusal.NOT_STAGED: "the bundle is not staged, or not all of it",
     Refusal.NOT_RUNNING: "the bundle is not on trial, and must be staged and activated first",
     Refusal.ON_TRIAL: "another bundle is on trial, and must be confirmed or reverted first",
+    Refusal.NOT_ERASED: "the board has to erase flash first, which it does not do while it is"
+    " armed. Pause the Ticks for three seconds, or three periods if longer, and ask again",
 }
 
 

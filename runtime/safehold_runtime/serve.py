@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from safehold_runtime import link
+from safehold_runtime.authentication import read_link_key
 from safehold_runtime.board import Board
 from safehold_runtime.errors import InputError
 from safehold_runtime.events import Restart
 from safehold_runtime.flash import open_flash
 from safehold_runtime.image import read_public_key
-from safehold_runtime.port import DEFAULT_BAUD, DEFAULT_WATCHDOG_S, Port, open_port
+from safehold_runtime.port import DEFAULT_BAUD, DEFAULT_WATCHDOG_S, Port, is_remote, open_port
 from safehold_runtime.recorder import Recorder
 from safehold_runtime.recording import Exchange, Start
 
@@ -26,38 +27,20 @@ class _Hung(BaseException):
 
 
 class Tap:
-    """Records what a board is asked and answers, from the bytes on its port."""
+    """Records what a board is asked and answers."""
 
     def __init__(self, board: Board, recorder: Recorder) -> None:
         self._board, self._recorder = board, recorder
-        self._deframer = link.Deframer()
-        self._acted_on: int | None = None  # the sequence count
         self._started: object = None
-        self._note_start()
+        self.note()
 
-    def note(self, received: bytes, sent: bytes) -> None:
-        asked = (x for x in self._deframer.feed(received) if isinstance(x.message, link.Request))
-        for reply in link.Deframer().feed(sent):
-            # Replies come in the order of their requests, some of which get none.
-            if request := next((one for one in asked if one.sequence == reply.sequence), None):
-                self._note_once(Exchange(request, reply))
-        self._note_start()
-
-    def _note_once(self, exchange: Exchange) -> None:
-        """A board answers a repeated request again, but acts on it only once."""
-        if not isinstance(exchange.request.message, link.Hello | link.Inquire):
-            if self._acted_on == exchange.request.sequence:
-                return
-            self._acted_on = exchange.request.sequence
-        self._recorder.add(exchange)
-
-    def _note_start(self) -> None:
+    def note(self) -> None:
+        for exchange in self._board.obeyed:
+            self._recorder.add(Exchange(*exchange))
         loaded = self._board.loaded
         if loaded and loaded is not self._started and loaded.state.steps == 0:
             self._recorder.add(Start(loaded.sha256, loaded.state.kept))
             self._started = loaded
-            if self._board.status().last_sequence == link.NO_SEQUENCE:
-                self._acted_on = None  # it has restarted, and will act on a repeat
 
 
 def run_board(
@@ -70,16 +53,20 @@ def run_board(
     deadline_s: float | None = None,
     watchdog_s: float = DEFAULT_WATCHDOG_S,
     record: Path | None = None,
+    link_key: Path | None = None,
 ) -> link.Status:
     """Be a board. With `reconnect` it never returns; without, it does when the port vanishes.
 
     The watchdog is a signal, so call this in the main thread.
     """
-    trusted_key = read_public_key(trust)
+    if link_key is None and is_remote(port):
+        problem = "is on a network, where anyone could command a board that has no link key"
+        raise InputError(port, problem, "Give --link-key; `safehold keygen --link` makes one.")
+    trusted_key, secret = read_public_key(trust), read_link_key(link_key) if link_key else None
     with ExitStack() as stack:
         with open_port(port, baud) as opened:
             flash = stack.enter_context(open_flash(store))
-            board = Board(trusted_key, flash, time.monotonic_ns, deadline_s)
+            board = Board(trusted_key, flash, time.monotonic_ns, deadline_s, secret)
             tap = Tap(board, stack.enter_context(Recorder(record))) if record else None
             _log.info("Listening on %s.", port)
             serve(board, opened, watchdog_s, tap)
@@ -104,7 +91,7 @@ def serve(board: Board, port: Port, watchdog_s: float, tap: Tap | None = None) -
                     port.write(replies)
             finally:
                 if tap:  # only now, so that the command does not wait for it
-                    tap.note(data, replies)
+                    tap.note()
     except OSError as error:
         _log.warning("The port is gone (%s).", error)
     finally:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from safehold_runtime.flash import SECTOR_BYTES, Flash
-from safehold_runtime.image import ENVELOPE_BYTES
+from safehold_runtime.image import ENVELOPE_BYTES, leading_image
 from safehold_runtime.kept import IN_DOUBT, KEPT_BYTES, NOTHING_KEPT, Kept
 from safehold_runtime.link import CHUNK_ALIGNMENT, NO_SHA256
 from safehold_runtime.refusal import Refusal, require
@@ -119,7 +119,9 @@ class Store:
         """What each slot holds, going by its own header."""
         for slot in (0, 1):
             size = int.from_bytes(self._flash.read(self._start(slot) + 12, 4), "little")
-            yield self._read(slot, min(size + ENVELOPE_BYTES, self._flash.slot_bytes))
+            yield leading_image(
+                self._read(slot, min(size + ENVELOPE_BYTES, self._flash.slot_bytes))
+            )
 
     def confirmed(self) -> bytes | None:
         """From its own slot, or else from the spare, which then becomes its own."""

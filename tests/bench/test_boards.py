@@ -103,7 +103,7 @@ class Attached:
 @pytest.fixture
 def attached(pendulum_build, monkeypatch):
     board = Attached(pendulum_build)
-    monkeypatch.setattr("safehold_sim.visit.open_port", lambda *_: nullcontext(board))
+    monkeypatch.setattr("safehold_sim.visit.open_link", lambda *_: nullcontext(board))
     return board
 
 

@@ -1,5 +1,6 @@
 """How the C core builds: on its own, inside other software, and as the Cortex-M4's firmware."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -43,7 +44,8 @@ def test_the_core_is_freestanding_has_no_globals_and_builds_without_warnings(tmp
     rows = [line.split()[-2:] for line in listing.splitlines()]
     assert {kind.upper() for kind, _ in rows} == {"T", "R", "U"}
     needed = {name for kind, name in rows if kind == "U"}
-    assert needed == {"memcmp", "memcpy", "memset", "sh_sha256", "sh_signature_valid"}
+    crypto = (c_definitions.CORE / "crypto.h").read_text()
+    assert needed == {"memcmp", "memcpy", "memset"} | set(re.findall(r"(sh_\w+)\(", crypto))
 
 
 @pytest.mark.parametrize("rig", [CORTEX], indirect=True)
@@ -59,7 +61,11 @@ def test_nothing_recurs_and_the_stack_is_large_enough(rig, signed):
 @needs_clang
 def test_the_embedding_example_flies_as_the_python_board_does(signed, key, tmp_path):
     program = tmp_path / "embedded"
-    link_for_host(program, EXAMPLE, *core_objects("board", "link", "store"))
+    link_for_host(
+        program,
+        EXAMPLE,
+        *core_objects("board", "link", "store", "gate", "counts", "record", "sectors"),
+    )
     plan = make_plan()
     (tmp_path / "key").write_bytes(key.public_key().public_bytes_raw())
 

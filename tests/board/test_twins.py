@@ -12,6 +12,7 @@ from cobs import cobs
 
 from safehold_offline.model.builder import Builder, call, graph_of
 from safehold_runtime import flight, friction, link
+from safehold_runtime.authentication import TAG_BYTES
 from safehold_runtime.bundle import (
     MAX_LOOPS,
     MAX_SIGNALS,
@@ -274,6 +275,7 @@ def test_any_bytes_on_the_line_get_the_same_replies(rig, signed):
         if rng.random() < 0.1:
             packet[rng.choice([0, 1, 4, 5, rng.integers(4, len(packet))])] ^= 1 << rng.integers(8)
         data = cobs.encode(packet + link._crc(packet).to_bytes(2)) + b"\0"
+        data = b"\0" * (period % 2) + data
         expected = twin.receive(data)
         assert rig.receive(data) == expected, period
         kinds |= {type(packet.message) for packet in link.Deframer().feed(expected)}
@@ -309,4 +311,4 @@ def test_the_largest_request_and_reply_fit(signed, key_files, tmp_path):
     assert len(report.events) == MAX_WHEELS
     fullest = replace(report, events=(2**32 - 1,) * (MAX_WHEELS + len(EventKind) - 1))
     room = int(re.search(r"SH_REPORT_ROOM (\d+)", (CORE / "link.h").read_text())[1])
-    assert len(link.encode_packet(link.Packet(0, fullest))) + 3 + room // 254 <= room
+    assert len(link.encode_packet(link.Packet(0, fullest))) + TAG_BYTES <= room

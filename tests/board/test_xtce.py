@@ -15,6 +15,7 @@ from safehold_runtime.bundle import BundleRefused
 from safehold_runtime.events import ALARMS, ANOMALIES, Driver, Event, WheelStatus
 from safehold_runtime.ground import Ground, LinkError
 from safehold_runtime.signals import Signal
+from support.bridges import unfinished
 from support.command import assert_bad_input, in_process
 from support.firmware import CORTEX, PYTHON
 from support.plans import changed, make_plan, tick
@@ -96,12 +97,9 @@ def command_bits(root, name, values):
     """Lays a command out as the dictionary says, for which the parser has no code."""
     command = root.find(f".//{{*}}MetaCommand[@name='{name}']")
     types = {a.get("name"): a.get("argumentTypeRef") for a in command.iterfind(".//{*}Argument")}
-    for entry in command.find(".//{*}EntryList"):
-        if entry.get("binaryValue"):
-            yield f"{int(entry.get('binaryValue'), 16):0{entry.get('sizeInBits')}b}"
-            continue
-        value = values[entry.get("argumentRef")]
-        kind = root.find(f".//{{*}}ArgumentTypeSet/*[@name='{types[entry.get('argumentRef')]}']")
+    for argument in (entry.get("argumentRef") for entry in command.find(".//{*}EntryList")):
+        kind = root.find(f".//{{*}}ArgumentTypeSet/*[@name='{types[argument]}']")
+        value = values[argument] if argument in values else int(kind.get("initialValue"))
         if isinstance(value, str):
             value = int(kind.find(f".//*[@label='{value}']").get("value"))
         if isinstance(value, int):
@@ -112,7 +110,8 @@ def command_bits(root, name, values):
 
 
 def test_every_command_is_laid_out_as_the_link_has_it():
-    root, sha256 = ET.fromstring(xtce_text(make_plan(setpoint=(Signal("roll"),)))), bytes(range(32))
+    plan = make_plan(setpoint=(Signal("roll"),), channels=(Signal("heat"),))
+    root, sha256 = ET.fromstring(xtce_text(plan)), bytes(range(32))
     values = {"sequence_count": 77, "sha256": sha256, "size": 9, "offset": 16, "data_count": 2}
     values |= {"data": b"ab", "now_us": 2**40, "taken_us": 5, "command": "use_fallback"}
     values |= {"state_loop0_x": 0.5, "state_loop0_v": -2.0, "speed_wheel0": 3.0}
@@ -122,13 +121,14 @@ def test_every_command_is_laid_out_as_the_link_has_it():
         "carry": 1,
         "discard": 0,
         "setpoint_roll": 7.0,
+        "channel_heat": 8.0,
     }
     requests = {
         "Hello": link.Hello(),
         "Begin": link.Begin(9, sha256),
         "Chunk": link.Chunk(16, b"ab"),
         "Activate": link.Activate(sha256),
-        "Tick": link.Tick(2**40, 1, 5, (0.5, -2, 7), (3,), (4,), b"\1"),
+        "Tick": link.Tick(2**40, 1, 5, (0.5, -2, 7, 8), (3,), (4,), b"\1"),
         "TickWithoutSample": link.Tick(2**40, 1, 5),
         "Confirm": link.Confirm(sha256),
         "Revert": link.Revert(),
@@ -138,9 +138,26 @@ def test_every_command_is_laid_out_as_the_link_has_it():
     }
     assert {one.get("name") for one in root.iterfind(".//{*}MetaCommand")} == set(requests)
     for name, request in requests.items():
-        data = link.encode_packet(link.Packet(77, request))
-        unfilled = data[:4] + bytes(2) + data[6:-2] + bytes(2)
+        unfilled = unfinished(77, request)
         assert "".join(command_bits(root, name, values)) == "".join(f"{b:08b}" for b in unfilled)
+
+
+def test_the_dictionary_keeps_to_what_openc3_reads():
+    """By a reading of its xtce_parser.rb. OpenC3 itself is not run."""
+    root = ET.fromstring(xtce_text(make_plan()))
+    tags = {one.tag.partition("}")[2] for one in root.iter()}
+    assert not tags & {"BooleanExpression", "LocationInContainerInBits", "ArrayArgumentType"}
+    assert {one for one in tags if "Entry" in one} == {
+        "EntryList",
+        "ParameterRefEntry",
+        "ArgumentRefEntry",
+    }
+    defined = set()
+    for container in root.iterfind(".//{*}SequenceContainer"):
+        assert {one.get("containerRef") for one in container.findall("{*}BaseContainer")} <= defined
+        defined.add(container.get("name"))
+    for container in root.iterfind(".//{*}SequenceContainer[@abstract='false']"):
+        assert container.find(".//{*}Comparison").get("value").isdecimal()
 
 
 def test_awkward_names_stay_text_and_stay_apart():

@@ -1,6 +1,6 @@
-"""Three boards behind one interface: Python, the C core on the host, and the Cortex-M4.
+"""Boards behind one interface: Python, and the C core on the host and in the emulators.
 
-`python -m support.firmware` builds the last two ahead of the tests.
+`python -m support.firmware` builds them ahead of the tests.
 """
 
 import hashlib
@@ -16,12 +16,14 @@ from pathlib import Path
 import pytest
 
 from safehold_runtime import needs
+from safehold_runtime.authentication import AuthenticatedPort
 from safehold_runtime.board import Board
 from safehold_runtime.c_definitions import CORE
 from safehold_runtime.flash import SECTOR_BYTES
 from safehold_runtime.ground import Ground
 from safehold_runtime.image import read_public_key
 from safehold_runtime.kept import KEPT_BYTES
+from safehold_sim.boards.cortex import stm32f405
 from safehold_sim.boards.cortex.build import (
     COMPILER,
     CORE_FLAGS,
@@ -30,7 +32,7 @@ from safehold_sim.boards.cortex.build import (
     build_firmware,
 )
 from safehold_sim.boards.cortex.debugger import symbols
-from safehold_sim.boards.cortex.emulator import cortex_board
+from safehold_sim.boards.cortex.emulator import STM32_STAND_INS, cortex_board, stm32_board
 from support.boards import ERASED_SECTOR, MemoryFlash
 from support.builds import shared
 
@@ -59,7 +61,9 @@ needs_clang = _needs(
 )
 PYTHON = "python"
 HOST = pytest.param("host", marks=needs_clang)
+MODELLED = pytest.param("modelled", marks=needs_clang)  # with the STM32F405's flash and driver
 CORTEX = pytest.param("cortex-m4", marks=needs_cortex)
+STM32 = pytest.param("stm32f405", marks=needs_cortex)
 
 
 class PowerCut(Exception):
@@ -70,13 +74,17 @@ class PowerCut(Exception):
 def _host_folder():
     """The core is compiled for the host once, with what the sanitizers and the fuzzer need."""
     sources = sorted((*CORE.glob("*.[ch]"), *PROGRAMS.glob("*.[ch]"), Path(__file__)))
+    sources += sorted(stm32f405.PORT.glob("*.[ch]"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     with shared(f"host-{digest[:16]}") as folder:
         if not (folder / "harness").exists():
             folder.mkdir(exist_ok=True)
             compile_ = ["clang", *HOST_FLAGS, "-fsanitize=fuzzer-no-link", "-c", *CORE.glob("*.c")]
             subprocess.run(compile_, cwd=folder, check=True)
-            link_for_host(folder / "harness", PROGRAMS / "harness.c", *sorted(folder.glob("*.o")))
+            driver = "-DMODELLED_BUS", f"-I{stm32f405.PORT}", stm32f405.PORT / "flash.c"
+            link_for_host(
+                folder / "harness", PROGRAMS / "harness.c", *driver, *sorted(folder.glob("*.o"))
+            )
     return folder
 
 
@@ -116,6 +124,7 @@ class Rig:
 
     slot_bytes = SLOT_BYTES
     waiting = b""
+    link_key = None
 
     def write(self, data):
         self.waiting += self.receive(data)
@@ -124,8 +133,12 @@ class Rig:
         data, self.waiting = self.waiting, b""
         return data
 
+    def set_link_key(self, key):
+        self.link_key = key
+        self.power_cycle()
+
     def ground(self):
-        ground = Ground(self, 60)
+        ground = Ground(AuthenticatedPort(self, self.link_key) if self.link_key else self, 60)
         ground.hello()
         return ground
 
@@ -182,7 +195,7 @@ class PythonRig(Rig):
 
     def power_cycle(self):
         self.waiting = b""
-        self.board = Board(self.key, self._device, self._look)
+        self.board = Board(self.key, self._device, self._look, link_key=self.link_key)
 
     def _look(self):
         self._now += self._ns_per_look
@@ -209,13 +222,22 @@ class PythonRig(Rig):
 
 
 class HostRig(Rig):
-    def __init__(self, key, ask, flash):
-        self.key, self._ask, self.flash = key, ask, flash
+    def __init__(self, key, ask, flash, modelled=False):
+        self.key, self._ask, self.flash, self._modelled = key, ask, flash, modelled
         self.set_memory(needs.CORTEX_STATE_BYTES, needs.CORTEX_SCRATCH_BYTES)
 
     def set_memory(self, state_bytes, scratch_bytes):
-        self._ask(SET_UP, state_bytes, scratch_bytes, data=self.key.public_bytes_raw())
+        keys = self.key.public_bytes_raw() + (self.link_key or b"")
+        self._ask(SET_UP, state_bytes, scratch_bytes, self._modelled, data=keys)
         self.power_cycle()
+
+    def set_link_key(self, key):
+        self.link_key = key
+        self.set_memory(needs.CORTEX_STATE_BYTES, needs.CORTEX_SCRATCH_BYTES)
+
+    def wait(self, ms):
+        self._ask(CLOCK, 0, ms)
+        self.now_ms += ms
 
     def power_cycle(self):
         self.waiting = b""
@@ -226,10 +248,10 @@ class HostRig(Rig):
 
     def _run(self, what, data):
         answer = self._ask(what, data=data)
-        self.operations, powered = struct.unpack_from("<II", answer)
+        self.operations, powered, self.erases, self.now_ms = struct.unpack_from("<4I", answer)
         if not powered:
             raise PowerCut
-        return answer[8:]
+        return answer[16:]
 
     def fault(self, *fault):
         self._ask(FAULT, *fault)
@@ -269,10 +291,14 @@ def open_rig(kind, trust, folder, slot_bytes=SLOT_BYTES):
     key = read_public_key(trust)
     if kind == PYTHON:
         yield PythonRig(key)
-    elif kind == "host":
-        (path := folder / "host.flash").write_bytes(MemoryFlash(slot_bytes).data)
+    elif kind == "stm32f405":
+        with stm32_board(trust, folder, folder / "qemu.log") as board:
+            yield CortexRig(board, None)
+    elif kind in ("host", "modelled"):
+        blank = MemoryFlash(slot_bytes).data if kind == "host" else b"\xff" * (864 << 10)
+        (path := folder / "host.flash").write_bytes(blank)
         with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as flash, harness(path) as ask:
-            yield HostRig(key, ask, flash)
+            yield HostRig(key, ask, flash, kind == "modelled")
     else:
         with (
             cortex_board(trust, folder, folder / "qemu.log") as board,
@@ -284,4 +310,5 @@ def open_rig(kind, trust, folder, slot_bytes=SLOT_BYTES):
 
 if __name__ == "__main__":
     build_firmware()
+    stm32f405.build_code(STM32_STAND_INS)
     _host_folder()

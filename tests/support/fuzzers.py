@@ -47,7 +47,13 @@ def loader_inputs():
         plans.append(replace(plan, wheels=tuple(replace(x, model=None) for x in plan.wheels)))
     plans += (random_monitoring(np.random.default_rng(n), "alone", wheels=0) for n in (0, 1))
     plans.append(random_monitoring(np.random.default_rng(2), "loops", wheels=1))
-    return [as_if_signed(plan) for plan in plans[:3]] + [as_sections(encode_plan(p)) for p in plans]
+    full = as_if_signed(plans[0])
+    hashed = full[:-154] + b"\x90" + full[-153:-116] + b"\1\0\x20\0" + full[-100:]
+    return (
+        [hashed]
+        + [as_if_signed(plan) for plan in plans[:3]]
+        + [as_sections(encode_plan(p)) for p in plans]
+    )
 
 
 def link_inputs():
@@ -62,7 +68,7 @@ def link_inputs():
         [*staging, link.Revert()],
     ]
     framed = [b"".join(link.frame(link.Packet(*one)) for one in enumerate(talk)) for talk in talks]
-    return framed + list(map(as_packets, talks))
+    return [x + bytes(n) for x in framed + list(map(as_packets, talks)) for n in range(4)]
 
 
 def prepare(target, folder):

@@ -8,6 +8,7 @@ from safehold_sim.boards.cortex.debugger import symbols
 
 # All that is called through a pointer.
 PORT_FUNCTIONS = {"send", "now_ns", "feed_watchdog", "erase", "write"}
+PORT_FUNCTIONS |= {"erase_flash", "write_flash", "draw"}
 EXCEPTION_FRAME_BYTES = 108  # with the float registers, and padding
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from safehold_sim.boards.cortex.emulator import cortex_board
+from safehold_sim.boards.cortex.emulator import cortex_board, stm32_board
 from safehold_sim.boards.python import python_board
 from safehold_sim.boards.simulated import SimulatedBoard
 
@@ -12,4 +12,5 @@ from safehold_sim.boards.simulated import SimulatedBoard
 BOARDS: dict[str, Callable[[Path, Path, Path], AbstractContextManager[SimulatedBoard]]] = {
     "python": python_board,
     "cortex-m4": cortex_board,
+    "stm32f405": stm32_board,
 }

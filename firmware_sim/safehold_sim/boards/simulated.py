@@ -28,7 +28,7 @@ class SimulatedBoard(ABC):
 
     def __init__(self, log: Path) -> None:
         log.write_bytes(b"")
-        self._log = log
+        self.log = log
 
     def read(self) -> bytes:
         data = b""
@@ -74,7 +74,7 @@ class SimulatedBoard(ABC):
     def _start(self, command: Sequence[str], keep: Sequence[int]) -> None:
         # A board that is stalled, or in an emulator, does not see its line close. Linux can end it.
         leash = ["setpriv", "--pdeathsig=KILL"] if shutil.which("setpriv") else []
-        with self._log.open("ab") as output:
+        with self.log.open("ab") as output:
             self.process = subprocess.Popen(
                 [*leash, *command],
                 stdin=subprocess.DEVNULL,

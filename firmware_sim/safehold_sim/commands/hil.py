@@ -6,7 +6,7 @@ import click
 
 from safehold_offline.commands.options import scheduler_option
 from safehold_runtime import console
-from safehold_runtime.commands.options import FILE, baud_option, patience_option
+from safehold_runtime.commands.options import FILE, baud_option, link_key_option, patience_option
 from safehold_runtime.verdict import Word
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ update_option = click.option(
 @click.option(
     "--board",
     default="python",
-    metavar="python|cortex-m4|PORT",
+    metavar="python|cortex-m4|stm32f405|PORT",
     help="A simulated board to start, or a serial port or pyserial URL.  [default: python]",
 )
 @click.option("--keep", is_flag=True, help="Confirm the bundle at PORT if every run passes.")
@@ -62,6 +62,7 @@ update_option = click.option(
     "--jobs", type=click.IntRange(min=1), help="Runs side by side.  [default: one a core]"
 )
 @scheduler_option
+@link_key_option
 @baud_option
 @patience_option
 @console.json_option

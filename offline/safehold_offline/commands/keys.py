@@ -12,11 +12,16 @@ from safehold_runtime.verdict import Word
 
 @click.command()
 @click.argument("name", type=FILE)
+@click.option("--link", is_flag=True, help="Write a key for the link instead, NAME.link.")
 @console.json_option
-def keygen(name: Path, as_json: bool) -> None:
+def keygen(name: Path, link: bool, as_json: bool) -> None:
     """Write a new key pair, NAME.pem and NAME.pub.pem."""
-    from safehold_offline.signing import generate_keys
+    from safehold_offline.signing import generate_keys, generate_link_key
 
+    if link:
+        path = generate_link_key(name)
+        text = f"Link key, for the board and its ground to keep secret: {path}"
+        console.finish(as_json, Word.PASSED, text, {"link_key": str(path)})
     private, public = generate_keys(name)
     text = f"Private key, to keep secret: {private}\nPublic key, for boards and reviewers: {public}"
     console.finish(as_json, Word.PASSED, text, {"key": str(private), "public_key": str(public)})

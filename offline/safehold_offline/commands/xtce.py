@@ -17,9 +17,13 @@ from safehold_runtime.verdict import Word
 @click.option("--out", type=FILE, required=True, metavar="XML", help="The file to write.")
 @console.json_option
 def xtce(bundle: Path, out: Path, as_json: bool) -> None:
-    """Write the XTCE dictionary of the link to a board that flies BUNDLE."""
+    """Write the XTCE dictionary of the link to a board that flies BUNDLE.
+
+    Beside it goes a configuration for Yamcs, in XML.yamcs. No file in that is ever replaced.
+    """
     from safehold_offline.report.output.files import require_writable, write_files
     from safehold_offline.xtce import xtce_text
+    from safehold_offline.yamcs_config import write_yamcs_config, yamcs_folder
     from safehold_runtime.bundle import load_bundle
     from safehold_runtime.image import MAX_BUNDLE_BYTES, bundle_file
 
@@ -29,5 +33,11 @@ def xtce(bundle: Path, out: Path, as_json: bool) -> None:
     except BundleRefused as refusal:
         raise InputError(bundle, str(refusal), "Give the bundle.bin of a signed build.") from None
     require_writable([out], [bundle])
+    text, folder = f"Wrote {out}.", yamcs_folder(out)
+    if folder:
+        kept = write_yamcs_config(folder, out)
+        text += f" Yamcs's configuration is in {folder}."
+        text += f" Kept as they were: {', '.join(kept)}." if kept else ""
     write_files({out: xtce_text(plan).encode()})
-    console.finish(as_json, Word.PASSED, f"Wrote {out}.", {"dictionary": str(out)})
+    fields = {"dictionary": str(out), "yamcs": str(folder) if folder else None}
+    console.finish(as_json, Word.PASSED, text, fields)

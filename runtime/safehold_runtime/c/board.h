@@ -3,7 +3,8 @@
 #ifndef SH_BOARD_H
 #define SH_BOARD_H
 
-#include "link.h"
+#include "counts.h"
+#include "gate.h"
 #include "safehold.h"
 #include "store.h"
 
@@ -12,6 +13,7 @@ typedef struct {
     sh_port port;
     sh_memory memory;
     const uint8_t *trusted_key; /* SH_KEY_BYTES of them */
+    const uint8_t *link_key;    /* as many, or NULL to obey any request */
 } sh_setup;
 
 typedef struct {
@@ -20,16 +22,18 @@ typedef struct {
     sh_store store;
     uint8_t sha256[SH_SHA256_BYTES]; /* of the running bundle */
     uint64_t worst_step_ns;
+    uint64_t last_tick_ns;
     uint32_t books_seal;
     uint32_t restarts;
     uint8_t cause;
     bool on_trial;
     bool rehearsing;
-    bool lending;           /* what is staged from now on is on loan */
-    uint16_t asked;         /* the count of the last Hello or Inquire */
-    uint16_t last_sequence; /* of the last request acted on */
-    uint32_t last_reply_size;
-    uint8_t last_reply[SH_REPORT_ROOM];
+    bool lending;   /* what is staged from now on is on loan */
+    uint16_t asked; /* the count of the last Hello or Inquire */
+    sh_counts counts;
+    sh_gate gate;
+    uint32_t last_report_size; /* the reply to the last Tick */
+    uint8_t last_report[SH_REPORT_ROOM];
     sh_deframer deframer;
 } sh_board;
 

@@ -10,6 +10,12 @@
 #define SH_CHUNK_ALIGNMENT 16u
 #define SH_MAX_FRAME_BYTES 2560u
 
+#define SH_FIRST_COUNTS 2u
+#define SH_OVERTAKEN 64u
+
+#define SH_LINK_KEY_BYTES 32u
+#define SH_TAG_BYTES 16u
+
 #define SH_MAX_BUNDLE_BYTES 4194304u
 #define SH_ENVELOPE_BYTES 200u
 
@@ -129,6 +135,7 @@ typedef enum {
     SH_REFUSAL_NOT_STAGED = 18,
     SH_REFUSAL_NOT_RUNNING = 19,
     SH_REFUSAL_ON_TRIAL = 20,
+    SH_REFUSAL_NOT_ERASED = 21,
 } sh_refusal;
 
 typedef enum {
@@ -297,6 +304,7 @@ typedef enum {
     SH_APID_NO_BUNDLE = 0x23,
     SH_APID_REPORT = 0x24,
     SH_APID_BARRED = 0x25,
+    SH_APID_CHALLENGE = 0x26,
 } sh_apid;
 
 typedef struct {
@@ -381,6 +389,11 @@ typedef struct {
     uint8_t commands[32];
 } sh_barred;
 
+typedef struct {
+    uint64_t session;
+    uint64_t number;
+} sh_challenge;
+
 typedef union {
     sh_begin begin;
     sh_chunk chunk;
@@ -393,6 +406,7 @@ typedef union {
     sh_refused refused;
     sh_report report;
     sh_barred barred;
+    sh_challenge challenge;
 } sh_message;
 
 #define SH_EACH_REQUEST(X) \
@@ -456,6 +470,8 @@ typedef union {
     X(SH_APID_BARRED, U16, barred.last_sequence) \
     X(SH_APID_BARRED, U8, barred.bars) \
     X(SH_APID_BARRED, U8, barred.stored) \
-    X(SH_APID_BARRED, SHA256, barred.commands)
+    X(SH_APID_BARRED, SHA256, barred.commands) \
+    X(SH_APID_CHALLENGE, U64, challenge.session) \
+    X(SH_APID_CHALLENGE, U64, challenge.number)
 
 #endif

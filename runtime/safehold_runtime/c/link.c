@@ -8,8 +8,9 @@
 #define TELECOMMAND 0x1000u
 #define UNSEGMENTED 0xC000u
 #define LONGEST_BLOCK 0xFFu
-/* A packet is framed where it lies, so it starts after room for a zero and all the COBS codes. */
-#define LEAD_BYTES (2u + SH_REPORT_ROOM / (LONGEST_BLOCK - 1u))
+
+_Static_assert(3 + SH_REPORT_ROOM + SH_REPORT_ROOM / (LONGEST_BLOCK - 1) <= SH_MAX_FRAME_BYTES,
+               "a reply is framed in the deframer");
 
 typedef enum { U8 = 1, U16 = 2, U32 = 4, U64 = 8, SHA256, OCTETS, WORDS, REALS } field_type;
 
@@ -172,7 +173,11 @@ static bool is_request(uint32_t identifier) {
     return false SH_EACH_REQUEST(OR_IS);
 }
 
-static bool decode_request(uint8_t *bytes, uint32_t size, sh_packet *request) {
+uint32_t sh_stated_size(const uint8_t *bytes, uint32_t size) {
+    return size < HEADER_BYTES ? 0 : ((uint32_t)bytes[4] << 8 | bytes[5]) + HEADER_BYTES + 1;
+}
+
+bool sh_decode_request(uint8_t *bytes, uint32_t size, sh_packet *request) {
     if (size < HEADER_BYTES + CRC_BYTES || crc(bytes, size) != 0) {
         return false;
     }
@@ -185,6 +190,7 @@ static bool decode_request(uint8_t *bytes, uint32_t size, sh_packet *request) {
     }
     request->apid = (uint16_t)(identifier & ~TELECOMMAND);
     request->sequence = (uint16_t)(sequence % SH_SEQUENCES);
+    request->crc = (uint16_t)(at.end[0] << 8 | at.end[1]);
     uint8_t *spent = bytes;
     for (const field *one = fields; one != fields + FIELD_COUNT; one++) {
         if (one->apid == request->apid) {
@@ -194,23 +200,23 @@ static bool decode_request(uint8_t *bytes, uint32_t size, sh_packet *request) {
     return !at.overrun && at.next == at.end;
 }
 
-bool sh_deframe(sh_deframer *deframer, uint8_t byte, sh_packet *request) {
+uint32_t sh_deframe(sh_deframer *deframer, uint8_t byte) {
     const uint32_t size = deframer->size;
     if (byte != 0) {
         if (size < SH_MAX_FRAME_BYTES) {
             deframer->bytes[size] = byte;
         }
         deframer->size = sh_smaller(size, SH_MAX_FRAME_BYTES) + 1; /* one over is too long */
-        return false;
+        return 0;
     }
     deframer->size = 0;
-    return size <= SH_MAX_FRAME_BYTES &&
-           decode_request(deframer->bytes, cobs_decode(deframer->bytes, size), request);
+    deframer->led = deframer->was_empty;
+    deframer->was_empty = size == 0;
+    return size <= SH_MAX_FRAME_BYTES ? cobs_decode(deframer->bytes, size) : 0;
 }
 
-uint32_t sh_frame_reply(const sh_packet *reply, uint8_t *frame, uint32_t room) {
-    uint8_t *packet = frame + LEAD_BYTES;
-    cursor body = {packet + HEADER_BYTES, frame + room - 1, false};
+uint32_t sh_encode_reply(const sh_packet *reply, uint8_t *packet, uint32_t room) {
+    cursor body = {packet + HEADER_BYTES, packet + room, false};
     for (const field *one = fields; one != fields + FIELD_COUNT; one++) {
         if (one->apid == reply->apid) {
             put_field(&body, one->type, (const uint8_t *)&reply->message + one->offset);
@@ -222,11 +228,12 @@ uint32_t sh_frame_reply(const sh_packet *reply, uint8_t *frame, uint32_t room) {
     put_u16(&header, UNSEGMENTED | reply->sequence);
     put_u16(&header, size - HEADER_BYTES - 1);
     put_u16(&body, crc(packet, size - CRC_BYTES));
-    if (body.overrun) {
-        return 0;
-    }
-    /* The leading zero ends whatever noise came before. */
-    const uint32_t end = 1 + cobs_encode(packet, size, frame + 1);
+    return body.overrun ? 0 : size;
+}
+
+sh_octets sh_frame(sh_deframer *deframer, const uint8_t *content, uint32_t size) {
+    uint8_t *frame = deframer->bytes;
+    const uint32_t end = 1 + cobs_encode(content, size, frame + 1);
     frame[0] = frame[end] = 0;
-    return end + 1;
+    return deframer->led ? (sh_octets){frame, end + 1} : (sh_octets){frame + 1, end};
 }

@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from safehold_runtime import console
-from safehold_runtime.commands.options import FILE, baud_option, patience_option, port_option
+from safehold_runtime.commands.options import (
+    FILE,
+    baud_option,
+    link_key_option,
+    patience_option,
+    port_option,
+)
 from safehold_runtime.refusal import BundleRefused
 from safehold_runtime.verdict import Word
 
@@ -21,11 +27,18 @@ _INQUIRY_S = 2.0  # a board that keeps no bars never answers
 @click.argument("bundle", type=FILE)
 @port_option
 @click.option("--stage", is_flag=True, help="Only upload it; `safehold board activate` starts it.")
+@link_key_option
 @baud_option
 @patience_option
 @console.json_option
 def flash(
-    bundle: Path, port: str, stage: bool, baud: int, patience_s: float, as_json: bool
+    bundle: Path,
+    port: str,
+    stage: bool,
+    link_key: Path | None,
+    baud: int,
+    patience_s: float,
+    as_json: bool,
 ) -> None:
     """Upload a signed bundle to a board, and confirm that it runs.
 
@@ -34,7 +47,9 @@ def flash(
     from safehold_runtime.ground import flash_bundle
 
     try:
-        status = flash_bundle(bundle, port, stage_only=stage, baud=baud, patience_s=patience_s)
+        status = flash_bundle(
+            bundle, port, stage_only=stage, baud=baud, patience_s=patience_s, link_key=link_key
+        )
     except BundleRefused as refusal:
         _refused(as_json, str(bundle), refusal)
     text = (
@@ -48,10 +63,13 @@ def flash(
 @click.command()
 @click.argument("action", type=click.Choice(["status", "activate", "confirm", "revert", "lift"]))
 @port_option
+@link_key_option
 @baud_option
 @patience_option
 @console.json_option
-def board(action: str, port: str, baud: int, patience_s: float, as_json: bool) -> None:
+def board(
+    action: str, port: str, link_key: Path | None, baud: int, patience_s: float, as_json: bool
+) -> None:
     """Show a board's state, or take the next step of an update.
 
     `activate` puts the staged bundle on trial. `confirm` keeps it, and raises the rollback counter.
@@ -61,7 +79,7 @@ def board(action: str, port: str, baud: int, patience_s: float, as_json: bool) -
     from safehold_runtime.ground import connect
 
     try:
-        with connect(port, baud, patience_s) as ground:
+        with connect(port, baud, patience_s, link_key=link_key) as ground:
             status = ground.hello()
             if action == "activate":
                 status = ground.activate(status.staged_sha256)

@@ -35,3 +35,6 @@ patience_option = click.option(
     metavar="SECONDS",
     help=f"Give up on a board that is silent for this long.  [default: {DEFAULT_PATIENCE_S:g}]",
 )
+link_key_option = click.option(
+    "--link-key", type=FILE, metavar="FILE", help="The key that authenticates the link."
+)

@@ -5,7 +5,13 @@ from typing import Any
 import click
 
 from safehold_runtime import console
-from safehold_runtime.commands.options import FILE, baud_option, port_option, seconds
+from safehold_runtime.commands.options import (
+    FILE,
+    baud_option,
+    link_key_option,
+    port_option,
+    seconds,
+)
 from safehold_runtime.port import DEFAULT_WATCHDOG_S
 from safehold_runtime.verdict import Word
 
@@ -14,6 +20,7 @@ from safehold_runtime.verdict import Word
 @port_option
 @click.option("--trust", required=True, type=FILE, metavar="PUB", help="Fly only what it signed.")
 @click.option("--store", required=True, type=FILE, metavar="DIR", help="Keep the bundles here.")
+@link_key_option
 @baud_option
 @click.option(
     "--reconnect/--no-reconnect",

@@ -2,17 +2,20 @@
  *
  * An input that starts with "P" is a list of packets, each an APID, a sequence count, a 16-bit size
  * and its data. They are framed with a correct length and CRC, so that they get past the first
- * checks. Any other input is sent as it is.
+ * checks. Any other input is sent as it is. Its size chooses the board: with a link key or none,
+ * and with flash that erases at once or slowly.
  */
 #include "host_port.h"
 #include "seed.h" /* a bundle that the board accepts */
 
-#define SLOT_BYTES (3 * SH_SECTOR_BYTES)
+#define SLOT_BYTES (4 * SH_SECTOR_BYTES)
+#define KINDS 4u
 
 static uint8_t flash[2 * (SH_SECTOR_BYTES + SLOT_BYTES)];
 static host machine = {.flash = flash, .flash_size = sizeof flash};
 static sh_setup setup;
 static sh_board board;
+static uint32_t number; /* of the last request under the key */
 
 __attribute__((no_sanitize("coverage"))) static uint32_t crc(const uint8_t *data, size_t size) {
     uint32_t sum = 0xFFFF;
@@ -26,13 +29,18 @@ __attribute__((no_sanitize("coverage"))) static uint32_t crc(const uint8_t *data
 }
 
 static void send_packet(uint8_t apid, uint8_t sequence, const uint8_t *data, size_t size) {
-    static uint8_t packet[(1 << 16) + 8];
+    static uint8_t packet[(1 << 16) + 8 + SH_TRAILER_BYTES];
     memcpy(packet,
            (uint8_t[]){0x10, apid, 0xC0, sequence, (uint8_t)((size + 1) >> 8), (uint8_t)(size + 1)},
            6);
     memcpy(packet + 6, data, size);
     const uint32_t sum = crc(packet, size + 6);
     memcpy(packet + size + 6, (uint8_t[]){(uint8_t)(sum >> 8), (uint8_t)sum}, 2);
+    if (setup.link_key != NULL) {
+        memset(packet + size + 8, 0, SH_TRAILER_BYTES);
+        memcpy(packet + size + 12, &(uint32_t){__builtin_bswap32(++number)}, 4);
+        size += SH_TRAILER_BYTES;
+    }
     for (size_t at = 0; at <= size + 8;) {
         size_t run = 0;
         while (run < 254 && at + run < size + 8 && packet[at + run] != 0) {
@@ -47,11 +55,16 @@ static void send_packet(uint8_t apid, uint8_t sequence, const uint8_t *data, siz
     sh_board_receive(&board, 0);
 }
 
+static void choose(size_t kind) {
+    static const sh_sector_run sectors[] = {{SH_SECTOR_BYTES, 10}, {0, 0}};
+    setup.link_key = kind & 1 ? setup.trusted_key : NULL;
+    setup.port.sectors = kind & 2 ? sectors : NULL;
+}
+
 static void install(void) {
-    static const uint8_t key[SH_KEY_BYTES];
-    setup = host_setup(&machine, key, SH_CORTEX_STATE_BYTES, SH_CORTEX_SCRATCH_BYTES);
+    memset(flash, 0xFF, sizeof flash);
     sh_board_start(&board, &setup, SH_RESTART_POWER_ON, 0);
-    sh_begin_staging(&board.store, &(sh_begin){.size = sizeof seed}, false);
+    sh_begin_staging(&board.store, &(sh_begin){.size = sizeof seed}, false, true);
     sh_append(&board.store, &(sh_chunk){0, {seed, sizeof seed}});
     sh_confirm_staged(&board.store, 1);
     sh_board_start(&board, &setup, SH_RESTART_POWER_ON, 0);
@@ -61,23 +74,28 @@ static void install(void) {
 }
 
 /* Every input finds the board as it was after the installation. */
-static void restore(void) {
-    static uint8_t first_flash[sizeof flash], first_state[SH_CORTEX_STATE_BYTES];
-    static sh_board first_board;
-    if (first_board.setup == NULL) {
-        install();
-        first_board = board;
-        memcpy(first_flash, flash, sizeof flash);
-        memcpy(first_state, setup.memory.state, sizeof first_state);
+static void restore(size_t kind) {
+    static const uint8_t key[SH_KEY_BYTES];
+    static uint8_t first_flash[KINDS][sizeof flash], first_state[KINDS][SH_CORTEX_STATE_BYTES];
+    static sh_board first_board[KINDS];
+    if (setup.trusted_key == NULL) {
+        setup = host_setup(&machine, key, SH_CORTEX_STATE_BYTES, SH_CORTEX_SCRATCH_BYTES);
     }
-    board = first_board;
-    memcpy(flash, first_flash, sizeof flash);
-    memcpy(setup.memory.state, first_state, sizeof first_state);
-    machine.sent_size = machine.operations = 0;
+    choose(kind);
+    if (first_board[kind].setup == NULL) {
+        install();
+        first_board[kind] = board;
+        memcpy(first_flash[kind], flash, sizeof flash);
+        memcpy(first_state[kind], setup.memory.state, sizeof *first_state);
+    }
+    board = first_board[kind];
+    memcpy(flash, first_flash[kind], sizeof flash);
+    memcpy(setup.memory.state, first_state[kind], sizeof *first_state);
+    machine.sent_size = machine.operations = number = 0;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    restore();
+    restore(size % KINDS);
     if (size > 0 && data[0] == 'P') {
         for (size_t at = 1, length = 0; at + 4 <= size; at += 4 + length) {
             length = data[at + 2] | (size_t)data[at + 3] << 8;

@@ -10,8 +10,9 @@
 #include <unistd.h>
 
 #include "bundle.h"
-#include "host_port.h"
 #include "numbers.h"
+#include "stm32_model.h"
+#include "stm32f405.h"
 
 enum { SET_UP, START, RECEIVE, FAULT, CLOCK, FLIP, DECODE, EVALUATE, ESTIMATE, ARITHMETIC };
 enum { PLAN, PARTS, LATCHES, LIVE, RECORD, SCALARS };
@@ -19,7 +20,7 @@ enum { PLAN, PARTS, LATCHES, LIVE, RECORD, SCALARS };
 static host machine;
 static sh_setup setup;
 static sh_board board;
-static uint8_t key[SH_KEY_BYTES];
+static uint8_t keys[2][SH_KEY_BYTES];
 static uint64_t scratch[SH_MAX_VALUES];
 
 static void reply(const void *data, size_t size) {
@@ -29,12 +30,15 @@ static void reply(const void *data, size_t size) {
     fflush(stdout);
 }
 
-/* Replies with the flash operations so far, whether the power is on, and what was sent. */
-static void run(const uint32_t *request, const uint8_t *data, uint32_t size) {
-    static uint32_t answer[2 + sizeof machine.sent / 4];
+/* Replies with the flash operations so far, whether the power is on, the erases, the time in ms,
+ * and what was sent. */
+static void serve(const uint32_t *request, const uint8_t *data, uint32_t size) {
+    static uint32_t answer[4 + sizeof machine.sent / 4];
     machine.sent_size = answer[1] = 0;
     if (setjmp(machine.off) == 0) {
+        model_feed(&machine);
         if (request[0] == START) {
+            reset_chip(&machine);
             sh_board_start(&board, &setup, SH_RESTART_POWER_ON, 0);
         }
         for (uint32_t i = 0; i < size; i++) {
@@ -43,8 +47,10 @@ static void run(const uint32_t *request, const uint8_t *data, uint32_t size) {
         answer[1] = 1;
     }
     answer[0] = machine.operations;
-    memcpy(answer + 2, machine.sent, machine.sent_size);
-    reply(answer, 8 + machine.sent_size);
+    answer[2] = machine.erases;
+    answer[3] = (uint32_t)(machine.now_ns / 1000000);
+    memcpy(answer + 4, machine.sent, machine.sent_size);
+    reply(answer, 16 + machine.sent_size);
 }
 
 static void flip(uint32_t where, uint32_t byte, uint32_t bit) {
@@ -96,14 +102,14 @@ static void evaluate(const uint8_t *payload, uint32_t size, uint32_t inputs) {
 
 /* Settings, and then a speed and a friction for each sample of one window. */
 static void estimate(const float *numbers, uint32_t count) {
-    sh_settings settings;
+    sh_settings given;
     sh_estimator state = {0};
     sh_features features;
-    memcpy(&settings, numbers, sizeof settings);
+    memcpy(&given, numbers, sizeof given);
     for (uint32_t i = SH_SETTING_COUNT; i < count; i += 2) {
-        sh_push(&settings, &state, numbers[i], numbers[i + 1]);
+        sh_push(&given, &state, numbers[i], numbers[i + 1]);
     }
-    sh_finish(&settings, &state, &features);
+    sh_finish(&given, &state, &features);
     reply(&features, sizeof features);
 }
 
@@ -111,8 +117,14 @@ static void arrange(const uint32_t *request, const uint8_t *data) {
     if (request[0] == SET_UP) {
         free(setup.memory.state);
         free(setup.memory.scratch);
-        memcpy(key, data, sizeof key);
-        setup = host_setup(&machine, key, request[1], request[2]);
+        memcpy(keys, data, request[4]);
+        setup = host_setup(&machine, keys[0], request[1], request[2]);
+        setup.link_key = request[4] == sizeof keys ? keys[1] : NULL;
+        if (request[3]) {
+            static const sh_sector_run sectors[] = STORE_SECTORS;
+            setup.port = (sh_port){&machine,   host_send,   host_now_ns, model_feed, machine.flash,
+                                   SLOT_BYTES, model_erase, model_write, sectors,    NULL};
+        }
     } else if (request[0] == FAULT) {
         machine.fault_at = request[1];
         machine.share = request[2];
@@ -123,6 +135,7 @@ static void arrange(const uint32_t *request, const uint8_t *data) {
 #endif
     } else if (request[0] == CLOCK) {
         machine.ns_per_look = request[1];
+        machine.now_ns += (uint64_t)request[2] * 1000000;
     } else {
         flip(request[1], request[2], request[3]);
     }
@@ -142,7 +155,7 @@ int main(int count, char **arguments) {
         if (fread(data, 1, size, stdin) != size) {
             abort();
         } else if (request[0] == START || request[0] == RECEIVE) {
-            run(request, data, size);
+            serve(request, data, size);
         } else if (request[0] == DECODE) {
             decode(data, size);
         } else if (request[0] == EVALUATE) {

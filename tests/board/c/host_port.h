@@ -15,9 +15,10 @@ typedef struct {
     uint8_t *flash;
     uint32_t flash_size;
     uint32_t operations; /* erases and writes so far */
-    uint32_t fault_at;   /* the operation that goes wrong, */
-    uint32_t share;      /* after this many 256ths of its bytes: */
-    bool power_cut;      /* by a cut, or else by failing */
+    uint32_t erases;
+    uint32_t fault_at; /* the operation that goes wrong, */
+    uint32_t share;    /* after this many 256ths of its bytes: */
+    bool power_cut;    /* by a cut, or else by failing */
     jmp_buf off;
     uint64_t now_ns;
     uint32_t ns_per_look;
@@ -80,9 +81,11 @@ static inline sh_setup host_setup(host *self, const uint8_t *key, uint32_t state
     const uint32_t slot = self->flash_size / 2 - SH_SECTOR_BYTES;
     self->fault_at = NEVER;
     return (sh_setup){
-        {self, host_send, host_now_ns, host_feed, self->flash, slot, host_erase, host_write},
+        {self, host_send, host_now_ns, host_feed, self->flash, slot, host_erase, host_write, NULL,
+         NULL},
         {malloc(state), state, malloc(scratch), scratch},
         key,
+        NULL,
     };
 }
 

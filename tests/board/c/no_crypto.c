@@ -20,3 +20,12 @@ bool sh_signature_valid(const uint8_t signature[SH_SIGNATURE_BYTES],
     (void)key;
     return true;
 }
+
+void sh_hmac_sha256(const uint8_t key[SH_KEY_BYTES], sh_octets first, sh_octets second,
+                    uint8_t mac[SH_SHA256_BYTES]) {
+    (void)key;
+    sh_sha256(first.items, first.count, mac);
+    sh_sha256(second.items, second.count, mac);
+}
+
+bool sh_same_tag(const uint8_t *one, const uint8_t *other) { return memcmp(one, other, 16) == 0; }

@@ -6,12 +6,20 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from safehold_runtime.errors import InputError
 from safehold_runtime.flash import SECTOR_BYTES
 from safehold_runtime.image import read_public_key
 from safehold_runtime.needs import CORTEX_SLOT_BYTES
-from safehold_sim.boards.cortex.build import COMPILER, EMULATOR, build_firmware, require_tools
+from safehold_sim.boards.cortex import stm32f405
+from safehold_sim.boards.cortex.build import (
+    COMPILER,
+    EMULATOR,
+    PROBE,
+    build_firmware,
+    require_tools,
+)
 from safehold_sim.boards.cortex.debugger import Debugger, symbols
 from safehold_sim.boards.simulated import SimulatedBoard, no_room_for_store
 
@@ -20,8 +28,10 @@ _SHIFT = 3
 NS_PER_INSTRUCTION = 1 << _SHIFT
 _FLASH_BYTES = 16 << 20
 _USED_FLASH_BYTES = 3 * SECTOR_BYTES + 2 * CORTEX_SLOT_BYTES  # the key's sector, and the store
-_PLAN_POINT = 8  # where main.c's `probe_points` has the address of the plan
+_PLAN_POINT = 8  # where probe.c's `probe_points` has the address of the plan
 _OVERRUN_TURNS = 32  # of the timer: longer than the longest period
+STM32_STAND_INS = PROBE.with_name("hosted_flash.c"), PROBE
+_Board = TypeVar("_Board", bound="CortexBoard")
 
 
 class CortexBoard(SimulatedBoard):
@@ -40,12 +50,8 @@ class CortexBoard(SimulatedBoard):
         self._line = line.fileno()
         self._probe, self._overrunning = self._sockets.enter_context(probe), False
         self.debugger = Debugger(probe)
-        path = str(self.flash).replace(",", ",,")
         options = {
-            "-machine": "mps2-an386,memory-backend=flash",
-            "-object": f"memory-backend-file,id=flash,size={_FLASH_BYTES},share=on,mem-path={path}",
-            "-kernel": str(self.firmware),
-            "-icount": f"shift={_SHIFT}",
+            **self._machine(str(self.flash).replace(",", ",,")),
             "-display": "none",
             "-nic": "none",
             "-serial": "chardev:uart",
@@ -62,6 +68,15 @@ class CortexBoard(SimulatedBoard):
         self.debugger.ask("?")
         self.debugger.resume()
 
+    def _machine(self, flash: str) -> dict[str, str]:
+        memory = f"memory-backend-file,id=flash,size={_FLASH_BYTES},share=on,mem-path={flash}"
+        return {
+            "-machine": "mps2-an386,memory-backend=flash",
+            "-object": memory,
+            "-kernel": str(self.firmware),
+            "-icount": f"shift={_SHIFT}",
+        }
+
     def _upset(self, fault: str) -> None:
         places = symbols(self.firmware)
         with self.debugger.halted() as probe:
@@ -77,7 +92,7 @@ class CortexBoard(SimulatedBoard):
         if self._overrunning and select.select([self._probe], [], [], 0)[0]:
             self._overrunning, probe, places = False, self.debugger, symbols(self.firmware)
             probe.wait()
-            (turns,) = (at + 4 for name, at in places.items() if name.startswith("ticks."))
+            (turns,) = (at + 4 for name, at in places.items() if name.partition(".")[0] == "ticks")
             probe.write(turns, (probe.word(turns) + _OVERRUN_TURNS).to_bytes(4, "little"))
             probe.ask(f"z0,{places['sh_begin_step']:x},2")
             probe.resume()
@@ -86,6 +101,44 @@ class CortexBoard(SimulatedBoard):
     def close(self) -> None:
         self.kill()
         self._sockets.close()
+
+
+class Stm32Board(CortexBoard):
+    """`flash` is the whole image."""
+
+    def _machine(self, flash: str) -> dict[str, str]:
+        return {
+            "-machine": "netduinoplus2",
+            "-kernel": str(self.flash),
+            "-semihosting-config": f"enable=on,target=native,arg={flash}",
+            # With no PLL to be found, the firmware takes 168 MHz for 16. So to its clock an
+            # instruction lasts 10.5 ns, or 1.8 of the real chip's cycles.
+            "-icount": "shift=0",
+        }
+
+
+@contextmanager
+def stm32_board(trust: Path, scratch: Path, log: Path) -> Iterator[Stm32Board]:
+    """The flight image with an empty store, and with a stand-in for its flash driver."""
+    require_tools(COMPILER, EMULATOR)
+    settings = stm32f405.Settings(read_public_key(trust).public_bytes_raw())
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        try:
+            elf, raw, _ = stm32f405.write_image(Path(folder), settings, b"", STM32_STAND_INS)
+        except OSError as error:
+            raise no_room_for_store() from error
+        with powered(Stm32Board(elf, raw, log)) as board:
+            yield board
+
+
+@contextmanager
+def powered(board: _Board) -> Iterator[_Board]:
+    with closing(board):
+        try:
+            board.power_on()
+        except (ConnectionError, TimeoutError) as error:
+            raise InputError(EMULATOR, "does not start", f"See {board.log}.") from error
+        yield board
 
 
 @contextmanager
@@ -103,9 +156,5 @@ def cortex_board(
         except OSError as error:
             raise no_room_for_store() from error
         flash.truncate(_FLASH_BYTES)
-        with closing(CortexBoard(firmware, Path(flash.name), log)) as board:
-            try:
-                board.power_on()
-            except (ConnectionError, TimeoutError) as error:
-                raise InputError(EMULATOR, "does not start", f"See {log}.") from error
+        with powered(CortexBoard(firmware, Path(flash.name), log)) as board:
             yield board

@@ -11,8 +11,9 @@ from pathlib import Path
 from safehold_runtime.errors import InputError
 
 VARIABLE = "SAFEHOLD_LIBSODIUM"
-# All that checking a signature needs.
+# All that checking a signature and a tag needs.
 SOURCES = (
+    "crypto_auth/hmacsha256/auth_hmacsha256.c",
     "crypto_core/ed25519/ref10/ed25519_ref10.c",
     "crypto_hash/sha256/cp/hash_sha256_cp.c",
     "crypto_hash/sha512/cp/hash_sha512_cp.c",

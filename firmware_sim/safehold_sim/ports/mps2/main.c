@@ -16,28 +16,9 @@
 /* Several times the check of the largest bundle, which is the longest that a request takes. */
 #define WATCHDOG_TICKS (5u * CLOCK_HZ)
 
-static sh_board board;
+sh_board board;
 static uint64_t state[SH_CORTEX_STATE_BYTES / sizeof(uint64_t)];
 static uint64_t scratch[SH_CORTEX_SCRATCH_BYTES / sizeof(uint64_t)];
-
-/* For the bench, which injects upsets through a debugger. */
-__attribute__((section(".probe"), used)) static const struct {
-    const void *latches;
-    const void *latch_count;
-    const void *plan;
-    size_t plan_size;
-    const void *parts;
-    const void *live_start;
-    const void *live_end;
-} probe_points = {
-    &board.flight.loaded.latches,
-    &board.flight.loaded.plan.modes.circuit.latch_count,
-    &board.flight.loaded,
-    sizeof board.flight.loaded,
-    &board.flight.loaded.parts,
-    &board.flight.loaded.monitoring.watches,
-    &board.flight.loaded.sector_seals,
-};
 
 static void send(void *context, const uint8_t *bytes, uint32_t size) {
     (void)context;
@@ -87,7 +68,8 @@ static bool write(void *context, uint32_t offset, const uint8_t *bytes, uint32_t
 }
 
 static const sh_setup setup = {
-    .port = {NULL, send, now_ns, feed_watchdog, flash, SH_CORTEX_SLOT_BYTES, erase, write},
+    .port = {NULL, send, now_ns, feed_watchdog, flash, SH_CORTEX_SLOT_BYTES, erase, write, NULL,
+             NULL},
     .memory = {state, sizeof state, scratch, sizeof scratch},
     .trusted_key = trusted_key,
 };
