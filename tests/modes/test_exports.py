@@ -71,7 +71,7 @@ def test_certificates_and_witnesses_meet_the_competitions_conditions():
         model, verdict = claim.circuit, decide(claim, Deadline()).verdict
         if isinstance(verdict, Proved):
             design = Design(model, Legend((), ()), (claim,))
-            data = certificate(design, [verdict.proof.circuit()], binary=bool(seed & 2))
+            data = certificate(design, [verdict.proof], binary=bool(seed & 2))
             shown = parse_aiger(data, Path("certificate"))
             assert reset_states(shown) == reset_states(model) and is_inductive(shown), seed
             for state in vectors(len(model.latches)):

@@ -25,8 +25,8 @@ _COMPETITION = {
 @click.argument("certificate", type=FILE, required=False)
 @click.option(
     "--engine",
-    type=click.Choice(["dar", "bmc"], case_sensitive=False),
-    help="Use one engine; bmc finds counterexamples but proves nothing.  [default: both]",
+    type=click.Choice(["dar", "bmc", "induction", "simulation"], case_sensitive=False),
+    help="Use one engine; bmc and simulation only find counterexamples.  [default: all]",
 )
 @click.option("--published-order", is_flag=True, help="Run DAR's global tests as its paper does.")
 @click.option("--sequences", is_flag=True, help="Log DAR's two sequences after each round.")
@@ -39,17 +39,21 @@ _COMPETITION = {
     is_flag=True,
     help="Print sat, unsat or unknown; exit 10, 20 or 30; write WITNESS and CERTIFICATE.",
 )
+@click.option(
+    "--certifaiger", is_flag=True, help="Add a model and a witness for each property to --out."
+)
 @evidence_option
 @search_options(default_timeout_s=300)
 @console.json_option
 def prove(
     file: Path,
     *,
-    engine: Literal["dar", "bmc"] | None,
+    engine: Literal["dar", "bmc", "induction", "simulation"] | None,
     published_order: bool,
     sequences: bool,
     invariant: bool,
     hwmcc: bool,
+    certifaiger: bool,
     out: Path | None,
     timeout_s: float,
     seed: int,
@@ -66,8 +70,12 @@ def prove(
     requests = Requests(**requested)
     if requests.witness and not hwmcc:
         raise click.UsageError("Give one file. WITNESS and CERTIFICATE go with --hwmcc.")
-    if engine == "bmc" and (published_order or sequences):
-        raise click.UsageError("--published-order and --sequences need DAR, not --engine bmc.")
+    if engine not in (None, "dar") and (published_order or sequences):
+        raise click.UsageError(
+            f"--published-order and --sequences need DAR, not --engine {engine}."
+        )
+    if certifaiger and not out:
+        raise click.UsageError("--certifaiger needs --out.")
     with requests.prepared(file):
         result = prove_file(
             file,
@@ -76,6 +84,7 @@ def prove(
             log_sequences=sequences,
             until_refuted=hwmcc,
             allow_vacuous=hwmcc,
+            certifaiger=certifaiger,
             timeout_s=timeout_s,
             seed=seed,
             jobs=jobs,

@@ -10,8 +10,7 @@ from safehold_offline.dar.bars import find_bars
 from safehold_offline.dar.engine.clauses import define, solver_literal
 from safehold_offline.dar.engine.decide import Strategy, decide
 from safehold_offline.dar.engine.sat import Meter, Solver, outside
-from safehold_offline.dar.engine.states import Invariant, Pattern
-from safehold_offline.dar.engine.system import Cube
+from safehold_offline.dar.engine.states import Cube, Invariant, Pattern
 from safehold_offline.dar.explain.trace import explain
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.modes import FlightModes

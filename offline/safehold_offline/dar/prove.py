@@ -7,18 +7,24 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from safehold_offline.check.circuit.design import proof_name, read_design, size_limit
+from safehold_offline.check.circuit.design import depth_name, proof_name, read_design, size_limit
 from safehold_offline.dar.engine.decide import ENGINES, Decision, Engine, Strategy, decide_named
 from safehold_offline.dar.engine.rounds import Dar
-from safehold_offline.dar.explain.export import witness
-from safehold_offline.dar.explain.probes import Notice, find_notices, require_runs
+from safehold_offline.dar.engine.states import Invariant
+from safehold_offline.dar.explain.export import for_certifaiger, witness
+from safehold_offline.dar.explain.probes import (
+    Notice,
+    constant_properties,
+    find_notices,
+    require_runs,
+)
 from safehold_offline.dar.explain.summary import Outcome
 from safehold_offline.dar.explain.waveform import waveform
 from safehold_offline.dar.explain.words import Words
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.jobs.workers import TIMED_OUT, hand_in
 from safehold_offline.model.aiger import to_aiger
-from safehold_offline.model.circuits import Design, Legend, Property
+from safehold_offline.model.circuits import Design, Legend, Property, Trace
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.verdict import Proved, Refuted, Unknown
 from safehold_offline.read.sources import Source
@@ -38,6 +44,7 @@ def prove_file(
     log_sequences: bool = False,
     until_refuted: bool = False,
     allow_vacuous: bool = False,
+    certifaiger: bool = False,
     timeout_s: float = math.inf,
     seed: int = 0,
     jobs: int | None = None,
@@ -46,32 +53,34 @@ def prove_file(
     """Unknown if the file could not be read in time.
 
     With `until_refuted`, the first property found broken ends the search for the others. With
-    `allow_vacuous`, assumptions that no input meets prove everything, as in the competition.
+    `allow_vacuous`, assumptions that no input meets prove everything, as in the competition. With
+    `certifaiger`, `out` also gets a model and a witness for each property that is decided.
     """
     deadline = Deadline.after(timeout_s)
     source = Source.at(path)
     source.read(size_limit(source))  # here, so that the evidence keeps what the worker is sent
     result: Outcome | Unknown
     with optional_proof_folder(out) as folder, Workers(jobs) as workers:
-        (design,) = workers.map([partial(_read, source, allow_vacuous)], deadline)
-        if isinstance(design, Unknown):
-            result = Unknown(f"{design.reason} while the file was being read")
+        (read,) = workers.map([partial(_read, source, allow_vacuous)], deadline)
+        if isinstance(read, Unknown):
+            result = Unknown(f"{read.reason} while the file was being read")
         else:
+            design, constant = read
             strategy = Strategy(seed, engines, published_order, before_shortening=hand_in)
             turn = partial(_take_turn, design.legend, deadline, strategy, log_sequences)
             decisions = _decide_all(design.properties, turn, workers, deadline, until_refuted)
             warnings = _warnings(design, decisions, workers, deadline, seed)
-            result = Outcome(design, decisions, warnings)
+            result = Outcome(design, decisions, (*constant, *warnings))
         if folder:
-            _write(folder, source, result)
+            _write(folder, source, result, certifaiger)
     return result
 
 
-def _read(source: Source, allow_vacuous: bool) -> Design:
+def _read(source: Source, allow_vacuous: bool) -> tuple[Design, list[Notice]]:
     design = read_design(source)
     if not allow_vacuous:
         require_runs(design, source.path)
-    return design
+    return design, list(constant_properties(design))
 
 
 def _take_turn(
@@ -136,16 +145,27 @@ def _warnings(
     return tuple(found)
 
 
-def _write(folder: ProofFolder, source: Source, result: Outcome | Unknown) -> None:
+def _write(
+    folder: ProofFolder, source: Source, result: Outcome | Unknown, certifaiger: bool
+) -> None:
     proofs, runs, words = {}, {}, [Unknown.word]
     if isinstance(result, Outcome):
         design, words = result.design, [one.verdict.word for one in result.decisions]
         for index, decision in enumerate(result.decisions):
+            answer: Invariant | Trace
             match decision.verdict:
                 case Proved(invariant):
+                    answer = invariant
                     proofs[proof_name(index)] = to_aiger(invariant.circuit())
+                    if invariant.depth:
+                        proofs[depth_name(index)] = b"%d\n" % invariant.depth
                 case Refuted(trace):
-                    name = f"counterexamples/property-{index}"
+                    answer, name = trace, f"counterexamples/property-{index}"
                     runs[f"{name}.aiw"] = witness(index, trace)
                     runs[f"{name}.vcd"] = waveform(design.properties[index], trace, design.legend)
+                case _:
+                    continue
+            if certifaiger:
+                pair = for_certifaiger(design, index, answer)
+                runs |= {f"certificates/{name}": data for name, data in pair.items()}
     folder.write(Evidence("prove", (source.name,), source.kept, proofs).stating(*words), runs)

@@ -45,6 +45,7 @@ class Design:
     legend: Legend
     properties: tuple[Property, ...]  # their circuits have the same inputs and latches
     assumptions: tuple[str, ...] = ()  # a mode file's constraints, in the user's words
+    liveness: tuple[str, ...] = ()  # the names of a circuit's justice properties, left unchecked
 
     is_mode_file: ClassVar[bool] = False
 

@@ -1,4 +1,4 @@
-"""Reads AIGER 1.9, ASCII or binary. Safety properties only."""
+"""Reads AIGER 1.9, ASCII or binary. Of liveness properties, only the names are kept."""
 
 import io
 import re
@@ -23,6 +23,9 @@ def read_aiger(source: Source) -> Design:
     parser = _Parser(source.read(MAX_AIGER_BYTES), source.path)
     read = parser.circuit()
     symbols = parser.symbols(read)
+    if parser.justice and not read.bad:
+        remedy = "State them as safety properties, such as a response within a bound."
+        raise InputError(source.path, "has only liveness properties, which are not checked", remedy)
     kind, bad = ("b", read.bad) if read.bad else ("o", read.outputs)
     circuit = Circuit(read.inputs, read.latches, read.gates, (), bad, read.constraints)
 
@@ -34,13 +37,16 @@ def read_aiger(source: Source) -> Design:
 
     legend = Legend(fields("i", circuit.inputs), fields("l", len(circuit.latches)))
     named = zip(names(kind, len(bad)), bad, strict=True)
-    return Design(circuit, legend, tuple(Property(name, circuit, one) for name, one in named))
+    properties = tuple(Property(name, circuit, one) for name, one in named)
+    return Design(circuit, legend, properties, liveness=tuple(names("j", parser.justice)))
 
 
 def parse_aiger(data: bytes, path: Path) -> Circuit:
     parser = _Parser(data, path)
     circuit = parser.circuit()
     parser.symbols(circuit)
+    if parser.justice or parser.fairness:
+        raise InputError(path, "has liveness (justice or fairness), which it cannot have", _AGAIN)
     return circuit
 
 
@@ -51,6 +57,7 @@ class _Parser:
         self._line = 0
         self._ended = True  # the last line read has its line end
         self._highest = 0  # literal
+        self.justice = self.fairness = 0  # how many
 
     def circuit(self) -> Circuit:
         binary, (_, inputs, latches, outputs, gates, bad, constraints) = self._header()
@@ -66,6 +73,8 @@ class _Parser:
             self._literals("property", bad),
             self._literals("constraint", constraints),
         ]
+        sizes = [self._numbers(self._words(), "justice", 1, 1)[0] for _ in range(self.justice)]
+        self._literals("liveness", sum(sizes) + self.fairness)  # no safety property depends on them
         leaves = [*input_literals, *(row[0] for row in latch_rows)]
         if binary:
             pairs = self._binary_gates(1 + inputs + latches, gates)
@@ -90,10 +99,11 @@ class _Parser:
         """Names by position, such as "i0". This reads the rest of the file."""
         counts = {"i": circuit.inputs, "l": len(circuit.latches), "o": len(circuit.outputs)}
         counts |= {"b": len(circuit.bad), "c": len(circuit.constraints)}
+        counts |= {"j": self.justice, "f": self.fairness}
         names = {}
         for raw in self._stream:
             line = raw.decode(errors="backslashreplace").strip()
-            found = re.fullmatch(r"([ilobc])([0-9]{1,9})(?:\s+(.*))?", line)
+            found = re.fullmatch(r"([ilobcjf])([0-9]{1,9})(?:\s+(.*))?", line)
             if found and int(found[2]) < counts[found[1]]:
                 if found[3]:
                     names[f"{found[1]}{int(found[2])}"] = printable(found[3][:200])
@@ -110,10 +120,7 @@ class _Parser:
             remedy = "Give an uncompressed AIGER file, or a mode file whose name ends in .toml."
             raise InputError(self._path, "does not start with 'aag' or 'aig'", remedy)
         counts = [*self._numbers(words[1:], "header", 5, 9), 0, 0, 0, 0][:9]
-        variables, inputs, latches, _, gates, _, _, justice, fairness = counts
-        if justice or fairness:
-            remedy = "State them as safety properties, such as a response within a bound."
-            raise self._error("liveness (justice or fairness) is not supported", remedy)
+        variables, inputs, latches, _, gates, _, _, self.justice, self.fairness = counts
         if sum(counts[1:]) > MAX_SIGNALS:
             problem = f"the header claims {sum(counts[1:]):,} signals; the limit is {MAX_SIGNALS:,}"
             raise self._error(problem, "Cut the circuit down to what its properties need.")

@@ -9,6 +9,9 @@ from safehold_runtime.circuit import Circuit
 
 
 class _Inductive(Protocol):
+    @property
+    def depth(self) -> int: ...
+
     def circuit(self) -> Circuit: ...
 
 
@@ -17,7 +20,7 @@ Found = TypeVar("Found", bound=_Inductive)
 
 def check_found(claim: Property, found: Found) -> Proved[Found]:
     """The invariant is as a model checker holds it."""
-    check_invariant(claim, found.circuit())
+    check_invariant(claim, found.circuit(), found.depth)
     return Proved(found)
 
 

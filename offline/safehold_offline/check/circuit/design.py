@@ -36,6 +36,11 @@ def proof_name(index: int) -> str:
     return f"invariant-{index}.aag"
 
 
+def depth_name(index: int) -> str:
+    """Only a proof by k-induction has this file."""
+    return f"depth-{index}.txt"
+
+
 def _read_mode_design(source: Source) -> Design:
     """A mission's mode file gains the safety case's rules."""
     from safehold_offline.check.circuit.modes import mode_rules

@@ -1,16 +1,19 @@
 """The check of `safehold prove`'s evidence."""
 
+import re
 from pathlib import Path
 
-from safehold_offline.check.circuit.design import proof_name, read_design
+from safehold_offline.check.circuit.design import depth_name, proof_name, read_design
 from safehold_offline.check.circuit.invariant import check_property
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.stated import as_stated
-from safehold_offline.model.verdict import Checked, Damaged, Rejected
+from safehold_offline.model.verdict import Checked, Damaged, Rejected, Unknown
 from safehold_offline.read.aiger import parse_aiger
 from safehold_offline.read.evidence import proof_file, subjects
 from safehold_runtime.circuit import Circuit
 from safehold_runtime.errors import InputError
+
+LIVENESS = Unknown("liveness is not checked")
 
 
 def check_prove(evidence: Evidence) -> list[Checked]:
@@ -26,10 +29,17 @@ def check_prove(evidence: Evidence) -> list[Checked]:
             continue
         try:
             invariant = aiger_invariant(proof_file(evidence, proof_name(index)))
-            answers.append(Checked(claim.name, check_property(claim, invariant)))
+            depth = _depth(evidence.proofs.get(depth_name(index), b"0\n"))
+            answers.append(Checked(claim.name, check_property(claim, invariant, depth)))
         except Rejected as error:
             answers.append(Checked(claim.name, error))
-    return answers
+    return answers + [Checked(name, LIVENESS) for name in design.liveness]
+
+
+def _depth(stored: bytes) -> int:
+    if not re.fullmatch(rb"[0-9]{1,6}\n", stored):
+        raise Damaged("the depth of an induction is one whole number, on a line")
+    return int(stored)
 
 
 def aiger_invariant(stored: bytes) -> Circuit:

@@ -7,7 +7,8 @@ core: of the cubes that a forward set excludes, those needed to rule out a step 
 from collections.abc import Sequence
 
 from safehold_offline.dar.engine.sat import Meter, Regions, Solver, outside
-from safehold_offline.dar.engine.system import Cube, System, Union, in_order
+from safehold_offline.dar.engine.states import Cube, Union, in_order
+from safehold_offline.dar.engine.system import System
 
 _SPARE_VARIABLES = 2000
 

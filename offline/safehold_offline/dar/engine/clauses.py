@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from safehold_offline.model.circuit_builder import CircuitBuilder
 from safehold_runtime.circuit import Circuit
 
 _MOST_READERS = 6
@@ -33,6 +34,19 @@ def solver_literal(literal: int) -> int:
 def gate_clauses(gate: int, left: int, right: int) -> list[list[int]]:
     gate, left, right = solver_literal(gate), solver_literal(left), solver_literal(right)
     return [[-gate, left], [-gate, right], [gate, -left, -right]]
+
+
+class GrowingDefinitions(dict[int, Definition]):
+    """Of the gates of a circuit that is still being built."""
+
+    def __init__(self, gates: CircuitBuilder) -> None:
+        self._gates = gates
+
+    def __missing__(self, variable: int) -> Definition:
+        operands = self._gates.operands[variable - 1]
+        reads = tuple(abs(solver_literal(literal)) for literal in operands)
+        self[variable] = Definition(reads, gate_clauses(2 * (variable - 1), *operands))
+        return self[variable]
 
 
 def define(circuit: Circuit, wanted: Iterable[int]) -> dict[int, Definition]:

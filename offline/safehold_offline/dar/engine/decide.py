@@ -7,9 +7,12 @@ from functools import partial
 from typing import Literal
 
 from safehold_offline.check.circuit.answers import check_found, replay
+from safehold_offline.dar.engine.induction import induct
 from safehold_offline.dar.engine.minimise import minimised, up_to_first_failure
 from safehold_offline.dar.engine.octagons import find_limits, has_long_counter
+from safehold_offline.dar.engine.random_runs import simulate
 from safehold_offline.dar.engine.rounds import Dar
+from safehold_offline.dar.engine.sat import Meter
 from safehold_offline.dar.engine.states import Invariant, Limit
 from safehold_offline.dar.engine.system import System
 from safehold_offline.dar.engine.unrolling import Unrolling
@@ -18,10 +21,14 @@ from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.circuits import Legend, Property, Trace
 from safehold_offline.model.verdict import Proved, Refuted, Rejected, Unknown
 
-Engine = Literal["dar", "bmc"]
-ENGINES: tuple[Engine, ...] = ("dar", "bmc")
+Engine = Literal["dar", "bmc", "induction", "simulation"]
+ENGINES: tuple[Engine, ...] = ("dar", "bmc", "induction", "simulation")
+# A bundle holds an invariant, and no depth to go with it.
+_FOR_BUNDLES: tuple[Engine, ...] = ("dar", "bmc", "simulation")
 
-_SHARES = {"dar": 2, "bmc": 1}
+_SHARES = {"dar": 12, "bmc": 4, "induction": 3, "simulation": 1}
+# Easy properties are left to DAR and BMC, whose invariants and runs say more to a reader.
+_LATE_START = {"dar": 0, "bmc": 0, "induction": 400_000, "simulation": 150_000}
 _SHARES_WHEN_SHORTENING = {"dar": 1, "bmc": 2}
 _SHORTENING_WORK = 70_000_000  # about seven seconds
 _WORK_BEFORE_LIMITS = 2_000_000
@@ -45,7 +52,7 @@ class Strategy:
     """Which engines search, and whom they tell on the way."""
 
     seed: int = 0
-    engines: Sequence[Engine] = ENGINES
+    engines: Sequence[Engine] = _FOR_BUNDLES
     published_order: bool = False
     after_round: Callable[[Dar], None] = _ignore
     before_shortening: Callable[[Decision], None] = _ignore
@@ -69,39 +76,49 @@ def decide(
     at most half of the time that is left.
     """
     dar, unrolling = _engines(claim, strategy, limits)
-    searches = {
-        engine: _rounds(dar, strategy.after_round) if engine == "dar" else _bounded(unrolling)
-        for engine in strategy.engines
+    others = Meter()
+    every: dict[Engine, _Search] = {
+        "dar": _rounds(dar, strategy.after_round),
+        "bmc": _bounded(unrolling),
+        "induction": induct(dar.system, unrolling, others),
+        "simulation": simulate(dar.system, others, strategy.seed),
     }
-    spent, shares = dict.fromkeys(searches, 0), _SHARES
+    searches = {engine: every[engine] for engine in strategy.engines}
+    spent, shares = dict(_LATE_START), _SHARES
     known: Trace | None = None
+    finder: Engine = "dar"
     work = cleared = 0
     while searches and work < most_work and not deadline.passed:
         engine = min(searches, key=lambda one: spent[one] / shares[one])
         try:
             next(searches[engine])
+            failure = dar.long_failure
         except StopIteration as stop:
-            if stop.value is not None:
+            if stop.value is not None and engine != "simulation":
                 answer = _confirmed(claim, stop.value)
                 return Decision(answer, engine, shortest=isinstance(answer, Refuted))
+            failure = stop.value
             del searches[engine]
-        before, work = work, dar.meter.work + unrolling.meter.work
+        before, work = work, dar.meter.work + unrolling.meter.work + others.work
         spent[engine] += work - before
         cleared = max(dar.cleared, unrolling.cleared)
-        if known is None and dar.long_failure:
-            known = up_to_first_failure(claim, dar.long_failure)
-            so_far = Decision(_confirmed(claim, known), "dar", out_of_time=True)
+        if known is None and failure:
+            known, finder = up_to_first_failure(claim, failure), engine
+            so_far = Decision(_confirmed(claim, known), finder, out_of_time=True)
             strategy.before_shortening(so_far)
-            spent, shares = dict.fromkeys(searches, 0), _SHARES_WHEN_SHORTENING
+            spent, shares = dict.fromkeys(spent, 0), _SHARES_WHEN_SHORTENING
+            searches = {one: search for one, search in searches.items() if one in shares}
             most_work = min(most_work, work + _SHORTENING_WORK)
             deadline = deadline.share(0.5)
         if known and (cleared >= known.depth or not shorten):
             break
     out_of_time = deadline.passed
     if known:
+        if dar.long_failure and dar.long_failure.depth < known.depth:
+            known, finder = up_to_first_failure(claim, dar.long_failure), "dar"
         shortest = cleared >= known.depth
-        return Decision(_confirmed(claim, known), "dar", shortest, out_of_time and not shortest)
-    cause = TIMED_OUT.reason if searches else "bounded model checking reached its size limit"
+        return Decision(_confirmed(claim, known), finder, shortest, out_of_time and not shortest)
+    cause = TIMED_OUT.reason if searches else "the unrolling reached its size limit"
     verdict = Unknown(f"{cause}; no run of up to {cleared} steps breaks it")
     return Decision(verdict, out_of_time=out_of_time)
 

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from pysat.solvers import Minisat22
 
 from safehold_offline.dar.engine.clauses import gate_clauses, solver_literal
-from safehold_offline.dar.engine.simulation import ALL_RUNS, at_reset, random_bits, settle
+from safehold_offline.dar.engine.simulation import Runs
 from safehold_offline.model.circuit_builder import CircuitBuilder
 from safehold_runtime.circuit import FALSE, Circuit
 
+_RUNS = Runs()
 _QUIET_STEPS = 8
 _MOST_EVALUATIONS = 3_000_000  # of a gate
 _MOST_CONFLICTS = 20_000
@@ -29,15 +30,15 @@ def find_equivalences(circuit: Circuit) -> Equivalences:
     chance = random.Random(0)
     resets = {circuit.latch_literal(i): one.reset for i, one in enumerate(circuit.latches)}
     equivalences = {latch: int(reset) for latch, reset in resets.items() if reset is not None}
-    state = at_reset(chance, circuit)
+    state = _RUNS.at_reset(chance, circuit)
     budget = min(_MOST_STEPS, _MOST_EVALUATIONS // circuit.variables)
-    inputs = random_bits(chance, circuit.inputs)
+    inputs = _RUNS.draw(chance, circuit.inputs)
     quiet = 0
     while equivalences and budget > 0:
         if quiet < _QUIET_STEPS:
-            values = settle(circuit, state, inputs)
+            values = _RUNS.settle(circuit, state, inputs)
             state = [values[latch.next] for latch in circuit.latches]
-            inputs = random_bits(chance, circuit.inputs)
+            inputs = _RUNS.draw(chance, circuit.inputs)
             refined = _refined(equivalences, dict(zip(resets, state, strict=True)))
             quiet = quiet + 1 if refined == equivalences else 0
             equivalences = refined
@@ -66,7 +67,7 @@ def _refined(equivalences: Equivalences, values: dict[int, int]) -> Equivalences
     representatives: dict[tuple[int, int], int] = {}
     for latch, equal in equivalences.items():
         representative, opposite = equal & ~1, equal & 1
-        value = values[latch] ^ (ALL_RUNS * opposite)
+        value = values[latch] ^ (_RUNS.all * opposite)
         if value == values.get(representative, 0):
             refined[latch] = equal
         elif (representative, value) in representatives:
@@ -96,6 +97,6 @@ def _counterexample(
         true = set(solver.get_model())
 
     def values(literals: list[int]) -> list[int]:
-        return [ALL_RUNS * ((solver_literal(one & ~1) in true) ^ (one & 1)) for one in literals]
+        return [_RUNS.all * ((solver_literal(one & ~1) in true) ^ (one & 1)) for one in literals]
 
     return values(state), values(inputs)

@@ -11,7 +11,7 @@ from itertools import count
 
 from safehold_offline.dar.engine.frames import Frames
 from safehold_offline.dar.engine.sat import Regions, Solver, outside
-from safehold_offline.dar.engine.system import Cube, Region, in_order
+from safehold_offline.dar.engine.states import Cube, Region, in_order
 from safehold_offline.model.circuits import Trace
 
 

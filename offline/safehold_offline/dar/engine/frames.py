@@ -6,7 +6,8 @@ F[0] is the reset states. A later F[k] is the states outside every cube kept at 
 import random
 
 from safehold_offline.dar.engine.sat import Meter, Solver, outside
-from safehold_offline.dar.engine.system import Cube, System
+from safehold_offline.dar.engine.states import Cube
+from safehold_offline.dar.engine.system import System
 
 _RETIRED_BEFORE_REBUILD = 1000
 _MOST_SOLVERS = 100  # each reserves some megabytes

@@ -8,7 +8,7 @@ Miné): starting from reset, it loosens them to admit each successor that a solv
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from safehold_offline.dar.engine.clauses import Definition, gate_clauses, solver_literal
+from safehold_offline.dar.engine.clauses import GrowingDefinitions, solver_literal
 from safehold_offline.dar.engine.sat import Meter, Solver
 from safehold_offline.dar.engine.states import Limit
 from safehold_offline.jobs import Deadline
@@ -131,7 +131,7 @@ class _Steps:
         self._allowed = solver_literal(gates.all(ours[one] for one in circuit.constraints))
         self._inputs = range(2, 2 + circuit.inputs)
         self._latches = range(self._inputs.stop, circuit.first_gate + 1)
-        self._meter, self._definitions = meter, _Definitions(gates)
+        self._meter, self._definitions = meter, GrowingDefinitions(gates)
         self._solver = Solver(meter, self._latches.stop, self._definitions)
         self._literals: dict[Limit, tuple[int, int]] = {}
 
@@ -150,16 +150,3 @@ class _Steps:
             return None
         state, inputs = solver.model(self._latches, self._inputs)
         return [literal > 0 for literal in state], [literal > 0 for literal in inputs]
-
-
-class _Definitions(dict[int, Definition]):
-    """Of the gates of a circuit that is still being built."""
-
-    def __init__(self, gates: CircuitBuilder) -> None:
-        self._gates = gates
-
-    def __missing__(self, variable: int) -> Definition:
-        operands = self._gates.operands[variable - 1]
-        reads = tuple(abs(solver_literal(literal)) for literal in operands)
-        self[variable] = Definition(reads, gate_clauses(2 * (variable - 1), *operands))
-        return self[variable]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pysat.solvers import Minisat22
 
 from safehold_offline.dar.engine.clauses import Definition
-from safehold_offline.dar.engine.system import Cube, Region, Union, in_order
+from safehold_offline.dar.engine.states import Cube, Region, Union, in_order
 
 # Rough costs, in units of one propagation.
 CALL_COST = 300
@@ -75,19 +75,34 @@ class Solver:
 
     def solve(self, assumptions: list[int], temporary: Sequence[int] | None = None) -> bool:
         """`temporary` is a clause that holds for this call only."""
+        satisfiable: bool = self._sat.solve(self._assuming(assumptions, temporary))
+        self._count_call()
+        return satisfiable
+
+    def attempt(
+        self, conflicts: int, assumptions: list[int], temporary: Sequence[int] | None = None
+    ) -> bool | None:
+        """As `solve`, or None if so many conflicts do not decide it."""
+        self._sat.conf_budget(conflicts)
+        answer: bool | None = self._sat.solve_limited(self._assuming(assumptions, temporary))
+        self._count_call()
+        return answer
+
+    def _assuming(self, assumptions: list[int], temporary: Sequence[int] | None) -> list[int]:
         if self._activation:
             self._sat.add_clause([-self._activation])
             self._activation = 0
-        if temporary is not None:
-            self._activation = self.fresh()
-            self.retired += 1
-            self._sat.add_clause([-self._activation, *temporary])
-            assumptions = [self._activation, *assumptions]
-        satisfiable: bool = self._sat.solve(assumptions)
+        if temporary is None:
+            return assumptions
+        self._activation = self.fresh()
+        self.retired += 1
+        self._sat.add_clause([-self._activation, *temporary])
+        return [self._activation, *assumptions]
+
+    def _count_call(self) -> None:
         propagations = self._sat.accum_stats()["propagations"]
         self._meter.work += CALL_COST + propagations - self._propagations
         self._propagations = propagations
-        return satisfiable
 
     def core(self) -> set[int]:
         return set(self._sat.get_core() or ())

@@ -1,6 +1,6 @@
-"""Sets of the original circuit's states, in a form that can be both checked and put in words."""
+"""Sets of states: as solvers hold them, and as the checker and the user are given them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,8 +8,16 @@ from safehold_offline.model.circuit_builder import CircuitBuilder, negate
 from safehold_offline.model.circuit_numbers import Number, add, less, subtract
 from safehold_runtime.circuit import Circuit
 
-Pattern = dict[int, bool]  # values of some latches, by index
+Pattern = dict[int, bool]  # values of some of the original circuit's latches, by index
 States = list[list[Pattern]]  # those that match a pattern of every list
+
+Cube = frozenset[int]  # the states that satisfy all of these solver literals, each of a latch
+Union = frozenset[Cube]
+Region = Sequence[Union]  # the states that lie in all of the unions
+
+
+def in_order(cubes: Iterable[Cube]) -> list[Cube]:
+    return sorted(cubes, key=sorted)
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,7 @@ class Invariant:
     latches: int
     excluded: list[States]  # it holds in every other state that keeps the limits
     limits: tuple[Limit, ...] = ()
+    depth: int = 0  # the k of k-induction: it excludes a failure only after so many good steps
 
     def circuit(self) -> Circuit:
         """As the checker takes it."""

@@ -1,48 +1,26 @@
 """One property as a transition system in which failure is a state.
 
-Only the cone of the property and of every constraint is kept, and one of each class of equivalent
-latches. A last latch, `err`, remembers that the bad signal rose, and a step is allowed if `err` is
-set or the constraints hold. So sets of states mention only latches, and constraints bind up to
-the failing step and no further.
+The circuit is simplified first. A last latch, `err`, remembers that the bad signal rose, and a step
+is allowed if `err` is set or the constraints hold. So sets of states mention only latches, and
+constraints bind up to the failing step and no further.
 """
 
 from collections.abc import Iterable, Sequence
 
 from safehold_offline.dar.engine.clauses import define, solver_literal
-from safehold_offline.dar.engine.equivalences import Equivalences, find_equivalences, merged
-from safehold_offline.dar.engine.states import Invariant, Limit, Pattern, States
+from safehold_offline.dar.engine.simplify import simplify
+from safehold_offline.dar.engine.states import (
+    Cube,
+    Invariant,
+    Limit,
+    Pattern,
+    Region,
+    States,
+    in_order,
+)
 from safehold_offline.model.circuit_builder import CircuitBuilder
-from safehold_offline.model.circuits import Property, Trace, cone
-from safehold_runtime.circuit import FALSE, TRUE, Circuit, Latch
-
-Cube = frozenset[int]  # the states that satisfy all of these solver literals, each of a latch
-Union = frozenset[Cube]
-Region = Sequence[Union]  # the states that lie in all of the unions
-
-
-def in_order(cubes: Iterable[Cube]) -> list[Cube]:
-    return sorted(cubes, key=sorted)
-
-
-def _cone_of_influence(
-    circuit: Circuit, bad: int, equivalences: Equivalences, limits: Sequence[Limit] = ()
-) -> tuple[Circuit, list[int], list[int]]:
-    """The cone of `bad` and the constraints, with the indices of the inputs and latches in it."""
-    gates = CircuitBuilder()
-    inputs, state = gates.fresh(circuit.inputs), gates.fresh(len(circuit.latches))
-    ours = gates.copy(circuit, inputs, merged(equivalences, circuit, state))
-    latches = [Latch(ours[latch.next], latch.reset) for latch in circuit.latches]
-    allowed = [ours[literal] for literal in circuit.constraints]
-    allowed += [limit.literal(gates, state) for limit in limits]
-    roots = [ours[bad]], [gates.all(allowed)]
-    whole = gates.finish(inputs, dict(zip(state, latches, strict=True)), (), *roots)
-    needed = cone(whole, (*whole.bad, *whole.constraints))
-    kept_inputs = [i for i in range(whole.inputs) if whole.input_literal(i) >> 1 in needed]
-    kept_latches = [i for i in range(len(state)) if whole.latch_literal(i) >> 1 in needed]
-    part = gates.finish(
-        [inputs[i] for i in kept_inputs], {state[i]: latches[i] for i in kept_latches}, (), *roots
-    )
-    return part, kept_inputs, kept_latches
+from safehold_offline.model.circuits import Property, Trace
+from safehold_runtime.circuit import Circuit, Latch
 
 
 def _with_err(circuit: Circuit) -> Circuit:
@@ -62,17 +40,10 @@ def _with_err(circuit: Circuit) -> Circuit:
 class System:
     def __init__(self, claim: Property, limits: tuple[Limit, ...] = ()) -> None:
         """The limits must be inductive: they are taken as further constraints."""
-        self._original, self._limits = claim.circuit, limits
-        self._cone, cone_inputs, self._cone_latches = _cone_of_influence(
-            claim.circuit, claim.bad, {}, limits
-        )
-        self._equivalences = find_equivalences(self._cone)
-        reduced, inputs, latches = _cone_of_influence(
-            self._cone, self._cone.bad[0], self._equivalences
-        )
-        self._inputs = [cone_inputs[i] for i in inputs]
-        self._latches = [self._cone_latches[i] for i in latches]
-        self.circuit = circuit = _with_err(reduced)
+        self.original, self._limits = claim.circuit, limits
+        self._part = simplify(claim, limits)
+        self._inputs, self._latches = self._part.inputs, self._part.latches
+        self.circuit = circuit = _with_err(self._part.circuit)
 
         self.inputs = range(2, 2 + circuit.inputs)
         self.latches = range(self.inputs.stop, self.inputs.stop + len(circuit.latches))
@@ -107,22 +78,12 @@ class System:
 
     def invariant(self, excluded: Iterable[Region]) -> Invariant:
         """The original circuit's invariant: equivalent latches agree, and none of these holds."""
-        index = {self._cone.latch_literal(i): one for i, one in enumerate(self._cone_latches)}
-        unequal: list[Pattern] = []
-        for latch, equal in self._equivalences.items():
-            if equal in (FALSE, TRUE):
-                unequal.append({index[latch]: equal == FALSE})
-            else:
-                opposite = bool(equal & 1)
-                unequal += [
-                    {index[equal & ~1]: on, index[latch]: on == opposite} for on in (False, True)
-                ]
-        states = [[unequal], *map(self.states, excluded)]
-        return Invariant(len(self._original.latches), states, self._limits)
+        states = [[list(self._part.unequal)], *map(self.states, excluded)]
+        return Invariant(len(self.original.latches), states, self._limits)
 
     def trace(self, start: Sequence[bool], steps: Iterable[Sequence[bool]]) -> Trace:
         """A run of this system as one of the original circuit."""
-        original = self._original
+        original = self.original
         state = dict(zip(self._latches, start[:-1], strict=True))
         given = (dict(zip(self._inputs, step, strict=True)) for step in steps)
         return Trace(

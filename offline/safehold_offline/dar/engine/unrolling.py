@@ -1,6 +1,7 @@
 """Real runs from reset, unrolled one step at a time: bounded model checking.
 
-Both engines share one unrolling, so DAR's global test is free at depths already searched.
+The engines share one unrolling, so DAR's global test and the base case of k-induction are free at
+depths already searched. The inductive step has another, which starts anywhere.
 """
 
 from collections.abc import Generator, Iterable
@@ -9,7 +10,8 @@ from pysat.solvers import Cadical195
 
 from safehold_offline.dar.engine.clauses import Definition
 from safehold_offline.dar.engine.sat import CALL_COST, CLAUSE_COST, Meter
-from safehold_offline.dar.engine.system import Region, System, in_order
+from safehold_offline.dar.engine.states import Region, in_order
+from safehold_offline.dar.engine.system import System
 from safehold_offline.model.circuits import Trace
 
 # CaDiCaL cannot be interrupted through python-sat, so it works in slices.
@@ -21,14 +23,14 @@ _FALSE, _TRUE = 1, -1
 
 
 class Unrolling:
-    def __init__(self, system: System) -> None:
-        self._system, self.meter = system, Meter()
+    def __init__(self, system: System, meter: Meter | None = None, from_reset: bool = True) -> None:
+        self._system, self.meter = system, meter or Meter()
         self._sat = Cadical195(bootstrap_with=[[_TRUE]])
         self._top = _FALSE
         self._size = self._propagations = 0
         # For each step, our literal for those of the system that a question has needed so far.
         self._steps = [{_FALSE: _FALSE, _TRUE: _TRUE}]
-        for literal in system.reset:
+        for literal in system.reset if from_reset else [-system.err]:
             self._steps[0] |= {literal: _TRUE, -literal: _FALSE}
         self._allowed = [_TRUE]  # by number of steps: implies that all of them kept the constraints
         self.cleared = 0  # no run of up to this many steps reaches `err`
@@ -49,6 +51,17 @@ class Unrolling:
             self._steps[steps] |= {err: _FALSE, -err: _TRUE}
             self.cleared = steps
         return None
+
+    def fails_only_after(self, steps: int) -> bool | None:
+        """Whether a run can fail just after so many good steps, or None if one slice cannot tell.
+
+        From now on every run has that many good steps, so ask in rising order.
+        """
+        err = self._system.err
+        self._add([-self._signal(steps, err)])
+        self._steps[steps] |= {err: _FALSE, -err: _TRUE}
+        self._add([self._lasting(steps + 1)])
+        return self._attempt([self._signal(steps + 1, err)])
 
     def reaches(self, steps: int, region: Region) -> Generator[None, None, bool]:
         """Whether a run of exactly this many steps can end in the region."""

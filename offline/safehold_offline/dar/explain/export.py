@@ -1,24 +1,37 @@
 """Circuits and answers in the formats of other model checkers."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from safehold_offline.dar.engine.states import Invariant
+from safehold_offline.dar.explain.witness_circuit import witness_circuit
 from safehold_offline.model.aiger import to_aiger
-from safehold_offline.model.circuit_builder import CircuitBuilder, negate
+from safehold_offline.model.circuit_builder import CircuitBuilder
 from safehold_offline.model.circuits import Design, Field, Trace
-from safehold_runtime.circuit import TRUE, Circuit, Latch
+from safehold_runtime.circuit import Circuit, Latch
 
 
 def design_as_aiger(design: Design, binary: bool) -> bytes:
     """With its names, and one bad signal for each property."""
-    circuit = _with_every_property(design, ())
+    circuit = _with_every_property(design)
     symbols = [*_symbols("i", design.legend.inputs), *_symbols("l", design.legend.state)]
     symbols += [f"b{index} {claim.name}" for index, claim in enumerate(design.properties)]
     return to_aiger(circuit, binary, symbols)
 
 
-def certificate(design: Design, invariants: Sequence[Circuit], binary: bool) -> bytes:
+def certificate(design: Design, invariants: Sequence[Invariant], binary: bool) -> bytes:
     """Certifaiger's witness circuit: each bad signal also rises where an invariant fails."""
-    return to_aiger(_with_every_property(design, invariants), binary)
+    circuits, depth = [one.circuit() for one in invariants], max(one.depth for one in invariants)
+    return to_aiger(witness_circuit(_with_every_property(design), circuits, depth), binary)
+
+
+def for_certifaiger(design: Design, index: int, answer: Invariant | Trace) -> dict[str, bytes]:
+    """By file name. Its scripts look only at a model's first property, so each gets a model."""
+    alone, name = replace(design, properties=(design.properties[index],)), f"property-{index}"
+    files = {f"{name}.aig": design_as_aiger(alone, binary=True)}
+    if isinstance(answer, Trace):
+        return files | {f"{name}.witness.aiw": witness(0, answer)}
+    return files | {f"{name}.witness.aig": certificate(alone, [answer], binary=True)}
 
 
 def witness(index: int, trace: Trace) -> bytes:
@@ -27,22 +40,19 @@ def witness(index: int, trace: Trace) -> bytes:
     return "\n".join(["1", f"b{index}", *vectors, ".\n"]).encode()
 
 
-def status_witness(index: int, proved: bool) -> bytes:
-    return f"{0 if proved else 2}\nb{index}\n.\n".encode()
+def status_witness(index: int, proved: bool, kind: str = "b") -> bytes:
+    return f"{0 if proved else 2}\n{kind}{index}\n.\n".encode()
 
 
-def _with_every_property(design: Design, invariants: Sequence[Circuit]) -> Circuit:
+def _with_every_property(design: Design) -> Circuit:
     circuit, gates = design.circuit, CircuitBuilder()
     inputs, state = gates.fresh(circuit.inputs), gates.fresh(len(circuit.latches))
     ours = gates.copy(circuit, inputs, state)
-    holds = TRUE
-    for invariant in invariants:
-        holds = gates.both(holds, gates.copy(invariant, state)[invariant.outputs[0]])
     copies, bad = {id(circuit): ours}, []
     for claim in design.properties:
         if id(claim.circuit) not in copies:
             copies[id(claim.circuit)] = gates.copy(claim.circuit, inputs, state)
-        bad.append(gates.either(copies[id(claim.circuit)][claim.bad], negate(holds)))
+        bad.append(copies[id(claim.circuit)][claim.bad])
     latches = {
         literal: Latch(ours[latch.next], latch.reset)
         for literal, latch in zip(state, circuit.latches, strict=True)

@@ -22,6 +22,8 @@ from safehold_offline.report.output.files import require_writable, withdrawn, wr
 from safehold_runtime.errors import InputError
 from safehold_runtime.verdict import Word
 
+_STATUS, _CIRCUIT = re.compile(rb"[012]\nb\d"), re.compile(rb"a[ai]g \d")
+
 
 @dataclass(frozen=True)
 class Requests:
@@ -30,6 +32,12 @@ class Requests:
     vcd: Path | None = None
     aiger: Path | None = None
     diagram: Path | None = None
+
+    @property
+    def _one_for_both(self) -> bool:
+        """Certifaiger's scripts give one path, named after the model, for either answer."""
+        suffix = self.witness.suffix.lower() if self.witness else ""
+        return not self.certificate and suffix in (".aig", ".aag")
 
     @contextmanager
     def prepared(self, model: Path) -> Iterator[None]:
@@ -40,8 +48,8 @@ class Requests:
                 raise InputError(model, "has no modes to draw", "Give --diagram a mode file.")
             require_drawable(self.diagram)
         with (
-            withdrawn(self.witness, re.compile(rb"[012]\nb\d").match),
-            withdrawn(self.certificate, re.compile(rb"a[ai]g \d").match),
+            withdrawn(self.witness, _is_answer if self._one_for_both else _STATUS.match),
+            withdrawn(self.certificate, _CIRCUIT.match),
             withdrawn(self.vcd, re.compile(rb"\$timescale 1 s \$end\n\$scope module ").match),
         ):
             yield
@@ -61,11 +69,13 @@ class Requests:
         if self.witness and runs:
             files[self.witness] = witness(*runs[0])
         elif self.witness:
-            statuses = (status_witness(i, isinstance(v, Proved)) for i, v in enumerate(verdicts))
+            statuses = [status_witness(i, isinstance(v, Proved)) for i, v in enumerate(verdicts)]
+            statuses += [status_witness(i, False, "j") for i in range(len(design.liveness))]
             files[self.witness] = b"".join(statuses)
-        if self.certificate and outcome.verdict is Word.PROVED:
-            invariants = [one.proof.circuit() for one in verdicts if isinstance(one, Proved)]
-            files[self.certificate] = certificate(design, invariants, _is_binary(self.certificate))
+        path = self.witness if self._one_for_both else self.certificate
+        if path and outcome.verdict is Word.PROVED:
+            invariants = [one.proof for one in verdicts if isinstance(one, Proved)]
+            files[path] = certificate(design, invariants, _is_binary(path))
         if self.vcd and runs:
             index, trace = runs[0]
             files[self.vcd] = waveform(design.properties[index], trace, design.legend)
@@ -74,6 +84,10 @@ class Requests:
         if self.diagram:
             files[self.diagram] = diagram(design, outcome.warnings, self.diagram)
         return files
+
+
+def _is_answer(start: bytes) -> bool:
+    return bool(_STATUS.match(start) or _CIRCUIT.match(start))
 
 
 def _is_binary(path: Path) -> bool:

@@ -1,28 +1,25 @@
 """Warns of what can never happen: a proof about it says less than its author thinks."""
 
 import random
+import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from safehold_offline.check.circuit.answers import replay
 from safehold_offline.check.circuit.invariant import can_start
 from safehold_offline.dar.engine.decide import Strategy, decide
-from safehold_offline.dar.engine.simulation import (
-    ALL_RUNS,
-    at_reset,
-    changing_runs,
-    random_bits,
-    settle,
-)
+from safehold_offline.dar.engine.simulation import Runs
+from safehold_offline.dar.engine.sweeping import swept_if_worthwhile
 from safehold_offline.dar.engine.system import System
 from safehold_offline.dar.engine.unrolling import Unrolling
 from safehold_offline.jobs import Deadline
+from safehold_offline.model.circuit_builder import CircuitBuilder
 from safehold_offline.model.circuits import Design, Property
 from safehold_offline.model.verdict import Proved, Refuted
-from safehold_runtime.circuit import FALSE, Circuit
+from safehold_runtime.circuit import FALSE, TRUE, Circuit
 from safehold_runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -38,7 +35,7 @@ _MOST_UNDECIDED = 4
 
 @dataclass(frozen=True)
 class Notice:
-    kind: str  # a probe's kind, "assumptions" or "undecided"
+    kind: str  # a probe's kind, "assumptions", "constant" or "undecided"
     subject: str
     message: str
 
@@ -49,7 +46,7 @@ def find_notices(design: Design, deadline: Deadline, seed: int) -> list[Notice]:
         return notices
     from safehold_offline.dar.explain.intentions import probes_of  # the mode language loads slowly
 
-    probes = probes_of(design)
+    probes = _on_swept_circuit(probes_of(design))
     circuit = probes[0].happens.circuit
     proviso = " under the assumptions" if circuit.constraints else ""
     waiting, undecided = _unseen_at_random(circuit, probes, seed), list["Probe"]()
@@ -69,6 +66,19 @@ def find_notices(design: Design, deadline: Deadline, seed: int) -> list[Notice]:
         message = f"a short search could not tell whether {probe.happens.meaning}"
         notices.append(Notice("undecided", probe.subject, message))
     return notices
+
+
+def constant_properties(design: Design) -> Iterator[Notice]:
+    """Those whose bad signal folds to a constant, as when synthesis has dropped an assertion."""
+    circuit, gates = design.circuit, CircuitBuilder()
+    ours = gates.copy(circuit, gates.fresh(circuit.inputs), gates.fresh(len(circuit.latches)))
+    for claim in design.properties:
+        # A safety case's rule, or a property of the next state, may well hold by construction.
+        is_of_step = claim.circuit is not circuit or re.search(r"\bnext\s*\(", claim.meaning)
+        if not is_of_step and ours[claim.bad] in (FALSE, TRUE):
+            always = "holds" if ours[claim.bad] == FALSE else "fails"
+            message = f"{claim.name} is constant and checks nothing: it {always} in any state"
+            yield Notice("constant", claim.name, message)
 
 
 def require_runs(design: Design, path: Path) -> None:
@@ -105,22 +115,26 @@ def _last_step(circuit: Circuit) -> int | None:
     return bisect_left(range(longest), True, key=lambda x: unrolling.can_last(x + 1) is False)
 
 
+def _on_swept_circuit(probes: Sequence["Probe"]) -> list["Probe"]:
+    """Swept once for all of them. No verdict rests on this."""
+    circuit = swept_if_worthwhile(probes[0].happens.circuit)
+    return [
+        replace(probe, happens=replace(probe.happens, circuit=circuit, bad=literal))
+        for probe, literal in zip(probes, circuit.bad, strict=True)
+    ]
+
+
 def _unseen_at_random(circuit: Circuit, probes: Sequence["Probe"], seed: int) -> list["Probe"]:
-    chance, unseen = random.Random(seed), list(probes)
-    state, inputs = at_reset(chance, circuit), random_bits(chance, circuit.inputs)
-    allowed = ALL_RUNS
+    chance, runs, unseen = random.Random(seed), Runs(), list(probes)
+    state, inputs = runs.at_reset(chance, circuit), runs.draw(chance, circuit.inputs)
+    allowed = runs.all
     for step in range(1, min(_MOST_RANDOM_STEPS, _MOST_EVALUATIONS // circuit.variables)):
-        redrawn = changing_runs(step) | ALL_RUNS & ~allowed
-        draws = zip(inputs, random_bits(chance, circuit.inputs), strict=True)
+        redrawn = runs.changing(step) | runs.all & ~allowed
+        draws = zip(inputs, runs.draw(chance, circuit.inputs), strict=True)
         inputs = [held ^ flips & redrawn for held, flips in draws]
-        values = settle(circuit, state, inputs)
-        allowed = ALL_RUNS
-        for literal in circuit.constraints:
-            allowed &= values[literal]
+        values = runs.settle(circuit, state, inputs)
+        allowed, state = runs.step(circuit, state, values)
         unseen = [one for one in unseen if not values[one.happens.bad] & allowed]
         if not unseen:
             break
-        # A run whose inputs broke an assumption stays where it is.
-        pairs = zip(circuit.latches, state, strict=True)
-        state = [values[latch.next] & allowed | now & ~allowed for latch, now in pairs]
     return unseen
