@@ -26,13 +26,18 @@ ENGINES: tuple[Engine, ...] = ("dar", "bmc", "induction", "simulation")
 # A bundle holds an invariant, and no depth to go with it.
 _FOR_BUNDLES: tuple[Engine, ...] = ("dar", "bmc", "simulation")
 
-_SHARES = {"dar": 12, "bmc": 4, "induction": 3, "simulation": 1}
+_SHARES = {"dar": 8, "bmc": 3, "induction": 3, "simulation": 2}
+# These two mostly answer early or never, so past this much work they get a part of their share.
+_PATIENCE, _LATER_COST = {"induction": 10_000_000, "simulation": 5_000_000}, 4
 # Easy properties are left to DAR and BMC, whose invariants and runs say more to a reader.
 _LATE_START = {"dar": 0, "bmc": 0, "induction": 400_000, "simulation": 150_000}
 _SHARES_WHEN_SHORTENING = {"dar": 1, "bmc": 2}
 _SHORTENING_WORK = 70_000_000  # about seven seconds
 _WORK_BEFORE_LIMITS = 2_000_000
-_Search = Generator[None, None, Invariant | Trace | None]
+_LEAP = 3  # BMC looks ahead by one in so many of the steps that it has cleared
+
+# Yields None or a failing run of any length. Returns an invariant or a shortest run, if it can.
+_Search = Generator[Trace | None, None, Invariant | Trace | None]
 
 
 @dataclass(frozen=True)
@@ -77,45 +82,46 @@ def decide(
     """
     dar, unrolling = _engines(claim, strategy, limits)
     others = Meter()
+    known: Trace | None = None  # the shortest failing run so far
     every: dict[Engine, _Search] = {
         "dar": _rounds(dar, strategy.after_round),
-        "bmc": _bounded(unrolling),
+        "bmc": _bounded(unrolling, lambda: known),
         "induction": induct(dar.system, unrolling, others),
         "simulation": simulate(dar.system, others, strategy.seed),
     }
     searches = {engine: every[engine] for engine in strategy.engines}
     spent, shares = dict(_LATE_START), _SHARES
-    known: Trace | None = None
     finder: Engine = "dar"
     work = cleared = 0
     while searches and work < most_work and not deadline.passed:
         engine = min(searches, key=lambda one: spent[one] / shares[one])
         try:
-            next(searches[engine])
-            failure = dar.long_failure
+            failure = next(searches[engine])
         except StopIteration as stop:
-            if stop.value is not None and engine != "simulation":
+            if stop.value is not None:
                 answer = _confirmed(claim, stop.value)
                 return Decision(answer, engine, shortest=isinstance(answer, Refuted))
-            failure = stop.value
+            failure = None
             del searches[engine]
         before, work = work, dar.meter.work + unrolling.meter.work + others.work
-        spent[engine] += work - before
+        is_late = spent[engine] > _PATIENCE.get(engine, math.inf)
+        spent[engine] += (work - before) * (_LATER_COST if is_late else 1)
         cleared = max(dar.cleared, unrolling.cleared)
-        if known is None and failure:
-            known, finder = up_to_first_failure(claim, failure), engine
-            so_far = Decision(_confirmed(claim, known), finder, out_of_time=True)
-            strategy.before_shortening(so_far)
-            spent, shares = dict.fromkeys(spent, 0), _SHARES_WHEN_SHORTENING
-            searches = {one: search for one, search in searches.items() if one in shares}
-            most_work = min(most_work, work + _SHORTENING_WORK)
-            deadline = deadline.share(0.5)
+        if failure:
+            failure = up_to_first_failure(claim, failure)
+            if known is None and cleared < failure.depth:
+                so_far = Decision(_confirmed(claim, failure), engine, out_of_time=True)
+                strategy.before_shortening(so_far)
+                spent, shares = dict.fromkeys(spent, 0), _SHARES_WHEN_SHORTENING
+                searches = {one: search for one, search in searches.items() if one in shares}
+                most_work = min(most_work, work + _SHORTENING_WORK)
+                deadline = deadline.share(0.5)
+            if known is None or failure.depth < known.depth:
+                known, finder = failure, engine
         if known and (cleared >= known.depth or not shorten):
             break
     out_of_time = deadline.passed
     if known:
-        if dar.long_failure and dar.long_failure.depth < known.depth:
-            known, finder = up_to_first_failure(claim, dar.long_failure), "dar"
         shortest = cleared >= known.depth
         return Decision(_confirmed(claim, known), finder, shortest, out_of_time and not shortest)
     cause = TIMED_OUT.reason if searches else "the unrolling reached its size limit"
@@ -154,15 +160,17 @@ def _rounds(dar: Dar, after_round: Callable[[Dar], None]) -> _Search:
         after_round(dar)
         if answer is not None:
             break
-        yield
+        yield None
     return answer
 
 
-def _bounded(unrolling: Unrolling) -> _Search:
+def _bounded(unrolling: Unrolling, known: Callable[[], Trace | None]) -> _Search:
+    """It leaps, because the lengths just short of a failure are the hardest to clear."""
     while not unrolling.full:
-        if trace := unrolling.deepen():
-            return trace
-        yield
+        leap = max(1, unrolling.cleared // _LEAP)
+        if failure := known():
+            leap = min(leap, failure.depth - unrolling.cleared)
+        yield unrolling.deepen(leap)
     return None
 
 

@@ -16,13 +16,13 @@ from safehold_runtime.circuit import Circuit
 
 _RUNS = 2048
 _SHORTEST, _LONGEST = 64, 4096  # steps from reset
-_SIGNAL_COST, _INPUT_COST = 4, 60
+_SIGNAL_COST, _INPUT_COST = 2, 30
 
 _Step = tuple[list[int], list[int], int, int]  # state, inputs, the runs that step, those that fail
 
 
-def simulate(system: System, meter: Meter, seed: int) -> Generator[None, None, Trace]:
-    """The run that it returns is seldom a shortest one."""
+def simulate(system: System, meter: Meter, seed: int) -> Generator[Trace | None, None, None]:
+    """Ends once it has yielded a failing run, which is seldom a shortest one."""
     circuit, seeds = system.circuit, random.Random(seed)
     for attempt in count(1):
         # Each length gets the same share of the work.
@@ -31,9 +31,9 @@ def simulate(system: System, meter: Meter, seed: int) -> Generator[None, None, T
             meter.work += _SIGNAL_COST * circuit.variables + _INPUT_COST * circuit.inputs
             if failed:
                 # To draw the inputs again takes less memory than to keep them.
-                return _trace(system, islice(_steps(circuit, own), taken), failed & -failed)
-            yield
-    raise AssertionError
+                yield _trace(system, islice(_steps(circuit, own), taken), failed & -failed)
+                return
+            yield None
 
 
 def _steps(circuit: Circuit, seed: int) -> Iterator[_Step]:

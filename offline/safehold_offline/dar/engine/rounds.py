@@ -37,12 +37,15 @@ class Dar:
         self.backward = Backward(system, self.meter)
         self._fixpoint_work = -_FREE_FIXPOINT_WORK
         self.cleared = 0  # no run of up to this many steps reaches `err`
-        self.long_failure: Trace | None = None  # found ahead of its round; shorter ones may exist
+        self._looks_ahead = True
         self.strengthening: Literal["local", "global"] | None = None  # in the last round
         self.fixpoint: Literal["forward", "backward"] | None = None
 
-    def round(self) -> Generator[None, None, Invariant | Trace | None]:
-        """Returns an invariant, a shortest failing run, or None if another round is needed."""
+    def round(self) -> Generator[Trace | None, None, Invariant | Trace | None]:
+        """Returns an invariant, a shortest failing run, or None if another round is needed.
+
+        It may once yield a failing run that it found ahead of its round; shorter ones may exist.
+        """
         forward, backward = self.forward, self.backward
         n = forward.last
         forward.extend()
@@ -62,7 +65,7 @@ class Dar:
             yield from forward.interpolate(k + 1, backward.regions[n - k])
         for k in range(gap, -1, -1):
             backward.interpolate(forward.excluded(k), n - k)
-            yield
+            yield None
 
         if (level := (yield from forward.propagate())) is not None:
             self.fixpoint = "forward"
@@ -100,7 +103,7 @@ class Dar:
             yield
         return n
 
-    def _last_gap(self, n: int) -> Generator[None, None, int | Trace]:
+    def _last_gap(self, n: int) -> Generator[Trace | None, None, int | Trace]:
         """The global test for i = n alone: an early B[j] is coarse, and blocking it costs rounds.
 
         Building the sequence interpolant decides this test too, and mostly sooner than the
@@ -112,18 +115,19 @@ class Dar:
             if behind and unrolling.cleared <= n and not unrolling.full:
                 if trace := unrolling.deepen():
                     return trace
+                yield None
             else:
                 try:
-                    next(blocking)
+                    yield next(blocking)
                 except StopIteration as stop:
                     return stop.value or n
-            yield
 
-    def _block_failure(self, steps: int) -> Generator[None, None, Trace | None]:
+    def _block_failure(self, steps: int) -> Generator[Trace | None, None, Trace | None]:
         failed = frozenset([self.system.err])
-        if self.long_failure is None:
+        if self._looks_ahead:
             trace = yield from self.forward.block(failed, steps, look_ahead=True)
             if trace is None or len(trace.inputs) == steps:
                 return trace
-            self.long_failure = trace
+            self._looks_ahead = False
+            yield trace
         return (yield from self.forward.block(failed, steps))

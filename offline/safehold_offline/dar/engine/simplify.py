@@ -45,10 +45,14 @@ def _merging(part: Simplified, equal: Equivalences, limits: Sequence[Limit] = ()
     allowed = [ours[literal] for literal in circuit.constraints]
     allowed += [limit.literal(gates, now) for limit in limits]
     roots = [ours[circuit.bad[0]]], [gates.all(allowed)]
-    whole = gates.finish(inputs, latches, (), *roots)
-    needed = cone(whole, (*whole.bad, *whole.constraints))
-    kept_inputs = [i for i in range(whole.inputs) if whole.input_literal(i) >> 1 in needed]
-    kept_latches = [i for i in range(len(state)) if whole.latch_literal(i) >> 1 in needed]
+    needed, waiting = set(), [*roots[0], *roots[1]]
+    while waiting:
+        if (literal := waiting.pop() & ~1) not in needed:
+            needed.add(literal)
+            latch = latches.get(literal)
+            waiting += [latch.next] if latch else gates.operands[literal >> 1]
+    kept_inputs = [index for index, literal in enumerate(inputs) if literal in needed]
+    kept_latches = [index for index, literal in enumerate(state) if literal in needed]
     kept = {state[i]: latches[state[i]] for i in kept_latches}
     return Simplified(
         gates.finish([inputs[i] for i in kept_inputs], kept, (), *roots),

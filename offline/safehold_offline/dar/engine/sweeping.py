@@ -17,7 +17,7 @@ from safehold_offline.model.circuit_builder import CircuitBuilder
 from safehold_runtime.circuit import FALSE, TRUE, Circuit, Latch
 
 _FEWEST_GATES = 1000
-_LEAST_SAVING = 0.3  # of the gates, as simulation foretells it
+_LEAST_SAVING = 0.15  # of the gates, as simulation foretells it
 _RUNS = 4096
 _BATCH = 64  # counterexamples
 _MOST_CONFLICTS = 100  # a question: what is hard here would be hard again for the checker

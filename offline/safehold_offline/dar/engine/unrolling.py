@@ -39,9 +39,12 @@ class Unrolling:
     def full(self) -> bool:
         return self._size > _MOST_CLAUSES
 
-    def deepen(self) -> Trace | None:
-        """Spend one slice on the shortest length that is not cleared yet."""
-        steps, err = self.cleared + 1, self._system.err
+    def deepen(self, by: int = 1) -> Trace | None:
+        """Spend one slice on runs of up to so many more steps than are cleared.
+
+        A run that it returns has all those steps, and may fail before the last.
+        """
+        steps, err = self.cleared + by, self._system.err
         fails = [self._lasting(steps), self._signal(steps, err)]
         answer = self._attempt(fails)
         if answer:
