@@ -1,6 +1,6 @@
-"""Runs `safehold prove` and ABC's `pdr` and `int` on AIGER circuits, each with the same limits.
+"""Runs `safehold prove` and ABC's engines on AIGER circuits, each with the same limits.
 
-    python benchmarks/circuits.py expected.csv times.csv cactus.svg
+    python benchmarks/circuits.py expected.csv times.csv cactus.svg [--tool NAME]...
 
 The table has the columns file, verdict (safe or unsafe) and shortest_cex_depth (may be empty).
 Each run is a fresh process on one core, timed by the wall clock. Linux only.
@@ -20,6 +20,7 @@ import sys
 import tempfile
 import time
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from select import select
 
@@ -74,17 +75,27 @@ def abc(engine, path, seconds, megabytes):
     return status and WORDS[status[1]], None, *used
 
 
+def abc_in_turn(path, seconds, megabytes):
+    """`pdr` for half the time, and then `bmc3` for the other half."""
+    verdict, _, spent, peak = abc("pdr", path, seconds / 2, megabytes)
+    if verdict:
+        return verdict, None, spent, peak
+    verdict, _, more, other_peak = abc("bmc3", path, seconds / 2, megabytes)
+    return verdict, None, spent + more, max(peak, other_peak)
+
+
 TOOLS = {
     "safehold": partial(safehold, []),
     "safehold --engine dar": partial(safehold, ["--engine", "dar"]),
     "ABC pdr": partial(abc, "pdr"),
+    "ABC pdr, bmc3": abc_in_turn,
     "ABC int": partial(abc, "int"),
 }
 
 
-def measured(row, folder, seconds, megabytes):
-    for name, tool in TOOLS.items():
-        verdict, depth, spent, peak = tool(folder / row["file"], seconds, megabytes)
+def measured(row, tools, folder, seconds, megabytes):
+    for name in tools:
+        verdict, depth, spent, peak = TOOLS[name](folder / row["file"], seconds, megabytes)
         known = row["shortest_cex_depth"]
         right = verdict == row["verdict"] and (depth is None or known in ("", str(depth)))
         outcome = "solved" if right else "wrong" if verdict else "open"
@@ -98,9 +109,15 @@ def solved_times(results, tool):
     return {row["file"]: float(row["seconds"]) for row in rows}
 
 
+def tools_in(results):
+    return list(dict.fromkeys(row["tool"] for row in results))
+
+
 def summarise(results):
-    peer = solved_times(results, "ABC pdr")
-    for tool in TOOLS:
+    tools = tools_in(results)
+    against = next((tool for tool in tools if tool.startswith("ABC")), tools[0])
+    peer = solved_times(results, against)
+    for tool in tools:
         rows, times = [row for row in results if row["tool"] == tool], solved_times(results, tool)
         both = times.keys() & peer.keys()
         print(
@@ -109,7 +126,8 @@ def summarise(results):
             f"{sum(bool(row['shortest']) for row in rows)} runs shown to be shortest,",
             f"median {statistics.median(float(row['seconds']) for row in rows):.2f} s,",
             f"at most {max(int(row['megabytes']) for row in rows)} MB;",
-            f"{sum(map(times.get, both)):.0f} s where pdr takes {sum(map(peer.get, both)):.0f} s",
+            f"{sum(map(times.get, both)):.0f} s where {against} takes",
+            f"{sum(map(peer.get, both)):.0f} s",
         )
 
 
@@ -120,7 +138,7 @@ def plot_cactus(results, seconds, path):
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "cactus"})
     figure = Figure(figsize=(6.4, 4), layout="constrained")
     axes = figure.subplots()
-    for tool, style in zip(TOOLS, ("-", "--", "-.", ":"), strict=True):
+    for tool, style in zip(tools_in(results), cycle(("-", "--", "-.", ":"))):
         times = sorted(solved_times(results, tool).values())
         axes.plot(range(1, len(times) + 1), times, style, label=f"{tool} ({len(times)})")
     axes.set(xlabel="circuits solved", ylabel="seconds allowed for each", yscale="log")
@@ -143,6 +161,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--megabytes", type=int, default=2000)
     parser.add_argument("--first", type=int, help="stop after this many of the table's circuits")
+    parser.add_argument("--tool", action="append", choices=TOOLS, help="default: all")
     given = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     if not given.results.exists():
@@ -150,7 +169,8 @@ def main():
     done = {row["file"] for row in read_rows(given.results)}
     for row in read_rows(given.table)[: given.first]:
         if row["file"] not in done:
-            rows = list(measured(row, given.table.parent, given.seconds, given.megabytes))
+            tools = given.tool or TOOLS
+            rows = list(measured(row, tools, given.table.parent, given.seconds, given.megabytes))
             with given.results.open("a") as out:
                 csv.writer(out, lineterminator="\n").writerows(rows)
     results = read_rows(given.results)

@@ -59,6 +59,33 @@ def test_outputs_are_the_properties_where_there_are_no_others():
     assert [one.bad for one in design(b"aag 1 1 0 2 0\n2\n2\n3\n").properties] == [2, 3]
 
 
+LIVE = b"aag 3 1 1 1 1 1 0 2 1\n2\n4 2\n2\n6\n2\n1\n2\n5\n4\n3\n6 4 2\nj1 served\nf0 fair\n"
+
+
+def test_liveness_is_passed_over_and_named():
+    read = design(LIVE)
+    assert read.circuit == Circuit(1, (Latch(2),), ((4, 2),), bad=(6,))
+    assert read.liveness == ("j0", "served")
+    binary = b"aig 3 1 1 1 1 1 0 2 1\n2\n2\n6\n2\n1\n2\n5\n4\n3\n\x02\x02"
+    assert design(binary).circuit == read.circuit
+    for length in range(len(binary)):
+        with pytest.raises(InputError):
+            design(binary[:length])
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"aag 1 1 0 1 0 0 0 1\n2\n2\n1\n2\n", "only liveness"),
+        (b"aag 1 1 0 0 0 1 0 1\n2\n2\n99999999999999\n2\n", "cut short"),
+        (b"aag 1 1 0 0 0 1 0 1\n2\n2\n1\n8\n", "beyond"),
+    ],
+)
+def test_liveness_that_is_alone_or_damaged_is_refused(data, cause):
+    with pytest.raises(InputError, match=cause):
+        design(data)
+
+
 def test_what_is_written_is_read_back():
     for seed in range(100):
         circuit = random_property(seed).circuit

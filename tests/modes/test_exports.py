@@ -10,17 +10,19 @@ from xml.etree import ElementTree
 import pytest
 from vcd.reader import TokenKind, tokenize
 
-from safehold_offline.dar.engine.decide import decide
+from safehold_offline.check.circuit.invariant import check_invariant
+from safehold_offline.dar.engine.decide import Strategy, decide
 from safehold_offline.dar.explain.diagram import diagram
 from safehold_offline.dar.explain.export import certificate, design_as_aiger, witness
 from safehold_offline.dar.explain.probes import find_notices
 from safehold_offline.dar.explain.trace import explain, named_steps
 from safehold_offline.dar.explain.waveform import waveform
 from safehold_offline.jobs import Deadline
-from safehold_offline.model.circuits import Design, Legend
+from safehold_offline.model.circuits import Design, Legend, Property
 from safehold_offline.model.verdict import Proved, Refuted
 from safehold_offline.read.aiger import parse_aiger, read_aiger
 from safehold_offline.read.sources import Source
+from safehold_runtime.circuit import TRUE, Circuit
 from support.circuits import allowed_steps, random_property, reset_states, vectors
 from support.mode_files import compiled, persistence
 from support.mode_interpreter import random_mode_file
@@ -90,6 +92,28 @@ def test_certificates_and_witnesses_meet_the_competitions_conditions():
             assert values[claim.bad], seed
             seen["witness"] += 1
     assert seen["strengthened"] > 10 and seen["witness"] > 10
+
+
+def test_certificates_of_induction_are_inductive_themselves():
+    depths = Counter()
+    for seed in range(600):
+        claim = random_property(seed)
+        verdict = decide(claim, Deadline(), Strategy(engines=["induction"]), most_work=2e4).verdict
+        if isinstance(verdict, Proved) and verdict.proof.depth:
+            model, depth = claim.circuit, verdict.proof.depth
+            design = Design(model, Legend((), ()), (claim,))
+            shown = parse_aiger(certificate(design, [verdict.proof], binary=True), Path("shown"))
+            anything = Circuit(len(shown.latches), outputs=(TRUE,))
+            check_invariant(Property("shown", shown, shown.bad[0]), anything, 1)
+            assert len(shown.latches) > 8 or is_inductive(shown), seed
+            spare = (False,) * (len(shown.latches) - len(model.latches))
+            for state in vectors(len(model.latches)):
+                steps = allowed_steps(model, state), allowed_steps(shown, state + spare)
+                for (values, after), (shown_values, shown_after) in zip(*steps, strict=True):
+                    assert after == shown_after[: len(state)]
+                    assert values[claim.bad] <= shown_values[shown.bad[0]]
+            depths[min(depth, 3)] += 1
+    assert len(depths) == 3
 
 
 def failing_run(design):

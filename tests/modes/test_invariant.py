@@ -12,7 +12,7 @@ from safehold_offline.model.aiger import to_aiger
 from safehold_offline.model.circuits import Property, Trace
 from safehold_offline.model.verdict import Proved, Rejected
 from safehold_runtime.circuit import FALSE, TRUE, Circuit, Latch
-from support.circuits import proves, random_property
+from support.circuits import proves, proves_by_induction, random_property
 
 # Input 2 passes through latch 4 to latch 6, which is bad.
 PIPE = Circuit(1, (Latch(2), Latch(4)))
@@ -21,9 +21,9 @@ SHUT = Property("shut", replace(PIPE, constraints=(3,)), 6)
 BOTH_LOW = Circuit(2, gates=((3, 5),), outputs=(6,))
 
 
-def accepted(claim, invariant):
+def accepted(claim, invariant, depth=0):
     try:
-        check_invariant(claim, invariant)
+        check_invariant(claim, invariant, depth)
     except Rejected:
         return False
     return True
@@ -60,6 +60,37 @@ def test_the_checker_agrees_with_enumeration_on_damaged_invariants():
                 answers.append(accepted(claim, damaged))
                 assert answers[-1] == proves(damaged, claim), seed
     assert set(answers) == {False, True}
+
+
+def test_the_checker_agrees_with_enumeration_on_induction():
+    chance, needed = random.Random(0), 0
+    for seed in range(400):
+        claim = random_property(seed)
+        count = len(claim.circuit.latches)
+        clause = (chance.randrange(2, 2 * count + 2), chance.randrange(2, 2 * count + 2))
+        for root in (TRUE, 2 * count + 3):
+            invariant = Circuit(count, gates=(clause,), outputs=(root,))
+            answers = [accepted(claim, invariant, depth) for depth in (0, 1, 2, 5)]
+            assert answers == [proves_by_induction(invariant, claim, k) for k in (0, 1, 2, 5)], seed
+            needed += answers[-1] and not answers[1]
+    assert needed > 5
+
+
+def test_induction_needs_its_base_case_and_a_sane_depth():
+    anything = Circuit(2, outputs=(TRUE,))
+    check_invariant(SHUT, anything, 2)
+    # It fails at reset, and no run keeps the constraint in the step after that.
+    once = Property("once", Circuit(0, (Latch(TRUE), Latch(TRUE)), constraints=(5,)), 3)
+    for claim, depth, reason in [
+        (SHUT, 1, "rule out"),
+        (OPEN, 2, "rule out"),
+        (OPEN, 3, "in step 2"),
+        (once, 1, "in step 0"),
+        (SHUT, -1, "too large"),
+        (SHUT, 999_999, "too large"),
+    ]:
+        with pytest.raises(Rejected, match=reason):
+            check_invariant(claim, anything, depth)
 
 
 def test_a_cut_proof_is_rejected():

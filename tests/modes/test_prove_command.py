@@ -12,6 +12,7 @@ from safehold_offline.check.circuit.prove import check_prove
 from safehold_offline.check.folder import check_folder
 from safehold_offline.model.aiger import to_aiger
 from safehold_offline.model.verdict import Rejected
+from safehold_offline.read.aiger import parse_aiger
 from safehold_offline.read.evidence import read_evidence
 from safehold_runtime.circuit import Circuit, Latch
 from safehold_runtime.errors import InputError
@@ -154,6 +155,47 @@ def test_competition_conventions(tmp_path):
     assert (tmp_path / "proof.aig").read_bytes().startswith(b"aig ")
 
 
+def test_one_path_takes_either_answer_for_certifaigers_scripts(tmp_path):
+    pipe = Circuit(1, (Latch(2),), bad=(4,))
+    for constraints, code, start in [((3,), 20, b"aag "), ((), 10, b"1\nb0\n")]:
+        (tmp_path / "pipe.aag").write_bytes(to_aiger(replace(pipe, constraints=constraints)))
+        assert safehold("prove", "--hwmcc", "pipe.aag", "wit_pipe.aag", cwd=tmp_path).code == code
+        assert (tmp_path / "wit_pipe.aag").read_bytes().startswith(start)
+
+
+def test_each_property_gets_a_model_and_a_witness_for_certifaiger(valve, tmp_path):
+    assert safehold("prove", valve, "--certifaiger", "--out", tmp_path / "out").code == 1
+    written = {one.name: one.read_bytes() for one in (tmp_path / "out/certificates").iterdir()}
+    assert written.pop("property-1.witness.aiw") == b"1\nb0\n000\n1\n1\n0\n0\n.\n"
+    assert sorted(written) == ["property-0.aig", "property-0.witness.aig", "property-1.aig"]
+    assert {len(parse_aiger(data, valve).bad) for data in written.values()} == {1}
+    assert b"b0 stays_shut" in written["property-1.aig"]
+
+
+def test_a_proof_by_induction_is_stored_with_its_depth(tmp_path):
+    shut = Circuit(1, (Latch(2), Latch(4), Latch(6)), bad=(8,), constraints=(3,))
+    (tmp_path / "shut.aag").write_bytes(to_aiger(shut))
+    options = "--engine", "induction", "--out", "out", "--json"
+    (found,) = safehold("prove", "shut.aag", *options, cwd=tmp_path).json["properties"]
+    assert (found["verdict"], found["induction_depth"]) == ("proved", 3)
+    assert check_folder(tmp_path / "out").passed
+    evidence = read_evidence(tmp_path / "out" / "evidence")
+    for depth in (b"2\n", b"-3\n", b"", b"3.0\n", b"999999\n", b"9" * 9999 + b"\n"):
+        damaged = replace(evidence, proofs={**evidence.proofs, "depth-0.txt": depth})
+        assert check_prove(damaged)[0].failure
+
+
+def test_a_file_with_liveness_is_never_proved_whole_and_a_constant_is_named(tmp_path):
+    (tmp_path / "live.aag").write_text("aag 2 1 0 0 1 1 0 1\n2\n4\n1\n2\n4 2 3\nj0 served\n")
+    run = safehold("prove", "live.aag", "--json", "--out", "out", cwd=tmp_path)
+    found = [(one["name"], one["verdict"]) for one in run.json["properties"]]
+    assert (run.code, found) == (3, [("b0", "proved"), ("served", "unknown")])
+    assert [(one["kind"], one["subject"]) for one in run.json["warnings"]] == [("constant", "b0")]
+    assert [one.verdict for one in check_folder(tmp_path / "out").claims] == ["proved", "unknown"]
+    assert safehold("prove", "--hwmcc", "live.aag", "witness", cwd=tmp_path).code == 30
+    assert (tmp_path / "witness").read_text() == "0\nb0\n.\n2\nj0\n.\n"
+
+
 def test_assumptions_that_allow_nothing_prove_nothing(valve, tmp_path):
     valve.write_text(VALVE + 'assumptions.impossible = "wait == 1"')
     assert_bad_input(safehold("prove", valve, "--jobs", 1), "no input meets the assumptions")
@@ -181,5 +223,6 @@ def test_bad_input_is_named(valve, monkeypatch, arguments, message):
 
 def test_bad_input_gets_one_message(valve, tmp_path):
     assert_bad_input(safehold("prove", valve, "other.toml"), "--hwmcc")
+    assert_bad_input(safehold("prove", valve, "--certifaiger"), "--out")
     (tmp_path / "loop.aag").write_text("aag 2 0 0 1 2\n2\n2 4 1\n4 2 1\n")
     assert_bad_input(safehold("prove", "--hwmcc", tmp_path / "loop.aag"), "cyclic")

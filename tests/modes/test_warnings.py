@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from safehold_offline.dar.engine.decide import decide
-from safehold_offline.dar.explain.probes import find_notices, require_runs
+from safehold_offline.dar.explain.probes import constant_properties, find_notices, require_runs
 from safehold_offline.jobs import Deadline
 from safehold_runtime.errors import InputError
 from support.command import safehold
@@ -66,6 +66,13 @@ def test_assumptions_that_shut_out_a_mode_are_named():
 
 def test_a_mode_behind_a_long_wait_is_not_called_unreachable():
     assert notices(persistence(1000, within=1001)) == []
+
+
+def test_only_a_property_that_says_nothing_is_called_constant():
+    stated = {"idle": "push or not push", "never": "false", "aged": "age > 0"}
+    stated["built"] = "next(age) <= 3"
+    text = DOOR + "".join(f'properties.{name} = "{one}"\n' for name, one in stated.items())
+    assert [one.subject for one in constant_properties(compiled(text))] == ["idle", "never"]
 
 
 def modes_reached(text):

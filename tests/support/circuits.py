@@ -97,6 +97,20 @@ def holds(invariant, state):
     return invariant.settle((), state)[invariant.outputs[0]]
 
 
+def proves_by_induction(invariant, claim, depth):
+    circuit = claim.circuit
+    inside = {state for state in vectors(len(circuit.latches)) if holds(invariant, state)}
+    steps = {state: list(allowed_steps(circuit, state)) for state in inside}
+    if not reset_states(circuit) <= inside or any(
+        after not in inside for state in inside for _, after in steps[state]
+    ):
+        return False
+    for _ in range(depth):
+        inside = {after for one in inside for values, after in steps[one] if not values[claim.bad]}
+    fails = any(values[claim.bad] for state in inside for values, _ in steps[state])
+    return not fails and shortest_failure(claim) is None
+
+
 def proves(invariant, claim):
     inside = {state for state in vectors(len(claim.circuit.latches)) if holds(invariant, state)}
     return reset_states(claim.circuit) <= inside and all(

@@ -35,6 +35,7 @@ _SHARES_WHEN_SHORTENING = {"dar": 1, "bmc": 2}
 _SHORTENING_WORK = 70_000_000  # about seven seconds
 _WORK_BEFORE_LIMITS = 2_000_000
 _LEAP = 3  # BMC looks ahead by one in so many of the steps that it has cleared
+_LONGEST_LEAP = 16  # steps: no other engine has a turn while they are encoded
 
 # Yields None or a failing run of any length. Returns an invariant or a shortest run, if it can.
 _Search = Generator[Trace | None, None, Invariant | Trace | None]
@@ -167,7 +168,7 @@ def _rounds(dar: Dar, after_round: Callable[[Dar], None]) -> _Search:
 def _bounded(unrolling: Unrolling, known: Callable[[], Trace | None]) -> _Search:
     """It leaps, because the lengths just short of a failure are the hardest to clear."""
     while not unrolling.full:
-        leap = max(1, unrolling.cleared // _LEAP)
+        leap = min(max(1, unrolling.cleared // _LEAP), _LONGEST_LEAP)
         if failure := known():
             leap = min(leap, failure.depth - unrolling.cleared)
         yield unrolling.deepen(leap)

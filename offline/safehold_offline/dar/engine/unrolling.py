@@ -17,6 +17,7 @@ from safehold_offline.model.circuits import Trace
 # CaDiCaL cannot be interrupted through python-sat, so it works in slices.
 _CONFLICTS_A_SLICE = 2000
 _PROPAGATION_COST = 2
+_SIGNAL_COST = 10
 _MOST_CLAUSES = 3_000_000  # keeps it to some hundreds of megabytes
 _CLAUSES_A_SIGNAL = 2  # in memory
 _FALSE, _TRUE = 1, -1
@@ -121,6 +122,7 @@ class Unrolling:
                 value = self._fresh()
             ours[variable], ours[-variable] = value, -value
             self._size += _CLAUSES_A_SIGNAL
+            self.meter.work += _SIGNAL_COST
         return steps[step][literal]
 
     def _gate(self, variable: int, definition: Definition, ours: dict[int, int]) -> int:

@@ -134,7 +134,12 @@ def _unseen_at_random(circuit: Circuit, probes: Sequence["Probe"], seed: int) ->
         inputs = [held ^ flips & redrawn for held, flips in draws]
         values = runs.settle(circuit, state, inputs)
         allowed, state = runs.step(circuit, state, values)
+        news = [found for one in unseen if (found := values[one.happens.bad] & allowed)]
         unseen = [one for one in unseen if not values[one.happens.bad] & allowed]
         if not unseen:
             break
+        if news:
+            # Every second run goes on from there, since few would get far along a chain of modes.
+            leader, followers = news[-1] & -news[-1], runs.all // 3
+            state = [one | followers if one & leader else one & ~followers for one in state]
     return unseen
