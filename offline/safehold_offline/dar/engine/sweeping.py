@@ -22,6 +22,8 @@ _RUNS = 4096
 _BATCH = 64  # counterexamples
 _MOST_CONFLICTS = 100  # a question: what is hard here would be hard again for the checker
 _MOST_WORK = 15_000_000  # about a second and a half
+# Signals that are seldom true look constant, so simulation can promise much too much.
+_FIRST_WORK, _WORK_A_MERGE = 2_500_000, 3000
 _SIMULATION_COST = 6  # of a gate
 
 
@@ -42,6 +44,7 @@ class Sweep:
         self._counterexamples: list[list[int]] = []
         self._implications: defaultdict[int, set[int]] = defaultdict(set)  # that are proved
         self._grouped: set[int] = set()
+        self._budget = _FIRST_WORK
 
         chance, side_by_side = random.Random(0), Runs.fitting(circuit, runs)
         values = self._settle(side_by_side, side_by_side.draw(chance, len(self._leaves)))
@@ -59,7 +62,10 @@ class Sweep:
         """It has the same inputs and latches, and its roots have the same values."""
         circuit, ours = self._circuit, self._ours
         for variable, (left, right) in enumerate(circuit.gates, circuit.first_gate):
+            size = len(self._gates.operands)
             literal = self._merged(variable, ours[left], ours[right])
+            if literal < 2 * size:
+                self._budget = min(self._budget + _WORK_A_MERGE, _MOST_WORK)
             ours += (literal, literal ^ 1)
         inputs, state = self._leaves[: circuit.inputs], self._leaves[circuit.inputs :]
         latches: list[Latch] = [replace(one, next=ours[one.next]) for one in circuit.latches]
@@ -109,7 +115,7 @@ class Sweep:
         """False also if that is hard to tell."""
         if premise == FALSE or all(one in (TRUE, premise) for one in conclusions):
             return True
-        if self._meter.work > _MOST_WORK:
+        if self._meter.work > self._budget:
             return False
         solver = self._solver
         given = solver.signal(solver_literal(premise))
