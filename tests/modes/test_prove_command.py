@@ -187,7 +187,10 @@ def test_a_proof_by_induction_is_stored_with_its_depth(tmp_path):
 
 def test_a_file_with_liveness_is_never_proved_whole_and_a_constant_is_named(tmp_path):
     (tmp_path / "live.aag").write_text("aag 2 1 0 0 1 1 0 1\n2\n4\n1\n2\n4 2 3\nj0 served\n")
-    run = safehold("prove", "live.aag", "--json", "--out", "out", cwd=tmp_path)
+    slow_to_load = ("numpy", "pydantic")
+    run = safehold(
+        "prove", "live.aag", "--json", "--out", "out", cwd=tmp_path, without=slow_to_load
+    )
     found = [(one["name"], one["verdict"]) for one in run.json["properties"]]
     assert (run.code, found) == (3, [("b0", "proved"), ("served", "unknown")])
     assert [(one["kind"], one["subject"]) for one in run.json["warnings"]] == [("constant", "b0")]

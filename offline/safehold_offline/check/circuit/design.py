@@ -7,9 +7,12 @@ than deciding most circuits.
 from dataclasses import replace
 
 from safehold_offline.model.circuits import Design
+from safehold_offline.model.verdict import Unknown
 from safehold_offline.read.aiger import MAX_AIGER_BYTES, read_aiger
 from safehold_offline.read.sources import Source
 from safehold_runtime.errors import InputError
+
+LIVENESS = Unknown("liveness is not checked")
 
 
 def is_mode_file(source: Source) -> bool:

@@ -3,17 +3,15 @@
 import re
 from pathlib import Path
 
-from safehold_offline.check.circuit.design import depth_name, proof_name, read_design
+from safehold_offline.check.circuit.design import LIVENESS, depth_name, proof_name, read_design
 from safehold_offline.check.circuit.invariant import check_property
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.stated import as_stated
-from safehold_offline.model.verdict import Checked, Damaged, Rejected, Unknown
+from safehold_offline.model.verdict import Checked, Damaged, Rejected
 from safehold_offline.read.aiger import parse_aiger
 from safehold_offline.read.evidence import proof_file, subjects
 from safehold_runtime.circuit import Circuit
 from safehold_runtime.errors import InputError
-
-LIVENESS = Unknown("liveness is not checked")
 
 
 def check_prove(evidence: Evidence) -> list[Checked]:

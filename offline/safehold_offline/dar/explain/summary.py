@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
-from safehold_offline.check.circuit.prove import LIVENESS
+from safehold_offline.check.circuit.design import LIVENESS
 from safehold_offline.dar.engine.decide import Decision
 from safehold_offline.dar.engine.states import Invariant
 from safehold_offline.dar.explain.probes import Notice
