@@ -140,12 +140,14 @@ def _prove(
 ) -> Proved[bytes] | Refuted[Counterexample] | Unknown:
     (obligation,) = task.obligations
     result = _search(obligation, task.replay(), deadline, threads)
-    return _checked(obligation, result.proof) if isinstance(result, Candidate) else result
+    return _checked(obligation, result.proof, threads) if isinstance(result, Candidate) else result
 
 
-def _checked(obligation: Obligation, proof: SplitProof) -> Proved[bytes] | Unknown:
+def _checked(
+    obligation: Obligation, proof: SplitProof, threads: int = 1
+) -> Proved[bytes] | Unknown:
     try:
-        return check_stored_proof(obligation, encode_proof(proof))
+        return check_stored_proof(obligation, encode_proof(proof), threads)
     except Rejected as error:
         return Unknown(f"the checker rejected the proof that was found: {error}")
 

@@ -27,7 +27,7 @@ from safehold_offline.model.obligation import (
     SplitProof,
 )
 from safehold_offline.model.verdict import Candidate, Refuted, Unknown
-from safehold_offline.search.descent import Posed, Scratch, Subdomains, descend, sift
+from safehold_offline.search.descent import Posed, Scratch, Subdomains, descend, sift, values_of
 from safehold_offline.search.nonlinear import choose_split, find_nonlinear
 from safehold_offline.search.relaxation import Relaxation
 from safehold_offline.search.tree import GrowingTree
@@ -130,9 +130,7 @@ class _Search:
         scratch = Scratch.empty(len(program.opcode), self.lanes)
         self.posed = Posed(program, problem, self.nonlinear, self.work, scratch)
         self.rounds = _ROUNDS if len(obligation.premises) <= _MOST_PREMISES or wide else 0
-        self.value_of = np.zeros(len(program.opcode), np.int32)  # by operation
-        operations, values = np.unique(program.of_value, return_index=True)
-        self.value_of[operations] = values
+        self.value_of = values_of(program)
         self.tree = GrowingTree(len(problem.lower))
         self.alive = np.ones(len(problem.lower), np.bool_)  # by root
         self.doubt: Unknown | None = None
@@ -191,12 +189,9 @@ class _Search:
 
     def _descend(self, batch: Subdomains, rounds: int) -> Subdomains:
         """Those that stay open."""
-        descend(self.posed, self.tree.tree, batch, rounds)
+        descend(self.posed, self.tree.tree, batch, rounds, False)
         is_closed = np.asarray((batch.excess < 0).all(axis=1))
-        closed, names = batch.take(is_closed), np.append(self.value_of, -1 - self.value_of)
-        used = np.dstack((closed.weights != 0, ~np.isnan(closed.slopes)))
-        used &= np.isfinite(closed.excess)[:, :, None]  # the other goals are settled by ranges
-        self.tree.close(closed.node, names, np.dstack((closed.weights, closed.slopes)), used)
+        batch.take(is_closed).close(self.tree, self.value_of)
         return batch.take(~is_closed)
 
     def _split(self, batch: Subdomains) -> Subdomains:

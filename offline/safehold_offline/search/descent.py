@@ -23,11 +23,20 @@ from safehold_offline.check.engine.workspace import REMAINDER, Workspace, lanes
 from safehold_offline.model.compiled import kernel, subroutine
 from safehold_offline.model.obligation import Flags, Indices, Reals, Tree
 from safehold_offline.search.nonlinear import Nonlinear, choose_split
+from safehold_offline.search.tree import GrowingTree
 
 _WEIGHT_RATE, _SLOPE_RATE, _DECAY = 0.1, 0.3, 0.92
 _BETA_1, _BETA_2 = 0.5, 0.95  # Adam's
 _POINT_MEMORY = 0.8
 _WEIGHT, _SLOPE = range(2)  # the kinds of unknown
+
+
+def values_of(program: Program) -> Indices:
+    """By operation, a value of the graph that it is, if it is any."""
+    operations, values = np.unique(program.of_value, return_index=True)
+    found = np.zeros(len(program.opcode), np.int32)
+    found[operations] = values
+    return found
 
 
 class Subdomains(NamedTuple):
@@ -49,6 +58,13 @@ class Subdomains(NamedTuple):
         by_goal = np.zeros(shape), np.full(shape, np.nan), np.zeros((count, goals))
         point = np.zeros((count, program.inputs))
         return cls(nodes, *by_goal, point, np.zeros(count, np.int32), np.zeros(count))
+
+    def close(self, tree: GrowingTree, value_of: Indices) -> None:
+        """Make them leaves, with the multipliers and slopes that they have."""
+        used = np.dstack((self.weights != 0, ~np.isnan(self.slopes)))
+        used &= np.isfinite(self.excess)[:, :, None]  # the other goals are settled by ranges
+        entries = np.dstack((self.weights, self.slopes))
+        tree.close(self.node, np.append(value_of, -1 - value_of), entries, used)
 
     def take(self, which: Flags | NDArray[np.intp] | slice) -> "Subdomains":
         return Subdomains._make(array[which] for array in self)
@@ -101,18 +117,22 @@ def sift(problem: Problem, work: Workspace, settled: Flags) -> None:
 
 
 @kernel
-def descend(posed: Posed, tree: Tree, batch: Subdomains, rounds: int) -> None:
-    """Improve each subdomain's multipliers. With no rounds, only see whether they close it."""
+def descend(posed: Posed, tree: Tree, batch: Subdomains, rounds: int, loaded: bool) -> None:
+    """Improve each subdomain's multipliers. With no rounds, only see whether they close it.
+
+    If `loaded`, the lanes hold the batch's forward pass already, and `is_cut` is the caller's.
+    """
     program, problem, _, work, scratch = posed
     count = len(program.opcode)
     for start in range(0, len(batch.node), lanes(work)):
         used = min(lanes(work), len(batch.node) - start)
-        load_subdomains(program, problem, work, tree, batch.node[start : start + used])
-        for i in range(program.inputs, count):
-            for lane in range(lanes(work)):
-                low, high = work.lower[i, lane], work.upper[i, lane]
-                scratch.is_cut[i, lane] = low > problem.floor[i] or high < math.inf
-        forward(program, work)
+        if not loaded:
+            load_subdomains(program, problem, work, tree, batch.node[start : start + used])
+            for i in range(program.inputs, count):
+                for lane in range(lanes(work)):
+                    low, high = work.lower[i, lane], work.upper[i, lane]
+                    scratch.is_cut[i, lane] = low > problem.floor[i] or high < math.inf
+            forward(program, work)
         for i in range(count):
             for lane in range(lanes(work)):
                 scratch.reach[i, lane] = work.spread[i, REMAINDER, lane]

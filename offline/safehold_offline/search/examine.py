@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from safehold_offline.check.engine.bounds import backward, clear_weights, forward
 from safehold_offline.check.engine.lines import line_above
-from safehold_offline.check.engine.program import INPUT, LINEAR, Program
+from safehold_offline.check.engine.program import INPUT, LINEAR, RELU, Program
 from safehold_offline.check.engine.splits import (
     Problem,
     least_at_violation,
@@ -21,6 +21,7 @@ from safehold_offline.model.obligation import Indices, Reals, Tree
 
 # A linear dependence costs no precision, so it counts for little when choosing what to split.
 _LINEAR_SHARE = 0.02
+_BLAME_SHARE = 0.5  # beside the votes of the unstable ReLUs
 
 
 class Examined(NamedTuple):
@@ -50,6 +51,7 @@ class Scratch(NamedTuple):
     operations: Indices  # by constraint
     total: Reals  # a weighted sum of one lane's lines
     blame: Reals  # by input and lane
+    votes: Reals
     is_open: NDArray[np.bool_]  # by lane
 
     @classmethod
@@ -58,6 +60,7 @@ class Scratch(NamedTuple):
             np.zeros((constraints, inputs + 1, LANES)),
             np.zeros(constraints, np.int32),
             np.zeros(inputs + 1),
+            np.zeros((inputs, LANES)),
             np.zeros((inputs, LANES)),
             np.zeros(LANES, np.bool_),
         )
@@ -126,6 +129,8 @@ def _try_goal(
                 work.weight[scratch.operations[c], lane] += weights[c]
     backward(program, work, top)
     _assign_blame(program, work, scratch.blame)
+    if work.refine:
+        _add_votes(program, work, scratch.blame, scratch.votes)
     for lane in range(LANES):
         if not scratch.is_open[lane]:
             continue
@@ -239,6 +244,31 @@ def _assign_blame(program: Program, work: Workspace, blame: Reals) -> None:
             for j in range(inputs):
                 for lane in range(LANES):
                     blame[j, lane] += work.terms[i, lane] * abs(work.form[x, j, lane])
+
+
+@subroutine
+def _add_votes(program: Program, work: Workspace, blame: Reals, votes: Reals) -> None:
+    """Each unstable ReLU shares one vote among the inputs that move it.
+
+    In a deep network even one with no weight does harm, as it loosens the ranges of those behind.
+    """
+    inputs = program.inputs
+    for lane in range(LANES):
+        for j in range(inputs):
+            votes[j, lane] = 0.0
+        unstable, blamed = 0, 1e-300
+        for i in range(inputs, work.defined[lane]):
+            x = program.operand[program.first[i]] if program.opcode[i] == RELU else -1
+            if x >= 0 and work.lower[x, lane] < 0 < work.upper[x, lane]:
+                unstable, reach = unstable + 1, 1e-300
+                for j in range(inputs):
+                    reach += abs(work.form[x, j, lane])
+                for j in range(inputs):
+                    votes[j, lane] += abs(work.form[x, j, lane]) / reach
+        for j in range(inputs):
+            blamed += blame[j, lane]
+        for j in range(inputs if unstable else 0):
+            blame[j, lane] = _BLAME_SHARE * blame[j, lane] / blamed + votes[j, lane] / unstable
 
 
 @subroutine

@@ -1,24 +1,31 @@
 """Searches for a split proof of an obligation, by halving inputs breadth first."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from safehold_offline.check.engine.program import RELU
 from safehold_offline.check.engine.splits import pose
 from safehold_offline.check.engine.workspace import LANES, make_workspace
 from safehold_offline.jobs import Deadline
 from safehold_offline.jobs.workers import TIMED_OUT
+from safehold_offline.model.cores import on_threads
 from safehold_offline.model.ideal import evaluate_as_flown, evaluate_ideal
-from safehold_offline.model.obligation import Indices, Obligation, Reals, SplitProof, Tree
+from safehold_offline.model.obligation import Indices, Obligation, Reals, SplitProof
 from safehold_offline.model.verdict import Candidate, Refuted, Unknown
+from safehold_offline.search import descent
 from safehold_offline.search.examine import Examined, Scratch, examine
+from safehold_offline.search.nonlinear import find_nonlinear
 from safehold_offline.search.tree import GrowingTree
 
 MAX_LEAVES = 8_000_000
 _MAX_DEPTH = 400
 _WORK_A_BATCH = 5e8  # in multiplications; the clock is read between batches
 _TRIED_A_BATCH = 256
+# With `refine`, descent on the slopes below ReLUs can leave a twentieth of the boxes.
+_ROUNDS = 8
+_NODES_BEFORE_DESCENT = 64  # a smaller search is over before that code would have loaded
 
 
 @dataclass(frozen=True)
@@ -42,26 +49,24 @@ def prove(
     """
     examiner, tree, done = _Examiner(obligation, refine, threads), GrowingTree(), 0
     suspects = (obligation.lower + obligation.upper)[None] / 2
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in range(_MAX_DEPTH):
-            level, done = np.arange(done, tree.nodes, dtype=np.int32), tree.nodes
-            for start in range(0, len(level), examiner.batch):
-                if deadline.passed:
-                    return Stuck(TIMED_OUT.reason, suspects)
-                nodes = level[start : start + examiner.batch]
-                found = examiner.examine(tree.tree, nodes, pool)
-                closed = found.excess < 0
-                weights, axes = found.weights[closed], found.split[~closed]
-                tree.close(nodes[closed], examiner.values, weights, weights != 0)
-                tree.split(nodes[~closed], axes, (found.lower + found.upper)[~closed, axes] / 2)
-                if len(points := _worst_points(found)):
-                    suspects = points
-                    if len(bad := violations(obligation, points)):
-                        return Refuted(bad)
-                if tree.nodes > 2 * max_leaves:
-                    return Stuck(f"it needs more than {max_leaves:,} boxes", suspects)
-            if done == tree.nodes:
-                return Candidate(tree.proof(refine))
+    for _ in range(_MAX_DEPTH):
+        level, done = np.arange(done, tree.nodes, dtype=np.int32), tree.nodes
+        for start in range(0, len(level), examiner.batch):
+            if deadline.passed:
+                return Stuck(TIMED_OUT.reason, suspects)
+            nodes = level[start : start + examiner.batch]
+            found = examiner.close_some(tree, nodes)
+            is_open = found.excess >= 0
+            axes = found.split[is_open]
+            tree.split(nodes[is_open], axes, (found.lower + found.upper)[is_open, axes] / 2)
+            if len(points := _worst_points(found)):
+                suspects = points
+                if len(bad := violations(obligation, points)):
+                    return Refuted(bad)
+            if tree.nodes > 2 * max_leaves:
+                return Stuck(f"it needs more than {max_leaves:,} boxes", suspects)
+        if done == tree.nodes:
+            return Candidate(tree.proof(refine))
     return Stuck("the margin is too small to resolve", suspects)
 
 
@@ -105,18 +110,58 @@ class _Examiner:
         ]
         passes = program.inputs + 5 + 2 * self.values.size + refine * len(program.opcode) // 2
         work = (len(program.operand) + 10 * len(program.opcode)) * passes
-        self.batch = 2 * LANES * int(np.clip(_WORK_A_BATCH / work / (2 * LANES), 1, 256))
+        least = 8 if refine else 1  # the threads wait for each other after each batch
+        self.batch = 2 * LANES * int(np.clip(_WORK_A_BATCH / work / (2 * LANES), least, 256))
+        self.descends = refine and RELU in program.opcode
 
-    def examine(self, tree: Tree, nodes: Indices, pool: ThreadPoolExecutor) -> Examined:
+    def close_some(self, tree: GrowingTree, nodes: Indices) -> Examined:
+        """Make leaves of the nodes that can be closed. Those get a negative excess."""
         found = Examined.empty(len(nodes), self.posed[0].inputs, *self.values.shape)
-        share = LANES * -(-len(nodes) // (LANES * len(self.memory)))
+        descending = self.descends and tree.nodes > _NODES_BEFORE_DESCENT
+        # Descent goes on from the forward pass that the lanes hold.
+        share = LANES * (1 if descending else -(-len(nodes) // (LANES * len(self.memory))))
+        parts = [slice(start, start + share) for start in range(0, len(nodes), share)]
+        posed = self._for_descent if descending else []
 
-        def examine_share(thread: int) -> None:
-            part = slice(thread * share, (thread + 1) * share)
-            examine(*self.posed, *self.memory[thread], tree, nodes[part], found.part(part))
+        def examine_part(thread: int, part: slice) -> descent.Subdomains | None:
+            some = found.part(part)
+            examine(*self.posed, *self.memory[thread], tree.tree, nodes[part], some)
+            return self._descend(posed[thread], tree, nodes[part], some) if posed else None
 
-        others = [pool.submit(examine_share, n) for n in range(1, -(-len(nodes) // share))]
-        examine_share(0)
-        for other in others:
-            other.result()
+        more = on_threads(examine_part, range(len(self.memory)), parts)
+        closed = found.excess < 0
+        weights = found.weights[closed]
+        tree.close(nodes[closed], self.values, weights, weights != 0)
+        for batch in filter(None, more):
+            batch.close(tree, self._value_of)
+            found.excess[batch.node - nodes[0]] = -1
         return found
+
+    def _descend(
+        self, posed: descent.Posed, tree: GrowingTree, nodes: Indices, found: Examined
+    ) -> descent.Subdomains | None:
+        """Those that only descent closes."""
+        if not (is_open := found.excess >= 0).any():
+            return None
+        batch = descent.Subdomains.at(nodes, posed.program, len(self.values))
+        goals, operations = (
+            np.arange(len(self.values))[:, None],
+            posed.program.of_value[self.values],
+        )
+        np.add.at(batch.weights, (slice(None), goals, operations), found.weights)
+        descent.descend(posed, tree.tree, batch, _ROUNDS, True)
+        return batch.take(is_open & (batch.excess < 0).all(axis=1))
+
+    @cached_property
+    def _for_descent(self) -> list[descent.Posed]:
+        program, problem, _ = self.posed
+        nonlinear, each = find_nonlinear(program), []
+        for work, _ in self.memory:
+            scratch = descent.Scratch.empty(len(program.opcode), LANES)
+            scratch.is_cut[program.inputs :] = problem.ceiling[program.inputs :, None] < np.inf
+            each.append(descent.Posed(program, problem, nonlinear, work, scratch))
+        return each
+
+    @cached_property
+    def _value_of(self) -> Indices:
+        return descent.values_of(self.posed[0])

@@ -1,7 +1,6 @@
 """The engine on many boxes, as the probability rules use it: ranges of outputs, and lines."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -13,6 +12,7 @@ from safehold_offline.check.engine.program import RELU, Program, lower_graph
 from safehold_offline.check.engine.splits import reference
 from safehold_offline.check.engine.workspace import LANES, Workspace, make_workspace
 from safehold_offline.model.compiled import kernel, subroutine
+from safehold_offline.model.cores import on_threads
 from safehold_offline.model.obligation import Indices, Reals
 from safehold_runtime.graph import Graph
 
@@ -62,11 +62,7 @@ def in_shares(
     """Run the job on consecutive slices that cover the items, each costing about `share`."""
     marks = np.searchsorted(np.cumsum(costs), np.arange(share, costs.sum(), share)) + 1
     parts = [slice(*pair) for pair in pairwise(np.unique([0, *marks, len(costs)]).tolist())]
-    pool = ThreadPoolExecutor(threads)
-    try:
-        return list(pool.map(job, parts) if threads > 1 else map(job, parts))
-    finally:
-        pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for them all
+    return on_threads(lambda _, part: job(part), range(threads), parts)
 
 
 @subroutine

@@ -10,13 +10,21 @@ from numpy.typing import NDArray
 from safehold_offline.check.engine import bounds
 from safehold_offline.check.engine.program import RELU, Program, lower_graph
 from safehold_offline.check.engine.tree import is_well_formed, leaves_of
-from safehold_offline.check.engine.workspace import SIZE, Workspace, lanes, make_workspace, narrow
+from safehold_offline.check.engine.workspace import (
+    LANES,
+    SIZE,
+    Workspace,
+    lanes,
+    make_workspace,
+    narrow,
+)
 from safehold_offline.model.compiled import kernel, subroutine
+from safehold_offline.model.cores import on_threads
 from safehold_offline.model.obligation import Indices, Obligation, Reals, SplitProof, Tree
 from safehold_offline.model.proof_file import decode_proof
 from safehold_offline.model.verdict import Damaged, Mismatched, NotShown, Proved
 
-_BATCHES_A_CALL = 8  # Python gets to see Ctrl-C between calls
+_BATCHES_A_CALL = 4  # Python gets to see Ctrl-C between calls
 _MOST_SHOWN = 32  # inputs
 reference: list[Any] = []  # holds the reference checker while `by_reference` is in force
 
@@ -57,12 +65,15 @@ def check_split_proof(obligation: Obligation, proof: SplitProof) -> Proved[Split
     return Proved(proof)
 
 
-def check_stored_proof(obligation: Obligation, stored: bytes) -> Proved[bytes]:
-    check_split_proof(obligation, decode_proof(stored))
+def check_stored_proof(obligation: Obligation, stored: bytes, threads: int = 1) -> Proved[bytes]:
+    ends = obligation.lower[None], obligation.upper[None]
+    check_forest(obligation, *ends, decode_proof(stored), threads)
     return Proved(stored)
 
 
-def check_forest(obligation: Obligation, lower: Reals, upper: Reals, proof: SplitProof) -> None:
+def check_forest(
+    obligation: Obligation, lower: Reals, upper: Reals, proof: SplitProof, threads: int = 1
+) -> None:
     """Raises Rejected unless the obligation holds on the box of each row of `lower` and `upper`."""
     if reference:
         reference[-1].check_forest(obligation, lower, upper, proof)
@@ -79,14 +90,19 @@ def check_forest(obligation: Obligation, lower: Reals, upper: Reals, proof: Spli
         raise Damaged(f"{what} gives a slope for a value that has none")
     leaves = leaves_of(proof.tree.parent, proof.tree.roots, what)
     first = np.append(0, np.cumsum(counts, dtype=np.int64))
-    work = make_workspace(program, proof.refine, wide=proof.wide)
-    for start in range(0, len(leaves), size := _BATCHES_A_CALL * lanes(work)):
+    size = _BATCHES_A_CALL * (1 if proof.wide else LANES)
+    starts = range(0, len(leaves), size)
+
+    def check_batch(work: Workspace, start: int) -> None:
         batch = leaves[start : start + size]
         entries = _Entries(first[start * goals :], is_slope, operation, weight)
         if (lane := _open_lane(program, problem, work, proof.tree, batch, entries)) >= 0:
             ranges = zip(work.lower[: program.inputs, lane], work.upper[:, lane], strict=False)
             box = ", ".join(f"{low:.6g} to {high:.6g}" for low, high in islice(ranges, _MOST_SHOWN))
             raise NotShown(f"{obligation.name} is not shown to hold for inputs {box}")
+
+    works = [make_workspace(program, proof.refine, wide=proof.wide) for _ in starts[:threads]]
+    on_threads(check_batch, works, starts)
 
 
 @kernel

@@ -8,6 +8,7 @@ from safehold_offline.check.engine.splits import check_stored_proof
 from safehold_offline.check.network.tails import Softmax, before_arg_max
 from safehold_offline.model.box import Box
 from safehold_offline.model.builder import Builder, over_reals
+from safehold_offline.model.cores import cores
 from safehold_offline.model.evidence import Evidence
 from safehold_offline.model.network import Network
 from safehold_offline.model.obligation import Obligation
@@ -88,7 +89,7 @@ def check_verify(evidence: Evidence) -> list[Checked]:
         network_file, property_file = subjects(evidence, 2)
         asked = read_question(network_file, property_file, output, **how)
         for obligation in property_obligations(asked.network, asked.claim, _ARITHMETICS[stated]):
-            check_stored_proof(obligation, proof_file(evidence, proof_name(obligation)))
+            check_stored_proof(obligation, proof_file(evidence, proof_name(obligation)), cores())
     except Rejected as rejection:
         return [Checked(name, rejection)]
     except InputError as error:
