@@ -5,7 +5,7 @@ import sys
 _FOR_REVIEWERS = ("check", "replay")  # the commands that need no more than the 'check' extra
 _EXTRAS = {
     "basilisk": {"Basilisk"},
-    "check": {"numba", "onnx", "pydantic", "pysat"},
+    "check": {"llvmlite", "numba", "onnx", "pydantic", "pysat"},
     "cluster": {"dask", "distributed"},
     "offline": {
         "highspy",

@@ -196,6 +196,11 @@ def push(settings: Settings, state: Estimator, speed: float32, friction: float32
 
 def finish(settings: Settings, state: Estimator) -> Features:
     """End the window. The state is spent."""
+    end_window(settings, state)
+    return features_of(settings, state)
+
+
+def end_window(settings: Settings, state: Estimator) -> None:
     ring = 2 * int(settings.span_samples)
     # The end of the window hides how large a last jump is, and whether a late rise falls back.
     state.cut_size = _ZERO
@@ -204,6 +209,8 @@ def finish(settings: Settings, state: Estimator) -> Features:
     _close_piece(state)
     _expire_rises(settings, state, state.time)
 
+
+def features_of(settings: Settings, state: Estimator) -> Features:
     viscous, dry, error, dry_error = _ZERO, _ZERO, _INFINITY, _INFINITY
     if state.closed_xx > _ZERO:
         viscous = state.closed_xy / state.closed_xx

@@ -16,7 +16,7 @@ from safehold_runtime.commands.options import FILE
 
 if TYPE_CHECKING:
     from safehold_offline.model.property import Arithmetic, Counterexample, Property
-    from safehold_offline.networks.verify import Verification
+    from safehold_offline.networks.verification import Verification
 
 _ANSWER = re.compile(rb"(sat|unsat|timeout|unknown)(\s*(\(|$)|\n\w+ \w+ \[)")
 

@@ -23,6 +23,7 @@ import distributed
 from distributed.worker import thread_state
 
 from safehold_offline.jobs.workers import TIMED_OUT, Deadline, Workers
+from safehold_offline.model.clock import clock
 from safehold_offline.model.verdict import Unknown
 from safehold_runtime.errors import InputError
 
@@ -83,7 +84,8 @@ class Cluster(Workers):
             while (waiting or sent) and not last_call.passed:
                 while waiting and len(sent) < _JOBS_AHEAD * self.count and not deadline.passed:
                     position, job = waiting[0]
-                    task = _pack(job), self._origin, deadline.at, seconds_each, version("safehold")
+                    origin = self._origin + clock.behind_s()
+                    task = _pack(job), origin, deadline.at, seconds_each, version("safehold")
                     future = self._client.submit(_work, *task, pure=False)
                     sent[future] = position
                     waiting.popleft()
@@ -176,9 +178,9 @@ _kept = threading.local()  # a process for each of Dask's threads, which spares 
 def _work(
     packed: bytes, origin: float, until: float, seconds_each: float, release: str
 ) -> tuple[object, Exception | None]:
-    """`origin` is the scheduler's time when the caller's monotonic clock read 0."""
+    """`origin` is the scheduler's time when the caller's clock read 0."""
     worker, key, done = distributed.get_worker(), thread_state.key, threading.Event()
-    shift_s = origin - (time.time() + worker.scheduler_delay) + time.monotonic()
+    shift_s = origin - (time.time() + worker.scheduler_delay) + clock.now()
     if getattr(_kept, "workers", None) is None:
         _kept.workers = Workers(1)
     workers, abandoned = _kept.workers, threading.Event()

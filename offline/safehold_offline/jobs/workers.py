@@ -18,7 +18,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
@@ -29,12 +28,14 @@ from multiprocessing.reduction import ForkingPickler
 from types import SimpleNamespace
 from typing import Any, Self, TypeVar
 
+from safehold_offline.model.clock import clock
 from safehold_offline.model.cores import cores
 from safehold_offline.model.verdict import Unknown
 
 T = TypeVar("T")
 
 TIMED_OUT = Unknown("the time limit was reached")
+DIED = Unknown("the worker process died")
 # The remedy when a cluster's result is not this machine's.
 UNLIKE = "Give every worker the versions and the kind of processor that this machine has."
 # Jobs are the unit of parallelism, and one thread also keeps their results reproducible.
@@ -44,24 +45,24 @@ _PR_SET_PDEATHSIG = 1
 
 @dataclass(frozen=True)
 class Deadline:
-    """A moment on the monotonic clock, which all processes of a machine share."""
+    """A moment on the clock, which stands still while code is compiled here or in a worker."""
 
     at: float = math.inf
 
     @classmethod
     def after(cls, seconds: float) -> "Deadline":
-        return cls(time.monotonic() + seconds)
+        return cls(clock.now() + seconds)
 
     @property
     def remaining(self) -> float:
-        return max(0.0, self.at - time.monotonic())
+        return max(0.0, self.at - clock.now())
 
     @property
     def passed(self) -> bool:
         return self.remaining == 0
 
     def within(self, seconds: float) -> "Deadline":
-        return Deadline(min(self.at, time.monotonic() + seconds))
+        return Deadline(min(self.at, clock.now() + seconds))
 
     def share(self, share: float) -> "Deadline":
         """When this share of the remaining time will have passed."""
@@ -76,6 +77,11 @@ class _Raised:
 @dataclass(frozen=True)
 class _Interim:
     result: object
+
+
+@dataclass(frozen=True)
+class _Compiling:
+    begins: bool
 
 
 _outboxes: list[Callable[[Any], None]] = []  # in a worker, the way to its caller
@@ -106,6 +112,7 @@ class _Worker:
         self.process.kill()
         self.process.wait()
         self.connection.close()
+        clock.hold(self, False)
 
 
 class Workers:
@@ -154,7 +161,7 @@ class Workers:
                     worker.interim = []
                     busy[worker.connection] = position, worker, deadline.within(seconds_each)
                     with suppress(ConnectionError):  # reported below, as a worker that died
-                        worker.connection.send(job)
+                        worker.connection.send((clock.behind_s(), job))
                 patience = min((limit.remaining for *_, limit in busy.values()), default=0.0)
                 ready = wait(list(busy), timeout=min(patience, 3600))
                 for connection, (position, worker, limit) in list(busy.items()):
@@ -193,10 +200,13 @@ class Workers:
             message = worker.connection.recv()
         except (EOFError, OSError):
             worker.kill()
-            died = Unknown(f"the worker process died (status {worker.process.returncode})")
+            died = Unknown(f"{DIED.reason} (status {worker.process.returncode})")
             return worker.interim or [died]
         if isinstance(message, _Interim):
             worker.interim = [message.result]
+            return []
+        if isinstance(message, _Compiling):
+            clock.hold(worker, message.begins)
             return []
         if isinstance(message, logging.LogRecord):
             logger = logging.getLogger(message.name)
@@ -214,6 +224,7 @@ def _serve() -> None:
     gc.disable()
     connection = Connection(sys.stdin.fileno())
     _outboxes.append(connection.send)
+    clock.watchers.append(lambda stops: connection.send(_Compiling(stops)))
     logger = logging.getLogger("safehold")
     logger.addHandler(logging.handlers.QueueHandler(SimpleNamespace(put_nowait=connection.send)))
     logger.setLevel(logging.INFO)
@@ -226,7 +237,8 @@ def _serve() -> None:
 
 def _outcome(message: bytes) -> object:
     try:
-        job = ForkingPickler.loads(message)
+        behind_s, job = ForkingPickler.loads(message)
+        clock.follow(behind_s)
         # The first job's imports make many objects that never die. Searching them for cycles would
         # take a tenth of a worker's start.
         if not gc.isenabled():

@@ -1,49 +1,75 @@
-"""The one way in which code is compiled: IEEE arithmetic as written, and never `fastmath`."""
+"""The one way in which code is compiled: IEEE arithmetic as written, and never `fastmath`.
 
+numba takes longer to load than most proofs take to check. So its machine code is kept on disk, and
+only a kernel that is not there yet brings in `compiler.py`.
+"""
+
+import ctypes
 import hashlib
+import os
 import re
+import struct
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, suppress
-from functools import cache
+from contextlib import suppress
+from functools import cache, wraps
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from threading import Lock
+from typing import Any, TypeVar, cast, get_args
 
-import numba
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
-from numba.extending import overload, register_jitable
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 _IMPORT = re.compile(rb"^from (safehold_[\w.]+) import (\([^)]*|.*)", re.MULTILINE)
+_LAYOUT = 0x0503  # of an array's flags: in C order, in Fortran order, aligned, writeable
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+
+# What kernels may call, what that stands for given its arguments' types, and whether to inline it.
+callees: list[tuple[Callable[..., Any], Callable[..., Any], bool]] = []
+_loading = Lock()
 
 
-# Dividing by zero gives inf or NaN. Reference counting on every array argument would cost more
-# than many kernels do.
-_OPTIONS = {"error_model": "numpy", "nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
+def kernel(function: F) -> F:
+    """Compile a function that Python calls. It may not allocate, and other threads run meanwhile.
 
+    It takes arrays, numbers, None and tuples of those, and returns the numbers of its annotation.
+    """
+    # Code and constants from other files are compiled in too, and pip leaves old machine code.
+    sources, returns = _sources_sha256(function.__module__), function.__annotations__["return"]
+    result_types = get_args(returns) or (returns,) * (returns is not None)
+    entries: dict[object, Any] = {}
 
-def kernel(function: F, *, allocates: bool = False) -> F:
-    """Compile a function that Python calls."""
-    compiled = numba.njit(function, **_OPTIONS | {"_nrt": allocates})
-    with suppress(RuntimeError, OSError):  # nowhere to keep it, as in a read-only container
-        # numba names its files after the function, and watches only that function's own source.
-        # But code and constants from other files are compiled in too, and pip leaves the cache.
-        function.__qualname__ += f"_{_sources_sha256(function.__module__)[:16]}"
-        compiled._cache = _OptionalCache(function)
-    return cast(F, compiled)
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        slots: list[float] = []
+        if (kind := _flatten(arguments, slots)) not in entries:
+            with _loading:
+                entries[kind] = entries.get(kind) or _entry(function, sources, kind, arguments)
+        layout = "".join(["d" if isinstance(slot, float) else "q" for slot in slots])
+        memory = (ctypes.c_double * max(len(slots), len(result_types)))()
+        struct.pack_into(layout, memory, 0, *slots)
+        if entries[kind](memory):
+            raise RuntimeError(f"the compiled {function.__name__} raised an exception")
+        found = tuple(convert(memory[n]) for n, convert in enumerate(result_types))
+        return found if get_args(returns) else found[0] if found else None
+
+    callees.append((call, lambda *_: function, False))
+    return cast(F, call)
 
 
 def subroutine(function: F) -> F:
-    """A part of kernels. It has no entry from Python, which would take longest to compile."""
-    return cast(F, register_jitable(**_OPTIONS)(function))
+    """A part of kernels. Called from Python, it is interpreted."""
+    callees.append((function, lambda *_: function, False))
+    return function
 
 
 def inlined(function: F) -> F:
     """A subroutine that is too small or too hot to be worth a call."""
-    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+    callees.append((function, lambda *_: function, True))
+    return function
 
 
 def by_class(versions: Mapping[type, Callable[..., T]]) -> Callable[..., T]:
@@ -55,25 +81,96 @@ def by_class(versions: Mapping[type, Callable[..., T]]) -> Callable[..., T]:
     def chosen(first: Any, *rest: Any) -> T:
         return versions[type(first)](first, *rest)
 
-    def compiled(first: Any, *rest: Any) -> Callable[..., T]:
-        return versions[first.instance_class]
-
-    overload(chosen, jit_options=_OPTIONS | {"forceinline": True}, strict=False)(compiled)
+    callees.append((chosen, lambda first, *_: versions[first.instance_class], True))
     return chosen
 
 
-class _OptionalCache(FunctionCache):  # type: ignore[misc]
-    def load_overload(self, signature: object, context: object) -> object:
-        """numba would first load all that it needs to compile, which takes half a second."""
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            found = self._load_overload(signature, context)
-            # The index is written first, so a kill or a race can leave it naming another's code.
-            return found if found and found.signature.args == signature else None
+def _flatten(value: Any, slots: list[float]) -> object:
+    """Append it as `compiler._load` reads it. Gives all that its type in numba depends on."""
+    if type(value) is np.ndarray:
+        slots += (value.ctypes.data, *value.shape, *value.strides)
+        flags = value.flags.num & _LAYOUT
+        return value.dtype, value.ndim, flags & ~2 if flags & 1 else flags
+    if isinstance(value, tuple):
+        return type(value), *[_flatten(one, slots) for one in value]
+    if isinstance(value, float | np.floating):
+        slots.append(float(value))
+    elif isinstance(value, int | np.integer | np.bool_):
+        slots.append(int(value))
+    elif value is not None:
+        raise TypeError(f"a kernel cannot take a {type(value).__name__}")
+    return type(value)
 
-    def _guard_against_spurious_io_errors(self) -> AbstractContextManager[None]:
+
+def _entry(function: Callable[..., Any], sources: str, kind: object, arguments: Any) -> Any:
+    from llvmlite import binding as llvm
+
+    machine, processor = _machine()
+    what = function.__module__, function.__qualname__, sources, kind, processor
+    key = hashlib.sha256(repr(what).encode()).digest()
+    paths = [x / f"{function.__name__}.{key.hex()[:24]}.kernel" for x in _folders(function)]
+
+    def stored() -> bytes | None:
         """A full disk, a damaged file or another user's only costs the time to compile."""
-        return suppress(Exception)
+        for path in paths:
+            with suppress(OSError):
+                if (data := path.read_bytes()) == sealed(data[32:]):
+                    return data[32:]
+        return None
+
+    def sealed(body: bytes) -> bytes:
+        return hashlib.sha256(key + body).digest() + body
+
+    if (body := stored()) is None:
+        from safehold_offline.model.clock import clock
+
+        with clock.stopped():
+            from safehold_offline.model.compiler import compile_once
+
+            body = compile_once(function, arguments, callees, machine(), paths, stored, sealed)
+    names, _, code = body.partition(b"\n")
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine())
+    if not all(map(llvm.address_of_symbol, names.decode().split())):
+        from safehold_offline.model.compiler import load_helpers
+
+        load_helpers()
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    entry: Any = _ENTRY(engine.get_function_address("entry"))
+    entry.engine = engine  # which owns the code
+    return entry
+
+
+@cache
+def _machine() -> tuple[Callable[[], Any], tuple[object, ...]]:
+    """Makes LLVM's description of this processor. Also what else the machine code depends on."""
+    from llvmlite import binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    processor, features = llvm.get_host_cpu_name(), ""
+    with suppress(RuntimeError):  # LLVM cannot tell on every system
+        features = llvm.get_host_cpu_features().flatten()
+    # As numba has it for its own code.
+    relocation = "static" if target.name.startswith("x86") else "default"
+    how = {"opt": 3, "reloc": relocation, "codemodel": "jitdefault", "jit": True}
+    numba = Path(getattr(find_spec("numba"), "origin", "")).with_name("_version.py").read_bytes()
+    ours = [Path(__file__).with_name(name).read_bytes() for name in ("compiled.py", "compiler.py")]
+    compiler = hashlib.sha256(b"".join([numba, *ours])).digest(), llvm.llvm_version_info
+    return (
+        lambda: target.create_target_machine(processor, features, **how),
+        (target.triple, processor, features, compiler),
+    )
+
+
+def _folders(function: Callable[..., Any]) -> list[Path]:
+    """Where numba itself would keep it, in order."""
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return [Path(chosen)]
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    folders = Path(function.__code__.co_filename).with_name("__pycache__"), Path(home, "safehold")
+    return [folder for folder in folders if folder.is_absolute()]
 
 
 @cache

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from safehold_offline.model.box import Box
+if TYPE_CHECKING:  # it needs numpy
+    from safehold_offline.model.box import Box
 
 Arithmetic = Literal["float32", "real"]
 
@@ -33,7 +34,7 @@ class Constraint:
 class Case:
     """An input in the box that meets all the constraints is a counterexample."""
 
-    box: Box
+    box: "Box"
     constraints: tuple[Constraint, ...]  # those that the box does not already imply
 
 

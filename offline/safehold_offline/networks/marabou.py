@@ -21,8 +21,7 @@ from safehold_offline.networks.marabou_query import (
     count_relus,
     curved_operator,
 )
-
-FEW_INPUTS = 8  # up to this many that can vary, cutting the box pays better than cutting at ReLUs
+from safehold_offline.search.split import FEW_INPUTS
 
 _FIRST_SECONDS = 2.0
 _PATIENCE_GROWTH = 1.5

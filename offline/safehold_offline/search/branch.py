@@ -7,7 +7,7 @@ relaxation that costs most. Where it does neither, the subdomain is solved as a 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -29,9 +29,11 @@ from safehold_offline.model.obligation import (
 from safehold_offline.model.verdict import Candidate, Refuted, Unknown
 from safehold_offline.search.descent import Posed, Scratch, Subdomains, descend, sift, values_of
 from safehold_offline.search.nonlinear import choose_split, find_nonlinear
-from safehold_offline.search.relaxation import Relaxation
 from safehold_offline.search.tree import GrowingTree
 from safehold_runtime.graph import Graph
+
+if TYPE_CHECKING:
+    from safehold_offline.search.relaxation import Relaxation
 
 C = TypeVar("C")
 # Given the boxes' positions and a likely violation in each, says which boxes are now refuted.
@@ -136,7 +138,9 @@ class _Search:
         self.doubt: Unknown | None = None
 
     @cached_property
-    def relaxation(self) -> Relaxation:
+    def relaxation(self) -> "Relaxation":
+        from safehold_offline.search.relaxation import Relaxation  # few searches need HiGHS
+
         return Relaxation(self.program)
 
     def run(self) -> Outcome:

@@ -19,6 +19,7 @@ from safehold_offline.search.examine import Examined, Scratch, examine
 from safehold_offline.search.nonlinear import find_nonlinear
 from safehold_offline.search.tree import GrowingTree
 
+FEW_INPUTS = 8  # up to this many that can vary, cutting the box pays better than cutting at ReLUs
 MAX_LEAVES = 8_000_000
 _MAX_DEPTH = 400
 _WORK_A_BATCH = 5e8  # in multiplications; the clock is read between batches
@@ -144,11 +145,8 @@ class _Examiner:
         if not (is_open := found.excess >= 0).any():
             return None
         batch = descent.Subdomains.at(nodes, posed.program, len(self.values))
-        goals, operations = (
-            np.arange(len(self.values))[:, None],
-            posed.program.of_value[self.values],
-        )
-        np.add.at(batch.weights, (slice(None), goals, operations), found.weights)
+        for goal, operations in enumerate(posed.program.of_value[self.values]):
+            np.add.at(batch.weights[:, goal].T, operations, found.weights[:, goal].T)
         descent.descend(posed, tree.tree, batch, _ROUNDS, True)
         return batch.take(is_open & (batch.excess < 0).all(axis=1))
 

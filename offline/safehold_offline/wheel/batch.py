@@ -1,21 +1,25 @@
 """The board's friction estimator, compiled for whole series. It gives the board's bits."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from functools import cache
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
-from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy.typing import ArrayLike, NDArray
 
-from safehold_offline.model.compiled import kernel
+from safehold_offline.model.compiled import inlined, kernel
 from safehold_runtime import friction
-from safehold_runtime.friction import Estimator, Features, Settings, finish, push
+from safehold_runtime.friction import Estimator, Features, Settings, end_window, features_of, push
 from safehold_runtime.functions import Floats
-from safehold_runtime.wheel import SETTING_COUNT
+
+for _, _function in inspect.getmembers(friction, inspect.isfunction):
+    if _function.__module__ == friction.__name__:
+        inlined(_function)
+# A record stands in for `Estimator`.
+_FRESH = {one.name: np.asarray(getattr(Estimator(), one.name)) for one in fields(Estimator)}
+_FIELDS = np.dtype([(name, x.dtype, x.shape) for name, x in _FRESH.items()], align=True)
+_STATE = np.dtype((np.record, _FIELDS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,40 +39,29 @@ def estimate(
         frictions = np.ascontiguousarray(friction_mNm, dtype=np.float32)
     if speeds.ndim != 1 or speeds.shape != frictions.shape:
         raise ValueError("speed and friction must be two series of one length")
-    run, layout = _compiled()
-    length, values = int(settings.window_samples), np.array(settings, np.float32)
+    settings = Settings._make(np.array(settings, np.float32))
+    length = int(settings.window_samples)
+    room = min(length, len(speeds)) // int(settings.span_samples) + 1  # cuts are a span apart
+    cuts, jumps = np.empty(room, np.int64), np.empty(room, np.float32)
     for start in range(0, len(speeds), length):
-        part = slice(start, start + length)
-        features, cuts, jumps = run(values, np.zeros(1, layout), speeds[part], frictions[part])
-        yield Window(start, _as_on_board(features), cuts + start, jumps)
+        part, states = slice(start, start + length), np.zeros(1, _STATE)
+        count = _run(settings, states, speeds[part], frictions[part], cuts, jumps)
+        found = features_of(settings, states[0])
+        features = Features._make(int(x) if isinstance(x, np.integer) else x for x in found)
+        yield Window(start, features, cuts[:count] + start, jumps[:count].copy())
 
 
-@cache
-def _compiled() -> tuple[Callable[..., Any], np.dtype[np.void]]:
-    """The compiled loop, and a record type that stands in for `Estimator`."""
-    for _, function in inspect.getmembers(friction, inspect.isfunction):
-        if function.__module__ == friction.__name__:
-            register_jitable(error_model="numpy", forceinline=True)(function)
-    fresh = Estimator()
-    values = {one.name: np.asarray(getattr(fresh, one.name)) for one in fields(fresh)}
-    layout = np.dtype([(name, v.dtype, v.shape) for name, v in values.items()], align=True)
-
-    def run(values: Floats, states: Any, speeds: Floats, frictions: Floats) -> Any:
-        settings, state = Settings(*to_fixed_tuple(values, SETTING_COUNT)), states[0]
-        room = len(speeds) // int(settings.span_samples) + 1  # cuts are at least a span apart
-        cuts, jumps = np.empty(room, np.int64), np.empty(room, np.float32)
-        count = 0
-        for index in range(len(speeds)):
-            push(settings, state, speeds[index], frictions[index])
-            if state.cuts > count:
-                cuts[count], jumps[count] = state.last_cut_time, state.last_cut_size
-                count += 1
-        state.time = int(settings.window_samples)
-        return finish(settings, state), cuts[:count].copy(), jumps[:count].copy()
-
-    return kernel(run, allocates=True), layout
-
-
-def _as_on_board(features: Features) -> Features:
-    """numba hands a float32 back as a Python float."""
-    return Features._make(np.float32(one) if isinstance(one, float) else one for one in features)
+@kernel
+def _run(
+    settings: Settings, states: Any, speeds: Floats, frictions: Floats, cuts: Any, jumps: Floats
+) -> int:
+    """How many cuts it made."""
+    state, count = states[0], 0
+    for index in range(len(speeds)):
+        push(settings, state, speeds[index], frictions[index])
+        if state.cuts > count:
+            cuts[count], jumps[count] = state.last_cut_time, state.last_cut_size
+            count += 1
+    state.time = int(settings.window_samples)
+    end_window(settings, state)
+    return count

@@ -5,7 +5,6 @@ Every bound here is one that the checker has computed, from the certificate as i
 
 import itertools
 import logging
-import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -39,6 +38,7 @@ from safehold_offline.model.certificates import (
     Table,
     rule_of,
 )
+from safehold_offline.model.clock import clock
 from safehold_offline.model.system import System
 from safehold_offline.model.variant import pinned
 from safehold_offline.model.verdict import Rejected, Unknown
@@ -272,12 +272,12 @@ class _Cascade:
             # The first one's time is mostly that of loading compiled code.
             if self.done or (took * _GROWTH > deadline.remaining and number != 1):
                 return
-            began = time.monotonic()
+            began = clock.now()
             table = tabulator.table(resolution)
             side = table.blocks[0] * table.block_cells
             _log.info("Tabulating %d steps, %d cells a side", table.steps, side)
             yield table
-            took = time.monotonic() - began
+            took = clock.now() - began
         yield Unknown("the finest table has been tried")
 
     def _networks(

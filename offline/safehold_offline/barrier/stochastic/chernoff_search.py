@@ -5,7 +5,6 @@ A smaller margin gives a better bound, and costs smaller boxes.
 
 import logging
 import math
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -32,6 +31,7 @@ from safehold_offline.jobs import Deadline
 from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.barrier import Frame
 from safehold_offline.model.chernoff import MAX_STATES, Chernoff, Relaxation
+from safehold_offline.model.clock import clock
 from safehold_offline.model.obligation import Reals
 from safehold_offline.model.verdict import Rejected, TooLarge, Unknown
 from safehold_offline.model.words import point_in_words
@@ -144,13 +144,13 @@ class _Search:
         yield TIMED_OUT if self.deadline.passed else why
 
     def _step(self, ends: tuple[Reals, Reals], share: float, states: Reals | None = None) -> Step:
-        began, self.share, how = time.monotonic(), share, Relaxation(self.deviations)
+        began, self.share, how = clock.now(), share, Relaxation(self.deviations)
         if self.tabled:
             states = self.visited if states is None else states
             how = tabulated(self.system, states, ends, share, self.deviations, self.rng)
             _log.info("  tabulating the controller on %d nodes", sum(x.nodes for x in how.grids))
         step = Step(self.system, how, self.means.threads)
-        self.table_seconds = time.monotonic() - began
+        self.table_seconds = clock.now() - began
         return step
 
     @np.errstate(all="ignore")
@@ -231,7 +231,7 @@ class _Search:
         else:
             return np.concatenate([some_of(states, 20, self.rng) for states in failed])
         lower, upper = first_cells(system, draft)
-        order, began = self.rng.permutation(len(lower)), time.monotonic()
+        order, began = self.rng.permutation(len(lower)), clock.now()
         # The first shares are small, since they are to tell how long all the others will take.
         marks = [*range(8, _PROBED_CELLS, 8), *range(_PROBED_CELLS, len(order), CELLS_A_SHARE)]
         waiting, done, work = np.split(order, marks)[::-1], 0, 0.0
@@ -250,14 +250,14 @@ class _Search:
                     waiting += parts
                     continue
                 done, work = done + cells, work + check.work
-                scale, spent = len(order) / max(done, 1), time.monotonic() - began
+                scale, spent = len(order) / max(done, 1), clock.now() - began
                 # The caller has to do it all again.
                 needed = spent * (2.2 * scale - 1) + 1.2 * self.table_seconds
                 late = done >= _PROBED_CELLS and spent > 1 and needed > self.deadline.remaining
                 if until.passed or late or work * scale > MAX_WORK / 2:
                     _log.info("  checking that would take about %.0f s", spent * scale)
                     return _Costly("a Chernoff certificate was found, but is too slow to check")
-        _log.info("  its sweep took %.0f s", time.monotonic() - began)
+        _log.info("  its sweep took %.0f s", clock.now() - began)
         return draft
 
     def _is_near(self, draft: Chernoff, risk: Fraction) -> bool:

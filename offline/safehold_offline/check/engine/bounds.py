@@ -38,10 +38,9 @@ def forward(program: Program, work: Workspace) -> None:
     """Relax every operation, and give it an affine form and a range. The inputs' must be finite."""
     for lane in range(lanes(work)):
         work.defined[lane], work.empty[lane] = len(program.opcode), False
-    form, spread = work.form.reshape(len(work.form), -1), work.spread.reshape(len(work.form), -1)
     for i, opcode in enumerate(program.opcode):
-        _add_terms(program, form, i, True)
-        _add_terms(program, spread, i, False)
+        _add_terms(program, work.flat_form, i, True)
+        _add_terms(program, work.flat_spread, i, False)
         if opcode == INPUT:
             _relax_input(program, work, i)
         elif opcode == LINEAR:

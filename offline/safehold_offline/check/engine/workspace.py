@@ -45,6 +45,8 @@ class Workspace(NamedTuple):
     weight: Reals  # the sum to bound in `backward`
     form: Reals
     spread: Reals
+    flat_form: Reals  # the same two, with one row for each operation
+    flat_spread: Reals
     bound: Reals  # by lane, the result of `backward`
     defined: Indices  # by lane, how many leading operations are certainly defined
     empty: Flags  # by lane: no point is within all the ranges
@@ -59,7 +61,8 @@ class WideWorkspace(Workspace):
 def make_workspace(program: Program, refine: bool = False, *, wide: bool = False) -> Workspace:
     count, boxes, passes = len(program.opcode), 1 if wide else LANES, None
     shapes = (), (), (2,), (2,), (), (), (), (), (), (2 if wide else program.inputs + 2,), (3,)
-    tables = (np.zeros((count, *shape, boxes)) for shape in shapes)
+    tables = [np.zeros((count, *shape, boxes)) for shape in shapes]
+    tables += [table.reshape(count, -1) for table in tables[-2:]]
     by_lane = (np.zeros(boxes, kind) for kind in (np.float64, np.int32, np.bool_))
     if wide:
         room = np.zeros((count, LANES)), np.zeros(count, np.bool_), np.zeros(LANES)

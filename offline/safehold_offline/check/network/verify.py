@@ -14,7 +14,6 @@ from safehold_offline.model.network import Network
 from safehold_offline.model.obligation import Obligation
 from safehold_offline.model.property import Arithmetic, Case, Constraint, Property
 from safehold_offline.model.verdict import Checked, Damaged, Proved, Rejected
-from safehold_offline.read.evidence import proof_file, subjects
 from safehold_offline.read.question import read_question
 from safehold_runtime.errors import InputError
 from safehold_runtime.graph import Graph
@@ -80,6 +79,8 @@ def proof_name(obligation: Obligation) -> str:
 
 
 def check_verify(evidence: Evidence) -> list[Checked]:
+    from safehold_offline.read.evidence import proof_file, subjects  # `verify` needs no pydantic
+
     stated, output = evidence.settings.get("arithmetic", ""), evidence.settings.get("output")
     name = f"{' meets '.join(evidence.subjects)} ({stated}{f', output {output}' * bool(output)})"
     try:

@@ -179,6 +179,6 @@ def _interpreted(
     """The same source, with no compiler."""
     try:
         with np.errstate(all="ignore"):
-            return carry.py_func(course, memory, start, drawn, seen, persist)  # type: ignore
+            return carry.__wrapped__(course, memory, start, drawn, seen, persist)  # type: ignore
     except (OverflowError, ZeroDivisionError):
         return UNDEFINED, 0, 0
