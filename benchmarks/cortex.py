@@ -8,6 +8,7 @@ so that each step, those that end a wheel's window too, also has a sector of fla
 
 import io
 import mmap
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from pathlib import Path
 from safehold_runtime.console import table
 from safehold_runtime.flash import SECTOR_BYTES
 from safehold_runtime.ground import Ground
+from safehold_runtime.native.library import CHOICE
 from safehold_runtime.needs import CORTEX_SLOT_BYTES, needs_of
 from safehold_sim.boards.cortex.emulator import NS_PER_INSTRUCTION, cortex_board
 from safehold_sim.boards.python import python_board
@@ -60,6 +62,7 @@ def print_memory(board):
 
 
 def main(scratch, folder, trust, *scenarios):
+    os.environ[CHOICE] = "python"  # or the firmware would be compared with its own C
     build = read_build(folder, trust)
     print(needs_of(build.plan, (folder / "payload.bin").stat().st_size))
     rows = [("scenario", "periods", "worst step, instructions", "Cortex-M4", "Python")]

@@ -27,6 +27,7 @@ from safehold_runtime.bundle import load_bundle, read_public_key
 from safehold_runtime.console import table
 from safehold_runtime.graph import Op, evaluate
 from safehold_runtime.ground import Ground
+from safehold_runtime.native.library import choose_library
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.boards import MemoryFlash
@@ -139,9 +140,8 @@ def graph_times(graph):
     return np.array([ours, microseconds(theirs.run, [(None, feed)] * 3000)])
 
 
-def speed(bundle, trust):
-    data, board = Path(bundle).read_bytes(), Board(read_public_key(Path(trust)), MemoryFlash())
-    plan, waiting = load_bundle(data, None), []
+def step_time(data, plan, trust, library):
+    board, waiting = Board(read_public_key(Path(trust)), MemoryFlash(), library=library), []
 
     class Wire:
         read = waiting.pop
@@ -151,7 +151,15 @@ def speed(bundle, trust):
 
     first = Ground(Wire()).upload(data).last_sequence + 1
     frames = [(link.frame(link.Packet(first + n, request(plan, n))),) for n in range(5000)]
-    step = microseconds(board.receive, frames)
+    return microseconds(board.receive, frames)
+
+
+def speed(bundle, trust):
+    data, (library, which) = Path(bundle).read_bytes(), choose_library()
+    if library is None:
+        sys.exit(which)
+    plan = load_bundle(data, None)
+    in_python, in_c = (step_time(data, plan, trust, one) for one in (None, library))
     networks = sum(graph_times(loop.network.graph) for loop in plan.loops)
     networks += graph_times(plan.policy) if plan.policy else 0
     others = [plan.actuators.graph] * 2
@@ -162,9 +170,10 @@ def speed(bundle, trust):
     for name, (ours, theirs) in (
         ("the controllers' networks", networks),
         ("all graphs of a period", graphs),
-        ("the whole step, frame in to frame out", (step, graphs[1])),
+        ("the whole step, frame in to frame out", (in_python, graphs[1])),
+        ("the whole step, with the C core", (in_c, graphs[1])),
     ):
-        rows.append((name, f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.1f}"))
+        rows.append((name, f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.2f}"))
     print(table(rows))
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from safehold_models.examples import copy_example
+from safehold_runtime.native.library import CHOICE
 from safehold_sim.bench import fly_scenarios
 from safehold_sim.boards.registry import BOARDS
 from safehold_sim.results.outcome import Outcome
@@ -36,6 +38,7 @@ def fly(options: argparse.Namespace, pattern: str, out: str, **more: object) -> 
 
 
 def scenarios(options: argparse.Namespace) -> bool:
+    os.environ[CHOICE] = "python"  # or the firmware would be compared with its own C
     good = True
     for plant in PLANTS:
         digests = set()

@@ -4,6 +4,7 @@ Usage: stm32.py [EXAMPLE...]     (all by default; about a quarter of an hour)
        stm32.py key              the worst of `pendulum`'s first steps, without a link key and with
 """
 
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -13,6 +14,7 @@ from safehold_runtime.console import table
 from safehold_runtime.ground import Ground
 from safehold_runtime.image import read_public_key
 from safehold_runtime.link import Tick
+from safehold_runtime.native.library import CHOICE
 from safehold_sim.bench import fly_scenarios
 from safehold_sim.boards.cortex import stm32f405
 from safehold_sim.boards.cortex.emulator import STM32_STAND_INS, Stm32Board, powered
@@ -42,6 +44,7 @@ def key_cost():
 
 
 def main(examples):
+    os.environ[CHOICE] = "python"  # or the firmware would be compared with its own C
     rows, agree = [("example", "scenarios", "periods", "passed", "same digest")], True
     for example in examples:
         build = certified(example)

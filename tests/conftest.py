@@ -4,6 +4,9 @@ import os
 # Tests run side by side, one a core.
 for library in ("OMP", "OPENBLAS", "MKL"):
     os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+# Tests hold the firmware to the bench's Python board, which must then not be the same C.
+# Those of the Python board's C core ask for it, with `c_core` or the NATIVE rig.
+os.environ["SAFEHOLD_BOARD_CORE"] = "python"
 
 from hypothesis import HealthCheck, settings  # noqa: E402
 
@@ -31,7 +34,7 @@ from support.builds import (  # noqa: E402, F401
 from support.flights import no_plots, skip_ahead  # noqa: E402, F401
 from support.holds import hold_build  # noqa: E402, F401
 from support.monitors import watching_build  # noqa: E402, F401
-from support.rigs import key, key_files, rig, signed  # noqa: E402, F401
+from support.rigs import c_core, key, key_files, rig, signed  # noqa: E402, F401
 
 # The longest tests start early, the bench's once the examples have had time to be certified, and
 # the board's many short ones last, so that the workers finish together.

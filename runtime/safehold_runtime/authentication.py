@@ -21,6 +21,7 @@ LINK_KEY_BYTES = 32
 TAG_BYTES = 16
 KEY_HEADING = "safehold link key 1"
 _NUMBER = struct.Struct(">Q")
+TRAILER_BYTES = _NUMBER.size + TAG_BYTES  # after a request's packet
 # A ground program starts this far ahead, so no request that was kept from the board outlives it.
 _HEAD_START = 1 << 24
 _MOST_AWAITED = 64

@@ -9,15 +9,18 @@ from typing import assert_never
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from safehold_runtime import bars, flight, link
-from safehold_runtime.authentication import Gate
+from safehold_runtime import bars, link
+from safehold_runtime.authentication import TRAILER_BYTES, Gate
 from safehold_runtime.bundle import load_bundle
+from safehold_runtime.core import Core, PythonCore
 from safehold_runtime.counts import Counts, Standing
 from safehold_runtime.events import NO_GUARANTEE, Event, Restart, describe
 from safehold_runtime.flash import Flash
 from safehold_runtime.functions import is_ieee
 from safehold_runtime.image import verify_image
 from safehold_runtime.kept import NOTHING_KEPT, Kept
+from safehold_runtime.native.core import CCore, Library
+from safehold_runtime.plan import Plan
 from safehold_runtime.refusal import BundleRefused, Refusal, require
 from safehold_runtime.store import Store
 
@@ -32,14 +35,17 @@ class Loaded:
     live: bytearray
     copy: bytes
     sha256: bytes
-    state: flight.State
+    plan: Plan
+    core: Core
+    late: bool = False  # the last period missed its deadline
 
 
 class Board:
     """Owns no port: `receive` takes bytes and returns the bytes to send.
 
     A period's work is late if it takes longer on `clock_ns` than `deadline_s`, which by default is
-    the mission's period. With no clock nothing is ever late.
+    the mission's period. With no clock nothing is ever late. With a `library` the C core steps,
+    and otherwise the Python one.
     """
 
     def __init__(
@@ -49,20 +55,17 @@ class Board:
         clock_ns: Callable[[], int] = lambda: 0,
         deadline_s: float | None = None,
         link_key: bytes | None = None,
+        library: Library | None = None,
     ) -> None:
         self._trusted_key, self._link_key = trusted_key, link_key
-        self.obeyed: list[tuple[link.Packet, link.Packet]] = []  # in the last `receive`
-        self._flash = flash
+        self.obeyed: list[tuple[link.Packet, bytes]] = []  # in the last `receive`, with replies
+        self._flash, self._library = flash, library
         self._clock_ns = clock_ns
         self._deadline_s = deadline_s
         self._restarts = 0
         self.loaded: Loaded | None = None
         self._store = Store(flash)
         self._reset(Restart.POWER_ON)
-
-    @property
-    def state(self) -> flight.State | None:
-        return self.loaded.state if self.loaded else None
 
     def restart(self, cause: Restart) -> None:
         """Forget all that is not in the flash, as a processor's reset does."""
@@ -73,7 +76,7 @@ class Board:
         self._deframer = link.Deframer()
         self._gate = Gate(self._link_key) if self._link_key else None
         self._counts = Counts()
-        self._replies: dict[type, link.Packet] = {}  # to the last request of each kind
+        self._replies: dict[type, bytes] = {}  # to the last request of each kind
         self._asked: int | None = None  # the count of the last Hello or Inquire
         self._boot(cause)
 
@@ -117,12 +120,20 @@ class Board:
         """A refused bundle changes nothing: the one that is running goes on."""
         live = bytearray(bundle)
         plan = load_bundle(live, self._trusted_key, self._store.record.counter)
-        state = flight.start(plan, cause, kept)
-        self.loaded = Loaded(live, bundle, hashlib.sha256(bundle).digest(), state)
+        core = self._start_core(live, plan, cause, kept)
+        self.loaded = Loaded(live, bundle, hashlib.sha256(bundle).digest(), plan, core)
         self._cause, self._worst_step_ns = cause, 0
         _log.info("Loaded %r, counter %d. Disarmed: %s.", plan.name, plan.counter, NO_GUARANTEE)
-        if state.kept.bars:
-            _log.info(_describe_bars(state))
+        if core.kept.bars:
+            _log.info(_describe_bars(self.loaded))
+
+    def _start_core(self, live: bytearray, plan: Plan, cause: Restart, kept: Kept) -> Core:
+        if self._library:
+            try:
+                return CCore(self._library, live, plan, cause, kept)
+            except BundleRefused as refusal:
+                _log.warning("The Python core flies this bundle. The C core says: %s.", refusal)
+        return PythonCore(plan, cause, kept)
 
     def receive(self, data: bytes) -> bytes:
         self.obeyed, frames = [], []
@@ -131,105 +142,116 @@ class Board:
             packet, challenge = gate.open(content) if gate else (link.decode_packet(content), None)
             if packet is None or not isinstance(packet.message, link.Request):
                 continue
+            encoded = content[:-TRAILER_BYTES] if gate else content
             reply = (
-                link.Packet(packet.sequence, challenge)
+                _reply(packet, challenge)
                 if challenge
-                else self._answer(packet, packet.message)
+                else self._answer(packet, packet.message, encoded)
             )
             if reply:
-                encoded = link.encode_packet(reply)
-                frames.append(link.framed(gate.tagged(encoded) if gate else encoded, led))
+                frames.append(link.framed(gate.tagged(reply) if gate else reply, led))
         return b"".join(frames)
 
-    def _answer(self, packet: link.Packet, request: link.Request) -> link.Packet | None:
-        reply: link.Reply
-        if isinstance(request, link.Hello | link.Inquire):
+    def _answer(self, packet: link.Packet, request: link.Request, encoded: bytes) -> bytes | None:
+        if isinstance(request, (link.Hello, link.Inquire)):
             self._asked = packet.sequence
-            reply = self._greet() if isinstance(request, link.Hello) else self.barred()
+            is_hello = isinstance(request, link.Hello)
+            reply = _reply(packet, self._greet() if is_hello else self.barred())
         else:
             is_first = self._counts.last == link.NO_SEQUENCE
-            if (standing := self._counts.admit(packet)) is not Standing.NEW:
+            if (standing := self._counts.admit(packet, encoded[-2:])) is not Standing.NEW:
                 return self._replies[type(request)] if standing is Standing.REPEATED else None
-            reply = self._step(request) if isinstance(request, link.Tick) else self._update(request)
-            if is_first and self._asked in (None, packet.sequence) and self.state:
-                self.state.postponed = 0  # this may repeat a Tick obeyed before the restart
-        answer = self._replies[type(request)] = link.Packet(packet.sequence, reply)
-        self.obeyed.append((packet, answer))
-        return answer
+            if isinstance(request, link.Tick):
+                reply = self._step(packet, encoded)
+            else:
+                reply = _reply(packet, self._update(request))
+            if is_first and self._asked in (None, packet.sequence) and self.loaded:
+                self.loaded.core.drop_postponed()  # this may repeat a Tick from before the restart
+        self._replies[type(request)] = reply
+        self.obeyed.append((packet, reply))
+        return reply
 
     def _greet(self) -> link.Status:
         self._counts.greet()
         self._end_rehearsal()
-        if self.state:
-            self.state.postponed = 0  # the Tick that brought it was another ground program's
+        if self.loaded:
+            self.loaded.core.drop_postponed()  # its Tick was another ground program's
         return self.status()
 
     def status(self) -> link.Status:
-        state, record = self.state, self._store.record
+        loaded, record = self.loaded, self._store.record
         return link.Status(
             protocol=link.PROTOCOL,
             last_sequence=self._counts.last,
-            loaded=state is not None,
-            armed=state is not None and state.armed,
+            loaded=loaded is not None,
+            armed=loaded is not None and loaded.core.armed,
             on_trial=self._on_trial,
             has_spare=self._store.has_spare,
             restart_cause=self._cause,
             restarts=self._restarts % 2**32,
             minimum_counter=record.counter,
-            counter=state.plan.counter if state else 0,
-            steps=state.steps if state else 0,
+            counter=loaded.plan.counter if loaded else 0,
+            steps=loaded.core.steps if loaded else 0,
             worst_step_ns=self._worst_step_ns,
             staged_size=record.staged_size,
             staged_received=self._store.received,
-            bundle_sha256=self.loaded.sha256 if self.loaded else link.NO_SHA256,
+            bundle_sha256=loaded.sha256 if loaded else link.NO_SHA256,
             staged_sha256=record.staged_sha256,
         )
 
     def barred(self) -> link.Barred:
-        state = self.state
-        codes = bars.lifting_commands(state.plan, state.modes) if state else []
+        loaded = self.loaded
+        codes = bars.lifting_commands(loaded.plan, loaded.core.modes) if loaded else []
         return link.Barred(
             last_sequence=self._counts.last,
-            bars=len((state or self._store).kept.bars),
+            bars=len((loaded.core if loaded else self._store).kept.bars),
             stored=not self._store.unstored,
             commands=sum(1 << code for code in codes).to_bytes(32, "little"),
         )
 
-    def _step(self, tick: link.Tick) -> link.Report | link.NoBundle:
+    def _step(self, tick: link.Packet, encoded: bytes) -> bytes:
         began_ns, serial = self._clock_ns(), self._store.record.serial
         if self.loaded and self.loaded.live != self.loaded.copy:
-            _log.warning("The bundle has changed in memory. Restarting.")
-            self._restarts += 1
-            self._boot(Restart.BUNDLE_DAMAGED)
-        elif self.loaded and not is_ieee():
-            _log.warning("The processor's arithmetic has changed. Restarting.")
-            self._restarts += 1
-            self._boot(Restart.FAULT)
-        if self.loaded is None:
-            return link.NoBundle()
-        state = self.loaded.state
-        before = state.kept.bars
-        report = flight.step(state, tick) if self._rehearsing else self._step_and_keep(state, tick)
-        if state.kept.bars != before:
-            _log.info("step %d: %s", report.step, _describe_bars(state))
-        for word in report.events:
-            _log.info("step %d: %s", report.step, describe(Event.from_word(word), state.plan))
+            self._recover("The bundle has changed in memory", Restart.BUNDLE_DAMAGED)
+        reply = self._fly(tick, encoded)
+        if self.loaded and not reply:
+            changed = "flight's state in memory" if is_ieee() else "processor's arithmetic"
+            self._recover(f"The {changed} has changed", Restart.FAULT)
+            reply = self._fly(tick, encoded)
+        if not (reply and (loaded := self.loaded)):
+            return _reply(tick, link.NoBundle())
         if self._store.record.serial == serial:  # or else the bars have had the flash
             with suppress(OSError):  # `has_spare` tells the ground
-                self._store.tend(self.loaded.copy)
+                self._store.tend(loaded.copy)
         took_ns = self._clock_ns() - began_ns
         self._worst_step_ns = max(self._worst_step_ns, took_ns)
-        period_ns = state.plan.period_us * 1000
-        state.late = took_ns > (period_ns if self._deadline_s is None else self._deadline_s * 1e9)
-        return report
+        period_ns = loaded.plan.period_us * 1000
+        loaded.late = took_ns > (period_ns if self._deadline_s is None else self._deadline_s * 1e9)
+        return reply
 
-    def _step_and_keep(self, state: flight.State, tick: link.Tick) -> link.Report:
-        store = self._store
-        report = flight.step(state, tick, store.offer)
-        if store.unstored and state.steps % RETRY_PERIODS == 0:
-            store.insist(state.kept)
-        store.keep(state.kept)
-        return report
+    def _recover(self, problem: str, cause: Restart) -> None:
+        _log.warning("%s. Restarting.", problem)
+        self._restarts += 1
+        self._boot(cause)
+
+    def _fly(self, tick: link.Packet, encoded: bytes) -> bytes | None:
+        """The Report's packet, if there is a core and it can step."""
+        if (loaded := self.loaded) is None:
+            return None
+        core, store = loaded.core, self._store
+        before, keep = core.kept.bars, _keep_nowhere if self._rehearsing else store.offer
+        if (stepped := core.step(tick, encoded, keep, loaded.late)) is None:
+            return None
+        if not self._rehearsing:
+            if store.unstored and core.steps % RETRY_PERIODS == 0:
+                store.insist(core.kept)
+            store.keep(core.kept)
+        reply, events = stepped
+        if core.kept.bars != before:
+            _log.info("step %d: %s", core.steps - 1, _describe_bars(loaded))
+        for word in events:
+            _log.info("step %d: %s", core.steps - 1, describe(Event.from_word(word), loaded.plan))
+        return reply
 
     def _end_rehearsal(self) -> None:
         self._lending = False
@@ -263,8 +285,9 @@ class Board:
                 self._activate(sha256, store.kept)
             case link.Rehearse(sha256, carry, discard):
                 if sha256 != link.NO_SHA256:
-                    so_far = self.state.kept if self.state and self._rehearsing else NOTHING_KEPT
-                    self._activate(sha256, so_far if carry else NOTHING_KEPT, bool(discard))
+                    carried = self.loaded if carry and self._rehearsing else None
+                    kept = carried.core.kept if carried else NOTHING_KEPT
+                    self._activate(sha256, kept, bool(discard))
                     self._rehearsing = True
                     store.lend(bool(discard))
                 self._lending = bool(discard)
@@ -301,13 +324,21 @@ class Board:
             raise BundleRefused(Refusal.NOT_RUNNING)
         if self._on_trial:
             require(self._store.staged(sha256) == self.loaded.copy, Refusal.ALTERED, "in the flash")
-            self._store.confirm(self.loaded.state.plan.counter)
+            self._store.confirm(self.loaded.plan.counter)
             self._on_trial = False
 
 
-def _describe_bars(state: flight.State) -> str:
-    if not state.kept.bars:
+def _reply(request: link.Packet, message: link.Message) -> bytes:
+    return link.encode_packet(link.Packet(request.sequence, message))
+
+
+def _keep_nowhere(_: Kept) -> bool:
+    return True
+
+
+def _describe_bars(loaded: Loaded) -> str:
+    if not loaded.core.kept.bars:
         return "the network is no longer barred"
-    codes = bars.lifting_commands(state.plan, state.modes)
-    names = [state.plan.modes.command_names[code] for code in codes]
+    codes = bars.lifting_commands(loaded.plan, loaded.core.modes)
+    names = [loaded.plan.modes.command_names[code] for code in codes]
     return f"the network is barred; see {', '.join(names) or 'safehold board lift'}"

@@ -24,6 +24,8 @@ from safehold_runtime import (
 
 CORE = Path(__file__).with_name("c")
 HEADER = CORE / "definitions.h"
+# What the core needs of any compiler. Without the first, no known answer comes out right.
+CORE_FLAGS = ("-ffp-contract=off", "-std=c11", "-fno-math-errno", "-fno-strict-aliasing")
 
 _NUMBERS = {  # by module
     "link": "PROTOCOL SEQUENCES NO_SEQUENCE CHUNK_ALIGNMENT MAX_FRAME_BYTES",

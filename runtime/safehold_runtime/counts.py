@@ -40,9 +40,9 @@ class Counts:
             one.age = _HALF
         self._latest.pop(link.Rehearse, None)  # which has ended
 
-    def admit(self, packet: link.Packet) -> Standing:
+    def admit(self, packet: link.Packet, crc: bytes) -> Standing:
         """A new request becomes the latest of its kind."""
-        sequence, kind, crc = packet.sequence, type(packet.message), link.encode_packet(packet)[-2:]
+        sequence, kind = packet.sequence, type(packet.message)
         step = (sequence - self.last) % link.SEQUENCES * link.follows(sequence, self.last)
         if (standing := self._standing(kind, sequence, crc, step)) is Standing.NEW:
             for one in self._latest.values():

@@ -14,6 +14,7 @@ from safehold_runtime.errors import InputError
 from safehold_runtime.events import Restart
 from safehold_runtime.flash import open_flash
 from safehold_runtime.image import read_public_key
+from safehold_runtime.native.library import choose_library
 from safehold_runtime.port import DEFAULT_BAUD, DEFAULT_WATCHDOG_S, Port, is_remote, open_port
 from safehold_runtime.recorder import Recorder
 from safehold_runtime.recording import Exchange, Start
@@ -35,11 +36,12 @@ class Tap:
         self.note()
 
     def note(self) -> None:
-        for exchange in self._board.obeyed:
-            self._recorder.add(Exchange(*exchange))
+        for request, encoded in self._board.obeyed:
+            if reply := link.decode_packet(encoded):
+                self._recorder.add(Exchange(request, reply))
         loaded = self._board.loaded
-        if loaded and loaded is not self._started and loaded.state.steps == 0:
-            self._recorder.add(Start(loaded.sha256, loaded.state.kept))
+        if loaded and loaded is not self._started and loaded.core.steps == 0:
+            self._recorder.add(Start(loaded.sha256, loaded.core.kept))
             self._started = loaded
 
 
@@ -63,10 +65,12 @@ def run_board(
         problem = "is on a network, where anyone could command a board that has no link key"
         raise InputError(port, problem, "Give --link-key; `safehold keygen --link` makes one.")
     trusted_key, secret = read_public_key(trust), read_link_key(link_key) if link_key else None
+    library, which = choose_library()
     with ExitStack() as stack:
         with open_port(port, baud) as opened:
             flash = stack.enter_context(open_flash(store))
-            board = Board(trusted_key, flash, time.monotonic_ns, deadline_s, secret)
+            _log.info(which)
+            board = Board(trusted_key, flash, time.monotonic_ns, deadline_s, secret, library)
             tap = Tap(board, stack.enter_context(Recorder(record))) if record else None
             _log.info("Listening on %s.", port)
             serve(board, opened, watchdog_s, tap)

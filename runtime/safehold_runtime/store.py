@@ -62,6 +62,7 @@ class Store:
         self.received = self.record.staged_saved
         self.unstored = False  # the record's bars are in neither copy
         self._tended = 0  # sectors since the record last changed
+        self._offered = NOTHING_KEPT, NOTHING_KEPT.encode()
 
     def _decode(self, data: bytes) -> Record | None:
         size = _HASHED_BYTES.get(int.from_bytes(data[4:8], "little"))
@@ -90,7 +91,9 @@ class Store:
 
     def offer(self, kept: Kept) -> bool:
         """Store these bars, or else change nothing and return False."""
-        if kept.encode() != self.record.kept:
+        if kept is not self._offered[0]:  # most periods offer the very same, and encoding is slow
+            self._offered = kept, kept.encode()
+        if self._offered[1] != self.record.kept:
             tended = self._tended
             try:
                 self._save(self._with(kept))

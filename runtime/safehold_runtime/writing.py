@@ -27,10 +27,10 @@ def write_new(path: Path, data: bytes, mode: int = 0o666) -> None:
 
 
 @contextmanager
-def drafted(path: Path, data: bytes) -> Iterator[Path]:
+def drafted(path: Path, data: bytes, mode: int = 0o666) -> Iterator[Path]:
     """A new file beside this one, ready to replace it. It is removed if it has not by the end."""
     draft = path.with_name(f".safehold-{os.urandom(8).hex()}")
-    write_new(draft, data)
+    write_new(draft, data, mode)
     try:
         yield draft
     finally:

@@ -14,12 +14,13 @@ from safehold_runtime.errors import InputError
 from safehold_runtime.events import Restart
 from safehold_runtime.ground import Ground
 from safehold_runtime.image import read_public_key
+from safehold_runtime.native.library import CHOICE
 from safehold_sim.flying.world import World
 from safehold_sim.plants.plant import PlantError
 from safehold_sim.replay import replay_log
 from support.boards import MemoryFlash
 from support.builds import Build
-from support.firmware import CORTEX, PYTHON
+from support.firmware import CORTEX, PYTHON, needs_cc
 from support.flights import fly, rows_of, scenario, sign_again
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -57,6 +58,18 @@ def test_a_bar_outlives_mishaps_but_not_its_run(pendulum_build, tmp_path, board,
     assert mishaps.finished and network_from_s(mishaps) == pytest.approx(1.6)
     replayed = replay_log(build.out, mishaps.log, build.public_key)
     assert (replayed.difference, replayed.digest) == (None, mishaps.digest)
+
+
+@needs_cc
+def test_the_python_boards_two_cores_fly_mishaps_alike(pendulum_build, tmp_path, monkeypatch):
+    path, digests, logs = scenario(tmp_path, MISHAPS), set(), set()
+    for core in ("Python", "C"):
+        monkeypatch.setenv(CHOICE, core)
+        digests.add(fly(pendulum_build, tmp_path / core, path)[0].digest)
+        lines = (tmp_path / core / "mine.board.log").read_text().splitlines()
+        assert lines[0].startswith(f"The {core} core flies")
+        logs.add(tuple(line for line in lines if not line.startswith(f"The {core} core flies")))
+    assert len(digests) == len(logs) == 1
 
 
 class Attached:

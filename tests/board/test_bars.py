@@ -14,11 +14,11 @@ from safehold_runtime.flash import SECTOR_BYTES
 from safehold_runtime.kept import IN_DOUBT, KEPT_BYTES, Kept
 from safehold_runtime.refusal import Refusal
 from support.barring import FILES, WINDOW, barring_plan
-from support.firmware import CORTEX, EVERY, HOST, PYTHON, PowerCut, PythonRig
+from support.firmware import CORTEX, EVERY, HOST, NATIVE, PYTHON, PowerCut, PythonRig
 from support.plans import PERIOD_US, make_plan, refusal_of, tick
 
-every_board = pytest.mark.parametrize("rig", [PYTHON, HOST, CORTEX], indirect=True)
-both_cores = pytest.mark.parametrize("rig", [PYTHON, HOST], indirect=True)
+every_board = pytest.mark.parametrize("rig", [PYTHON, NATIVE, HOST, CORTEX], indirect=True)
+both_cores = pytest.mark.parametrize("rig", [PYTHON, NATIVE, HOST], indirect=True)
 either_bundle = pytest.mark.parametrize("stated", [True, False], ids=["stated", "guessed"])
 
 

@@ -12,7 +12,7 @@ from safehold_runtime.events import Driver, Event, EventKind, Finding, Restart
 from safehold_runtime.ground import Ground, LinkError
 from safehold_runtime.serve import serve
 from safehold_sim.boards.cortex.debugger import symbols
-from support.firmware import CORTEX, HOST, IN_RAM, PYTHON, CortexRig, HostRig, PythonRig
+from support.firmware import CORTEX, HOST, IN_RAM, NATIVE, PYTHON, CortexRig, HostRig, PythonRig
 from support.plans import PERIOD_US, affine, changed, make_plan, refusal_of, tick
 from support.random_plans import short_windows
 from support.upsets import inject, most_periods
@@ -35,6 +35,7 @@ def started(report):
     ("rig", "flips"),
     [
         (PYTHON, 300),
+        pytest.param("native", 100, marks=NATIVE.marks),
         pytest.param("host", 1000, marks=HOST.marks),
         pytest.param("cortex-m4", 40, marks=CORTEX.marks),
     ],
@@ -114,7 +115,7 @@ def test_an_upset_in_the_record_in_ram_never_reaches_the_flash(rig, signed):
         assert (status.restart_cause, status.restarts) == (Restart.FAULT, restarts)
 
 
-@pytest.mark.parametrize("rig", [PYTHON, HOST], indirect=True)
+@pytest.mark.parametrize("rig", [PYTHON, NATIVE, HOST], indirect=True)
 def test_a_late_period_disarms(rig, signed):
     ground = rig.ground()
     ground.upload(signed(make_plan()))
@@ -191,7 +192,7 @@ def set_own_arithmetic(mxcsr):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it sets an x86 register")
-@pytest.mark.parametrize("rig", [PYTHON, HOST], indirect=True)
+@pytest.mark.parametrize("rig", [PYTHON, NATIVE, HOST], indirect=True)
 @pytest.mark.parametrize(
     "bits", [0x8000, 0x40, 0x2000, 0x4000, 0x6000], ids=["ftz", "daz", "down", "up", "to zero"]
 )

@@ -16,6 +16,7 @@ from safehold_runtime.events import Driver
 from safehold_runtime.ground import connect
 from support.boards import cable
 from support.bridges import PATIENCE_S
+from support.firmware import needs_cc
 from support.plans import make_plan, tick
 
 NAME = "safehold-board.service"
@@ -50,12 +51,15 @@ def service(variables):
     environment = os.environ | variables
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
         try:
+            assert any("The C core flies" in line for line in process.stderr)
             assert any("Listening" in line for line in process.stderr)
             yield process
         finally:
             process.kill()
 
 
+@needs_cc
+@pytest.mark.usefixtures("c_core")
 def test_its_command_flies_a_bundle_and_has_it_after_a_restart(key_files, signed, tmp_path):
     link_key = generate_link_key(tmp_path / "ground")
     installed = {"trust.pub.pem": key_files[1], "board.link": link_key}

@@ -12,21 +12,22 @@ import subprocess
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from safehold_runtime import needs
 from safehold_runtime.authentication import AuthenticatedPort
 from safehold_runtime.board import Board
-from safehold_runtime.c_definitions import CORE
+from safehold_runtime.c_definitions import CORE, CORE_FLAGS
 from safehold_runtime.flash import SECTOR_BYTES
 from safehold_runtime.ground import Ground
 from safehold_runtime.image import read_public_key
 from safehold_runtime.kept import KEPT_BYTES
+from safehold_runtime.native.library import CHOICE, choose_library
 from safehold_sim.boards.cortex import stm32f405
 from safehold_sim.boards.cortex.build import (
     COMPILER,
-    CORE_FLAGS,
     EMULATOR,
     WARNINGS,
     build_firmware,
@@ -59,7 +60,9 @@ needs_clang = _needs(
     shutil.which("clang") and shutil.which("clang-tidy") and Path("/usr/include/sodium.h").exists(),
     "clang, clang-tidy, libclang-rt-dev and libsodium-dev",
 )
+needs_cc = _needs(shutil.which("cc"), "gcc or clang")
 PYTHON = "python"
+NATIVE = pytest.param("native", marks=needs_cc)  # the Python board with the C core
 HOST = pytest.param("host", marks=needs_clang)
 MODELLED = pytest.param("modelled", marks=needs_clang)  # with the STM32F405's flash and driver
 CORTEX = pytest.param("cortex-m4", marks=needs_cortex)
@@ -68,6 +71,12 @@ STM32 = pytest.param("stm32f405", marks=needs_cortex)
 
 class PowerCut(Exception):
     pass
+
+
+@cache
+def native_library():
+    with patch.dict(os.environ, {CHOICE: "c"}):
+        return choose_library()[0]
 
 
 @cache
@@ -183,8 +192,8 @@ class _FaultyFlash(MemoryFlash):
 
 
 class PythonRig(Rig):
-    def __init__(self, key):
-        self.key, self._device = key, _FaultyFlash(SLOT_BYTES)
+    def __init__(self, key, library=None):
+        self.key, self._library, self._device = key, library, _FaultyFlash(SLOT_BYTES)
         self.flash = self._device.data
         self._now = self._ns_per_look = 0
         self.power_cycle()
@@ -195,7 +204,7 @@ class PythonRig(Rig):
 
     def power_cycle(self):
         self.waiting = b""
-        self.board = Board(self.key, self._device, self._look, link_key=self.link_key)
+        self.board = Board(self.key, self._device, self._look, None, self.link_key, self._library)
 
     def _look(self):
         self._now += self._ns_per_look
@@ -215,10 +224,13 @@ class PythonRig(Rig):
 
     def flip(self, where, byte, bit):
         assert where == "latches"
-        name = ("latches", "complement")[bit % 2]
-        bits = list(getattr(self.board.state, name))
+        core, name = self.board.loaded.core, ("latches", "complement")[bit % 2]
+        if self._library:
+            core.flip_latch()
+            return
+        bits = list(getattr(core.state, name))
         bits[byte % len(bits)] ^= True
-        setattr(self.board.state, name, tuple(bits))
+        setattr(core.state, name, tuple(bits))
 
 
 class HostRig(Rig):
@@ -291,6 +303,8 @@ def open_rig(kind, trust, folder, slot_bytes=SLOT_BYTES):
     key = read_public_key(trust)
     if kind == PYTHON:
         yield PythonRig(key)
+    elif kind == "native":
+        yield PythonRig(key, native_library())
     elif kind == "stm32f405":
         with stm32_board(trust, folder, folder / "qemu.log") as board:
             yield CortexRig(board, None)
@@ -312,3 +326,4 @@ if __name__ == "__main__":
     build_firmware()
     stm32f405.build_code(STM32_STAND_INS)
     _host_folder()
+    native_library()

@@ -4,6 +4,7 @@ import pytest
 
 from safehold_offline.signing import generate_keys, read_private_key, sign_payload
 from safehold_runtime.bundle import encode_plan
+from safehold_runtime.native.library import CHOICE
 from support.firmware import open_rig
 
 
@@ -20,6 +21,12 @@ def key(key_files):
 @pytest.fixture(scope="session")
 def signed(key):
     return lambda plan: sign_payload(encode_plan(plan), plan.counter, key)
+
+
+@pytest.fixture
+def c_core(monkeypatch):
+    """For `run` and the bench's Python board. Mark the test with `needs_cc`."""
+    monkeypatch.setenv(CHOICE, "c")
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from safehold_runtime.native.library import choose_library
 from safehold_sim.boards.simulated import SimulatedBoard
 
 _UPSET_PATIENCE_S = 30.0
@@ -41,6 +42,7 @@ class _PythonBoard(SimulatedBoard):
 @contextmanager
 def python_board(trust: Path, scratch: Path, log: Path) -> Iterator[SimulatedBoard]:
     """A board with an empty store. It does not outlive the block, or this thread."""
+    choose_library()  # any compiling is done here, where no ground is waiting for an answer
     with ExitStack() as stack:
         board = _PythonBoard(trust, tempfile.mkdtemp(dir=scratch), log, stack)
         board.power_on()

@@ -10,6 +10,7 @@ from pathlib import Path
 from safehold_runtime.board import Board
 from safehold_runtime.flash import open_flash
 from safehold_runtime.image import read_public_key
+from safehold_runtime.native.library import choose_library
 from safehold_runtime.port import open_port
 from safehold_runtime.serve import serve
 
@@ -20,6 +21,8 @@ _DEADLINE_S = 10**6
 def main(port: str, trust: str, store: str, orders: str) -> None:
     """The bench writes a fault's name to `orders`, sends SIGUSR1, and waits for an answer."""
     logging.basicConfig(format="%(message)s", level=logging.INFO)
+    library, which = choose_library()
+    logging.info(which)
     leaps: list[int] = []  # what the next readings of the clock are ahead by, the last first
 
     def now_ns() -> int:
@@ -31,12 +34,12 @@ def main(port: str, trust: str, store: str, orders: str) -> None:
             leaps[:] = 2 * _DEADLINE_S * 10**9, 0  # at the step's end, and at its start
         elif fault == b"damage the bundle" and board.loaded:
             board.loaded.live[len(board.loaded.live) // 2] ^= 1
-        elif state := board.state:
-            state.latches = (not state.latches[0], *state.latches[1:])
+        elif board.loaded:
+            board.loaded.core.flip_latch()
         os.write(int(orders), b"!")
 
     with open_port(port) as opened, open_flash(Path(store)) as flash:
-        board = Board(read_public_key(Path(trust)), flash, now_ns, _DEADLINE_S)
+        board = Board(read_public_key(Path(trust)), flash, now_ns, _DEADLINE_S, library=library)
         signal.signal(signal.SIGUSR1, suffer)
         serve(board, opened, watchdog_s=0)
 

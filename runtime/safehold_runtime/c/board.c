@@ -228,15 +228,6 @@ static bool step_and_keep(sh_board *board, const sh_tick *tick, sh_report *repor
     return true;
 }
 
-/* State that an upset has changed is not sealed again, so the next step still finds it. */
-static void drop_postponed(sh_flight *flight) {
-    if (flight->flying && flight->postponed != 0 && sh_plan_intact(flight) &&
-        flight->live_seal == sh_live_seal(flight)) {
-        flight->postponed = 0;
-        flight->live_seal = sh_live_seal(flight);
-    }
-}
-
 static void step(sh_board *board, const sh_packet *request, bool is_first, uint64_t began_ns) {
     const sh_port *port = &board->setup->port;
     const uint32_t serial = board->store.record.serial;
@@ -251,7 +242,7 @@ static void step(sh_board *board, const sh_packet *request, bool is_first, uint6
     const bool is_new =
         !is_first || (board->asked != SH_NO_SEQUENCE && board->asked != request->sequence);
     if (!is_new) { /* this may repeat a Tick that was obeyed before the restart */
-        drop_postponed(&board->flight);
+        sh_drop_postponed(&board->flight);
     }
     reply.apid = flown ? SH_APID_REPORT : SH_APID_NO_BUNDLE;
     board->last_report_size =
@@ -435,7 +426,7 @@ static void answer(sh_board *board, const sh_packet *request, uint64_t began_ns)
         board->asked = request->sequence;
         sh_greet_counts(&board->counts);
         end_rehearsal(board);
-        drop_postponed(&board->flight); /* the Tick that brought it was another ground program's */
+        sh_drop_postponed(&board->flight); /* its Tick was another ground program's */
         greet(board, request->sequence);
         return;
     }

@@ -21,4 +21,13 @@ uint32_t sh_live_seal(const sh_flight *flight);
 /* Whether a sector of `copy`, which may be the bundle itself, is as the bundle was when loaded. */
 bool sh_sector_intact(const sh_loaded *loaded, const uint8_t *copy, uint32_t sector);
 
+/* State that an upset has changed is not sealed again, so the next step still finds it. */
+static inline void sh_drop_postponed(sh_flight *flight) {
+    if (flight->flying && flight->postponed != 0 && sh_plan_intact(flight) &&
+        flight->live_seal == sh_live_seal(flight)) {
+        flight->postponed = 0;
+        flight->live_seal = sh_live_seal(flight);
+    }
+}
+
 #endif

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from safehold_runtime.c_definitions import CORE
+from safehold_runtime.c_definitions import CORE, CORE_FLAGS
 from safehold_runtime.errors import InputError
 from safehold_runtime.files import unwritable
 from safehold_sim.boards.cortex import sodium
@@ -27,8 +27,6 @@ _REMEDY = (
 )
 
 TARGET = ("-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard")
-# What the core needs of any compiler. Without the first, no known answer comes out right.
-CORE_FLAGS = ("-ffp-contract=off", "-std=c11", "-fno-math-errno", "-fno-strict-aliasing")
 WARNINGS = ("-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Wdouble-promotion", "-Wvla")
 _CODE = ("-O2", "-g", "-ffreestanding", "-fbuiltin", "-ffunction-sections", "-fdata-sections")
 _LINK = ("-nostartfiles", "--specs=nano.specs", "-Wl,--gc-sections")
