@@ -13,7 +13,8 @@ from safehold_runtime.needs import needs_of
 from safehold_runtime.plan import Plan
 from safehold_runtime.refusal import BundleRefused, Refusal
 
-Library = ctypes.PyDLL  # a call keeps the interpreter's lock, which the recorder would be slow with
+# Its calls keep the interpreter's lock. Otherwise a step might wait for the recorder's thread.
+Library = ctypes.PyDLL
 _UPSET, _STORE_FIRST = 0, -1
 
 

@@ -41,8 +41,10 @@ def choose_library() -> tuple[Library | None, str]:
     except OSError as error:
         if choice:
             remedy = "Mend that, or unset it to let the Python core fly."
-            raise InputError(CHOICE, f"asks for the C core, but {error}", remedy) from error
-        return None, f"The slower Python core flies, as the C core is not to be had: {error}."
+            raise InputError(
+                CHOICE, f"asks for the C core, and there is none: {error}", remedy
+            ) from error
+        return None, f"The slower Python core flies, as there is no C core: {error}."
 
 
 def install() -> Path:
