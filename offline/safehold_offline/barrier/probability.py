@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 
 from safehold_offline.barrier.commands import NOT_SENT, is_among, seen_pending
-from safehold_offline.barrier.stochastic.cascade import Findings, run_cascade
+from safehold_offline.barrier.stochastic.cascade import Finding, Findings, run_cascade
 from safehold_offline.barrier.stochastic.request import Request
 from safehold_offline.barrier.stochastic.wording import explain
 from safehold_offline.check.claims.probability import Probability
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.box import Box
+from safehold_offline.model.certificates import Certificate, Table
 from safehold_offline.model.system import System
 from safehold_offline.model.verdict import Refuted, Unknown
 from safehold_offline.read.certificates import encode_certificates
@@ -20,6 +22,7 @@ from safehold_offline.search.prover import Counterexample, Failure, Found, Prove
 from safehold_runtime.verdict import Word
 
 _SECONDS = 600.0
+_MORE_RISK = Fraction(101, 100)  # that a shorter table may leave
 
 
 def provers(claims: Sequence[Probability], files: MissionFiles) -> Iterator["ProbabilityProver"]:
@@ -35,7 +38,7 @@ class ProbabilityProver(Prover[Probability]):
         loop = self.mission.loops[self.claims[0].loop]
         findings = _cascade(system, patience, seed)
         if (verdict := findings.verdict(system)) is Word.PROVED:
-            return Found({"proof": encode_certificates([findings.best[0].certificate])})
+            return Found({"proof": encode_certificates([_shortened(findings.best[0], system)])})
         text = explain(system, findings)
         if verdict is Word.UNKNOWN:
             return Unknown(text)
@@ -59,6 +62,15 @@ class ProbabilityProver(Prover[Probability]):
             if is_real(narrower, again := _cascade(narrower, patience, seed)):
                 return Refuted(Counterexample(explain(narrower, again)))
         return Unknown(f"{text} {NOT_SENT}")
+
+
+def _shortened(finding: Finding, system: System) -> Certificate:
+    """A table settles long before most horizons, and every check repeats each of its steps."""
+    if not (isinstance(table := finding.certificate, Table) and finding.tabled):
+        return finding.certificate
+    enough = max(system.probability, 1 - _MORE_RISK * (1 - finding.bounds.lower))
+    steps = (n for n, lower in enumerate(finding.tabled.extended, 1) if lower >= enough)
+    return replace(table, steps=next(steps, table.steps))
 
 
 def _cascade(system: System, deadline: Deadline, seed: int) -> Findings:

@@ -114,32 +114,49 @@ class _Run:
         self.files, self.claims = replace(files, mission=self.mission), mission_claims(self.mission)
         self.schedule = Schedule(workers, cache, deadline, seed)
         self.proved: dict[Claim, Outcome] = {}
+        self.suspects: list[Claim] = []
 
     @property
     def failures(self) -> dict[Claim, Failure]:
         return {claim: why for claim in self.claims if (why := self.schedule.failure(claim))}
 
     def settle(self, inputs: Evidence, underived: Unknown | None) -> tuple[Plan | None, Evidence]:
-        """Search, and check. A claim that the checker rejects is left out of the next plan."""
+        """Search, and check."""
         self.schedule.run(list(provers_of(self.claims, self.files)))
-        if self.mission.holds:
-            self._restate_for_hold(underived)
-        while made := self._claims_to_pack():
+        while True:
+            if self.mission.holds:
+                self._restate_for_hold(underived)
+            packed = self._pack_and_check(inputs)
+            if not self.suspects:
+                self._check_apart()
+            if not self.suspects:
+                break
+            self.schedule.sift(self.suspects)
+            self.suspects = []
+        required = (why.word for claim, why in self.failures.items() if claim.required)
+        return packed or (None, inputs.stating(overall(required)))
+
+    def _pack_and_check(self, inputs: Evidence) -> tuple[Plan, Evidence] | None:
+        """A claim that the checker rejects is left out of the next plan."""
+        while not self.suspects and (made := self._claims_to_pack()):
             try:
                 plan, evidence = pack(self.mission, made, inputs)
             except (Rejected, BundleRefused) as error:
                 # The checker names the claims whose evidence cannot be read, if any is to blame.
                 if self._check(made, partial(_check_each, made, self.mission)):
-                    for claim in made:
-                        self.schedule.withdraw(claim, Unknown(f"it cannot be packed: {error}"))
+                    self._reject(dict.fromkeys(made, Unknown(f"it cannot be packed: {error}")))
                 continue
             _log.info("Checking the proofs against the packed bundle")
             if self._check(made, partial(check_evidence, evidence, encode_plan(plan))):
-                self._check_apart()
                 return plan, evidence
-        self._check_apart()
-        required = (why.word for claim, why in self.failures.items() if claim.required)
-        return None, inputs.stating(overall(required))
+        return None
+
+    def _reject(self, reasons: Mapping[Claim, Unknown]) -> None:
+        """What was found elsewhere is sifted first, since it may be to blame for them all."""
+        if not self.deadline.passed:
+            self.suspects = list(filter(self.schedule.is_unsifted, reasons))
+        for claim, why in () if self.suspects else reasons.items():
+            self.schedule.withdraw(claim, why)
 
     def _restate_for_hold(self, underived: Unknown | None) -> None:
         """A derived loop allows more than the spacecraft can do, so it refutes nothing."""
@@ -172,13 +189,15 @@ class _Run:
         jobs: list[Callable[[], Any]] = [check]
         jobs += [partial(_margin, claim, self.mission, parts) for claim, parts in claims.items()]
         answer, *margins = self.workers.local.map(jobs, self.deadline)
+        rejected = {}
         for claim, margin in zip(claims, margins, strict=True):
             if isinstance(result := _result_for(claim, answer), Unknown):
-                self.schedule.withdraw(claim, result)
+                rejected[claim] = result
             else:
                 known = margin if isinstance(margin, float) else None
                 self.proved[claim] = Outcome(claim, result.word, margin=known, room=result.proof)
-        return all(claim in self.proved for claim in claims)
+        self._reject(rejected)
+        return not rejected
 
     def certification(self, source: Source, out: Path, plan: Plan | None) -> Certification:
         files, workers, failures = self.files, self.workers, self.failures

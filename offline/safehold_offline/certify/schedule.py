@@ -1,11 +1,12 @@
 """Gets candidate evidence for each claim: from the cache where it can, and else by searches.
 
-What comes from the cache, a cluster or an identical search is sifted by the checker as it arrives,
-so that a search on this machine can take its place.
+What comes from the cache, a cluster or an identical search is sifted by the checker, so that a
+search on this machine can take its place. All proofs are checked once they are packed, so most need
+sifting only if that check fails.
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -22,6 +23,7 @@ from safehold_runtime.verdict import Word
 
 _log = logging.getLogger("safehold")
 _MORE_TIME = 1.25  # a search that left a claim unknown runs again if it can have this much more
+_FAILURES = (" refuted", " untried", " unknown")  # how the names of those parts of an entry end
 
 
 def provers_of(claims: Sequence[Claim], files: MissionFiles) -> Iterator[Prover[Any]]:
@@ -35,6 +37,7 @@ class _Answer:
     found: Found
     seconds: float = 0.0  # that the search was allowed
     cached: bool = False
+    unsifted: bool = False
 
 
 class Schedule:
@@ -42,6 +45,7 @@ class Schedule:
         self._workers, self._cache, self._deadline, self._seed = workers, cache, deadline, seed
         self._answers: dict[Claim, tuple[Prover[Any], _Answer]] = {}
         self._followers: dict[Prover[Any], Parts | None] = {}  # and what each was last given
+        self._doubted: set[Claim] = set()
 
     def parts(self, claim: Claim) -> Parts:
         prover, answer = self._answers[claim]
@@ -58,6 +62,15 @@ class Schedule:
         prover, answer = self._answers[claim]
         found = Found(answer.found.parts, {claim.part: why})
         self._answers[claim] = prover, replace(answer, found=found, cached=False)
+
+    def is_unsifted(self, claim: Claim) -> bool:
+        return self._answers[claim][1].unsifted
+
+    def sift(self, claims: Iterable[Claim]) -> None:
+        """Where the evidence for one of these is bad, search again."""
+        provers = list(dict.fromkeys(self._answers[claim][0] for claim in claims))
+        self._doubted.update(claim for prover in provers for claim in prover.claims)
+        self._run(provers)
 
     def give_up_fine(self) -> None:
         """Fine flies in every loop or in none, so one that fails takes the others' guards too."""
@@ -89,6 +102,8 @@ class Schedule:
                 searched_here = prover is groups[at][0] and workers.local is workers
                 if isinstance(answer, Unknown) or searched_here:
                     self._keep(prover, keys[prover], answer)
+                elif not answer.found.failures and self._can_wait(prover):
+                    self._keep(prover, keys[prover], replace(answer, unsifted=True))
                 else:
                     offers.append((prover, answer))
         sifts = [partial(_sift_or_search, *offer, patience, self._seed) for offer in offers]
@@ -96,10 +111,16 @@ class Schedule:
             self._keep(offers[at][0], keys[offers[at][0]], answer)
 
     def _not_in_cache(self, keys: dict[Prover[Any], str], patience: Deadline) -> list[Prover[Any]]:
-        stored = [(one, entry) for one, key in keys.items() if (entry := self._cache.load(key))]
-        if stored:
-            _log.info("Checking the proofs in the cache")
-        reused, sifts = set(), [partial(_sift, *pair) for pair in stored]
+        stored, reused = [], set()
+        for prover, key in keys.items():
+            if (entry := self._cache.load(key)) is None:
+                continue
+            if self._can_wait(prover) and not any(x.endswith(_FAILURES) for x in entry.parts):
+                self._record(prover, _Answer(Found(entry.parts), cached=True, unsifted=True))
+                reused.add(prover)
+            else:
+                stored.append((prover, entry))
+        sifts = [partial(_sift, *pair) for pair in stored]
         for at, answer in self._workers.local.run(sifts, self._deadline):
             prover = stored[at][0]
             if isinstance(answer, _Answer) and _will_do(prover, answer.found):
@@ -108,6 +129,11 @@ class Schedule:
                     self._record(prover, replace(answer, cached=True))
                     reused.add(prover)
         return [prover for prover in keys if prover not in reused]
+
+    def _can_wait(self, prover: Prover[Any]) -> bool:
+        """Whether its evidence may go unsifted. No search builds on any that does."""
+        built_on = {follower.builds_on() for follower in self._followers}
+        return not any(x in self._doubted or x.name in built_on for x in prover.claims)
 
     def _keep(self, prover: Prover[Any], key: str, answer: _Answer | Unknown) -> None:
         if isinstance(answer, Unknown):  # the job was killed, or never started

@@ -8,7 +8,6 @@ board and leaves the fallback driving, so no proof rests on this graph.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from safehold_offline.model.builder import Builder, Value
 from safehold_offline.model.ideal import evaluate_ideal
@@ -35,6 +34,8 @@ class _Motion(NamedTuple):
 
 def stuck_watch(mission: Mission) -> Graph:
     fits = list(zip(*map(_motion, mission.loops), strict=True))
+    from scipy.linalg import block_diag  # slow to load, and no worker needs it
+
     slopes = np.hstack([block_diag(*each) for each in fits[:3]])
     offset, tolerance, noise = map(np.concatenate, fits[3:])
     n, m = len(noise), sum(len(loop.commands) for loop in mission.loops)

@@ -37,6 +37,7 @@ MAX_STEPS = 5000
 class Tabled:
     bounds: Bounds
     by_steps: list[Bounds]  # for each horizon from 1 to the table's steps
+    extended: list[Fraction]  # for each likewise, the lower bound if the table had ended there
     failing: NDArray[np.float16]  # for plots: about the last F, by cell
 
 
@@ -49,6 +50,7 @@ def check_table(
         check_core(system, table.core)
     grid = _Grid(system, table, threads)
     by_steps: list[Bounds] = []
+    extended: list[Fraction] = []
     starts = grid.places(system.initial)
     before = failing = np.empty(0)
     ones = itertools.repeat(np.ones(np.add(grid.cells, 1)))
@@ -57,25 +59,24 @@ def check_table(
         before, failing = failing, latest
         lower = 1 - grid.greatest("lower", failing, starts)
         by_steps.append(Bounds(lower, grid.greatest("upper", surviving, starts)))
+        if table.core or len(by_steps) == system.horizon:
+            extended.append(lower)
+        elif system.horizon is None or len(by_steps) == 1:
+            extended.append(Fraction(0))
+        else:
+            # The linear rule, for the last table but one. Only where it is below 1 can it rise.
+            below = _corners(before).min(axis=0) < 1
+            rises = _corners(failing - before).max(axis=0)[below & grid.plain("lower")]
+            rise = Fraction(rises.max(initial=0.0) * (1 + ROUNDING))
+            to_go = system.horizon - len(by_steps) + 1
+            extended.append(max(Fraction(0), by_steps[-2].lower - rise * to_go))
     least_upper, worst_start = min(
         (grid.greatest("upper", surviving, grid.places(Box(corner, corner))), corner)
         for corner in itertools.product(*system.initial.ranges)
     )
-    last = by_steps[-1]
-    if table.core or table.steps == system.horizon:
-        lower = last.lower
-    elif system.horizon is None or table.steps == 1:
-        lower = Fraction(0)
-    else:
-        # The linear rule, for the last table but one. Only where it is below 1 can it rise.
-        below = _corners(before).min(axis=0) < 1
-        rises = _corners(failing - before).max(axis=0)[below & grid.plain("lower")]
-        rise = Fraction(rises.max(initial=0.0) * (1 + ROUNDING))
-        lower = max(Fraction(0), by_steps[-2].lower - rise * (system.horizon - table.steps + 1))
     shown = np.choose(grid.marks["lower"].mark[1:-1, 1:-1], (0, _corners(failing).max(axis=0), 1))
-    return Tabled(
-        Bounds(lower, last.upper, least_upper, worst_start), by_steps, shown.astype(np.float16)
-    )
+    bounds = Bounds(extended[-1], by_steps[-1].upper, least_upper, worst_start)
+    return Tabled(bounds, by_steps, extended, shown.astype(np.float16))
 
 
 def _require_usable(system: System, table: Table) -> None:
