@@ -11,6 +11,7 @@ import argparse
 import csv
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -19,6 +20,8 @@ import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+
+from waiting import warm_up
 
 MARABOU = """
 import sys
@@ -44,10 +47,15 @@ def usage(pid):
     return 0, 0
 
 
+def children_seconds():
+    """Of those that have ended. Polling misses the last moments of each."""
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def limited(command, seconds, megabytes):
     """The last line printed (empty if it passed a limit), the CPU time and the peak memory."""
     with tempfile.TemporaryFile("w+") as out:
-        spent, peak = 0, 0
+        spent, peak, before = 0, 0, children_seconds()
         process = subprocess.Popen(
             command, stdout=out, stderr=subprocess.DEVNULL, env=os.environ | ONE_THREAD
         )
@@ -59,7 +67,7 @@ def limited(command, seconds, megabytes):
             time.sleep(0.03)
         out.seek(0)
         lines = [""] if process.returncode == -signal.SIGKILL else ["", *out.read().splitlines()]
-        return lines[-1], spent, peak
+        return lines[-1], max(spent, children_seconds() - before), peak
 
 
 def safehold(files, *limits):
@@ -84,20 +92,29 @@ def main():
     given = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     rows = list(csv.DictReader(given.table.read_text().splitlines()))[slice(*given.rows)]
-    tally = Counter()
+    tally, totals = Counter(), Counter()
+    warm_up()
     for row in rows:
         files = [given.table.parent / row[column] for column in ("onnx", "vnnlib")]
         print(f"{files[0].stem[:32]:32} {files[1].stem[-24:]:24} {row['verdict']:5}", end="")
+        times = {}
         for tool in (safehold, marabou):
             answer, seconds, peak = tool(files, given.seconds, given.megabytes)
             outcome = "solved" if answer == row["verdict"] else "wrong" if answer else "open"
             tally[tool.__name__, outcome] += 1
-            print(f" | {tool.__name__} {outcome:6} {seconds:5.1f} s {peak:5.0f} MB", end="")
+            times[tool.__name__] = seconds
+            print(f" | {tool.__name__} {outcome:6} {seconds:5.2f} s {peak:5.0f} MB", end="")
         print(flush=True)
+        totals["all of ours"] += times["safehold"]
+        if outcome == "solved":
+            totals.update(times)
     for name in ("safehold", "marabou"):
         print(
             f"{name}: {tally[name, 'solved']} of {len(rows)} solved, {tally[name, 'wrong']} wrong"
         )
+    ours, theirs = totals["safehold"], totals["marabou"]
+    print(f"Seconds on those that marabou solves: {ours:.1f} against {theirs:.1f}", end="")
+    print(f", or {ours / (theirs or 1):.2f}. Ours on all: {totals['all of ours']:.1f}")
     return bool(tally["safehold", "wrong"])
 
 

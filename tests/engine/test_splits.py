@@ -148,3 +148,18 @@ def test_limits_give_no_verdict_and_threads_change_nothing(proof):
     assert isinstance(prove(disc_below(1.9143), Deadline.after(0)), Stuck)
     threaded = prove(disc_below(1.9143), Deadline(), threads=2).proof
     assert encode_proof(threaded) == encode_proof(proof)
+
+
+@pytest.mark.parametrize("bad", [0, 127, 128, 700, 999])
+def test_threads_leave_no_leaf_unchecked(bad):
+    """Each leaf is a slice of the line, and the claim fails only in the middle of one."""
+    builder = Builder(1)
+    ends = np.zeros(1), np.full(1, 1000.0)
+    distance = builder.apply(Op.ABS, builder.input - (bad + 0.5), exact=True)
+    stored = encode_proof(make_proof([(2 * k, 0, k + 1) for k in range(999)], [()] * 1000))
+    holds, fails = (
+        Obligation("", builder.finish(x - distance), *ends, (), ((0,),)) for x in (-0.1, 0.1)
+    )
+    splits.check_stored_proof(holds, stored, threads=3)
+    with pytest.raises(Rejected, match=f"inputs {bad} to {bad + 1}$"):
+        splits.check_stored_proof(fails, stored, threads=3)

@@ -14,6 +14,7 @@ from safehold_offline.barrier.guard import prover
 from safehold_offline.certify import certify_mission
 from safehold_offline.certify.schedule import Schedule, provers_of
 from safehold_offline.check.claims import mission_claims
+from safehold_offline.check.claims.claim import check_claim
 from safehold_offline.check.folder import check_folder
 from safehold_offline.dar.modes import ModesProver
 from safehold_offline.dar.properties import PropertyProver
@@ -70,6 +71,7 @@ def searched(mission, cache, seconds=600):
     files = replace(files, mission=with_allowances(files.mission, workers, deadline, 0))
     claims, schedule = mission_claims(files.mission), Schedule(workers, Cache(cache), deadline, 0)
     schedule.run(list(provers_of(claims, files)))
+    schedule.sift(list(filter(schedule.is_unsifted, claims)))  # as if the last check had failed
     return {x: (getattr(schedule.failure(x), "word", "found"), schedule.cached(x)) for x in claims}
 
 
@@ -97,6 +99,37 @@ def test_an_unchanged_mission_reuses_every_proof(mission, cache, pendulum_build,
     assert len({(out / "bundle.bin").read_bytes() for out in (tmp_path, pendulum_build.out)}) == 1
     cases = ElementTree.parse(tmp_path / "junit.xml").findall("testsuite/testcase")
     assert {case.get("name") for case in cases} == {one["name"] for one in run.json["claims"]}
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_cached_proof_is_checked_once_unless_a_search_builds_on_it(mission, cache, monkeypatch):
+    checked = []
+
+    def counted(claim, *rest):
+        checked.append(claim)
+        return check_claim(claim, *rest)
+
+    for module in ("check.mission", "certify.mission", "certify.schedule"):
+        monkeypatch.setattr(f"safehold_offline.{module}.check_claim", counted)
+    outcomes = certified_here(mission, cache, monkeypatch).outcomes
+    assert [checked.count(x.claim) for x in outcomes] == [
+        1 + (x.claim.family == "guard") for x in outcomes
+    ]
+
+
+@pytest.mark.usefixtures("no_plots")
+@pytest.mark.parametrize("fails", [False, True])
+def test_what_the_last_check_rejects_is_searched_for_again(mission, cache, monkeypatch, fails):
+    """Whether it cannot be packed or only proves nothing, and whether or not there is a bundle."""
+    for path in cache.iterdir():
+        if '"guard"' not in path.read_text():
+            path.write_text(_spoil_parts(lambda data: data[: len(data) // 2], path.read_text()))
+    if fails:
+        edit(mission.parent / "modes.toml", '"not usable or breach"', '"not usable"')
+    result = certified_here(mission, cache, monkeypatch)
+    assert [x.claim.name for x in result.outcomes if x.verdict != "proved"] == ["modes"] * fails
+    assert {x.claim.family for x in result.outcomes if x.cached} == {"guard"}
+    assert fails or check_folder(result.folder).passed
 
 
 def test_every_kind_of_claim_is_reused(pointing_build, tmp_path):

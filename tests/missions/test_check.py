@@ -11,8 +11,10 @@ from safehold_offline.check.claims import mission_claims
 from safehold_offline.check.engine import splits
 from safehold_offline.check.folder import check_folder
 from safehold_offline.check.stochastic.barrier import certified_bounds
+from safehold_offline.check.stochastic.stepwise_rule import check_table
 from safehold_offline.jobs.cache import key_of
 from safehold_offline.model.builder import Builder
+from safehold_offline.read.certificates import decode_certificates
 from safehold_offline.read.evidence import read_evidence, subjects
 from safehold_offline.read.mission import read_mission
 from safehold_offline.signing import read_private_key, sign_payload
@@ -211,6 +213,17 @@ def test_an_unchanged_forgery_passes_and_every_kind_of_claim_is_forged(forgery):
     assert forgery.failures() == {}
     kinds = {claim.name: (type(claim), claim.part) for claim in mission_claims(forgery.mission())}
     assert {kinds[name] for name in FALSE} == set(kinds.values())
+
+
+def test_a_table_ends_once_it_has_settled_and_loses_next_to_nothing(forgery):
+    mission = forgery.mission()
+    (claim,) = (x for x in mission_claims(mission) if x.name == DEGRADED)
+    system = claim.system(mission)
+    (table,) = decode_certificates(forgery.evidence.proofs[claim.proof_file], 2)
+    longer = check_table(system, replace(table, steps=2 * table.steps), 2, with_upper=False)
+    short = longer.extended[table.steps - 1]
+    assert table.steps < system.horizon / 3 and short >= system.probability
+    assert 1 - short < 1.02 * (1 - longer.bounds.lower)
 
 
 @pytest.mark.parametrize("claim", FALSE)

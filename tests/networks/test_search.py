@@ -8,12 +8,14 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from safehold_offline.check.engine.reference import by_reference
 from safehold_offline.check.engine.splits import check_split_proof
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import Obligation
+from safehold_offline.model.proof_file import encode_proof
 from safehold_offline.model.verdict import Refuted, Rejected
 from safehold_offline.networks import marabou
 from safehold_offline.networks.exact import evaluate_exactly, violates
@@ -21,6 +23,7 @@ from safehold_offline.networks.marabou import Agrees, Missing, Witness, second_o
 from safehold_offline.networks.marabou_query import Question
 from safehold_offline.read.onnx import read_onnx
 from safehold_offline.search import branch as branching
+from safehold_offline.search import split as splitting
 from safehold_offline.search.attack import attack
 from safehold_offline.search.branch import prove_by_branching
 from safehold_offline.search.split import prove
@@ -86,6 +89,28 @@ def below(file, limit):
     return Obligation(
         "limit", graph, -np.ones(network.inputs), np.ones(network.inputs), (), ((0,),)
     )
+
+
+def test_descent_closes_the_boxes_of_a_deep_network_on_any_number_of_threads(monkeypatch):
+    file = perceptron(*random_layers(2, 4, 16, 16, 16, 1))
+    (top,) = evaluate_ideal(below(file, 0).graph, attack(below(file, 0), 0)[0])
+    holds = below(file, top + 1e-3)
+    one, three = (prove(holds, Deadline(), refine=True, threads=n).proof for n in (1, 3))
+    assert encode_proof(one) == encode_proof(three) and (one.multipliers.value < 0).any()
+    with by_reference():
+        check_split_proof(holds, one)
+    with pytest.raises(Rejected):
+        check_split_proof(below(file, top - 1e-4), one)
+    monkeypatch.setattr(splitting, "_NODES_BEFORE_DESCENT", np.inf)
+    assert one.leaves < prove(holds, Deadline(), refine=True).proof.leaves
+
+
+def test_relu_splitting_finds_the_same_proof_on_any_number_of_threads():
+    file = perceptron(*random_layers(1, 10, 20, 20, 1))
+    (top,) = evaluate_ideal(below(file, 0).graph, attack(below(file, 0), 0)[0])
+    holds = below(file, top + 0.01)
+    one, three = (prove_by_branching(holds, Deadline(), lambda _: None, n).proof for n in (1, 3))
+    assert one.leaves > 200 and encode_proof(one) == encode_proof(three)
 
 
 def test_a_proof_too_large_to_keep_is_given_up(monkeypatch):

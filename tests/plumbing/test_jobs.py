@@ -52,6 +52,17 @@ def test_an_interim_result_stands_in_only_for_its_own_job(workers):
     assert "died" in workers.map([partial(exec, crash)], Deadline())[0].reason
 
 
+def test_no_time_limit_counts_compiling(workers):
+    workers.map([os.getpid] * 2, Deadline())
+    begin = "import time; from safehold_offline.model.clock import clock\nwith clock.stopped(): "
+    deadline = Deadline.after(2)
+    # The second job may be in another worker, and has to be told that the clock stood still.
+    assert workers.map([partial(exec, begin + "time.sleep(2.1)")], deadline, 1) == [None]
+    assert workers.map([partial(getattr, deadline, "passed")] * 2, deadline) == [False] * 2
+    assert "died" in workers.map([partial(exec, begin + "exit()")], deadline)[0].reason
+    assert workers.map([partial(time.sleep, 600)], deadline.within(0.1)) == [TIMED_OUT]
+
+
 def test_an_error_and_a_log_reach_the_caller(workers, caplog):
     with pytest.raises(ZeroDivisionError):
         workers.map([partial(divmod, 1, 0)], Deadline())

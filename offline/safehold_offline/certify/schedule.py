@@ -70,7 +70,11 @@ class Schedule:
         """Where the evidence for one of these is bad, search again."""
         provers = list(dict.fromkeys(self._answers[claim][0] for claim in claims))
         self._doubted.update(claim for prover in provers for claim in prover.claims)
+        new = [x for prover in provers for x in prover.claims if not self.cached(x)]
         self._run(provers)
+        for claim in new:  # it has only passed through the cache
+            prover, answer = self._answers[claim]
+            self._answers[claim] = prover, replace(answer, cached=False)
 
     def give_up_fine(self) -> None:
         """Fine flies in every loop or in none, so one that fails takes the others' guards too."""

@@ -87,7 +87,7 @@ def by_class(versions: Mapping[type, Callable[..., T]]) -> Callable[..., T]:
 
 def _flatten(value: Any, slots: list[float]) -> object:
     """Append it as `compiler._load` reads it. Gives all that its type in numba depends on."""
-    if type(value) is np.ndarray:
+    if type(value) is np.ndarray and not value.dtype.hasobject:
         slots += (value.ctypes.data, *value.shape, *value.strides)
         flags = value.flags.num & _LAYOUT
         return value.dtype, value.ndim, flags & ~2 if flags & 1 else flags

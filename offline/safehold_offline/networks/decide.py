@@ -124,7 +124,7 @@ def _first_look(task: _Task, seed: int) -> Counterexample | dict[int, Proved[byt
     """Attacks each box that is not proved at once. Otherwise gives the proofs of those that are."""
     proofs, replay = {}, cache(task.replay)
     for number, obligation in enumerate(task.obligations):
-        if (proof := prove_unsplit(obligation)) and isinstance(
+        if (proof := _quick_proof(obligation)) and isinstance(
             checked := _checked(obligation, proof), Proved
         ):
             proofs[number] = checked
@@ -133,6 +133,19 @@ def _first_look(task: _Task, seed: int) -> Counterexample | dict[int, Proved[byt
     if proofs and len(proofs) == len(task.obligations):
         return proofs
     return next(filter(None, map(replay(), replay().sampled(seed))), proofs)
+
+
+def _quick_proof(obligation: Obligation) -> SplitProof | None:
+    """With no split, where that costs less to try than an attack."""
+    if not _has_few_inputs(obligation):
+        return prove_unsplit(obligation)
+    found = prove(obligation, Deadline(), refine=True, max_leaves=1)
+    return found.proof if isinstance(found, Candidate) else None
+
+
+def _has_few_inputs(obligation: Obligation) -> bool:
+    varying = int((obligation.lower < obligation.upper).sum())
+    return varying <= FEW_INPUTS and not is_wide(obligation.graph)
 
 
 def _prove(task: _Task, deadline: Deadline, threads: int) -> _OnBox:
@@ -153,14 +166,14 @@ def _checked(
 def _search(
     obligation: Obligation, replay: Replay, deadline: Deadline, threads: int
 ) -> Candidate[SplitProof] | Refuted[Counterexample] | Unknown:
-    if (obligation.lower < obligation.upper).sum() <= FEW_INPUTS and not is_wide(obligation.graph):
+    if _has_few_inputs(obligation):
         result = prove(obligation, deadline, refine=True, max_leaves=_MAX_BOXES, threads=threads)
         if isinstance(result, Candidate):
             return result
         points = result.points if isinstance(result, Stuck) else result.counterexample
         if found := next(filter(None, map(replay, points[:32])), None):
             return Refuted(found)
-    return prove_by_branching(obligation, deadline, replay)
+    return prove_by_branching(obligation, deadline, replay, threads)
 
 
 def _ask_marabou(task: _Task, workers: Workers, deadline: Deadline) -> Verdict:

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from onnx import ModelProto, helper, version_converter
 
 from safehold_offline.check.engine.bounds import forward
-from safehold_offline.check.engine.program import LINEAR, lower_graph
+from safehold_offline.check.engine.program import Program, lower_graph
 from safehold_offline.check.engine.rewrites import Loose, loosened
-from safehold_offline.check.engine.workspace import make_workspace
+from safehold_offline.check.engine.workspace import Workspace, lanes, make_workspace
 from safehold_offline.model.obligation import Reals
 from safehold_offline.networks.onnx_runtime import LEVELS, Level, open_session
 from safehold_offline.read.onnx_model import Outputs, load_model
@@ -176,32 +176,32 @@ def _in_float32(graph: Graph) -> Graph:
 def wide_ranges(graph: Graph, lower: Reals, upper: Reals) -> tuple[Reals, Reals]:
     """As `output_ranges`, with no memory for each input and value."""
     program = lower_graph(graph)
-    work, outputs = make_workspace(program, wide=True), program.of_value[-graph.outputs :]
-    least, greatest = np.full((2, len(lower), len(outputs)), [[[-np.inf]], [[np.inf]]])
-    for row, ends in enumerate(zip(lower, upper, strict=True)):
-        work.lower[:], work.upper[:] = program.floor[:, None], np.inf
-        work.lower[: graph.inputs, 0], work.upper[: graph.inputs, 0] = ends
-        forward(program, work)
-        if work.defined[0] == len(program.opcode):
-            least[row], greatest[row] = work.lower[outputs, 0], work.upper[outputs, 0]
-    return least, greatest
+    return _ranges(graph, program, make_workspace(program, wide=True), lower, upper)
 
 
 def bounds_at(graph: Graph, inputs: Floats) -> tuple[Reals, Reals]:
     """The engine's bounds on the outputs at each row of inputs. Infinite where it has none."""
+    points = inputs.astype(float)
     if is_wide(graph):
-        return wide_ranges(graph, inputs.astype(float), inputs.astype(float))
+        return wide_ranges(graph, points, points)
+    # An input that does not vary needs no coefficient in the forms.
     program = lower_graph(graph)._replace(inputs=0)
-    # With the inputs as constants, the engine needs no memory for a form in each of them.
-    program.opcode[: graph.inputs] = LINEAR
-    work, outputs = make_workspace(program), program.of_value[-graph.outputs :]
-    least, greatest = np.full((2, len(inputs), len(outputs)), [[[-np.inf]], [[np.inf]]])
-    for row, point in enumerate(inputs):
-        program.bias[: graph.inputs] = point
+    return _ranges(graph, program, make_workspace(program), points, points)
+
+
+def _ranges(
+    graph: Graph, program: Program, work: Workspace, lower: Reals, upper: Reals
+) -> tuple[Reals, Reals]:
+    outputs = program.of_value[-graph.outputs :]
+    least, greatest = np.full((2, len(lower), len(outputs)), [[[-np.inf]], [[np.inf]]])
+    for start in range(0, len(lower), lanes(work)):
+        rows = np.minimum(start + np.arange(lanes(work)), len(lower) - 1)
         work.lower[:], work.upper[:] = program.floor[:, None], np.inf
+        work.lower[: graph.inputs], work.upper[: graph.inputs] = lower[rows].T, upper[rows].T
         forward(program, work)
-        if work.defined[0] == len(program.opcode):
-            least[row], greatest[row] = work.lower[outputs, 0], work.upper[outputs, 0]
+        defined = work.defined == len(program.opcode)
+        least[rows[defined]] = work.lower[outputs].T[defined]
+        greatest[rows[defined]] = work.upper[outputs].T[defined]
     return least, greatest
 
 

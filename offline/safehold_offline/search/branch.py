@@ -14,9 +14,10 @@ import numpy as np
 from safehold_offline.check.engine.bounds import forward
 from safehold_offline.check.engine.program import INPUT, LINEAR, Program
 from safehold_offline.check.engine.splits import load_subdomains, pose
-from safehold_offline.check.engine.workspace import lanes, make_workspace
+from safehold_offline.check.engine.workspace import Workspace, lanes, make_workspace
 from safehold_offline.jobs import Deadline
 from safehold_offline.jobs.workers import TIMED_OUT
+from safehold_offline.model.cores import on_threads
 from safehold_offline.model.ideal import evaluate_ideal
 from safehold_offline.model.obligation import (
     MAX_DEPTH,
@@ -71,7 +72,10 @@ def is_wide(graph: Graph) -> bool:
 
 
 def prove_by_branching(
-    obligation: Obligation, deadline: Deadline, replay: Callable[[Reals], C | None]
+    obligation: Obligation,
+    deadline: Deadline,
+    replay: Callable[[Reals], C | None],
+    threads: int = 1,
 ) -> Candidate[SplitProof] | Refuted[C] | Unknown:
     """`replay` is shown each input that looks like a violation, and confirms it or gives None."""
     found: list[C] = []
@@ -92,7 +96,8 @@ def prove_by_branching(
             false_alarms += 1
         return np.full(len(points), bool(found) or false_alarms >= _MOST_FALSE_ALARMS)
 
-    outcome = _Search(obligation, obligation.lower, obligation.upper, refute, deadline).run()
+    ends = obligation.lower, obligation.upper
+    outcome = _Search(obligation, *ends, refute, deadline, threads=threads).run()
     if outcome.proof:
         return Candidate(outcome.proof)
     return Refuted(found[0]) if found else outcome.doubt or TOO_CLOSE
@@ -123,19 +128,23 @@ class _Search:
         refute: Refute,
         deadline: Deadline,
         wide: bool = False,
+        threads: int = 1,
     ) -> None:
         self.obligation, self.refute, self.deadline = obligation, refute, deadline
         self.program, self.problem = program, problem = pose(obligation, lower, upper)
         self.wide = wide = wide or is_wide(obligation.graph)
         self.work = make_workspace(program, not wide and _has_hidden_layers(program), wide=wide)
         self.nonlinear, self.lanes = find_nonlinear(program), lanes(self.work)
-        scratch = Scratch.empty(len(program.opcode), self.lanes)
-        self.posed = Posed(program, problem, self.nonlinear, self.work, scratch)
+        self.threads, self.posed = threads, [self._posed(self.work)]  # one for each that has work
         self.rounds = _ROUNDS if len(obligation.premises) <= _MOST_PREMISES or wide else 0
         self.value_of = values_of(program)
         self.tree = GrowingTree(len(problem.lower))
         self.alive = np.ones(len(problem.lower), np.bool_)  # by root
         self.doubt: Unknown | None = None
+
+    def _posed(self, work: Workspace) -> Posed:
+        scratch = Scratch.empty(len(self.program.opcode), self.lanes)
+        return Posed(self.program, self.problem, self.nonlinear, work, scratch)
 
     @cached_property
     def relaxation(self) -> "Relaxation":
@@ -193,7 +202,14 @@ class _Search:
 
     def _descend(self, batch: Subdomains, rounds: int) -> Subdomains:
         """Those that stay open."""
-        descend(self.posed, self.tree.tree, batch, rounds, False)
+        share = self.lanes * max(1, -(-len(batch.node) // (self.lanes * self.threads)))
+        parts = [batch.take(slice(n, n + share)) for n in range(0, len(batch.node), share)]
+        for _ in parts[len(self.posed) :]:
+            work = make_workspace(self.program, self.work.refine, wide=self.wide)
+            self.posed.append(self._posed(work))
+        on_threads(
+            lambda x, part: descend(x, self.tree.tree, part, rounds, False), self.posed, parts
+        )
         is_closed = np.asarray((batch.excess < 0).all(axis=1))
         batch.take(is_closed).close(self.tree, self.value_of)
         return batch.take(~is_closed)
