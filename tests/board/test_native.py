@@ -164,6 +164,16 @@ def test_without_it_the_python_core_flies_and_says_why(compiler, monkeypatch, na
         choose_library()
 
 
+def test_a_damaged_library_is_compiled_again(compiler):
+    made = Path(choose_library()[0]._name)
+    whole = made.read_bytes()
+    flipped = whole[:9000] + bytes([whole[9000] ^ 1]) + whole[9001:]
+    for count, damaged in enumerate((b"", whole[:20_000], flipped), 2):
+        made.unlink()  # this process has it mapped
+        made.write_bytes(damaged)
+        assert choose_library()[0] and compiler() == count and made.read_bytes() == whole
+
+
 def test_the_python_core_can_be_chosen(compiler, monkeypatch):
     monkeypatch.setenv(CHOICE, "python")
     assert choose_library()[0] is None and compiler() == 0

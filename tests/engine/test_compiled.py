@@ -1,8 +1,10 @@
 """Compiled code gets what Python passed, is kept on disk, and never outlives its source."""
 
+import fcntl
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
@@ -41,10 +43,13 @@ def test_an_edit_to_any_file_that_is_compiled_in_takes_effect(tmp_path):
     for name, text in {"__init__": "", "near": KERNEL, "middle": MIDDLE}.items():
         (package / f"{name}.py").write_text(text)
     printed = []
-    for limit in (1, 2, 1):
+    # The second run has read the old limit by the time that the file changes, as in an upgrade.
+    upgrade = "import safehold_runtime, time, safehold_trial.far as far; time.sleep(0.05); "
+    upgrade += "print('LIMIT = 2', end='', file=open(far.__file__, 'w'), flush=True); "
+    for limit, before in ((1, ""), (1, upgrade), (2, ""), (1, "")):
         (package / "far.py").write_text(f"LIMIT = {limit}")
-        printed.append(python(RUN, tmp_path))
-    assert printed == ["1 True\n", "2 True\n", "1 False\n"]
+        printed.append(python(before + RUN, tmp_path))
+    assert printed == ["1 True\n", "1 True\n", "2 True\n", "1 False\n"]
 
 
 CORNER = f"""import logging, sys
@@ -81,6 +86,16 @@ def test_code_that_is_for_other_arguments_or_is_damaged_is_compiled_again(run, t
         for path, data in zip(paths, spoil([path.read_bytes() for path in paths]), strict=True):
             path.write_bytes(data)
         assert [run(), run()] == [COLD, WARM]
+
+
+def test_code_that_others_can_write_is_not_run_and_no_lock_is_awaited_for_ever(run, tmp_path):
+    run()
+    with ExitStack() as stack:
+        for path in tmp_path.rglob("*.kernel"):
+            path.chmod(0o664)
+            fcntl.flock(stack.enter_context(path.with_suffix(".lock").open()), fcntl.LOCK_EX)
+        brief = "from safehold_offline.model import compiler; compiler._PATIENCE_S = 0; "
+        assert python(brief + run.args[0], tmp_path) == COLD
 
 
 def test_processes_that_start_together_compile_once(run, tmp_path):

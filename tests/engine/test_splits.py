@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from safehold_offline.check.engine import splits
+from safehold_offline.check.engine.program import lower_graph
 from safehold_offline.check.engine.reference import by_reference
+from safehold_offline.check.engine.workspace import make_workspaces
 from safehold_offline.jobs import Deadline
 from safehold_offline.model.builder import Builder
 from safehold_offline.model.obligation import Multipliers, Obligation, SplitProof, Tree
@@ -148,6 +150,15 @@ def test_limits_give_no_verdict_and_threads_change_nothing(proof):
     assert isinstance(prove(disc_below(1.9143), Deadline.after(0)), Stuck)
     threaded = prove(disc_below(1.9143), Deadline(), threads=2).proof
     assert encode_proof(threaded) == encode_proof(proof)
+
+
+def test_threads_share_a_limit_of_memory():
+    def threads(inputs):
+        builder = Builder(inputs)
+        program = lower_graph(builder.finish(builder.input * 2.0))
+        return len(make_workspaces(program, False, False, 64))
+
+    assert (threads(10), threads(1100)) == (64, 2)  # whose forms take 620 MB
 
 
 @pytest.mark.parametrize("bad", [0, 127, 128, 700, 999])

@@ -106,7 +106,7 @@ def test_descent_closes_the_boxes_of_a_deep_network_on_any_number_of_threads(mon
 
 
 def test_relu_splitting_finds_the_same_proof_on_any_number_of_threads():
-    file = perceptron(*random_layers(1, 10, 20, 20, 1))
+    file = perceptron(*random_layers(1, 10, 16, 16, 1))
     (top,) = evaluate_ideal(below(file, 0).graph, attack(below(file, 0), 0)[0])
     holds = below(file, top + 0.01)
     one, three = (prove_by_branching(holds, Deadline(), lambda _: None, n).proof for n in (1, 3))

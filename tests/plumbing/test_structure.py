@@ -15,7 +15,7 @@ from safehold_runtime.verdict import Word
 
 ROOT = Path(__file__).parents[2]
 OFFLINE = ROOT / "offline/safehold_offline"
-MOST_TRUSTED_LINES = 10_100
+MOST_TRUSTED_LINES = 10_500
 
 LOADED = """
 import atexit, json, runpy, sys
@@ -75,7 +75,8 @@ def test_a_family_is_named_only_in_its_two_modules_and_the_table(nodes):
 def test_the_manual_counts_the_lines_that_check_loads(pendulum_build):
     command = [sys.executable, "-c", LOADED, "check", pendulum_build.out]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    paths = [Path(name) for name in json.loads(printed.splitlines()[-1])]
+    paths = {Path(name) for name in json.loads(printed.splitlines()[-1])}
+    paths |= {OFFLINE / "model/compiler.py", OFFLINE / "model/clock.py"}  # for the first run alone
     total = sum(len(path.read_text().splitlines()) for path in paths)
     rows = re.findall(r"\| \**([\d,]+)\** \|$", (ROOT / "docs/trust.md").read_text(), re.MULTILINE)
     *parts, stated = (int(row.replace(",", "")) for row in rows)

@@ -5,21 +5,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import RLock
 
+_LONGEST_STOP_S = 600  # so that a compiler that hangs is still killed
+
 
 class Clock:
     def __init__(self) -> None:
         self.watchers: list[Callable[[bool], None]] = []  # each is told when it stops or starts
         self._lock, self._holders = RLock(), set[object]()
-        self._lost_s = self._stopped_at = 0.0
+        self._lost_s = self._since = 0.0
 
     def now(self) -> float:
-        with self._lock:
-            return (self._stopped_at if self._holders else time.monotonic()) - self._lost_s
+        moment, behind_s = self._reading()
+        return moment - behind_s
 
     def behind_s(self) -> float:
         """How far it is behind the monotonic clock, which all processes of a machine share."""
-        with self._lock:
-            return self._reading()[0]
+        return self._reading()[1]
 
     def follow(self, behind_s: float) -> None:
         """Take over another process's time."""
@@ -28,7 +29,8 @@ class Clock:
     def hold(self, holder: object, holds: bool) -> None:
         """It runs only while nobody holds it."""
         with self._lock:
-            was_stopped, self._lost_s, self._stopped_at = bool(self._holders), *self._reading()
+            was_stopped = bool(self._holders)
+            self._since, self._lost_s = self._reading()
             self._holders = self._holders | {holder} if holds else self._holders - {holder}
             if was_stopped != bool(self._holders):
                 for tell in self.watchers:
@@ -43,8 +45,10 @@ class Clock:
             self.hold(holder, False)
 
     def _reading(self) -> tuple[float, float]:
-        moment = time.monotonic()
-        return self._lost_s + (moment - self._stopped_at if self._holders else 0), moment
+        with self._lock:
+            moment = time.monotonic()
+            stopped_s = min(moment - self._since, _LONGEST_STOP_S) if self._holders else 0
+            return moment, self._lost_s + stopped_s
 
 
 clock = Clock()

@@ -10,6 +10,7 @@ import os
 import re
 import struct
 import sys
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, wraps
@@ -19,6 +20,8 @@ from threading import Lock
 from typing import Any, TypeVar, cast, get_args
 
 import numpy as np
+
+from safehold_runtime import IMPORTED_NS
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -111,10 +114,12 @@ def _entry(function: Callable[..., Any], sources: str, kind: object, arguments: 
     paths = [x / f"{function.__name__}.{key.hex()[:24]}.kernel" for x in _folders(function)]
 
     def stored() -> bytes | None:
-        """A full disk, a damaged file or another user's only costs the time to compile."""
+        """A full disk, a damaged file or one that a stranger may have written only costs time."""
         for path in paths:
-            with suppress(OSError):
-                if (data := path.read_bytes()) == sealed(data[32:]):
+            with suppress(OSError), path.open("rb") as file:
+                status, data = os.fstat(file.fileno()), file.read()
+                is_ours = status.st_uid in (0, os.geteuid(), Path(__file__).stat().st_uid)
+                if is_ours and not status.st_mode & 0o022 and data == sealed(data[32:]):
                     return data[32:]
         return None
 
@@ -155,9 +160,9 @@ def _machine() -> tuple[Callable[[], Any], tuple[object, ...]]:
     # As numba has it for its own code.
     relocation = "static" if target.name.startswith("x86") else "default"
     how = {"opt": 3, "reloc": relocation, "codemodel": "jitdefault", "jit": True}
-    numba = Path(getattr(find_spec("numba"), "origin", "")).with_name("_version.py").read_bytes()
-    ours = [Path(__file__).with_name(name).read_bytes() for name in ("compiled.py", "compiler.py")]
-    compiler = hashlib.sha256(b"".join([numba, *ours])).digest(), llvm.llvm_version_info
+    numba = Path(getattr(find_spec("numba"), "origin", "")).with_name("_version.py")
+    files = numba, Path(__file__), Path(__file__).with_name("compiler.py")
+    compiler = hashlib.sha256(b"".join(map(_as_loaded, files))).digest(), llvm.llvm_version_info
     return (
         lambda: target.create_target_machine(processor, features, **how),
         (target.triple, processor, features, compiler),
@@ -173,6 +178,15 @@ def _folders(function: Callable[..., Any]) -> list[Path]:
     return [folder for folder in folders if folder.is_absolute()]
 
 
+def _as_loaded(source: Path) -> bytes:
+    """If it has changed while this process ran, what was loaded is unknown and matches nothing."""
+    text, has_changed = (
+        source.read_bytes(),
+        IMPORTED_NS <= source.stat().st_ctime_ns <= time.time_ns(),
+    )
+    return text + os.urandom(16) * has_changed
+
+
 @cache
 def _sources_sha256(module: str) -> str:
     """Of a module, and of all ours that it imports, however indirectly."""
@@ -180,7 +194,7 @@ def _sources_sha256(module: str) -> str:
     waiting = [module]
     while waiting:
         if (name := waiting.pop()) not in sources and name in sys.modules:
-            sources[name] = Path(sys.modules[name].__file__ or "").read_bytes()
+            sources[name] = _as_loaded(Path(sys.modules[name].__file__ or ""))
             for package, names in _IMPORT.findall(sources[name]):
                 within = (b"%s.%s" % (package, one) for one in re.findall(rb"\w+", names))
                 waiting += (one.decode() for one in (package, *within))

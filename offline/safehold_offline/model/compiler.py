@@ -2,11 +2,12 @@
 
 import fcntl
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numba
 from llvmlite import binding as llvm
@@ -16,12 +17,13 @@ from numba.extending import overload
 from numba.np.arrayobj import populate_array
 
 from safehold_runtime.errors import InputError
-from safehold_runtime.writing import write_whole
+from safehold_runtime.writing import drafted
 
 # Dividing by zero gives inf or NaN. Reference counting on every array argument would cost more
 # than many kernels do.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _SLOT = ir.IntType(64)
+_PATIENCE_S = 60
 
 _log = logging.getLogger("safehold")
 
@@ -36,11 +38,14 @@ def compile_once(
     sealed: Callable[[bytes], bytes],
 ) -> bytes:
     """Keep it in the first place that can be written. Other processes wait, and read it there."""
+    if numba.config.DISABLE_JIT:
+        raise InputError("NUMBA_DISABLE_JIT", "is set, and safehold has to compile", "Unset it.")
     with ExitStack() as stack:
         for path in paths:
             with suppress(OSError):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                fcntl.flock(stack.enter_context(path.with_suffix(".lock").open("a")), fcntl.LOCK_EX)
+                for folder in reversed(path.absolute().parents):
+                    folder.mkdir(0o755, exist_ok=True)
+                _take_turn(stack.enter_context(path.with_suffix(".lock").open("a")))
                 break
         if body := stored():
             return body
@@ -51,10 +56,21 @@ def compile_once(
             overload(callee, jit_options=_OPTIONS | {"forceinline": inline}, strict=False)(choose)
         body = _machine_code(function, numba.typeof(arguments), machine)
         for path in paths:
-            with suppress(InputError):
-                write_whole(path, sealed(body))
+            with suppress(OSError), drafted(path, sealed(body), 0o644) as draft:
+                draft.replace(path)
                 break
         return body
+
+
+def _take_turn(lock: IO[str]) -> None:
+    """Or go ahead without, as the process that has the turn may be suspended."""
+    for attempt in range(10 * _PATIENCE_S):
+        with suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if attempt == 10 * _PATIENCE_S // 3:
+            _log.info("Waiting for another process to compile.")
+        time.sleep(0.1)
+    return None
 
 
 def load_helpers() -> None:

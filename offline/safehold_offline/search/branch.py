@@ -14,7 +14,7 @@ import numpy as np
 from safehold_offline.check.engine.bounds import forward
 from safehold_offline.check.engine.program import INPUT, LINEAR, Program
 from safehold_offline.check.engine.splits import load_subdomains, pose
-from safehold_offline.check.engine.workspace import Workspace, lanes, make_workspace
+from safehold_offline.check.engine.workspace import Workspace, lanes, make_workspaces
 from safehold_offline.jobs import Deadline
 from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.cores import on_threads
@@ -133,9 +133,10 @@ class _Search:
         self.obligation, self.refute, self.deadline = obligation, refute, deadline
         self.program, self.problem = program, problem = pose(obligation, lower, upper)
         self.wide = wide = wide or is_wide(obligation.graph)
-        self.work = make_workspace(program, not wide and _has_hidden_layers(program), wide=wide)
+        works = make_workspaces(program, not wide and _has_hidden_layers(program), wide, threads)
+        self.work = works[0]
         self.nonlinear, self.lanes = find_nonlinear(program), lanes(self.work)
-        self.threads, self.posed = threads, [self._posed(self.work)]  # one for each that has work
+        self.posed = [self._posed(work) for work in works]
         self.rounds = _ROUNDS if len(obligation.premises) <= _MOST_PREMISES or wide else 0
         self.value_of = values_of(program)
         self.tree = GrowingTree(len(problem.lower))
@@ -202,11 +203,8 @@ class _Search:
 
     def _descend(self, batch: Subdomains, rounds: int) -> Subdomains:
         """Those that stay open."""
-        share = self.lanes * max(1, -(-len(batch.node) // (self.lanes * self.threads)))
+        share = self.lanes * max(1, -(-len(batch.node) // (self.lanes * len(self.posed))))
         parts = [batch.take(slice(n, n + share)) for n in range(0, len(batch.node), share)]
-        for _ in parts[len(self.posed) :]:
-            work = make_workspace(self.program, self.work.refine, wide=self.wide)
-            self.posed.append(self._posed(work))
         on_threads(
             lambda x, part: descend(x, self.tree.tree, part, rounds, False), self.posed, parts
         )

@@ -7,7 +7,7 @@ import numpy as np
 
 from safehold_offline.check.engine.program import RELU
 from safehold_offline.check.engine.splits import pose
-from safehold_offline.check.engine.workspace import LANES, make_workspace
+from safehold_offline.check.engine.workspace import LANES, make_workspaces
 from safehold_offline.jobs import Deadline
 from safehold_offline.jobs.workers import TIMED_OUT
 from safehold_offline.model.cores import on_threads
@@ -106,8 +106,8 @@ class _Examiner:
         for values, goal in zip(self.values, goals, strict=True):
             values[: len(premises) + len(goal)] = premises + [first_output + p for p in goal]
         self.memory = [
-            (make_workspace(program, refine), Scratch.empty(program.inputs, constraints))
-            for _ in range(threads)
+            (work, Scratch.empty(program.inputs, constraints))
+            for work in make_workspaces(program, refine, False, threads)
         ]
         passes = program.inputs + 5 + 2 * self.values.size + refine * len(program.opcode) // 2
         work = (len(program.operand) + 10 * len(program.opcode)) * passes

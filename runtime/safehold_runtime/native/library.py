@@ -55,7 +55,8 @@ def install() -> Path:
 
 def _installed() -> Library | None:
     with suppress(OSError):
-        return open_library(_guarded(PACKAGE / _name()))
+        if _is_whole(path := _guarded(PACKAGE / _name())):
+            return open_library(path)
     return None
 
 
@@ -67,10 +68,10 @@ def _cached() -> Library:
         raise OSError("this user has no home") from error
     folder = _guarded(home / "safehold" / "native", make=True)
     path = folder / _name(compiler, _run([compiler, "--version"]))
-    if not path.exists():
+    if not _is_whole(path):
         with (folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not path.exists():
+            if not _is_whole(path):
                 _log.info("Compiling the C core, once, into %s.", folder)
                 _compile(compiler, path)
     return open_library(_guarded(path))
@@ -112,8 +113,18 @@ def _compile(compiler: str, path: Path) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         made = Path(folder) / path.name
         _run([compiler, *FLAGS, f"-I{CORE}", *map(str, SOURCES), "-lm", "-o", str(made)])
-        with drafted(path, made.read_bytes(), 0o644) as draft:
+        with drafted(path, _sealed(made.read_bytes()), 0o644) as draft:
             draft.replace(path)
+
+
+def _sealed(library: bytes) -> bytes:
+    """The loader ignores what follows a library's last section."""
+    return library + hashlib.sha256(library).digest()
+
+
+def _is_whole(path: Path) -> bool:
+    """A damaged library would be flown as it is, or crash the loader."""
+    return path.exists() and (data := path.read_bytes()) == _sealed(data[:-32])
 
 
 def _run(command: list[str]) -> str:

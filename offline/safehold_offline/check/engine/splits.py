@@ -15,7 +15,7 @@ from safehold_offline.check.engine.workspace import (
     SIZE,
     Workspace,
     lanes,
-    make_workspace,
+    make_workspaces,
     narrow,
 )
 from safehold_offline.model.compiled import kernel, subroutine
@@ -101,7 +101,7 @@ def check_forest(
             box = ", ".join(f"{low:.6g} to {high:.6g}" for low, high in islice(ranges, _MOST_SHOWN))
             raise NotShown(f"{obligation.name} is not shown to hold for inputs {box}")
 
-    works = [make_workspace(program, proof.refine, wide=proof.wide) for _ in starts[:threads]]
+    works = make_workspaces(program, proof.refine, proof.wide, min(threads, len(starts)))
     on_threads(check_batch, works, starts)
 
 

@@ -10,6 +10,7 @@ from safehold_offline.model.obligation import Flags, Indices, Reals
 
 LANES = 32
 TINY = 1e-100
+_BYTES_FOR_THREADS = 1 << 30  # beyond the first
 
 # A sum weighs the rows of `form` as they are, and those of `spread` by magnitude.
 CENTRE, RANGE_MIDDLE = -2, -1  # of `form`, after a coefficient for each input
@@ -68,6 +69,15 @@ def make_workspace(program: Program, refine: bool = False, *, wide: bool = False
         room = np.zeros((count, LANES)), np.zeros(count, np.bool_), np.zeros(LANES)
         passes = Passes(when_to_tighten(program), np.zeros(1 + LANES // 2, np.int32), *room)
     return (WideWorkspace if wide else Workspace)._make((*tables, *by_lane, refine, passes))
+
+
+def make_workspaces(program: Program, refine: bool, wide: bool, most: int) -> list[Workspace]:
+    """One for each thread, as far as memory allows."""
+    first = make_workspace(program, refine, wide=wide)
+    arrays = (x for x in (*first, *(first.passes or ())) if isinstance(x, np.ndarray))
+    size = sum(x.nbytes for x in arrays if x.flags.owndata)
+    others = range(min(most - 1, _BYTES_FOR_THREADS // size))
+    return [first, *(make_workspace(program, refine, wide=wide) for _ in others)]
 
 
 def when_to_tighten(program: Program) -> Indices:
