@@ -17,9 +17,9 @@ from safehold_offline.check.reach.carry import PASSED
 from safehold_offline.check.reach.rule import check_reach
 from safehold_offline.jobs import Deadline, Workers
 from safehold_offline.jobs import cluster as adapter
-from safehold_offline.jobs import workers as jobs
 from safehold_offline.jobs.cluster import Cluster
 from safehold_offline.jobs.workers import TIMED_OUT
+from safehold_offline.model import clock
 from safehold_offline.model.verdict import NotShown, Refuted, Unknown
 from safehold_offline.reach.search import ReachSearch
 from safehold_offline.search.prover import Counterexample, Found
@@ -140,9 +140,10 @@ def test_a_sweeps_trials_are_the_local_ones(cluster, tmp_path, monkeypatch):
 
 def test_a_deadline_means_the_same_on_another_clock(cluster, monkeypatch):
     ahead = SimpleNamespace(monotonic=lambda: time.monotonic() + 1e6, time=time.time)
-    monkeypatch.setattr(jobs, "time", ahead)
+    monkeypatch.setattr(clock, "time", ahead)
     monkeypatch.setattr(adapter, "time", ahead)
     with connect(cluster) as workers:
+        monkeypatch.setattr(clock.clock, "_lost_s", 300)  # as after compiling
         limit = Deadline.after(500)
         (left,) = workers.map([partial(seconds_left, limit)], limit)
         assert limit.remaining - 30 < left < 530

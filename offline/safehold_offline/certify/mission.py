@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -87,6 +88,9 @@ def certify_mission(
     pairs = require_recorded_actions(files.policy, acted_on) if files.policy else 0
     with proof_folder(out, certifying=True) as folder:
         with workers_for(jobs, scheduler, deadline) as workers:
+            workers.local.start_one(__name__)
+            if files.mission.loops:  # meanwhile, as matplotlib takes as long to load
+                import_module("safehold_offline.report.sets")
             run = _Run(files, workers, Cache(cache or out / "cache"), deadline, seed)
             plan, evidence = run.settle(inputs, underived)
             result = run.certification(source, out, plan)

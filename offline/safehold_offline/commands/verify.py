@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -59,13 +60,16 @@ def verify(
 
     deadline = Deadline.after(timeout_s)
 
+    from safehold_offline.networks.verify import verify as decide
     from safehold_offline.report.output.files import require_writable, write_files
-    from safehold_offline.report.output.proofs import optional_proof_folder
 
     require_writable([result], [network, claim])
-    with optional_proof_folder(out) as folder:
-        from safehold_offline.networks.verify import verify as decide
+    with ExitStack() as stack:
+        folder = None
+        if out:
+            from safehold_offline.report.output.proofs import proof_folder
 
+            folder = stack.enter_context(proof_folder(out))
         with Workers(jobs) as workers:
             done = decide(network, claim, workers, deadline, arithmetic, **search)
         answer, text, fields = _told(done, arithmetic)

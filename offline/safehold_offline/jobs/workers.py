@@ -23,6 +23,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 from multiprocessing.connection import Connection, wait
 from multiprocessing.reduction import ForkingPickler
 from types import SimpleNamespace
@@ -94,12 +95,12 @@ def hand_in(result: object) -> None:
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, *modules: str) -> None:
         self.interim: list[Any] = []
         ours, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"import {__name__} as jobs; jobs._serve()"],
+                [sys.executable, "-P", "-c", f"import {__name__} as jobs; jobs._serve()", *modules],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
@@ -134,6 +135,11 @@ class Workers:
     def local(self) -> "Workers":
         """Workers on this machine: for jobs that read its files, or that check others' work."""
         return self
+
+    def start_one(self, module: str) -> None:
+        """It imports the module while the caller goes on."""
+        self._started.append(_Worker(module))
+        self._idle.append(self._started[-1])
 
     def audit(self, count: int) -> list[int]:
         """Which of so many results that come with no proof are to be worked out again here."""
@@ -222,6 +228,8 @@ def _serve() -> None:
         # A solver that never returns to Python would otherwise outlive a killed caller.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     gc.disable()
+    for module in sys.argv[1:]:
+        import_module(module)
     connection = Connection(sys.stdin.fileno())
     _outboxes.append(connection.send)
     clock.watchers.append(lambda stops: connection.send(_Compiling(stops)))

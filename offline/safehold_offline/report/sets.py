@@ -1,5 +1,6 @@
 """Plots a loop's certified sets."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -54,14 +55,15 @@ class _Panel:
         self.x, self.y = np.meshgrid(*np.linspace(lower - spare, upper + spare, _GRID).T)
         self.states = np.tile(frame.centre, (_GRID, _GRID, 1))
         self.states[..., :2] = np.dstack((self.x, self.y))[..., : len(frame.centre)]
+        self._values = cache(lambda barrier: evaluate_ideal(barrier, self.states)[..., 0])
 
     def fill(self, barrier: Graph, colour: str, label: str) -> None:
-        inside = evaluate_ideal(barrier, self.states)[..., 0]
+        inside = self._values(barrier)
         self.axes.contourf(self.x, self.y, inside, [-np.inf, 1], colors=[colour], alpha=0.15)
         self.level(barrier, 1.0, colour, "-", label)
 
     def level(self, barrier: Graph, level: float, colour: str, style: Any, label: str) -> None:
-        values = evaluate_ideal(barrier, self.states)[..., 0]
+        values = self._values(barrier)
         self.axes.contour(self.x, self.y, values, [level], colors=[colour], linestyles=[style])
         self.keys.append(Line2D([], [], color=colour, linestyle=style, label=label))
 

@@ -5,6 +5,7 @@ by more than its noise; or although it has been seen to jitter with that noise. 
 board and leaves the fallback driving, so no proof rests on this graph.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,11 +33,16 @@ class _Motion(NamedTuple):
     noise: Reals  # between the two ends of its range
 
 
+def _block_diagonal(blocks: Sequence[Reals]) -> Reals:
+    """scipy's would take longer to import than an unchanged mission does to pack."""
+    ends = np.cumsum([block.shape[1] for block in blocks])
+    pads = ((end - x.shape[1], ends[-1] - end) for x, end in zip(blocks, ends, strict=True))
+    return np.vstack([np.pad(x, ((0, 0), pad)) for x, pad in zip(blocks, pads, strict=True)])
+
+
 def stuck_watch(mission: Mission) -> Graph:
     fits = list(zip(*map(_motion, mission.loops), strict=True))
-    from scipy.linalg import block_diag  # slow to load, and no worker needs it
-
-    slopes = np.hstack([block_diag(*each) for each in fits[:3]])
+    slopes = np.hstack([_block_diagonal(each) for each in fits[:3]])
     offset, tolerance, noise = map(np.concatenate, fits[3:])
     n, m = len(noise), sum(len(loop.commands) for loop in mission.loops)
     builder, parts = Builder.with_parts(n, m, 2 * n, n, n, n, 1, n, m, 1)

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, Literal, NamedTuple, NoReturn, Self
 
 from safehold_offline.check.engine.splits import check_stored_proof
+from safehold_offline.model.cores import cores
 from safehold_offline.model.flight_plan import Synthesized
 from safehold_offline.model.mission import Group, Mission
 from safehold_offline.model.obligation import Obligation
@@ -102,7 +103,7 @@ class SplitClaim(Claim):
     def obligation(self, mission: Mission, parts: Parts) -> Obligation: ...
 
     def check(self, mission: Mission, parts: Parts) -> str:
-        check_stored_proof(self.obligation(mission, parts), parts[self.part])
+        check_stored_proof(self.obligation(mission, parts), parts[self.part], cores())
         return self.margin
 
     def about_a_network(self) -> bool:
