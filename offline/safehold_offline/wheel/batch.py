@@ -16,10 +16,10 @@ from safehold_runtime.functions import Floats
 for _, _function in inspect.getmembers(friction, inspect.isfunction):
     if _function.__module__ == friction.__name__:
         inlined(_function)
-# A record stands in for `Estimator`.
+# Records stand in for `Settings` and `Estimator`.
+_SETTINGS = np.dtype([(name, np.float32) for name in Settings._fields])
 _FRESH = {one.name: np.asarray(getattr(Estimator(), one.name)) for one in fields(Estimator)}
-_FIELDS = np.dtype([(name, x.dtype, x.shape) for name, x in _FRESH.items()], align=True)
-_STATE = np.dtype((np.record, _FIELDS))
+_STATE = np.dtype([(name, x.dtype, x.shape) for name, x in _FRESH.items()], align=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,24 +39,25 @@ def estimate(
         frictions = np.ascontiguousarray(friction_mNm, dtype=np.float32)
     if speeds.ndim != 1 or speeds.shape != frictions.shape:
         raise ValueError("speed and friction must be two series of one length")
-    settings = Settings._make(np.array(settings, np.float32))
+    values = np.array(settings, np.float32)
+    settings, given = Settings._make(values), values.view(_SETTINGS)
     length = int(settings.window_samples)
     room = min(length, len(speeds)) // int(settings.span_samples) + 1  # cuts are a span apart
     cuts, jumps = np.empty(room, np.int64), np.empty(room, np.float32)
     for start in range(0, len(speeds), length):
         part, states = slice(start, start + length), np.zeros(1, _STATE)
-        count = _run(settings, states, speeds[part], frictions[part], cuts, jumps)
-        found = features_of(settings, states[0])
+        count = _run(given, states, speeds[part], frictions[part], cuts, jumps)
+        found = features_of(settings, Estimator(*states[0]))
         features = Features._make(int(x) if isinstance(x, np.integer) else x for x in found)
         yield Window(start, features, cuts[:count] + start, jumps[:count].copy())
 
 
 @kernel
 def _run(
-    settings: Settings, states: Any, speeds: Floats, frictions: Floats, cuts: Any, jumps: Floats
+    given: Any, states: Any, speeds: Floats, frictions: Floats, cuts: Any, jumps: Floats
 ) -> int:
     """How many cuts it made."""
-    state, count = states[0], 0
+    settings, state, count = given[0], states[0], 0
     for index in range(len(speeds)):
         push(settings, state, speeds[index], frictions[index])
         if state.cuts > count:
